@@ -1,0 +1,1 @@
+"""Exclusive CPUs plus a shared pool for Kubernetes containers."""
