@@ -1,0 +1,3 @@
+from nodeplugin.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,73 @@
+"""The command line. Each command is a module, imported only when it is run."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.text import printable
+
+# Each module has add_arguments(parser) and main(args), which returns the exit code.
+COMMANDS = {
+    "run": "run the daemon",
+    "topology": "draw the machine's CPUs by socket, NUMA node, L3 cache and core",
+    "pools": "check a config and list its pools, with no daemon",
+    "plan": "propose a CPU layout for this machine",
+    "doctor": "check that the node is set up right",
+    "status": "show pools, containers and open problems",
+    "explain": "say why a pod got its pool, or did not",
+    "verify": "hold the kernel against the promises",
+    "top": "show who uses the pools now",
+    "cordon": "keep new containers out of a pool",
+    "uncordon": "let new containers into a pool again",
+    "drain": "cordon a pool and move its containers to others",
+    "apply": "move running containers onto the current config's pools",
+    "webhook": "run the admission server",
+}
+_PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # 2 MiB that the daemon does without
+
+        print(f"nodeplugin {version('nodeplugin')}")
+        parser.exit()
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    if argv and argv[0].startswith("-") and argv[0].lstrip("-").startswith(_PROTOTYPE_FLAGS):
+        argv = ["run", *argv]  # the Go prototype has no commands
+    parser = argparse.ArgumentParser(
+        prog="nodeplugin",
+        description="Exclusive CPUs plus a shared pool for Kubernetes containers.",
+        epilog="Exit 0 is success, 1 a failed check or operation, 2 bad input.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"nodeplugin.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
+        code: int = args.main(args)
+        sys.stdout.flush()
+        return code
+    except (BadInputError, OperationError) as error:
+        for line in str(error).splitlines():
+            print(f"nodeplugin: {printable(line)}", file=sys.stderr)
+        return 2 if isinstance(error, BadInputError) else 1
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130

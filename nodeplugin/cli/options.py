@@ -1,0 +1,58 @@
+"""Flags that several commands share."""
+
+import argparse
+from pathlib import Path
+
+from nodeplugin.host.config_file import ConfigSource
+
+_PATHS = {
+    "--sysfs": ("/sys", "where sysfs is mounted"),
+    "--cgroup-root": ("/sys/fs/cgroup", "where cgroups are mounted"),
+    "--kubelet-dir": ("/var/lib/kubelet", "the kubelet's root directory"),
+    "--device-plugin-dir": ("/var/lib/kubelet/device-plugins", "where kubelet.sock is"),
+    "--nri-socket": ("/var/run/nri/nri.sock", "the runtime's NRI socket"),
+    "--run-dir": ("/run/nodeplugin", "the daemon's files for this boot"),
+    "--state-dir": ("/var/lib/nodeplugin", "the daemon's files that outlast a reboot"),
+}
+
+
+def path(text: str) -> Path:
+    if not text.strip():
+        raise argparse.ArgumentTypeError('the path "" is empty; give one or leave the flag out')
+    return Path(text).absolute()
+
+
+def add_paths(parser: argparse.ArgumentParser, *flags: str) -> None:
+    for flag in flags:
+        default, meaning = _PATHS[flag]
+        parser.add_argument(
+            flag, type=path, default=default, metavar="PATH", help=f"{meaning} ({default})"
+        )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    """The flags that `config_source` reads."""
+    source = parser.add_mutually_exclusive_group(required=required)
+    source.add_argument("--config", type=path, metavar="FILE", help="a YAML or JSON config")
+    source.add_argument("--shared-cpus", metavar="LIST", help="one pool, such as 2-3")
+    source.add_argument(
+        "--mutual-cpus",
+        "-mutual-cpus",
+        metavar="LIST",
+        help="one pool, also under the Go prototype's resource and variable",
+    )
+    add_paths(parser, "--sysfs", "--kubelet-dir")
+
+
+def config_source(args: argparse.Namespace) -> ConfigSource:
+    return ConfigSource(
+        sysfs=args.sysfs,
+        kubelet_dir=args.kubelet_dir,
+        path=args.config,
+        shared_cpus=args.shared_cpus or args.mutual_cpus or "",
+        prototype=args.mutual_cpus is not None,
+    )

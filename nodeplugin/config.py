@@ -1,0 +1,180 @@
+"""The daemon's settings, checked for form. `pools.py` holds them against a machine."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from nodeplugin import names
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.documents import Value
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import quote, suggest
+from nodeplugin.topology import LEVELS, Level
+
+MAX_CONTAINERS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    name: str
+    cpus: CpuSet
+    max_containers: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    shared_cpus: CpuSet = NO_CPUS
+    split_by: Level | Literal["none"] = "none"
+    pools: tuple[Pool, ...] = ()
+    reserved_cpus: CpuSet = NO_CPUS
+    resources: tuple[str, ...] = names.DEFAULT_RESOURCES
+    max_containers: int = 256
+    on_change: Literal["keep", "move"] = "keep"
+    allow_exclusive_pools: bool = False
+
+
+def parse_config(document: Value) -> Config:
+    """Raise one BadInputError with a line for each fault."""
+    fields = _read_fields(document, _CONFIG_KEYS)
+    if "pools" in fields and ("shared_cpus" in fields or fields.get("split_by", "none") != "none"):
+        raise BadInputError('"pools" takes the place of "sharedCpus" and "splitBy"; keep one form')
+    if "pools" not in fields and "shared_cpus" not in fields:
+        raise BadInputError('no pool is given; add "sharedCpus", such as sharedCpus: 2-3')
+    return Config(**fields)
+
+
+def parse_cpus(value: Value) -> CpuSet:
+    """A CPU list, or a YAML list of them."""
+    if isinstance(value, list):
+        return CpuSet.union(CpuSet.parse(_text(item)) for item in value)
+    return CpuSet.parse("" if value is None else _text(value))
+
+
+def parse_pool_cpus(value: Value) -> CpuSet:
+    cpus = parse_cpus(value)
+    if not cpus:
+        raise BadInputError('the list "" is empty; name at least one CPU, such as 2-3')
+    return cpus
+
+
+# For each key in the file: the field it fills and its reader.
+_Keys = Mapping[str, tuple[str, Callable[[Value], object]]]
+
+
+def _read_fields(document: Value, keys: _Keys) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        example = next(iter(keys))
+        raise BadInputError(f'expected keys such as "{example}: ...", found {quote(document)}')
+    fields: dict[str, Any] = {}
+    faults = []
+    for key, value in document.items():
+        if key not in keys:
+            faults.append(f"unknown key {quote(key)}; {suggest(key, keys)}")
+            continue
+        field, read = keys[key]
+        try:
+            fields[field] = read(value)
+        except BadInputError as error:
+            faults += [f"{key}: {line}" for line in str(error).splitlines()]
+    if faults:
+        raise BadInputError("\n".join(faults))
+    return fields
+
+
+def _text(value: Value) -> str:
+    if value is None:
+        raise BadInputError("the value is missing; give one or remove the key")
+    if not isinstance(value, str):
+        raise BadInputError(f"expected a single value, found {quote(value)}")
+    return value.strip()
+
+
+def _one_of(*choices: str) -> Callable[[Value], str]:
+    def read(value: Value) -> str:
+        word = _text(value).lower()
+        if word not in choices:
+            raise BadInputError(f"unknown value {quote(value)}; use one of {', '.join(choices)}")
+        return word
+
+    return read
+
+
+def _flag(value: Value) -> bool:
+    return _one_of("true", "false", "yes", "no", "on", "off")(value) in ("true", "yes", "on")
+
+
+def _container_count(value: Value) -> int:
+    text = _text(value)
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_CONTAINERS:
+        raise BadInputError(f"{quote(text)} must be a whole number from 1 to {MAX_CONTAINERS}")
+    return int(text)
+
+
+def _resources(value: Value) -> tuple[str, ...]:
+    items = value if isinstance(value, list) else _text(value).removesuffix(",").split(",")
+    resources = tuple(dict.fromkeys(_text(item) for item in items))
+    if not resources:
+        raise BadInputError(f"the list is empty; name one, such as {names.DEFAULT_RESOURCES[0]}")
+    for name in resources:
+        if not re.fullmatch(names.RESOURCE_NAME, name) or "kubernetes.io/" in name:
+            raise BadInputError(f"{quote(name)} must be DOMAIN/NAME, outside kubernetes.io")
+        if name == names.BUDGET_RESOURCE:
+            raise BadInputError(f"{quote(name)} is the budget resource; choose another name")
+    return resources
+
+
+def _pool_name(value: Value) -> str:
+    name = _text(value)
+    if not re.fullmatch(names.POOL_NAME, name):
+        raise BadInputError(f"{quote(name)} must be up to 63 letters and digits, with - _ . inside")
+    return name
+
+
+def _pool(value: Value) -> Pool:
+    fields = _read_fields(value, _POOL_KEYS)
+    for key in ("name", "cpus"):
+        if key not in fields:
+            raise BadInputError(f'"{key}" is missing; write {{name: fast, cpus: 2-3}}')
+    return Pool(**fields)
+
+
+def _pools(value: Value) -> tuple[Pool, ...]:
+    if not isinstance(value, list) or not value:
+        raise BadInputError(f"{quote(value)} must be a list such as [{{name: fast, cpus: 2-3}}]")
+    pools: list[Pool] = []
+    faults = []
+    for position, item in enumerate(value, 1):
+        try:
+            pool = _pool(item)
+        except BadInputError as error:
+            faults += [f"entry {position}: {line}" for line in str(error).splitlines()]
+            continue
+        if clash := next((p for p in pools if p.name == pool.name or p.cpus & pool.cpus), None):
+            faults.append(
+                f"two pools are named {quote(pool.name)}; rename one"
+                if clash.name == pool.name
+                else f"{quote(clash.name)} and {quote(pool.name)} overlap on CPUs "
+                f"{quote(clash.cpus & pool.cpus)}; give each CPU to one pool"
+            )
+        pools.append(pool)
+    if faults:
+        raise BadInputError("\n".join(faults))
+    return tuple(pools)
+
+
+_POOL_KEYS: _Keys = {
+    "name": ("name", _pool_name),
+    "cpus": ("cpus", parse_pool_cpus),
+    "maxContainers": ("max_containers", _container_count),
+}
+_CONFIG_KEYS: _Keys = {
+    "sharedCpus": ("shared_cpus", parse_pool_cpus),
+    "splitBy": ("split_by", _one_of("none", *LEVELS)),
+    "pools": ("pools", _pools),
+    "reservedCpus": ("reserved_cpus", parse_cpus),
+    "resources": ("resources", _resources),
+    "maxContainers": ("max_containers", _container_count),
+    "onChange": ("on_change", _one_of("keep", "move")),
+    "allowExclusivePools": ("allow_exclusive_pools", _flag),
+}

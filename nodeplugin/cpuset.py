@@ -1,0 +1,118 @@
+"""An immutable set of CPU ids that reads and prints the kernel's list syntax."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import quote
+
+MAX_CPU = 8191  # the kernel's own ceiling
+MAX_LIST_LENGTH = 65536  # every CPU spelt out takes 40,000 characters
+_PART = re.compile(r"\s*([0-9]{1,20})\s*(?:-\s*([0-9]{1,20})\s*)?")
+
+
+class CpuSet:
+    __slots__ = ("_bits",)
+
+    def __init__(self, bits: int = 0) -> None:
+        self._bits = bits
+
+    @classmethod
+    def of(cls, cpus: Iterable[int]) -> CpuSet:
+        bits = 0
+        for cpu in cpus:
+            bits |= 1 << cpu
+        return cls(bits)
+
+    @classmethod
+    def union(cls, sets: Iterable[CpuSet]) -> CpuSet:
+        bits = 0
+        for each in sets:
+            bits |= each._bits
+        return cls(bits)
+
+    @classmethod
+    def parse(cls, text: str) -> CpuSet:
+        """Read `0-3,8`. Spaces, leading zeros and a trailing comma are fine."""
+        if len(text) > MAX_LIST_LENGTH:
+            raise BadInputError(f"CPU list {quote(text)} is over {MAX_LIST_LENGTH} characters")
+        body = text.strip(" \t\r\n\0")  # some kernels end a sysfs list with a NUL
+        bits = 0
+        for part in body.removesuffix(",").split(",") if body else ():
+            found = _PART.fullmatch(part)
+            if not found:
+                raise _bad(part, text, "use N or LOW-HIGH with commas between, such as 2-3,34")
+            low, high = int(found[1]), int(found[2] or found[1])
+            if max(low, high) > MAX_CPU:
+                raise _bad(part, text, f"CPU ids end at {MAX_CPU}")
+            if low > high:
+                raise _bad(part, text, f"the range is reversed; write {high}-{low}")
+            bits |= (2 << high) - (1 << low)
+        return cls(bits)
+
+    @classmethod
+    def parse_mask(cls, text: str) -> CpuSet:
+        """Read the kernel's other form: hexadecimal words, highest first."""
+        digits = text.strip(" \t\r\n\0").replace(",", "")
+        if not re.fullmatch(r"[0-9a-fA-F]{1,2048}", digits):
+            raise BadInputError(f"{quote(text)} is not a hexadecimal CPU mask")
+        return cls(int(digits, 16))
+
+    @property
+    def first(self) -> int:
+        """The lowest id, or -1 for the empty set."""
+        return (self._bits & -self._bits).bit_length() - 1
+
+    def _runs(self) -> Iterator[tuple[int, int]]:
+        bits = self._bits
+        while bits:
+            lowest = bits & -bits
+            carried = bits + lowest  # the carry clears the lowest run and sets the bit above it
+            yield lowest.bit_length() - 1, (carried & -carried).bit_length() - 2
+            bits &= carried
+
+    def __iter__(self) -> Iterator[int]:
+        for low, high in self._runs():
+            yield from range(low, high + 1)
+
+    def __str__(self) -> str:
+        return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in self._runs())
+
+    def __repr__(self) -> str:
+        return f"CpuSet.parse({str(self)!r})"
+
+    def __len__(self) -> int:
+        return self._bits.bit_count()
+
+    def __bool__(self) -> bool:
+        return self._bits != 0
+
+    def __contains__(self, cpu: int) -> bool:
+        return bool(self._bits >> cpu & 1)
+
+    def __or__(self, other: CpuSet) -> CpuSet:
+        return CpuSet(self._bits | other._bits)
+
+    def __and__(self, other: CpuSet) -> CpuSet:
+        return CpuSet(self._bits & other._bits)
+
+    def __sub__(self, other: CpuSet) -> CpuSet:
+        return CpuSet(self._bits & ~other._bits)
+
+    def __le__(self, other: CpuSet) -> bool:
+        return not self._bits & ~other._bits
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CpuSet) and self._bits == other._bits
+
+    def __hash__(self) -> int:
+        return hash(self._bits)
+
+
+NO_CPUS = CpuSet()
+
+
+def _bad(part: str, text: str, fix: str) -> BadInputError:
+    return BadInputError(f"bad {quote(part.strip())} in CPU list {quote(text)}: {fix}")

@@ -1,0 +1,18 @@
+"""Names that pods, the kubelet and other programs know us by."""
+
+PREFIX = "nodeplugin.io/"
+DEFAULT_RESOURCES = ("openshift.io/shared-cpus", "workload.openshift.io/enable-shared-cpus")
+OPENSHIFT_RESOURCE = DEFAULT_RESOURCES[1]
+PROTOTYPE_RESOURCE = "openshift.io/mutualcpu"
+BUDGET_RESOURCE = PREFIX + "shared-cpu-percent"
+GROUP_LABEL = PREFIX + "group"
+
+TICKET_MOUNT = "/run/shared-cpus"
+BUDGET_MOUNT = "/run/shared-cpu-percent"
+
+SHARED_VARIABLES = ("SHARED_CPUS", "OPENSHIFT_SHARED_CPUS")
+EXCLUSIVE_VARIABLES = ("EXCLUSIVE_CPUS", "OPENSHIFT_ISOLATED_CPUS")
+PROTOTYPE_VARIABLE = "OPENSHIFT_MUTUAL_CPUS"
+
+POOL_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+RESOURCE_NAME = rf"[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/{POOL_NAME}"

@@ -1,0 +1,1 @@
+"""Which pool a container gets. Pure: no I/O, no clock and no logging."""

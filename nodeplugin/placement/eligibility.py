@@ -1,0 +1,39 @@
+"""Which containers have exclusive CPUs, and the words for those that do not."""
+
+from nodeplugin.cpuset import CpuSet
+
+SHARES_PER_CPU = 1024
+MAX_SHARES = 262144
+
+# The webhook sees these faults in the pod's spec, the daemon in what the kubelet made of it.
+NOT_GUARANTEED = (
+    "the pod is not Guaranteed; give every container CPU and memory limits equal to its requests"
+)
+FRACTIONAL_CPU = "its CPU request is fractional; request a whole number of CPUs"
+POD_LEVEL_RESOURCES = "pod-level resources rule out exclusive CPUs; remove spec.resources"
+BUDGET_WITHOUT_TICKET = "it has a budget but no shared pool; also request openshift.io/shared-cpus"
+INIT_CONTAINER = (
+    "a kubelet restart can kill a pod whose ordinary init container holds shared CPUs; "
+    "remove the request or make it a sidecar"
+)
+POLICY_NONE = "the kubelet's CPU manager policy is none; set cpuManagerPolicy: static"
+
+
+def shares_match(shares: int, cpus: CpuSet) -> bool:
+    return bool(cpus) and shares == min(SHARES_PER_CPU * len(cpus), MAX_SHARES)
+
+
+def why_not_exclusive(cgroup_parent: str, shares: int, cpus: CpuSet) -> str | None:
+    """None when `cpus` are the container's alone. Others get a cpuset too: the default one."""
+    if "burstable" in cgroup_parent or "besteffort" in cgroup_parent:
+        return NOT_GUARANTEED
+    if shares % SHARES_PER_CPU:
+        return FRACTIONAL_CPU
+    if not cpus:
+        return POLICY_NONE
+    if not shares_match(shares, cpus):
+        return (
+            f"its cpuset {cpus} does not match its request of {shares // SHARES_PER_CPU} CPUs; "
+            "check that the CPU manager policy is static and the pod has no pod-level resources"
+        )
+    return None

@@ -1,0 +1,76 @@
+"""What a container asks for, and what it was given."""
+
+from msgspec import Struct
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.placement.wishes import Wishes
+
+
+class Request(Struct, frozen=True):
+    container_id: str
+    namespace: str
+    pod: str
+    pod_uid: str
+    container: str
+    exclusive: CpuSet
+    wishes: Wishes = Wishes()
+    budget: int = 0  # hundredths of a CPU; 0 is uncapped
+    device_cpus: CpuSet = NO_CPUS  # local to the `near` device; empty when that is unknown
+
+    @property
+    def name(self) -> str:
+        return f"{self.namespace}/{self.pod}/{self.container}"
+
+    @property
+    def slot(self) -> tuple[str, str]:
+        """What a restarted container has in common with the one before it."""
+        return self.pod_uid, self.container
+
+    @property
+    def tenant(self) -> str:
+        """Who moves as one and shares an exclusive pool: the group, or else the pod."""
+        group = self.wishes.group
+        return f"group {self.namespace}/{group}" if group else f"pod {self.pod_uid}"
+
+    @property
+    def sticky_key(self) -> str:
+        key = self.wishes.sticky_key
+        return f"{self.namespace}:{key}" if key else self.name
+
+
+class Site(Struct, frozen=True):
+    """Where the container lives on the node, in the runtime's words."""
+
+    sandbox_id: str = ""
+    pod_cgroup: str = ""
+    cgroup: str = ""
+    ticket: str = ""  # RESOURCE/ID
+    had_quota: bool = False  # the kubelet gave it a finite one
+
+
+class Grant(Struct, frozen=True):
+    request: Request
+    pool: str
+    shared: CpuSet
+    site: Site = Site()
+    reason: str = ""
+    granted_at: float = 0.0  # on the monotonic clock, which lasts as long as the record
+    started_at: float | None = None  # None while the grant is only assumed
+    leaving: CpuSet | None = None  # during a move, the shared CPUs it had before
+    notes: tuple[str, ...] = ()  # problems that last as long as the container
+
+    @property
+    def id(self) -> str:
+        return self.request.container_id
+
+    @property
+    def bound(self) -> bool:
+        return self.started_at is not None
+
+    @property
+    def pool_cpus(self) -> CpuSet:
+        return self.shared if self.leaving is None else self.shared | self.leaving
+
+    @property
+    def cpuset(self) -> CpuSet:
+        return self.request.exclusive | self.pool_cpus

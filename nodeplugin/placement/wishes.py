@@ -1,0 +1,148 @@
+"""What a pod asks for under `nodeplugin.io/`. The daemon and the webhook both read it here."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from nodeplugin import names
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import parse_duration, quote, suggest
+from nodeplugin.topology import LEVELS, Level
+
+ANY_POOL = "*"
+MAX_VALUE_LENGTH = 1024
+
+_NEAR_TARGETS = {
+    "resource": names.RESOURCE_NAME,
+    "nic": r"(?!\.\.?$)[!-.0-9;-~]{1,15}",  # the kernel's rule, in ASCII: no slash, colon or space
+    "volume": r"/[^\0]*",
+    "pci": r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]",
+}
+
+
+class Near(Struct, frozen=True):
+    kind: str  # a key of _NEAR_TARGETS
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.target}"
+
+
+class Wishes(Struct, frozen=True, omit_defaults=True):
+    pools: tuple[str, ...] = ()
+    fallback_after: float = 0.0
+    preferred: Level = "numa"
+    required: Level | None = None
+    near: Near | None = None
+    sticky_key: str = ""
+    group: str = ""
+    exclusive_pool: bool = False
+    coschedule: Literal["preferred", "required", "isolate"] = "preferred"
+    guard_after: float | None = None  # seconds from the start; None is no guard
+
+
+def parse_wishes(
+    annotations: Mapping[str, str], labels: Mapping[str, str], container: str
+) -> Wishes:
+    """One container's wishes. A key with its name as suffix beats the pod's."""
+    fields: dict[str, Any] = {}
+    faults = []
+    ours = sorted(_our_keys(annotations), key=lambda found: found[2])  # the pod's come first
+    chosen = {word: key for key, word, suffix in ours if suffix in ("", container)}
+    for word, key in chosen.items():
+        if word in _KEYS:
+            field, read = _KEYS[word]
+            try:
+                fields[field] = read(_bounded(annotations[key]))
+            except BadInputError as error:
+                faults.append(f"annotation {key}: {error}")
+    if faults:
+        raise BadInputError("; ".join(faults))
+    return Wishes(group=labels.get(names.GROUP_LABEL, ""), **fields)
+
+
+def unknown_keys(annotations: Mapping[str, str]) -> list[str]:
+    """A message for each annotation under our prefix that this release does not know."""
+    misplaced = {"group": "it is a label", "shared-cpu-percent": "it is a resource limit"}
+    unknown = sorted((key, word) for key, word, _ in _our_keys(annotations) if word not in _KEYS)
+    return [
+        f"unknown annotation {quote(key)}; {misplaced.get(word) or suggest(word, _KEYS)}"
+        for key, word in unknown[:8]
+    ]
+
+
+def nics_named(annotations: Mapping[str, str]) -> set[Near]:
+    """Every well-formed `near: nic:` in a pod, whichever container it is for."""
+    values = (annotations[key] for key, word, _ in _our_keys(annotations) if word == "near")
+    found = (re.fullmatch(f"nic:({_NEAR_TARGETS['nic']})", value.strip()) for value in values)
+    return {Near("nic", match[1]) for match in found if match}
+
+
+def _our_keys(annotations: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Each annotation's whole key, its word, and its container or ""."""
+    for key in annotations:
+        if key.startswith(names.PREFIX):
+            word, _, container = key.removeprefix(names.PREFIX).partition(".")
+            yield key, word, container
+
+
+def _bounded(text: str) -> str:
+    if len(text) > MAX_VALUE_LENGTH:
+        raise BadInputError(f"{quote(text)} is too long; use up to {MAX_VALUE_LENGTH} characters")
+    return text.strip()
+
+
+def _pool_list(text: str) -> tuple[str, ...]:
+    pools = tuple(dict.fromkeys(name.strip() for name in text.removesuffix(",").split(",")))
+    if not all(name == ANY_POOL or re.fullmatch(names.POOL_NAME, name) for name in pools):
+        raise BadInputError(f"bad {quote(text)}; use pool names or *, such as numa1,numa0,*")
+    return pools
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text not in choices:
+            raise BadInputError(f"bad {quote(text)}; use one of {', '.join(choices)}")
+        return text
+
+    return read
+
+
+def _near(text: str) -> Near:
+    kind, _, target = text.partition(":")
+    if kind not in _NEAR_TARGETS or not re.fullmatch(_NEAR_TARGETS[kind], target):
+        raise BadInputError(
+            f"bad {quote(text)}; use resource:DOMAIN/NAME, nic:NAME, volume:/PATH "
+            "or pci:0000:3b:00.0"
+        )
+    return Near(kind, target)
+
+
+def _sticky_key(text: str) -> str:
+    if not 0 < len(text) <= 253:
+        raise BadInputError(f"bad {quote(text)}; use 1 to 253 characters of text")
+    return text
+
+
+def _guard(text: str) -> float | None:
+    if text in ("true", "false"):
+        return 0.0 if text == "true" else None
+    try:
+        return parse_duration(text)
+    except BadInputError:
+        raise BadInputError(f"bad {quote(text)}; use true, false or a delay such as 5s") from None
+
+
+_KEYS: Mapping[str, tuple[str, Callable[[str], object]]] = {
+    "pool": ("pools", _pool_list),
+    "fallback-after": ("fallback_after", parse_duration),
+    "preferred-topology": ("preferred", _one_of(*LEVELS)),
+    "required-topology": ("required", _one_of(*LEVELS)),
+    "near": ("near", _near),
+    "sticky-key": ("sticky_key", _sticky_key),
+    "exclusive-pool": ("exclusive_pool", lambda text: _one_of("true", "false")(text) == "true"),
+    "coschedule": ("coschedule", _one_of("preferred", "required", "isolate")),
+    "guard": ("guard_after", _guard),
+}

@@ -1,0 +1,39 @@
+"""Text from pods and files, made safe and short enough for messages."""
+
+import re
+from collections.abc import Iterable
+
+from nodeplugin.errors import BadInputError
+
+_SECONDS_PER = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION_PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)"
+
+
+def printable(text: str) -> str:
+    """Escape whatever could end a log line or drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quote(value: object, limit: int = 120) -> str:
+    text = str(value)
+    return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or all of them."""
+    import difflib  # only errors pay for it
+
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    if close:
+        return f"did you mean {quote(by_lower[close[0]])}?"
+    return f"use one of {', '.join(by_lower.values())}"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in a Kubernetes-style duration such as `30s` or `1m30s`."""
+    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text):
+        raise BadInputError(f"{quote(text)} is not a duration; use one such as 500ms, 30s or 1m30s")
+    return sum(float(n) * _SECONDS_PER[unit] for n, unit in re.findall(_DURATION_PART, text))

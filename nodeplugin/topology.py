@@ -1,0 +1,54 @@
+"""The machine as a value: which online CPUs share a core, an L3 cache, a NUMA node or a socket."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Literal
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+
+Level = Literal["l3", "numa", "socket"]
+LEVELS: tuple[Level, ...] = ("l3", "numa", "socket")
+
+# The kernel's own defaults, for machines that publish no distances.
+LOCAL_DISTANCE = 10
+REMOTE_DISTANCE = 20
+
+
+@dataclass(frozen=True)
+class Machine:
+    online: CpuSet
+    sockets: Mapping[int, CpuSet]
+    numa: Mapping[int, CpuSet]  # as the kernel shows it: may be empty or hold nodes with no CPUs
+    l3: tuple[CpuSet, ...]
+    cores: tuple[CpuSet, ...]
+    distances: Mapping[tuple[int, int], int] = field(default_factory=dict)
+    offline: CpuSet = NO_CPUS  # present, but not online
+    isolated: CpuSet = NO_CPUS
+    nohz_full: CpuSet = NO_CPUS
+
+    @cached_property
+    def nodes(self) -> Mapping[int, CpuSet]:
+        """NUMA nodes that have CPUs. CPUs in no node form one more, at the first free id."""
+        nodes = {node: cpus for node, cpus in self.numa.items() if cpus}
+        if unlisted := self.online - CpuSet.union(nodes.values()):
+            nodes[next(node for node in count() if node not in self.numa)] = unlisted
+        return dict(sorted(nodes.items()))
+
+    @cached_property
+    def domains(self) -> Mapping[Level, Mapping[str, CpuSet]]:
+        """The parts of each level, under the names that pools split at that level take."""
+        return {
+            "l3": {f"l3-{cpus.first}": cpus for cpus in self.l3},
+            "numa": {f"numa{node}": cpus for node, cpus in self.nodes.items()},
+            "socket": {f"socket{index}": cpus for index, cpus in sorted(self.sockets.items())},
+        }
+
+    def span(self, level: Level, cpus: CpuSet) -> CpuSet:
+        """Every CPU that shares `level` with one of `cpus`."""
+        return CpuSet.union(domain for domain in self.domains[level].values() if domain & cpus)
+
+    def distance(self, node: int, other: int) -> int:
+        default = LOCAL_DISTANCE if node == other else REMOTE_DISTANCE
+        return self.distances.get((node, other), default)

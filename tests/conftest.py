@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from nodeplugin.cli import main
+
+# Seeded: the same examples on every run, unless NODEPLUGIN_EXAMPLES asks for a deeper search.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("NODEPLUGIN_EXAMPLES", "100")),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process; return its exit code, output and errors."""
+
+    def run(*argv):
+        try:
+            code = main([str(arg) for arg in argv])
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return run
