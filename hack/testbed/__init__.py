@@ -1,0 +1,22 @@
+"""Real, throwaway Kubernetes clusters for tests. docs/testing.md is the manual."""
+
+from testbed.api import ApiError, Manifest
+from testbed.cluster import Cluster
+from testbed.lifecycle import attach, boot
+from testbed.manifests import RESOURCE, container, pod
+from testbed.node import Node
+from testbed.shell import ClusterError, wait_for
+
+__all__ = [
+    "RESOURCE",
+    "ApiError",
+    "Cluster",
+    "ClusterError",
+    "Manifest",
+    "Node",
+    "attach",
+    "boot",
+    "container",
+    "pod",
+    "wait_for",
+]

@@ -1,0 +1,73 @@
+"""The command line behind hack/cluster and hack/demo."""
+
+import argparse
+import os
+import signal
+import sys
+
+from testbed import keeper, lifecycle
+from testbed.flavours import FLAVOURS
+from testbed.host_node import HostNode
+from testbed.shell import ClusterError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="hack/cluster", description="A throwaway cluster.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    up = commands.add_parser("up", help="boot a cluster and keep it")
+    up.add_argument("--flavour", choices=FLAVOURS, help="default: 1.34, or 1.32 in the guest")
+    where = up.add_mutually_exclusive_group()
+    where.add_argument("--guest", action="store_true", help="make the NUMA guest its node")
+    where.add_argument("--no-node", action="store_true", help="boot the control plane alone")
+    commands.add_parser("down", help="shut the kept cluster down")
+    commands.add_parser("kubectl", help="run kubectl with the arguments that follow")
+    commands.add_parser("helm", help="run helm with the arguments that follow")
+    commands.add_parser("run", help="run the command that follows on the node")
+    return parser
+
+
+def _pass_through(command: str, words: list[str]) -> int:
+    cluster = lifecycle.attach()
+    if command != "run":
+        words = [command, *words]
+    elif not words:
+        raise ClusterError("name a command to run, as in `hack/cluster run nodeplugin status`")
+    elif not isinstance(node := cluster.node, HostNode):
+        node.sync_code()
+        done = node.run(*words, check=False, timeout=3600)
+        sys.stdout.write(done.stdout)
+        sys.stderr.write(done.stderr)
+        return done.returncode
+    argv = cluster.namespace.enter(words)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
+    os.execvp(argv[0], argv)
+
+
+def _dispatch(words: list[str]) -> int:
+    if words and words[0] in ("kubectl", "helm", "run"):
+        return _pass_through(words[0], words[1:])
+    args = _parser().parse_args(words)
+    if args.command == "up":
+        kept = keeper.keep(
+            lambda: lifecycle.boot(args.flavour, guest=args.guest, node=not args.no_node)
+        )
+        return 0 if kept else 1
+    keeper.release()
+    return 0
+
+
+def main() -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        return _dispatch(sys.argv[1:])
+    except ClusterError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

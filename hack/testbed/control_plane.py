@@ -1,0 +1,79 @@
+"""etcd, the API server, the scheduler and the controller manager."""
+
+import json
+from base64 import b64encode
+
+from testbed import certificates
+from testbed.api import PORT, Api
+from testbed.certificates import AUTHORITY, CERTIFICATE, KEY
+from testbed.namespace import ADDRESS, KUBECONFIG, Namespace
+from testbed.shell import wait_for
+
+BOOT_TIMEOUT = 600  # generous, because the whole cluster may itself run under emulation
+
+
+def start(namespace: Namespace) -> None:
+    certificates.issue()
+    _write_kubeconfig()
+    namespace.start("etcd", ["etcd", "--data-dir=/run/testbed/etcd"])
+    namespace.start(
+        "kube-apiserver",
+        [
+            "kube-apiserver",
+            "--etcd-servers=http://127.0.0.1:2379",
+            f"--advertise-address={ADDRESS}",
+            f"--secure-port={PORT}",
+            f"--tls-cert-file={CERTIFICATE}",
+            f"--tls-private-key-file={KEY}",
+            f"--client-ca-file={AUTHORITY}",
+            f"--kubelet-client-certificate={CERTIFICATE}",
+            f"--kubelet-client-key={KEY}",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={KEY}",
+            f"--service-account-signing-key-file={KEY}",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            "--enable-aggregator-routing",  # reaches a webhook's Service with no kube-proxy
+            "--disable-admission-plugins=TaintNodesByCondition",
+        ],
+    )
+    api = Api(namespace)
+    wait_for(lambda: api.text("GET", "/readyz"), "the API server", BOOT_TIMEOUT)
+    client = [f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--secure-port=0"]
+    namespace.start("kube-scheduler", ["kube-scheduler", *client])
+    namespace.start(
+        "kube-controller-manager",
+        [
+            "kube-controller-manager",
+            *client,
+            f"--root-ca-file={AUTHORITY}",
+            f"--service-account-private-key-file={KEY}",
+            # With no taints by condition, a Node object with no kubelet stays schedulable.
+            "--controllers=*,-node-lifecycle-controller",
+        ],
+    )
+
+
+def wait_until_pods_are_accepted(api: Api) -> None:
+    account = "/api/v1/namespaces/default/serviceaccounts/default"
+    wait_for(lambda: api.get(account), "the default service account", BOOT_TIMEOUT)
+
+
+def _write_kubeconfig() -> None:
+    authority, certificate, key = (
+        b64encode(path.read_bytes()).decode() for path in (AUTHORITY, CERTIFICATE, KEY)
+    )
+    cluster = {"server": f"https://{ADDRESS}:{PORT}", "certificate-authority-data": authority}
+    user = {"client-certificate-data": certificate, "client-key-data": key}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "testbed", "cluster": cluster}],
+        "users": [{"name": "admin", "user": user}],
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "admin"}}],
+        "current-context": "testbed",
+    }
+    KUBECONFIG.touch(mode=0o600)
+    KUBECONFIG.write_text(json.dumps(config))

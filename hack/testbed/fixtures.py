@@ -1,0 +1,44 @@
+"""What the conftest files of the cluster tests and the guest tests have in common."""
+
+import os
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from testbed import lifecycle
+from testbed.cluster import Cluster
+
+# pytest ends a session fixture only with the session, by when the next cluster is long due.
+_current = ExitStack()
+
+
+@contextmanager
+def only_cluster(flavour: str, *, guest: bool = False, node: bool = True) -> Iterator[Cluster]:
+    """Yield a cluster for a fixture, after shutting down the one that an earlier fixture booted."""
+    if os.geteuid() != 0:
+        reason = "a real cluster needs root"
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"{reason}, and CI must not skip it", pytrace=False)
+        pytest.skip(reason)
+    if os.environ.get("NODEPLUGIN_ATTACH") == "1":
+        with lifecycle.attach() as kept:
+            if (kept.flavour, kept.record.guest) != (flavour, guest):
+                pytest.skip("the kept cluster is of another kind")
+            yield kept
+        return
+    _current.close()
+    with ExitStack() as mine:
+        _current.callback(mine.close)
+        yield mine.enter_context(lifecycle.boot(flavour, guest=guest, node=node))
+
+
+def report_with_diagnostics(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """The body of a `pytest_runtest_makereport` wrapper that adds logs and events to a failure."""
+    report = yield
+    cluster = getattr(item, "funcargs", {}).get("cluster")
+    if report.failed and isinstance(cluster, Cluster):
+        report.sections.extend(cluster.diagnostics().items())
+    return report

@@ -1,0 +1,26 @@
+"""The pairs of kubelet and runtime that are tested."""
+
+from dataclasses import dataclass
+
+from testbed.runtime import Containerd, Runtime
+from testbed.shell import ClusterError
+
+
+@dataclass(frozen=True, slots=True)
+class Flavour:
+    kubernetes: str
+    runtime: Runtime
+
+
+FLAVOURS = {
+    "1.34": Flavour("1.34", Containerd("forky")),  # containerd 2.x; the kubelet lifts quotas itself
+    "1.32": Flavour("1.32", Containerd("trixie")),  # containerd 1.7; quotas stay finite
+}
+HOST_FLAVOUR = "1.34"
+GUEST_FLAVOUR = "1.32"
+
+
+def find(name: str) -> Flavour:
+    if name not in FLAVOURS:
+        raise ClusterError(f"unknown flavour {name!r}: use {' or '.join(FLAVOURS)}")
+    return FLAVOURS[name]

@@ -1,0 +1,1 @@
+"""A node with two NUMA nodes, emulated by QEMU."""

@@ -1,0 +1,48 @@
+"""A node on this machine's own kernel, in the control plane's namespaces."""
+
+import signal
+import sys
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from testbed import cgroups, namespace, node_config
+from testbed.api import Manifest
+from testbed.node import Node
+from testbed.shell import CHECKOUT
+from testbed.supplies import conda
+
+_KUBELET = {
+    "cgroupDriver": "cgroupfs",
+    "cgroupRoot": f"/{cgroups.NAME}",
+    "reservedSystemCPUs": "0",
+}
+
+
+class HostNode(Node):
+    address = namespace.ADDRESS
+
+    def boot(self, kubelet: Manifest) -> None:
+        namespace.expose(self.runtime.programs())
+        launcher = namespace.BIN / "nodeplugin"
+        launcher.write_text(node_config.launcher(sys.executable, CHECKOUT))
+        launcher.chmod(0o755)
+        self._join(_KUBELET | kubelet, f"{node_config.DIRECTORY}/runtime", str(conda.cni_plugins()))
+
+    def sync_code(self) -> None:
+        """The launcher imports straight from the checkout, so there is nothing to copy."""
+
+    def _execute(self, argv: list[str], stdin: str, timeout: float) -> CompletedProcess[str]:
+        return self._namespace.run(argv, stdin=stdin, check=False, timeout=timeout)
+
+    def _start_service(self, service: str) -> None:
+        if not self._service_runs(service):
+            self._spawn(service, self._command(service))
+
+    def _stop_service(self, service: str) -> None:
+        self._end(service, signal.SIGTERM)
+
+    def _service_runs(self, service: str) -> bool:
+        return self._pid(service) is not None
+
+    def _share(self, path: Path) -> str:
+        return str(path.resolve())

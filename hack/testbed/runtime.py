@@ -1,0 +1,81 @@
+"""All that a node has to know about its container runtime."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from testbed.supplies import debian, images
+
+CNI_CONFIG_DIR = "/var/lib/testbed/cni"
+
+
+class Runtime(Protocol):
+    @property
+    def name(self) -> str:
+        """The name of its service and of its log."""
+
+    @property
+    def socket(self) -> str:
+        """The path of its CRI socket on the node."""
+
+    def programs(self) -> list[Path]:
+        """Fetch the runtime, and return the programs to put on the node's PATH."""
+
+    def config(self, data: str, cni_plugins: str, cgroup_driver: str) -> str: ...
+
+    def command(self, config_path: str) -> list[str]: ...
+
+    def import_command(self, archive: str) -> list[str]: ...
+
+    def pid_file(self, container_id: str) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Containerd:
+    suite: str  # the Debian release that it is taken from
+    name: str = "containerd"
+    socket: str = "/run/containerd/containerd.sock"
+
+    def programs(self) -> list[Path]:
+        directory = debian.unpacked(self.suite, "containerd") / "usr/bin"
+        return [directory / name for name in ("containerd", "containerd-shim-runc-v2", "ctr")]
+
+    def config(self, data: str, cni_plugins: str, cgroup_driver: str) -> str:
+        # Version 2 is the one format that both 1.7 and 2.x read.
+        return f"""\
+version = 2
+root = "{data}"
+imports = []
+
+[plugins."io.containerd.internal.v1.opt"]
+path = "{data}/opt"
+
+[plugins."io.containerd.nri.v1.nri"]
+disable = false
+socket_path = "/run/nri/nri.sock"
+plugin_path = "{data}/nri-plugins"
+plugin_config_path = "{data}/nri-config"
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{images.BUSYBOX}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+enable_cdi = false
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "{cni_plugins}"
+conf_dir = "{CNI_CONFIG_DIR}"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {{ SystemdCgroup = {str(cgroup_driver == "systemd").lower()} }}
+"""
+
+    def command(self, config_path: str) -> list[str]:
+        return ["containerd", "--config", config_path]
+
+    def import_command(self, archive: str) -> list[str]:
+        return ["ctr", "--namespace=k8s.io", "images", "import", "--local", archive]
+
+    def pid_file(self, container_id: str) -> str:
+        return f"/run/containerd/io.containerd.runtime.v2.task/k8s.io/{container_id}/init.pid"

@@ -1,0 +1,110 @@
+"""Container images, built from Debian's packages so that nothing has to be pulled."""
+
+import hashlib
+import io
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from testbed.shell import run
+from testbed.supplies import debian
+from testbed.supplies.cache import cached
+
+BUSYBOX = "localhost/testbed/busybox:1"
+DPDK = "localhost/testbed/dpdk:1"
+
+_THREADS_SOURCE = Path(__file__).with_name("threads.c")
+_DPDK_PACKAGES = ("dpdk-dev", "librte-net-null25", "librte-mempool-ring25")
+_LIBRARIES = "usr/lib/x86_64-linux-gnu"
+
+
+def busybox_archive() -> Path:
+    return _archive("image-busybox", BUSYBOX, _add_busybox)
+
+
+def dpdk_archive() -> Path:
+    return _archive("image-dpdk", DPDK, _add_dpdk)
+
+
+def _add_busybox(root: Path) -> None:
+    debian.install("gcc", "libc6-dev")
+    for directory in ("bin", "etc", "tmp"):
+        (root / directory).mkdir()
+    (root / "tmp").chmod(0o1777)
+    (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
+    shutil.copy(debian.busybox(), root / "bin")
+    for applet in set(run([debian.busybox(), "--list"]).stdout.split()) - {"busybox"}:
+        (root / "bin" / applet).symlink_to("busybox")
+    run(["gcc", "-O2", "-s", "-static", "-pthread", "-o", root / "bin/threads", _THREADS_SOURCE])
+
+
+def _add_dpdk(root: Path) -> None:
+    _add_busybox(root)
+    with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+        source = Path(scratch)
+        debian.bootstrap(debian.STABLE, "extract", _DPDK_PACKAGES, source)
+        (source / "lib").symlink_to("usr/lib")
+        (source / "lib64").symlink_to("usr/lib64")
+        wanted = ["/usr/bin/dpdk-testpmd"]
+        for driver in ("net_null", "mempool_ring"):
+            found = source.glob(f"{_LIBRARIES}/dpdk/pmds-*/librte_{driver}.so.*.*")
+            wanted += [f"/{path.relative_to(source)}" for path in found]
+        loader = f"/{_LIBRARIES}/ld-linux-x86-64.so.2"
+        listing = "".join(run(["chroot", source, loader, "--list", path]).stdout for path in wanted)
+        # glibc opens libgcc by itself when a thread is cancelled, so no listing shows it.
+        libraries = {*re.findall(r"(/\S+) (?:\(0x|=>)", listing), f"/{_LIBRARIES}/libgcc_s.so.1"}
+        (root / "usr/lib").mkdir(parents=True)
+        (root / "lib").symlink_to("usr/lib")
+        for path in {*wanted, *libraries}:
+            _copy_with_links(source, root, path.lstrip("/"))
+
+
+def _copy_with_links(source: Path, root: Path, path: str) -> None:
+    """Keep a library one file under all its names: DPDK aborts when it loads a driver twice."""
+    real = (source / path).resolve().relative_to(source.resolve())
+    for name in (real, path):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source / real, root / real)
+    if not (root / path).is_symlink() and not (root / path).exists():
+        (root / path).symlink_to(f"/{real}")
+
+
+def _archive(name: str, tag: str, fill: Callable[[Path], None]) -> Path:
+    def build(entry: Path) -> None:
+        root = entry / "root"
+        root.mkdir()
+        fill(root)
+        _pack(root, tag, entry / "image.tar")
+        shutil.rmtree(root)
+
+    recipe = (Path(__file__).read_text(), _THREADS_SOURCE.read_text())
+    return cached(name, recipe, build) / "image.tar"
+
+
+def _pack(root: Path, tag: str, target: Path) -> None:
+    """Write `root` as a one-layer image in the format of `docker save`."""
+    layer = io.BytesIO()
+    with tarfile.open(fileobj=layer, mode="w") as archive:
+        archive.add(root, arcname=".")
+    digest = hashlib.sha256(layer.getvalue()).hexdigest()
+    config = {
+        "architecture": run(["dpkg", "--print-architecture"]).stdout.strip(),
+        "os": "linux",
+        "config": {"Cmd": ["/bin/threads"], "Env": ["PATH=/bin:/usr/bin"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
+    members = {
+        "layer.tar": layer.getvalue(),
+        "config.json": json.dumps(config).encode(),
+        "manifest.json": json.dumps(manifest).encode(),
+    }
+    with tarfile.open(target, "w") as archive:
+        for member, content in members.items():
+            info = tarfile.TarInfo(member)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
