@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 
-from testbed import keeper, lifecycle
+from testbed import demo, keeper, lifecycle
 from testbed.flavours import FLAVOURS
+from testbed.guest import demo as guest_demo
 from testbed.host_node import HostNode
 from testbed.shell import ClusterError
 
@@ -23,6 +24,10 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("kubectl", help="run kubectl with the arguments that follow")
     commands.add_parser("helm", help="run helm with the arguments that follow")
     commands.add_parser("run", help="run the command that follows on the node")
+    tour = commands.add_parser("demo", prog="hack/demo", help="the same as hack/demo")
+    tour.add_argument("--flavour", choices=FLAVOURS, help="default: 1.34")
+    tour.add_argument("--keep", action="store_true", help="leave the cluster up to play with")
+    commands.add_parser("demo-in-guest", help="run hack/demo on the guest's cgroup v2 and systemd")
     return parser
 
 
@@ -52,7 +57,12 @@ def _dispatch(words: list[str]) -> int:
             lambda: lifecycle.boot(args.flavour, guest=args.guest, node=not args.no_node)
         )
         return 0 if kept else 1
-    keeper.release()
+    if args.command == "demo":
+        return 0 if demo.play(args.flavour, args.keep) else 1
+    if args.command == "demo-in-guest":
+        guest_demo.play()
+    else:
+        keeper.release()
     return 0
 
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from testbed import control_plane, flavours, namespace, workspace
 from testbed.api import Api, Manifest
 from testbed.cluster import Cluster
+from testbed.guest import image
+from testbed.guest.node import GuestNode
 from testbed.host_node import HostNode
 from testbed.namespace import Namespace
 from testbed.node import Node
@@ -39,6 +41,8 @@ def boot(
     if node:
         images.busybox_archive()
         chosen.runtime.programs()
+    if guest:
+        image.prepare(chosen)
 
     with workspace.claim() as lock, namespace.create(lock) as spaces:
         namespace.expose(programs)
@@ -71,8 +75,11 @@ def _open(record: Record) -> Cluster:
     spaces = Namespace(record.init_pid)
     api = Api(spaces)
     node: Node | None = None
-    if record.node:
-        node = HostNode(spaces, api, flavours.find(record.flavour).runtime)
+    flavour = flavours.find(record.flavour)
+    if record.guest:
+        node = GuestNode(spaces, api, flavour)
+    elif record.node:
+        node = HostNode(spaces, api, flavour.runtime)
     return Cluster(record, api, node)
 
 

@@ -1,0 +1,66 @@
+"""The guest's hardware: what tests may rely on, and the QEMU command that provides it."""
+
+from pathlib import Path
+
+NUMA_CPUS = {0: "0-7", 1: "8-15"}  # CPUs 2N and 2N+1 are the threads of one core
+RESERVED_CPUS = "0-3,8-11"
+
+# These three devices are on NUMA node 1.
+NVME_PCI = "0000:81:00.0"
+NIC_PCI = "0000:82:00.0"
+SPARE_PCI = "0000:83:00.0"  # a second NIC in an IOMMU group of its own, to bind to vfio-pci
+
+NVME_DISK = "/dev/nvme0n1"
+NVME_MOUNT = "/mnt/nvme"  # partition 1
+NVME_SPARE_PARTITIONS = ("/dev/nvme0n1p2", "/dev/nvme0n1p3", "/dev/nvme0n1p4")  # for LVM and md
+NIC = "numa1"  # carries no traffic, so a test may move it into a pod
+
+CONTROL_NIC = "control"
+MACS = {CONTROL_NIC: "52:54:00:00:00:01", NIC: "52:54:00:00:00:02", "spare": "52:54:00:00:00:03"}
+TAP = "guest"
+GATEWAY = "10.213.1.1"
+ADDRESS = "10.213.1.2"
+COMMAND_PORT = 7000
+
+_KERNEL_ARGUMENTS = (
+    "console=ttyS0 quiet rw intel_iommu=on iommu=pt "
+    # The rest saves emulated time, or keeps a starved CPU from being taken for a broken one.
+    "mitigations=off nowatchdog no_timer_check tsc=reliable cryptomgr.notests audit=0 "
+    "init_on_alloc=0 apparmor=0 rcupdate.rcu_cpu_stall_suppress=1"
+)
+
+
+def qemu_command(image: Path, disks: Path) -> list[str]:
+    """`image` holds the kernel, and `disks` the writable layers over its disk images."""
+    options = [
+        ("-machine", "q35"),
+        ("-accel", "tcg,thread=multi"),
+        ("-cpu", "Westmere"),  # DPDK needs SSE 4.2, and AVX is slow to emulate
+        ("-smp", "16,sockets=2,cores=4,threads=2"),
+        ("-m", "6G"),
+        ("-display", "none"),
+        ("-serial", "stdio"),
+        ("-kernel", f"{image}/vmlinuz"),
+        ("-initrd", f"{image}/initrd"),
+        ("-append", _KERNEL_ARGUMENTS),
+        ("-device", "intel-iommu,intremap=off"),
+        ("-device", "virtio-rng-pci,bus=pcie.0"),
+        ("-device", "virtio-blk-pci,bus=pcie.0,drive=root,num-queues=1"),
+        ("-netdev", f"tap,id=control,ifname={TAP},script=no,downscript=no"),
+        ("-device", f"virtio-net-pci,bus=pcie.0,netdev=control,romfile=,mac={MACS[CONTROL_NIC]}"),
+        ("-device", "pxb-pcie,id=far,bus=pcie.0,bus_nr=0x80,numa_node=1"),
+    ]
+    for node, cpus in NUMA_CPUS.items():
+        options.append(("-object", f"memory-backend-ram,id=memory{node},size=3G"))
+        options.append(("-numa", f"node,nodeid={node},cpus={cpus},memdev=memory{node}"))
+    for disk in ("root", "nvme"):
+        options.append(("-drive", f"if=none,id={disk},cache=unsafe,file={disks}/{disk}.qcow2"))
+    far_devices = [
+        "nvme,drive=nvme,serial=testbed",
+        f"virtio-net-pci,romfile=,mac={MACS[NIC]}",
+        f"virtio-net-pci,romfile=,mac={MACS['spare']}",
+    ]
+    for slot, device in enumerate(far_devices):
+        options.append(("-device", f"pcie-root-port,id=port{slot},bus=far,chassis={slot + 1}"))
+        options.append(("-device", f"{device},bus=port{slot}"))
+    return ["qemu-system-x86_64", "-nodefaults", *(word for pair in options for word in pair)]
