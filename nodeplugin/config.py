@@ -32,6 +32,7 @@ class Config:
     max_containers: int = 256
     on_change: Literal["keep", "move"] = "keep"
     allow_exclusive_pools: bool = False
+    auto: bool = False  # `shared_cpus` come from the kubelet's reservation
 
 
 def parse_config(document: Value) -> Config:
@@ -41,6 +42,8 @@ def parse_config(document: Value) -> Config:
         raise BadInputError('"pools" takes the place of "sharedCpus" and "splitBy"; keep one form')
     if "pools" not in fields and "shared_cpus" not in fields:
         raise BadInputError('no pool is given; add "sharedCpus", such as sharedCpus: 2-3')
+    if "shared_cpus" in fields and fields["shared_cpus"] is None:
+        fields |= {"shared_cpus": NO_CPUS, "auto": True}
     return Config(**fields)
 
 
@@ -56,6 +59,11 @@ def parse_pool_cpus(value: Value) -> CpuSet:
     if not cpus:
         raise BadInputError('the list "" is empty; name at least one CPU, such as 2-3')
     return cpus
+
+
+def _shared_cpus(value: Value) -> CpuSet | None:
+    is_auto = isinstance(value, str) and value.strip().lower() == "auto"
+    return None if is_auto else parse_pool_cpus(value)
 
 
 # For each key in the file: the field it fills and its reader.
@@ -169,7 +177,7 @@ _POOL_KEYS: _Keys = {
     "maxContainers": ("max_containers", _container_count),
 }
 _CONFIG_KEYS: _Keys = {
-    "sharedCpus": ("shared_cpus", parse_pool_cpus),
+    "sharedCpus": ("shared_cpus", _shared_cpus),
     "splitBy": ("split_by", _one_of("none", *LEVELS)),
     "pools": ("pools", _pools),
     "reservedCpus": ("reserved_cpus", parse_cpus),

@@ -50,6 +50,23 @@ def parse_documents(data: bytes) -> list[Value]:
     return [document for document in found if document is not None]
 
 
+def dig(document: Value, *keys: str) -> Value:
+    """The value under nested keys, or None if any of them is missing."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def objects(documents: list[Value]) -> list[Value]:
+    """The documents, with each `List` that `kubectl get -o yaml` prints taken apart."""
+    found: list[Value] = []
+    for document in documents:
+        items = dig(document, "items")
+        is_list = str(dig(document, "kind")).endswith("List")
+        found += items if is_list and isinstance(items, list) else [document]
+    return found
+
+
 def _check_size(text: str) -> None:
     """Stop early, as composing is recursive and keeps every value."""
     depth = 0

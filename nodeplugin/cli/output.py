@@ -1,6 +1,8 @@
 """Reports on a terminal. Nothing printed here is read as markup."""
 
 import json
+import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -27,3 +29,28 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         result.add_row(*(Text(printable(str(cell))) for cell in row))
     return result
+
+
+def print_item(label: str, text: str, style: str = "") -> None:
+    """Text that hangs under its label. Lines break at spaces only, so paths stay whole."""
+    out = console()
+    lines = textwrap.wrap(
+        printable(text),
+        max(out.width - len(label), 20),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    out.print(Text.assemble((label, style), f"\n{' ' * len(label)}".join(lines)), soft_wrap=True)
+
+
+def print_command(command: str, indent: int = 5) -> None:
+    """Long commands go on after a backslash, so that they can be pasted."""
+    out = console()
+    words = re.findall(r"(?:'[^']*'|\S)+", printable(command))
+    lines = [" " * indent + words[0]]
+    for word in words[1:]:
+        if len(lines[-1]) + len(word) + 3 > out.width:
+            lines[-1] += " \\"
+            lines.append(" " * (indent + 1))
+        lines[-1] += f" {word}"
+    out.print("\n".join(lines), style="cyan", soft_wrap=True)

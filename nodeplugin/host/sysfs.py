@@ -59,12 +59,39 @@ def read_machine(sysfs: Path) -> Machine:
             node: (read_cpus(path, ["cpulist"], ["cpumap"]) or NO_CPUS) & online
             for node, path in nodes.items()
         },
-        l3=_groups(online, lambda cpu: _l3_siblings(root, cpu)),
+        l3=_groups(online, lambda cpu: _cache_siblings(root, cpu, "3")),
         cores=_groups(online, lambda cpu: _core_siblings(root, cpu)),
         distances=_read_distances(nodes),
         offline=present - online,
         isolated=read_cpus(root, ["isolated"]) or NO_CPUS,
         nohz_full=read_cpus(root, ["nohz_full"]) or NO_CPUS,
+    )
+
+
+def read_efficient_cpus(sysfs: Path, machine: Machine) -> CpuSet:
+    """The efficiency cores of a hybrid machine. Empty when all cores are alike."""
+    root = sysfs / CPU_DIR
+    found = (
+        read_cpus(sysfs / "devices/cpu_atom", ["cpus"])
+        or _low_capacity(root, machine.online)
+        or _clustered(root, machine)
+    ) & machine.online
+    return NO_CPUS if found == machine.online else found
+
+
+def _low_capacity(root: Path, online: CpuSet) -> CpuSet:
+    texts = {cpu: read_text(root / f"cpu{cpu}/cpu_capacity") or "" for cpu in online}
+    capacity = {cpu: int(text) for cpu, text in texts.items() if text.isdecimal()}
+    # Cores of one kind differ by a few percent, as some of them boost higher.
+    threshold = 0.8 * max(capacity.values(), default=0)
+    return CpuSet.of(cpu for cpu, value in capacity.items() if value < threshold)
+
+
+def _clustered(root: Path, machine: Machine) -> CpuSet:
+    """Intel's efficiency cores come four to an L2 cache; a performance core has its own."""
+    caches = ((core, _cache_siblings(root, core.first, "2")) for core in machine.cores)
+    return CpuSet.union(
+        core for core, cache in caches if cache and len(core) == 1 and len(cache) >= 4
     )
 
 
@@ -89,9 +116,9 @@ def _core_siblings(root: Path, cpu: int) -> CpuSet:
     return read_cpus(root / f"cpu{cpu}/topology", lists, masks) or CpuSet.of([cpu])
 
 
-def _l3_siblings(root: Path, cpu: int) -> CpuSet | None:
+def _cache_siblings(root: Path, cpu: int, level: str) -> CpuSet | None:
     for cache in _numbered(root / f"cpu{cpu}/cache", "index").values():
-        if read_text(cache / "level") == "3" and read_text(cache / "type") != "Instruction":
+        if read_text(cache / "level") == level and read_text(cache / "type") != "Instruction":
             return read_cpus(cache, ["shared_cpu_list"], ["shared_cpu_map"])
     return None
 

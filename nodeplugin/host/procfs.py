@@ -1,0 +1,98 @@
+"""The node's own programs, found in /proc, and the files as each of them sees them."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.host.sysfs import read_text
+
+PROCFS = Path("/proc")
+_KERNEL_THREAD = 0x00200000  # PF_KTHREAD
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """Each property reads the kernel anew, and is empty once the process has gone."""
+
+    directory: Path
+
+    @property
+    def pid(self) -> int:
+        return int(self.directory.name)
+
+    @property
+    def name(self) -> str:
+        return self._read("comm")
+
+    @property
+    def argv(self) -> list[str]:
+        return self._read("cmdline").split("\0")
+
+    @property
+    def in_pod(self) -> bool:
+        return "kubepods" in self._read("cgroup")
+
+    @property
+    def is_user_program(self) -> bool:
+        """Alive, and not a thread of the kernel."""
+        fields = self._stat()
+        return len(fields) > 6 and fields[0] != "Z" and not int(fields[6]) & _KERNEL_THREAD
+
+    @property
+    def is_node_service(self) -> bool:
+        """Root's, and in no container. A pod may call itself kubelet, and is not believed."""
+        nested = len(self._status("NSpid").split()) > 1
+        return self._status("Uid").split()[:1] == ["0"] and not nested and not self.in_pod
+
+    @property
+    def started_at(self) -> float:
+        """On the wall clock, to compare with the times of files."""
+        ticks = int("".join(self._stat()[19:20]) or 0)
+        booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return booted + ticks / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def allowed_cpus(self) -> CpuSet:
+        return CpuSet.parse(self._status("Cpus_allowed_list"))
+
+    def file(self, path: str | Path) -> Path:
+        """Where we can open what this process calls `path`, even from inside a pod."""
+        if not os.path.isabs(path):
+            return self.directory / "cwd" / path
+        with suppress(OSError):  # only root may look
+            if not (self.directory / "ns/mnt").samefile(PROCFS / "self/ns/mnt"):
+                return self.directory / "root" / os.path.relpath(path, "/")
+        return Path(path)
+
+    def _read(self, name: str) -> str:
+        return read_text(self.directory / name) or ""
+
+    def _stat(self) -> list[str]:
+        """The fields after the name, which may hold anything."""
+        return self._read("stat").rpartition(")")[2].split()
+
+    def _status(self, key: str) -> str:
+        found = re.search(rf"^{key}:\t(.*)$", self._read("status"), re.MULTILINE)
+        return found[1] if found else ""
+
+
+def processes(procfs: Path) -> Iterator[Process]:
+    try:
+        pids = sorted(int(name) for name in os.listdir(procfs) if name.isdecimal())
+    except OSError:
+        return
+    yield from (Process(procfs / str(pid)) for pid in pids)
+
+
+def services(procfs: Path, names: str) -> Iterator[Process]:
+    """The node's services whose name matches the pattern `names`, oldest first."""
+    return (p for p in processes(procfs) if re.fullmatch(names, p.name) and p.is_node_service)
+
+
+def init(procfs: Path) -> Process:
+    return Process(procfs / "1")

@@ -1,0 +1,1 @@
+"""What `plan` proposes. Pure: no I/O."""

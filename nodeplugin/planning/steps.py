@@ -1,0 +1,106 @@
+"""What the operator does with the files, and what to know beforehand."""
+
+import shlex
+from dataclasses import dataclass
+
+from nodeplugin import remedies
+from nodeplugin.kubelet_settings import STRICT_OPTION, STRICT_SINCE, Version
+from nodeplugin.planning import files
+from nodeplugin.planning.cores import Plan
+
+_DROP_IN = "90-nodeplugin.conf"
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What is known of the kubelet that the plan is for."""
+
+    version: Version | None = None
+    root: str = "/var/lib/kubelet"
+    service: str = "kubelet"
+    drop_in_dir: str | None = None
+    flags: tuple[str, ...] = ()  # those that would beat the plan's file
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    name: str
+    text: str
+    commands: tuple[str, ...]
+
+
+def steps(plan: Plan, target: Target) -> list[Step]:
+    """The commands run as root, in the directory that holds the files."""
+    return [
+        Step(
+            "drain",
+            "Empty the node, as running pods may hold CPUs that are about to be reserved.",
+            ("kubectl drain NODE --ignore-daemonsets",),
+        ),
+        _kubelet_step(target),
+        Step(
+            "systemd",
+            "Keep host daemons on the system CPUs. The drop-in holds from the next boot, and the "
+            "loop until then (on cgroup v1, reboot in its place).",
+            (
+                f"install -D -m 644 {files.SYSTEMD} /etc/systemd/system.conf.d/{_DROP_IN}",
+                remedies.confine_daemons(plan.system),
+            ),
+        ),
+        Step(
+            "interrupts",
+            f"Move interrupts to the system CPUs. To make it last, boot with "
+            f"irqaffinity={plan.system}, and if irqbalance runs, give it "
+            f"IRQBALANCE_BANNED_CPULIST={plan.machine.online - plan.system}.",
+            (remedies.move_interrupts(plan.system),),
+        ),
+        Step(
+            "daemon",
+            f"Start the daemon under systemd. For a DaemonSet, give {files.VALUES} to helm install "
+            f"instead. On OpenShift, {files.PROFILE} takes the place of the steps above, once "
+            "its nodeSelector names your nodes.",
+            (
+                f"install -D -m 644 {files.CONFIG} {remedies.CONFIG_PATH}",
+                "systemctl enable --now nodeplugin",
+            ),
+        ),
+        Step(
+            "check",
+            "Check the node and let pods back. Once a mixed pod runs, try nodeplugin verify.",
+            ("nodeplugin doctor", "kubectl uncordon NODE"),
+        ),
+    ]
+
+
+def _kubelet_step(target: Target) -> Step:
+    text = "Reserve the CPUs in the kubelet."
+    directory = target.drop_in_dir or "/etc/kubernetes/kubelet.conf.d"
+    if not target.drop_in_dir:
+        text += (
+            f" First give it the flag --config-dir={directory} (1.30 and later), or copy the "
+            f"keys of {files.KUBELET} into its config file."
+        )
+    if target.flags:
+        text += f" Remove {' and '.join(target.flags)}, as flags beat files."
+    install = f"install -D -m 644 {files.KUBELET} {shlex.quote(f'{directory}/{_DROP_IN}')}"
+    return Step("kubelet", text, (install, remedies.reset_kubelet(target.service, target.root)))
+
+
+def notes(plan: Plan, target: Target) -> list[str]:
+    found = []
+    if target.version is None:
+        found.append(
+            f"The kubelet's version is unknown, so {files.KUBELET} is for 1.33 or later. An older "
+            "one would not start with it: give --kubelet-version."
+        )
+    elif target.version < STRICT_SINCE:
+        found.append(
+            f"Kubelets before 1.32 have no {STRICT_OPTION}, so ordinary pods can run on the pools."
+        )
+    if tickless := plan.reserved & plan.machine.nohz_full:
+        found.append(f"Take CPU {tickless} out of nohz_full: it slows CPUs that switch tasks.")
+    if plan.wanted.split != "machine":
+        domains = plan.machine.domains[plan.wanted.split]
+        if full := [name for name, cpus in domains.items() if not cpus & plan.exclusive]:
+            found.append(f"No core is left for pods in {', '.join(full)}.")
+    return found
