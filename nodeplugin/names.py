@@ -7,6 +7,7 @@ PROTOTYPE_RESOURCE = "openshift.io/mutualcpu"
 BUDGET_RESOURCE = PREFIX + "shared-cpu-percent"
 GROUP_LABEL = PREFIX + "group"
 
+CONTROL_SOCKET = "control.sock"  # in the run directory
 TICKET_MOUNT = "/run/shared-cpus"
 BUDGET_MOUNT = "/run/shared-cpu-percent"
 

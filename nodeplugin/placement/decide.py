@@ -7,19 +7,13 @@ from msgspec import Struct
 
 from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.placement.grant import Request
+from nodeplugin.placement.grant import Request, Verdict
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.wishes import ANY_POOL
 from nodeplugin.pools import Layout
 from nodeplugin.topology import LEVELS, REMOTE_DISTANCE
 
 BUDGET_PER_CPU = 100
-
-
-class Verdict(Struct, frozen=True):
-    pool: str
-    usable: bool
-    reason: str
 
 
 class Decision(Struct, frozen=True):

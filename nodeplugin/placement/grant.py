@@ -48,16 +48,23 @@ class Site(Struct, frozen=True):
     had_quota: bool = False  # the kubelet gave it a finite one
 
 
+class Verdict(Struct, frozen=True):
+    pool: str
+    usable: bool
+    reason: str
+
+
 class Grant(Struct, frozen=True):
     request: Request
     pool: str
     shared: CpuSet
     site: Site = Site()
     reason: str = ""
+    verdicts: tuple[Verdict, ...] = ()
     granted_at: float = 0.0  # on the monotonic clock, which lasts as long as the record
     started_at: float | None = None  # None while the grant is only assumed
     leaving: CpuSet | None = None  # during a move, the shared CPUs it had before
-    notes: tuple[str, ...] = ()  # problems that last as long as the container
+    notes: tuple[tuple[str, str], ...] = ()  # kind and text of problems that last as long as it
 
     @property
     def id(self) -> str:

@@ -83,6 +83,9 @@ class Ledger:
     def pools_of_tenant(self, tenant: str) -> Mapping[str, int]:
         return self._pools_by_tenant[tenant]
 
+    def shared_cpus_in_use(self) -> CpuSet:
+        return CpuSet.union(self._tenants_by_cpus.rows)
+
     def used_by_others(self, cpus: CpuSet, tenant: str) -> bool:
         return _has_others(self._tenants_by_cpus, cpus, tenant)
 

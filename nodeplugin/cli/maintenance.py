@@ -1,0 +1,71 @@
+"""What `cordon`, `uncordon`, `drain` and `apply` have in common."""
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from nodeplugin.cli import client, options
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import parse_duration, printable
+
+
+def add_daemon_flags(parser: argparse.ArgumentParser) -> None:
+    options.add_paths(parser, "--run-dir")
+    options.add_json(parser)
+
+
+def add_pool(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pool", metavar="POOL", help="a name from `nodeplugin status`")
+    add_daemon_flags(parser)
+
+
+def _seconds(text: str) -> float:
+    try:
+        return parse_duration(f"{text}s" if text[-1:].isdigit() and "m" not in text else text)
+    except BadInputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def add_move_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--grace", type=_seconds, metavar="TIME", help="how long both pools are kept (5s)")
+    add("--dry-run", action="store_true", help="say what would move, and change nothing")
+    add("--force", action="store_true", help="move on a kernel before 6.2, which unpins threads")
+
+
+def set_cordon(args: argparse.Namespace) -> int:
+    report = client.call(args.run_dir, args.command, pool=args.pool)
+    if args.json:
+        print(json.dumps(report, indent=2))
+    elif report["cordoned"]:
+        print(f"Cordoned {args.pool}. Containers that keep running there: {report['containers']}.")
+    else:
+        print(f"Uncordoned {args.pool}.")
+    return 0
+
+
+def move(args: argparse.Namespace, pool: str = "") -> int:
+    def progress(line: str) -> None:
+        print(printable(line), file=sys.stderr if args.json else sys.stdout, flush=True)
+
+    flags = {"grace": args.grace, "dry_run": args.dry_run, "force": args.force}
+    report = client.call(args.run_dir, args.command, progress, pool=pool, **flags)
+    if args.json:
+        print(json.dumps(report, indent=2))
+    else:
+        for step in report["moved"]:
+            verb = "would move" if args.dry_run else "moved"
+            print(f"{_describe(step, f'{verb} from')} to {step['toPool']} ({step['toCpus']})")
+        if not report["moved"] and not report["stuck"]:
+            print("Nothing to move.")
+    sys.stdout.flush()
+    for step in report["stuck"]:
+        verb = "would stay on" if args.dry_run else "stays on"
+        print(f"nodeplugin: {_describe(step, verb)}: {printable(step['reason'])}", file=sys.stderr)
+    return 1 if report["stuck"] else 0
+
+
+def _describe(step: dict[str, Any], verb: str) -> str:
+    name = printable(f"{step['namespace']}/{step['pod']}/{step['container']}")
+    return f"{name} {verb} {step['fromPool']} ({step['fromCpus'] or 'no CPUs'})"

@@ -1,0 +1,1 @@
+"""The daemon. One asyncio loop owns all of its state."""

@@ -1,0 +1,244 @@
+"""What the daemon does on each NRI call. The runtime waits meanwhile, so nothing here calls out."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+from msgspec import structs
+
+from nodeplugin import names
+from nodeplugin.daemon import claims
+from nodeplugin.daemon.claims import Proof
+from nodeplugin.daemon.enforce import Enforcer
+from nodeplugin.daemon.intake import Intake, as_found
+from nodeplugin.daemon.kubelet_checks import KubeletChecks
+from nodeplugin.daemon.locality import Locality
+from nodeplugin.daemon.node import Holder, Node, Runtime
+from nodeplugin.daemon.upkeep import Upkeep
+from nodeplugin.nri.plugin import Reply
+from nodeplugin.placement.eligibility import SHARES_PER_CPU, why_not_exclusive
+from nodeplugin.placement.grant import Grant
+from nodeplugin.stubs import nri_pb2 as nri
+
+log = logging.getLogger(__name__)
+
+UNLIMITED = -1
+
+
+class Events:
+    def __init__(
+        self,
+        node: Node,
+        enforcer: Enforcer,
+        locality: Locality,
+        intake: Intake,
+        upkeep: Upkeep,
+        kubelet: KubeletChecks,
+    ) -> None:
+        self._node, self._enforcer, self._locality = node, enforcer, locality
+        self._intake, self._upkeep, self._kubelet = intake, upkeep, kubelet
+        self._variables: tuple[str, ...] = names.SHARED_VARIABLES
+        if node.settings.source.prototype:
+            self._variables += (names.PROTOTYPE_VARIABLE,)
+
+    def configure(self, runtime: str, version: str) -> None:
+        self._node.runtime = Runtime(runtime, version)
+
+    def ready(self) -> None:
+        node = self._node
+        node.connected = True
+        node.counters.connections += 1
+        node.problems.set("runtime", None)
+        log.info("connected to %s %s; mixed containers: %d", *node.runtime, len(node.ledger))
+        self._upkeep.check_all()
+        self._kubelet.confirm(node.ledger)
+        node.changed()
+
+    def disconnected(self, reason: str) -> None:
+        self._node.connected = False
+        self._node.problems.set("runtime", f"{reason}; trying again. Is NRI enabled?")
+
+    def answered(self, method: str, seconds: float) -> None:
+        if observe := self._node.counters.on_nri_call:
+            observe(method, seconds)
+
+    def synchronize(self, state: nri.SynchronizeRequest) -> list[nri.Update]:
+        node = self._node
+        pods = {pod.id: pod for pod in state.pods}
+        live = [c for c in state.containers if c.state != nri.Container.STOPPED]
+        live.sort(key=lambda container: container.state != nri.Container.RUNNING)
+        ids, uids = {container.id for container in live}, {pod.uid for pod in state.pods}
+        self._forget_containers(lambda _, container_id: container_id not in ids, "it is gone")
+        self._forget_pods(lambda sandbox_id: sandbox_id not in pods, lambda uid: uid not in uids)
+
+        found = [(pods.get(container.pod_sandbox_id, nri.Pod()), container) for container in live]
+        for pod, container in found:  # all exclusive CPUs are known before any pool is given out
+            self._observe(pod, container, container.linux.resources.cpu.cpus)
+        for pod, container in found:
+            if not (grant := node.ledger.get(container.id)):
+                self._adopt_if_asked(pod, container)
+            elif (current := as_found(grant, container)) != grant:
+                node.grants.put(current, publish=grant.leaving is None)
+        node.withdraw_unusable_cpus()
+        node.grants.clear_unowned_tickets()
+        return [update for container in live if (update := self._repair(container))]
+
+    def _repair(self, container: nri.Container) -> nri.Update | None:
+        node, cpu = self._node, container.linux.resources.cpu
+        if not (grant := node.ledger.get(container.id)):
+            return None
+        if grant.site.had_quota:  # we may have been killed between lifting and telling
+            self._enforcer.tell_systemd(grant.site.pod_cgroup)
+        if grant.leaving is None:
+            node.grants.repair_files(grant)
+        # The kernel knows best: a restarted CRI-O reports the resources from creation.
+        holds = self._enforcer.cpuset_holds(grant)
+        if holds is None:
+            holds = claims.cpus_or_none(cpu.cpus) == grant.cpuset
+        limited = cpu.quota.value > 0 and node.cgroups.has_quota(grant.site.cgroup) is not False
+        if holds and not limited:
+            return None
+        node.counters.repairs["container_quota" if holds else "cpuset"] += 1
+        log.warning("%s: restoring cpuset %s with no quota", grant.request.name, grant.cpuset)
+        return _update(grant, lift_quota=limited)
+
+    def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
+        narrowed = self._observe(pod, container, container.linux.resources.cpu.cpus)
+        proof = claims.find_proof(container, self._node.run_dir)
+        if proof and container.id not in self._node.left_to_crio:
+            return self._create_mixed(pod, container, proof, narrowed)
+        return nri.CreateReply(update=map(_update, narrowed)) if narrowed else None
+
+    async def _create_mixed(
+        self, pod: nri.Pod, container: nri.Container, proof: Proof, narrowed: list[Grant]
+    ) -> nri.CreateReply:
+        grant = await self._intake.admit(pod, container, proof)
+        reply = nri.CreateReply(update=map(_update, self._still_granted(narrowed)))
+        cpu = reply.adjust.linux.resources.cpu
+        cpu.cpus = str(grant.cpuset)
+        cpu.quota.value = UNLIMITED
+        shared, exclusive = str(grant.shared), str(grant.request.exclusive)
+        for key in self._variables:
+            reply.adjust.env.add(key=key, value=shared)
+        for key in names.EXCLUSIVE_VARIABLES:
+            reply.adjust.env.add(key=key, value=exclusive)
+        self._kubelet.confirm([grant])
+        return reply
+
+    def _still_granted(self, grants: Iterable[Grant]) -> list[Grant]:
+        return [current for grant in grants if (current := self._node.ledger.get(grant.id))]
+
+    def update(self, event: nri.Event) -> list[nri.Update]:
+        pod, container, requested = event.pod, event.container, event.requested.cpu
+        grant = self._node.ledger.get(container.id)
+        if grant is None:
+            narrowed = self._observe(pod, container, requested.cpus) if requested.cpus else []
+            if adopted := self._adopt_if_asked(pod, container):
+                narrowed.append(adopted)
+            return [_update(each, lift_quota=each is adopted) for each in narrowed]
+        # The exclusive CPUs come from our record, as CRI-O rewrites the request's cpuset.
+        asked = claims.cpus_or_none(requested.cpus)
+        if asked and not grant.request.exclusive <= asked:
+            self._kubelet.confirm([grant], asked)
+        limited = (requested.quota.value or container.linux.resources.cpu.quota.value) > 0
+        return [_update(grant, lift_quota=limited)]
+
+    def pod_started(self, pod: nri.Pod) -> None:
+        self._locality.begin(pod)
+
+    def pod_stopped(self, pod: nri.Pod) -> None:
+        if pod.id:
+            self._forget_containers(lambda sandbox_id, _: sandbox_id == pod.id, "its pod stopped")
+        self._forget_pods(lambda sandbox_id: sandbox_id == pod.id, lambda uid: uid == pod.uid)
+
+    def starting(self, pod: nri.Pod, container: nri.Container) -> None:
+        node = self._node
+        grant = node.ledger.get(container.id)
+        if grant is None:  # it did not ask, or it was created while we were connecting
+            self._observe(pod, container, container.linux.resources.cpu.cpus)
+            grant = self._adopt_if_asked(pod, container)
+        if grant and not grant.bound:
+            node.grants.put(structs.replace(grant, started_at=time.monotonic()), publish=False)
+            node.memory.remember(grant.request.sticky_key, grant.pool)
+
+    def changed(self, pod: nri.Pod, container: nri.Container) -> None:
+        if not self._node.ledger.get(container.id):
+            self._adopt_if_asked(pod, container)
+        if self._node.ledger.get(container.id):
+            self._upkeep.check([container.id])
+
+    def stopped(self, pod: nri.Pod, container: nri.Container) -> None:
+        self._node.grants.release(container.id, "it stopped")
+        self._intake.forget(container.id)
+        self._node.left_to_crio.pop(container.id, None)
+        self._node.let_go(lambda _, holder: holder.container_id == container.id)
+
+    def _adopt_if_asked(self, pod: nri.Pod, container: nri.Container) -> Grant | None:
+        proof = claims.find_proof(container, self._node.run_dir)
+        ours = container.id not in self._node.left_to_crio
+        if not (proof and ours) or container.state == nri.Container.STOPPED:
+            return None
+        self._upkeep.check([container.id])
+        return self._intake.adopt(pod, container, proof)
+
+    def _observe(self, pod: nri.Pod, container: nri.Container, cpus: str) -> list[Grant]:
+        """Note any container's exclusive CPUs, and return the grants that lost a CPU to it."""
+        node = self._node
+        shares = container.linux.resources.cpu.shares.value
+        if shares % SHARES_PER_CPU or not cpus:
+            return []
+        grant = node.ledger.get(container.id)
+        exclusive = grant.request.exclusive if grant else claims.cpus_or_none(cpus)
+        request = claims.identify(pod, container, exclusive)
+        if node.runtime.name == "cri-o":
+            self._leave_to_crio(pod, container, request.container)
+        if why_not_exclusive(pod.linux.cgroup_parent, shares, exclusive):
+            return []
+        holder = Holder(container.id, request.name, exclusive)
+        sandbox_id = container.pod_sandbox_id or pod.id
+        narrowed = node.hold(sandbox_id, request.container or container.id, holder)
+        if narrowed:  # an error reply carries no updates
+            self._upkeep.check(grant.id for grant in narrowed)
+        return narrowed
+
+    def _leave_to_crio(self, pod: nri.Pod, container: nri.Container, name: str) -> None:
+        if pod.annotations.get(f"cpu-shared.crio.io/{name}") == "enable":
+            env = claims.environment(container)
+            shared = claims.cpus_or_none(env.get(names.SHARED_VARIABLES[1], ""))
+            exclusive = claims.cpus_or_none(container.linux.resources.cpu.cpus) - shared
+            request, site = (
+                claims.identify(pod, container, exclusive),
+                claims.locate(pod, container),
+            )
+            self._node.left_to_crio[container.id] = Grant(request, "cri-o", shared, site)
+
+    def _forget_containers(self, gone: Callable[[str, str], bool], why: str) -> None:
+        """`gone` takes a sandbox id and a container id."""
+        node = self._node
+        for grant in node.ledger:
+            if gone(grant.site.sandbox_id, grant.id):
+                node.grants.release(grant.id, why)
+        for container_id, event in list(self._intake.unserved.items()):
+            if gone(event.pod.id, container_id):
+                self._intake.forget(container_id)
+        node.left_to_crio = {
+            key: g for key, g in node.left_to_crio.items() if not gone(g.site.sandbox_id, key)
+        }
+        node.let_go(lambda sandbox_id, holder: gone(sandbox_id, holder.container_id))
+
+    def _forget_pods(
+        self, sandbox_gone: Callable[[str], bool], uid_gone: Callable[[str], bool]
+    ) -> None:
+        self._locality.forget(sandbox_gone)
+        self._node.refusals.forget_pods(uid_gone)
+        for slot in [slot for slot in self._intake.disowned if uid_gone(slot[0])]:
+            del self._intake.disowned[slot]
+
+
+def _update(grant: Grant, lift_quota: bool = False) -> nri.Update:
+    # On CRI-O, a failed update would otherwise fail the call that it rides on.
+    update = nri.Update(container_id=grant.id, ignore_failure=True)
+    update.linux.resources.cpu.cpus = str(grant.cpuset)
+    if lift_quota:
+        update.linux.resources.cpu.quota.value = UNLIMITED
+    return update

@@ -1,0 +1,153 @@
+"""Gives containers their grants: new ones at creation, and those found running without one."""
+
+import logging
+import time
+
+from msgspec import structs
+
+from nodeplugin import names
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.daemon import claims
+from nodeplugin.daemon.claims import Claim, Proof
+from nodeplugin.daemon.enforce import Enforcer
+from nodeplugin.daemon.locality import Locality
+from nodeplugin.daemon.node import Node
+from nodeplugin.daemon.refusals import RefusalError
+from nodeplugin.errors import OperationError
+from nodeplugin.placement.eligibility import shares_match
+from nodeplugin.placement.grant import Grant
+from nodeplugin.stubs import nri_pb2 as nri
+
+log = logging.getLogger(__name__)
+
+_STARTED_WITHOUT = (
+    "started_without_pool",
+    "it started without its pool. Its CPUs, quota and files are repaired, but its environment "
+    "cannot be; restart it if it reads the variables",
+)
+
+
+class Intake:
+    def __init__(self, node: Node, enforcer: Enforcer, locality: Locality) -> None:
+        self._node, self._enforcer, self._locality = node, enforcer, locality
+        # Containers that asked, exist, and have no pool yet.
+        self.unserved: dict[str, nri.Event] = {}
+        # Pod UIDs and container names that the kubelet says have no exclusive CPUs.
+        self.disowned: dict[tuple[str, str], str] = {}
+
+    async def admit(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant:
+        """Raises OperationError, with the container's name and the reason."""
+        try:
+            return await self._admit(pod, container, proof)
+        except RefusalError as refusal:
+            request = claims.identify(pod, container)
+            self._node.refusals.record(request, refusal)
+            self._node.counters.refusals[refusal.code] += 1
+            raise OperationError(f"{request.name}: {refusal}") from None
+
+    async def _admit(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant:
+        node = self._node
+        claim = self._read(pod, container, proof, container.linux.resources.cpu.cpus)
+        if fault := node.problems.get("pool_not_reserved"):
+            raise RefusalError("not_ready", fault)
+        if earlier := node.ledger.in_slot(claim.request.slot):
+            node.grants.release(earlier.id, "replaced by a new container")
+        if near := claim.request.wishes.near:
+            await self._locality.wait_briefly(pod, container, near)
+        grant, code = self._place(self._locality.complete(pod, container, claim))
+        try:
+            node.grants.add(grant)
+            await self._enforcer.lift_pod_quota(grant.site)
+        except BaseException as error:  # our deadline too
+            node.grants.release(grant.id)
+            if isinstance(error, OSError):
+                raise RefusalError(
+                    "host", f"cannot write in {node.run_dir.path}: {error}"
+                ) from None
+            if isinstance(error, OperationError):
+                raise RefusalError("host", str(error)) from None
+            raise
+        current = node.ledger.get(grant.id)
+        if current is None or not current.shared:
+            node.grants.release(grant.id)
+            raise RefusalError("no_pool", "its pool went away while it was being created")
+        self._announce(current, code)
+        return current
+
+    def adopt(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant | None:
+        """For a container that exists and has no grant. If it cannot have one, that is reported."""
+        node = self._node
+        cpuset = claims.cpus_or_none(container.linux.resources.cpu.cpus)
+        exclusive = self._exclusive_part(container, cpuset)
+        try:
+            claim = self._read(pod, container, proof, str(exclusive))
+            if node.ledger.in_slot(claim.request.slot):
+                return None  # its successor has been created, so it is on its way out
+            if shared := cpuset - exclusive:  # we served it, but the record is lost
+                name = next((p.name for p in node.layout.pools if p.cpus & shared), "unknown")
+                grant, code = self._grant(claim, name, shared, "it already had these CPUs"), "kept"
+            else:
+                grant, code = self._place(self._locality.complete(pod, container, claim))
+        except RefusalError as refusal:
+            self.unserved[container.id] = nri.Event(pod=pod, container=container)
+            message = f"{claims.identify(pod, container).name} runs without a pool: {refusal}"
+            node.problems.set("without_pool", message, container.id)
+            return None
+        self.unserved.pop(container.id, None)
+        node.problems.set("without_pool", None, container.id)
+        grant = as_found(grant, container)
+        node.grants.put(grant)
+        node.counters.repairs["adopted"] += 1
+        self._announce(grant, code)
+        return grant
+
+    def forget(self, container_id: str) -> None:
+        if self.unserved.pop(container_id, None):
+            self._node.problems.forget(container_id)
+
+    def _read(self, pod: nri.Pod, container: nri.Container, proof: Proof, cpus: str) -> Claim:
+        claim = claims.read_claim(pod, container, proof, cpus, self._node.runtime.name == "cri-o")
+        if cause := self.disowned.get(claim.request.slot):
+            raise RefusalError("not_exclusive", cause)
+        return claim
+
+    def _exclusive_part(self, container: nri.Container, cpuset: CpuSet) -> CpuSet:
+        variable = claims.environment(container).get(names.EXCLUSIVE_VARIABLES[0], "")
+        guesses = (cpuset, cpuset - self._node.configured.cpus, claims.cpus_or_none(variable))
+        shares = container.linux.resources.cpu.shares.value
+        return next((g for g in guesses if g <= cpuset and shares_match(shares, g)), cpuset)
+
+    def _place(self, claim: Claim) -> tuple[Grant, str]:
+        decision = self._node.decide(claim.request)
+        if decision.pool is None:
+            raise RefusalError(decision.code, decision.reason, decision.verdicts)
+        grant = self._grant(claim, decision.pool.name, decision.pool.cpus, decision.reason)
+        return structs.replace(grant, verdicts=decision.verdicts), decision.code
+
+    def _grant(self, claim: Claim, pool: str, cpus: CpuSet, reason: str) -> Grant:
+        now = time.monotonic()
+        return Grant(claim.request, pool, cpus, claim.site, reason, (), now, notes=claim.notes)
+
+    def _announce(self, grant: Grant, code: str) -> None:
+        request = grant.request
+        self._node.refusals.granted(request)
+        self._node.counters.grants[code] += 1
+        log.info(
+            "%s: added pool %s (%s) to exclusive CPUs %s (%s)",
+            *(request.name, grant.pool, grant.shared, request.exclusive, grant.reason),
+        )
+        if request.wishes.group:
+            pools = self._node.ledger.pools_of_tenant(request.tenant)
+            if len(pools) > 1:
+                log.warning("%s is split across pools %s", request.tenant, ", ".join(pools))
+
+
+def as_found(grant: Grant, container: nri.Container) -> Grant:
+    """The grant, with what the runtime's list says of the container."""
+    if container.state in (nri.Container.RUNNING, nri.Container.PAUSED) and not grant.bound:
+        grant = structs.replace(grant, started_at=time.monotonic())
+    # A runtime that gave up on our answer creates the container unadjusted.
+    adjusted = any(entry.startswith(b"OPENSHIFT_ISOLATED_CPUS=") for entry in container.env)
+    if not adjusted and _STARTED_WITHOUT not in grant.notes:
+        grant = structs.replace(grant, notes=(*grant.notes, _STARTED_WITHOUT))
+    return grant

@@ -1,0 +1,132 @@
+"""Guard and budget: one pass over the threads of the containers that use them."""
+
+import asyncio
+import time
+from functools import partial
+from typing import NoReturn
+
+from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.node import Node
+from nodeplugin.host import threads
+from nodeplugin.host.cgroups import CAP_NAME
+from nodeplugin.placement.grant import Grant
+
+PERIOD_SECONDS = 0.75
+# Programs pin a thread just after they start it. A second look keeps us from overwriting that.
+SECOND_LOOK_SECONDS = 0.05
+SLICE_THREADS = 200  # well under a millisecond, after which an NRI call may go first
+
+
+class Sweep:
+    def __init__(self, node: Node) -> None:
+        self._node, self._cgroups = node, node.cgroups
+        self._changed = node.watch()
+        self._writers = Workers(4)
+        self._caps: dict[str, int] = {}  # the budget that each container's cap was made for
+        self._leaves: dict[str, str] = {}
+        self._since_pause = 0
+
+    async def run(self) -> NoReturn:
+        while True:
+            began = time.monotonic()
+            if await self.sweep():
+                await asyncio.sleep(began + PERIOD_SECONDS - time.monotonic())
+            else:
+                await wait_for_event(self._changed, None)
+
+    async def sweep(self) -> bool:
+        """Say whether any container wants it."""
+        grants = [
+            grant
+            for grant in self._node.ledger
+            if grant.bound
+            and (grant.request.budget or grant.request.wishes.guard_after is not None)
+        ]
+        self._leaves = {
+            g.id: self._leaves.get(g.id) or self._cgroups.leaf(g.site.cgroup) for g in grants
+        }
+        self._caps = {key: budget for key, budget in self._caps.items() if key in self._leaves}
+        strays = []
+        for grant in grants:
+            try:
+                if found := await self._visit(grant):
+                    strays.append((grant, found))
+                else:
+                    self._node.problems.set("sweep", None, grant.id)
+            except OSError as error:
+                self._report(grant, error)
+        if strays:
+            await asyncio.sleep(SECOND_LOOK_SECONDS)
+        for grant, found in strays:
+            try:
+                await self._guard(grant.id, found)
+            except OSError as error:
+                self._report(grant, error)
+        return bool(grants)
+
+    def _report(self, grant: Grant, error: OSError) -> None:
+        self._caps.pop(grant.id, None)
+        self._leaves.pop(grant.id, None)
+        # A container's cgroup goes a moment before we hear that it stopped.
+        pod, own = map(self._cgroups.has_quota, (grant.site.pod_cgroup, grant.site.cgroup))
+        ending = own is None and pod is not None
+        if self._node.ledger.get(grant.id) and not ending:
+            message = f"{grant.request.name}: cannot apply its guard or budget ({error})"
+            self._node.problems.set("sweep", f"{message}; trying again", grant.id)
+
+    async def _visit(self, grant: Grant) -> list[int]:
+        """Apply the budget, and return the unpinned threads that the guard is due to move."""
+        request, leaf = grant.request, self._leaves[grant.id]
+        cap = f"{leaf}/{CAP_NAME}"
+        if request.budget and self._caps.get(grant.id) != request.budget:
+            await self._writers.run(partial(self._cgroups.make_cap, leaf, request.budget))
+            self._caps[grant.id] = request.budget
+        exclusive, whole = set(request.exclusive), set(request.exclusive | grant.shared)
+        strays, transfers, real_time = [], [], []
+        for group in (leaf, cap) if request.budget else (leaf,):
+            for thread in self._cgroups.threads(group):
+                mask = threads.affinity(thread)
+                self._since_pause += 1
+                if self._since_pause >= SLICE_THREADS:
+                    await self._pause()
+                if mask <= exclusive:
+                    if group is cap:
+                        transfers.append((thread, leaf))
+                    continue
+                unpinned, uncapped = mask >= whole, request.budget and group is leaf
+                if (unpinned or uncapped) and threads.is_real_time(thread):
+                    real_time.append(thread)
+                    continue
+                if unpinned:
+                    strays.append(thread)
+                if uncapped:
+                    transfers.append((thread, cap))
+        if transfers:
+            await self._writers.run(partial(self._transfer, transfers, exclusive, cap))
+        if not self._node.ledger.get(grant.id):
+            return []
+        note = real_time and f"{request.name}: real-time thread {real_time[0]} can use the pool"
+        advice = f"{note}, and is never moved or capped; pin it" if note else None
+        self._node.problems.set("real_time_thread", advice, grant.id)
+        # The delay holds back the guard alone, or a pod could put off its own budget.
+        running = time.monotonic() - (grant.started_at or 0)
+        return strays if running >= (request.wishes.guard_after or 0) else []
+
+    def _transfer(self, transfers: list[tuple[int, str]], exclusive: set[int], cap: str) -> None:
+        for thread, group in transfers:
+            if group != cap or not threads.affinity(thread) <= exclusive:  # it may have pinned now
+                self._cgroups.move_thread(thread, group)
+
+    async def _guard(self, container_id: str, strays: list[int]) -> None:
+        for thread in strays:
+            grant = self._node.ledger.get(container_id)
+            if not (grant and grant.shared):
+                return
+            whole = set(grant.request.exclusive | grant.shared)
+            if not threads.is_real_time(thread) and threads.affinity(thread) >= whole:
+                threads.pin(thread, grant.shared)
+            await self._pause()
+
+    async def _pause(self) -> None:
+        self._since_pause = 0
+        await asyncio.sleep(0)

@@ -1,0 +1,122 @@
+"""The one layer that knows cgroup paths and file names, on v1 and v2."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.host.files import read_file
+
+CAP_NAME = "nodeplugin-budget"
+CAP_PERIOD_US = 100_000
+
+
+def cgroup_path(reported: str) -> str:
+    """The path below the cgroup root for any form that a runtime reports; "" if it is unsafe."""
+    if reported.count(":") == 2:  # the systemd driver's SLICE:PREFIX:ID
+        parent, prefix, name = reported.split(":")
+        reported = f"{cgroup_path(parent)}/{prefix}-{name}.scope"
+    elif reported.endswith(".slice") and "/" not in reported:  # its name spells out its ancestors
+        words = reported.removesuffix(".slice").split("-")
+        reported = "/".join("-".join(words[: n + 1]) + ".slice" for n in range(len(words)))
+    parts = [part for part in reported.split("/") if part]
+    return "" if ".." in parts or "\0" in reported else "".join(f"/{part}" for part in parts)
+
+
+def is_pod_cgroup(path: str) -> bool:
+    """False for kubepods and all else above a pod, which we must never write."""
+    return re.search(r"[/-]pod[^/]+$", path) is not None
+
+
+def systemd_unit(path: str) -> str | None:
+    return path.rpartition("/")[2] if path.endswith((".slice", ".scope")) else None
+
+
+class Cgroups:
+    """Paths are those of `cgroup_path`. A cgroup that is gone raises OSError unless stated."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.v2 = (root / "cgroup.controllers").exists()
+        cpu = "cpu,cpuacct" if (root / "cpu,cpuacct").exists() else "cpu"
+        self._mounts = {"cpu": f"{root}/{cpu}", "cpuset": f"{root}/cpuset"}
+        self._threads_file = "cgroup.threads" if self.v2 else "tasks"
+
+    def directory(self, controller: str, path: str) -> str:
+        if not path:
+            raise FileNotFoundError(2, "the runtime named no cgroup")
+        return f"{self.root if self.v2 else self._mounts[controller]}{path}"
+
+    def leaf(self, path: str) -> str:
+        """Where a container's processes are: crun puts them one level down."""
+        nested = path and os.path.isdir(self.directory("cpu", f"{path}/container"))
+        return f"{path}/container" if nested else path
+
+    def cpuset(self, path: str) -> CpuSet | None:
+        """None when it cannot be read."""
+        try:
+            return CpuSet.parse(read_file(self.directory("cpuset", path) + "/cpuset.cpus").decode())
+        except (OSError, ValueError):
+            return None
+
+    def quota_file(self, path: str) -> str:
+        return self.directory("cpu", path) + ("/cpu.max" if self.v2 else "/cpu.cfs_quota_us")
+
+    def has_quota(self, path: str) -> bool | None:
+        """None when it cannot be read."""
+        try:
+            return not read_file(self.quota_file(path)).startswith((b"max", b"-1"))
+        except OSError:
+            return None
+
+    def lift_quota(self, path: str) -> None:
+        """May wait for the kernel's cgroup lock, as every write here may."""
+        _write(self.quota_file(path), "max" if self.v2 else "-1")
+
+    def threads(self, path: str) -> list[int]:
+        """Those directly in the cgroup. The kernel shows 0 for one outside our PID namespace."""
+        listed = read_file(f"{self.directory('cpu', path)}/{self._threads_file}")
+        return [thread for thread in map(int, listed.split()) if thread]
+
+    def threads_below(self, path: str) -> list[int]:
+        """Those in the cgroup and all its descendants; none when it is gone."""
+        threads = []
+        top = self.directory("cpu", path)
+        for directory, _, _ in os.walk(top):
+            with contextlib.suppress(OSError):
+                threads += self.threads(path + directory.removeprefix(top))
+        return threads
+
+    def move_thread(self, thread: int, path: str) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            _write(f"{self.directory('cpu', path)}/{self._threads_file}", str(thread))
+
+    def make_cap(self, parent: str, percent: int) -> None:
+        """A child cgroup whose quota holds only the threads that are moved into it."""
+        cap = self.directory("cpu", f"{parent}/{CAP_NAME}")
+        quota = percent * CAP_PERIOD_US // 100
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(cap)
+        if self.v2:
+            _ensure(f"{cap}/cgroup.type", "threaded")
+            control = self.directory("cpu", parent) + "/cgroup.subtree_control"
+            if b"cpu" not in read_file(control).split():
+                _write(control, "+cpu")
+            _ensure(f"{cap}/cpu.max", f"{quota} {CAP_PERIOD_US}")
+        else:
+            _ensure(f"{cap}/cpu.cfs_period_us", str(CAP_PERIOD_US))
+            _ensure(f"{cap}/cpu.cfs_quota_us", str(quota))
+
+
+def _ensure(file: str, text: str) -> None:
+    if read_file(file).strip() != text.encode():
+        _write(file, text)
+
+
+def _write(file: str, text: str) -> None:
+    descriptor = os.open(file, os.O_WRONLY | os.O_TRUNC)  # never creates it
+    try:
+        os.write(descriptor, text.encode())
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,92 @@
+"""Small files, read and replaced whole. Nothing here waits on a pipe left in a file's place."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from nodeplugin.cpuset import CpuSet
+
+_Record = TypeVar("_Record")
+MAX_BYTES = 8 * 1024 * 1024
+
+
+class DamagedFileError(Exception):
+    """A file of ours could not be read, and has been set aside where that was possible."""
+
+
+def file_identity(path: Path) -> tuple[int, int, int] | None:
+    """Changes when the file is written or replaced, also behind a symbolic link."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def read_file(path: str | Path) -> bytes:
+    """At most a little over MAX_BYTES."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        data = b""
+        while len(data) <= MAX_BYTES and (chunk := os.read(descriptor, 65536)):
+            data += chunk
+        return data
+    finally:
+        os.close(descriptor)
+
+
+def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = False) -> None:
+    temporary = f"{directory}/.{name}.new"
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o644)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+        if sync:
+            os.fsync(descriptor)
+        os.rename(temporary, f"{directory}/{name}")
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    finally:
+        os.close(descriptor)
+    if sync:
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def encode_record(record: object) -> bytes:
+    return _ENCODER.encode(record)
+
+
+def read_record(path: Path, kind: type[_Record]) -> _Record | None:
+    """None when there is no such file."""
+    try:
+        data = read_file(path)
+        if len(data) > MAX_BYTES:
+            raise ValueError("it is over 8 MiB")
+        return msgspec.json.decode(data, type=kind, dec_hook=_decode_cpus)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        aside = path.with_suffix(".damaged")
+        try:
+            path.replace(aside)
+        except OSError:
+            raise DamagedFileError(f"cannot read {path} ({error})") from None
+        raise DamagedFileError(f"cannot read {path} ({error}); set it aside as {aside}") from None
+
+
+def _decode_cpus(_kind: type, value: object) -> CpuSet:
+    if not isinstance(value, str):
+        raise TypeError("expected a CPU list")
+    return CpuSet.parse(value)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=str)  # CpuSet is the only type that needs the hook

@@ -1,0 +1,34 @@
+"""Thread affinity and scheduling class. Any thread can end at any moment."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+
+_REAL_TIME = (os.SCHED_FIFO, os.SCHED_RR, 6)  # 6 is SCHED_DEADLINE
+
+
+def affinity(thread: int) -> set[int]:
+    """Empty when the thread is gone."""
+    try:
+        return os.sched_getaffinity(thread)
+    except ProcessLookupError:
+        return set()
+
+
+def pin(thread: int, cpus: Iterable[int]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.sched_setaffinity(thread, cpus)
+
+
+def is_real_time(thread: int) -> bool:
+    try:
+        return os.sched_getscheduler(thread) & ~os.SCHED_RESET_ON_FORK in _REAL_TIME
+    except ProcessLookupError:
+        return False
+
+
+def kernel_keeps_pinning(release: str | None = None) -> bool:
+    """Before Linux 6.2, any change of a cpuset resets the masks of all its threads."""
+    version = re.findall(r"[0-9]+", release or os.uname().release)[:2]
+    return tuple(map(int, version)) >= (6, 2)

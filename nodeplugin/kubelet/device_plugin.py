@@ -1,0 +1,122 @@
+"""The DevicePlugin service for one resource name."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import grpc
+
+from nodeplugin.errors import OperationError
+from nodeplugin.stubs import deviceplugin_pb2 as api
+
+_Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+
+class DevicePlugin:
+    """Devices are the numbers from 0, so their ids are the same after any restart."""
+
+    def __init__(
+        self,
+        resource: str,
+        mount_point: str,
+        directory_for: Callable[[Sequence[int]], Path],
+        why_closed: Callable[[], str | None],
+        prefer_low_ids: bool = False,
+    ) -> None:
+        self.resource = resource
+        self.options = api.Options(
+            pre_start_required=True, get_preferred_allocation_available=prefer_low_ids
+        )
+        self._mount_point = mount_point
+        self._directory_for = directory_for
+        self._why_closed = why_closed
+        self._count: int | None = None
+        self._watchers: set[asyncio.Event] = set()
+        self.streams_opened = 0
+        self.stream_ended = asyncio.Event()
+
+    @property
+    def watched(self) -> bool:
+        return bool(self._watchers)
+
+    def offer(self, count: int) -> None:
+        if count != self._count:
+            self._count = count
+            for watcher in self._watchers:
+                watcher.set()
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        unary = grpc.unary_unary_rpc_method_handler
+        methods: dict[str, Any] = {
+            "GetDevicePluginOptions": unary(self._options),
+            "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._list_and_watch),
+            "GetPreferredAllocation": unary(self._prefer, api.PreferenceRequest.FromString),
+            "Allocate": unary(self._allocate, api.IdsPerContainer.FromString),
+            "PreStartContainer": unary(self._gate, api.Ids.FromString),
+        }
+        return grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)
+
+    async def _options(self, _request: bytes, _context: _Context) -> bytes:
+        return self.options.SerializeToString()
+
+    async def _list_and_watch(self, _request: bytes, _context: _Context) -> AsyncIterator[bytes]:
+        changed = asyncio.Event()
+        self._watchers.add(changed)
+        self.streams_opened += 1
+        try:
+            while True:
+                changed.clear()
+                if self._count is not None:
+                    # Always Healthy: the kubelet fails a pod for good over an Unhealthy device.
+                    devices = (api.Device(id=str(n), health="Healthy") for n in range(self._count))
+                    yield api.Devices(devices=devices).SerializeToString()
+                await changed.wait()
+        finally:
+            self._watchers.discard(changed)
+            self.stream_ended.set()
+
+    async def _prefer(self, request: api.PreferenceRequest, _context: _Context) -> bytes:
+        """Low ids first: the high ones are those that go when the offer shrinks."""
+        reply = api.IdsPerContainer()
+        for each in request.containers:
+            rest = sorted(set(each.available) - set(each.must_include), key=lambda i: (len(i), i))
+            reply.containers.add(ids=[*each.must_include, *rest][: each.size])
+        return reply.SerializeToString()
+
+    async def _allocate(self, request: api.IdsPerContainer, context: _Context) -> bytes:
+        reply = api.AllocateReply()
+        for container in request.containers:
+            directory = self._directory_for(await _numbers(container, context))
+            # An error here would fail the pod for good; the gate reports it and gets retried.
+            with contextlib.suppress(OperationError):
+                _make(directory)
+            reply.containers.add().mounts.add(
+                container_path=self._mount_point, host_path=str(directory), read_only=True
+            )
+        return reply.SerializeToString()
+
+    async def _gate(self, request: api.Ids, context: _Context) -> bytes:
+        try:
+            _make(self._directory_for(await _numbers(request, context)))
+            reason = self._why_closed()
+        except OperationError as error:
+            reason = str(error)
+        if reason:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, f"nodeplugin: {reason}")
+        return b""
+
+
+async def _numbers(devices: api.Ids, context: _Context) -> list[int]:
+    if not devices.ids or not all(i.isascii() and i.isdigit() and len(i) < 8 for i in devices.ids):
+        message = f"nodeplugin: devices {devices.ids[:4]!r} are not ours; recreate the pod"
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, message)
+    return [int(device) for device in devices.ids]
+
+
+def _make(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OperationError(f"cannot make {directory}: {error.strerror}") from None

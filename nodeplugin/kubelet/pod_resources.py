@@ -1,0 +1,47 @@
+"""What the kubelet says it can hand out, and what it has handed out."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.kubelet import rpc
+from nodeplugin.stubs import podresources_pb2 as api
+
+_SERVICE = "/v1.PodResourcesLister/"
+_TIMEOUT_SECONDS = 3
+
+
+class Allocation(NamedTuple):
+    exclusive: CpuSet
+    devices: list[str]  # RESOURCE/ID
+
+
+class ListedPod(NamedTuple):
+    namespace: str
+    name: str  # the API has no UID, so an old pod and its successor can both be listed
+    containers: Mapping[str, Allocation]
+
+
+def socket_path(kubelet_dir: Path) -> Path:
+    return kubelet_dir / "pod-resources/kubelet.sock"
+
+
+async def allocatable_cpus(kubelet_dir: Path) -> CpuSet:
+    """Empty under the CPU manager policy `none`."""
+    method = _SERVICE + "GetAllocatableResources"
+    reply = await rpc.call(socket_path(kubelet_dir), method, None, _TIMEOUT_SECONDS)
+    return CpuSet.of(api.Allocatable.FromString(reply).cpu_ids)
+
+
+async def list_pods(kubelet_dir: Path) -> list[ListedPod]:
+    reply = await rpc.call(socket_path(kubelet_dir), _SERVICE + "List", None, _TIMEOUT_SECONDS)
+    return [
+        ListedPod(pod.namespace, pod.name, {c.name: _allocation(c) for c in pod.containers})
+        for pod in api.Pods.FromString(reply).pods
+    ]
+
+
+def _allocation(container: api.Container) -> Allocation:
+    devices = [f"{d.resource_name}/{device}" for d in container.devices for device in d.ids]
+    return Allocation(CpuSet.of(container.cpu_ids), devices)

@@ -1,0 +1,109 @@
+"""Keeps one device plugin registered, however the registration is lost."""
+
+import asyncio
+import contextlib
+import socket
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import grpc
+
+from nodeplugin.errors import OperationError
+from nodeplugin.host.files import file_identity
+from nodeplugin.kubelet import rpc
+from nodeplugin.kubelet.device_plugin import DevicePlugin
+from nodeplugin.stubs import deviceplugin_pb2 as api
+
+# No back-off: a restarted kubelet kills the mixed pods that it re-admits before we are back.
+RETRY_SECONDS = 0.04
+# A kubelet that stops ends the stream, which wakes us at once. This catches deleted sockets.
+CHECK_SECONDS = 1.0
+STREAM_SECONDS = 5.0  # from Register to the kubelet's ListAndWatch
+
+
+def socket_path(directory: Path, resource: str) -> Path:
+    readable = resource.rpartition("/")[2][:18]
+    return directory / f"nodeplugin-{readable}-{zlib.crc32(resource.encode()):08x}.sock"
+
+
+class Registration:
+    def __init__(
+        self, plugin: DevicePlugin, directory: Path, on_change: Callable[[str, str | None], None]
+    ) -> None:
+        """`on_change` gets the resource and why it is not registered, or None once it is."""
+        self._plugin, self._on_change = plugin, on_change
+        self._ours = socket_path(directory, plugin.resource)
+        self._kubelets = directory / "kubelet.sock"
+        self._server: grpc.aio.Server | None = None
+        self._served: object = None
+
+    async def run(self) -> NoReturn:
+        try:
+            while True:
+                try:
+                    await self._register_and_wait()
+                except OperationError as error:
+                    self._on_change(self._plugin.resource, str(error))
+                await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            await self._stop_serving()
+
+    async def _register_and_wait(self) -> NoReturn:
+        plugin = self._plugin
+        if not _listens(self._kubelets):
+            raise OperationError(f"no kubelet listens at {self._kubelets}")
+        kubelet = file_identity(self._kubelets)
+        if not self._serving():
+            await self._serve()
+        streams_before = plugin.streams_opened
+        request = api.Registration(
+            version="v1beta1",
+            endpoint=self._ours.name,
+            resource_name=plugin.resource,
+            options=plugin.options,
+        )
+        await rpc.call(self._kubelets, "/v1beta1.Registration/Register", request, 10)
+        self._on_change(plugin.resource, None)
+
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + STREAM_SECONDS
+        while self._serving() and file_identity(self._kubelets) == kubelet:
+            opened = plugin.streams_opened > streams_before
+            if opened and not plugin.watched:
+                raise OperationError("the kubelet ended the stream")
+            if not opened and loop.time() > deadline:
+                raise OperationError("the kubelet never asked for the devices")
+            plugin.stream_ended.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(CHECK_SECONDS if opened else RETRY_SECONDS):
+                    await plugin.stream_ended.wait()
+        # End the old stream first: when it ends, the kubelet drops whoever holds the name.
+        await self._stop_serving()
+        raise OperationError("the sockets were replaced")
+
+    def _serving(self) -> bool:
+        return self._served is not None and file_identity(self._ours) == self._served
+
+    async def _serve(self) -> None:
+        await self._stop_serving()  # gRPC unlinks the path as it stops, so never do this later
+        server = grpc.aio.server(handlers=[self._plugin.handler()])
+        try:
+            server.add_insecure_port(f"unix:{self._ours}")
+        except RuntimeError:
+            raise OperationError(f"cannot listen at {self._ours}; is it writable?") from None
+        self._server, self._served = server, file_identity(self._ours)
+        await server.start()
+
+    async def _stop_serving(self) -> None:
+        server, self._server, self._served = self._server, None, None
+        if server:
+            await server.stop(None)
+
+
+def _listens(path: Path) -> bool:
+    """Far cheaper than a gRPC call, for the many tries while the kubelet is down."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(str(path)) == 0

@@ -1,0 +1,1 @@
+"""The container runtime, through its Node Resource Interface."""

@@ -1,0 +1,161 @@
+"""One connection to the runtime at a time: register, answer in time, and dial again."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable
+from pathlib import Path
+from typing import NoReturn, cast
+
+from google.protobuf.message import DecodeError, Message
+
+from nodeplugin.errors import OperationError
+from nodeplugin.nri import wire
+from nodeplugin.nri.plugin import Handler, Plugin, UnknownMethodError
+from nodeplugin.stubs import nri_pb2 as nri
+
+log = logging.getLogger(__name__)
+
+RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
+FAILED = 2
+UNIMPLEMENTED = 12
+
+# A late answer starts the container without its pool, so we give up well before the runtime does.
+DEADLINE_SHARE = 0.7
+# A runtime whose side of Synchronize failed can leave the socket open and say nothing.
+HANDSHAKE_SECONDS = 15.0
+FIRST_RETRY_SECONDS = 0.05
+LAST_RETRY_SECONDS = 1.0
+# Nothing tells us when the runtime has applied Synchronize's updates and begins to send events.
+SECONDS_PER_UPDATE = 0.1
+MAX_SETTLE_SECONDS = 3.0
+
+
+async def stay_connected(socket: Path, name: str, index: str, handler: Handler) -> NoReturn:
+    registration = nri.Registration(plugin_name=name, plugin_idx=index)
+    delay = FIRST_RETRY_SECONDS
+    while True:
+        connection = _Connection(registration, handler)
+        reason = await connection.run(socket)
+        handler.disconnected(f"not connected to the runtime at {socket} ({reason})")
+        delay = FIRST_RETRY_SECONDS if connection.served else min(delay * 2, LAST_RETRY_SECONDS)
+        await asyncio.sleep(delay)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, registration: nri.Registration, handler: Handler) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._registration, self._handler = registration, handler
+        self._plugin = Plugin(handler, self._settle)
+        self._decoder = wire.Decoder()
+        self._transport: asyncio.Transport | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._timer = self._loop.call_later(HANDSHAKE_SECONDS, self.close, "it never synchronised")
+        self._closed: asyncio.Future[str] = self._loop.create_future()
+        self.served = False
+
+    async def run(self, socket: Path) -> str:
+        """Serve until the connection ends, and say why it did."""
+        try:
+            await self._loop.create_unix_connection(lambda: self, str(socket))
+            return await self._closed
+        except OSError as error:
+            return error.strerror or str(error)
+        finally:
+            self.close("stopping")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        payload = self._registration.SerializeToString()
+        call = nri.Call(service=RUNTIME_SERVICE, method="RegisterPlugin", payload=payload)
+        self._send(wire.RUNTIME_CHANNEL, 1, wire.REQUEST, call)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close(str(exc or "it hung up"))
+
+    def pause_writing(self) -> None:
+        if self._transport:  # a peer that stops reading must not make us buffer without end
+            self._transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        if self._transport:
+            self._transport.resume_reading()
+
+    def close(self, reason: str) -> None:
+        self._timer.cancel()
+        for task in self._tasks:
+            task.cancel()
+        if self._transport:
+            self._transport.abort()
+            self._transport = None
+        if not self._closed.done():
+            self._closed.set_result(reason)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for channel, stream, kind, body in self._decoder.feed(data):
+                if (channel, kind) == (wire.PLUGIN_CHANNEL, wire.REQUEST):
+                    self._serve(stream, nri.Call.FromString(body))
+                elif (channel, kind) == (wire.RUNTIME_CHANNEL, wire.RESPONSE):
+                    status = nri.Answer.FromString(body).status
+                    if status.code:
+                        self.close(f"it refused our registration: {status.message}")
+        except (wire.WireError, DecodeError) as error:
+            self.close(f"it sent bad data: {error}")
+        except Exception:
+            # An error reply could refuse a container that never asked; hanging up refuses none.
+            log.exception("failed to answer the runtime; reconnecting to start afresh")
+            self.close("an internal error")
+
+    def _serve(self, stream: int, call: nri.Call) -> None:
+        began = time.monotonic()
+        try:
+            reply = self._plugin.call(call.method, call.payload)
+        except UnknownMethodError:
+            self._respond(stream, _failure(UNIMPLEMENTED, f"no method {call.method}"))
+            return
+        if reply is None or isinstance(reply, Message):
+            self._respond(stream, nri.Answer(payload=reply.SerializeToString() if reply else b""))
+            self._handler.answered(call.method, time.monotonic() - began)
+        else:
+            task = self._loop.create_task(self._serve_in_time(stream, call, reply, began))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _serve_in_time(
+        self, stream: int, call: nri.Call, reply: Awaitable[Message], began: float
+    ) -> None:
+        limit = DEADLINE_SHARE * (call.timeout_nano / 1e9 or self._plugin.request_timeout)
+        try:
+            async with asyncio.timeout_at(began + limit):
+                answer = nri.Answer(payload=(await reply).SerializeToString())
+        except OperationError as refusal:
+            answer = _failure(FAILED, str(refusal))
+        except TimeoutError:
+            answer = _failure(FAILED, f"no answer within {limit:.1f}s; the kubelet will try again")
+        except Exception as error:
+            log.exception("failed to answer %s", call.method)
+            answer = _failure(FAILED, f"internal error {error!r}; see the daemon's log")
+        self._respond(stream, answer)
+        self._handler.answered(call.method, time.monotonic() - began)
+
+    def _respond(self, stream: int, answer: nri.Answer) -> None:
+        self._send(wire.PLUGIN_CHANNEL, stream, wire.RESPONSE, answer)
+
+    def _send(self, channel: int, stream: int, kind: int, message: Message) -> None:
+        if self._transport:
+            packet = wire.Packet(channel, stream, kind, message.SerializeToString())
+            self._transport.write(wire.encode(packet))
+
+    def _settle(self, updates: int) -> None:
+        self._timer.cancel()
+        delay = min(updates * SECONDS_PER_UPDATE, MAX_SETTLE_SECONDS)
+        self._timer = self._loop.call_later(delay, self._become_ready)
+
+    def _become_ready(self) -> None:
+        self.served = True
+        self._handler.ready()
+
+
+def _failure(code: int, message: str) -> nri.Answer:
+    return nri.Answer(status=nri.Status(code=code, message=f"nodeplugin: {message}"))

@@ -1,0 +1,105 @@
+"""NRI's methods, in all their forms, mapped onto one handler."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeAlias
+
+from google.protobuf.message import Message
+
+from nodeplugin.nri.wire import WireError
+from nodeplugin.stubs import nri_pb2 as nri
+
+Reply: TypeAlias = Message | Awaitable[Message] | None
+
+# Event n is bit n-1 of the mask. PostCreateContainer (5) tells us nothing that we need.
+EVENTS = {
+    1: "RunPodSandbox",
+    2: "StopPodSandbox",
+    3: "RemovePodSandbox",
+    4: "CreateContainer",
+    6: "StartContainer",
+    7: "PostStartContainer",
+    8: "UpdateContainer",
+    9: "PostUpdateContainer",
+    10: "StopContainer",
+    11: "RemoveContainer",
+}
+EVENT_MASK = sum(1 << (event - 1) for event in EVENTS)
+MAX_SYNCHRONIZE_BYTES = 128 * 1024 * 1024
+
+
+class UnknownMethodError(Exception):
+    """Answered with status 12, which makes a newer runtime use the older form."""
+
+
+class Handler(Protocol):
+    def configure(self, runtime: str, version: str) -> None: ...
+    def synchronize(self, state: nri.SynchronizeRequest) -> list[nri.Update]: ...
+    def ready(self) -> None: ...
+    def disconnected(self, reason: str) -> None: ...
+    def answered(self, method: str, seconds: float) -> None: ...
+    def create(self, pod: nri.Pod, container: nri.Container) -> Reply: ...
+    def update(self, event: nri.Event) -> list[nri.Update]: ...
+    def pod_started(self, pod: nri.Pod) -> None: ...
+    def pod_stopped(self, pod: nri.Pod) -> None: ...
+    def starting(self, pod: nri.Pod, container: nri.Container) -> None: ...
+    def changed(self, pod: nri.Pod, container: nri.Container) -> None: ...
+    def stopped(self, pod: nri.Pod, container: nri.Container) -> None: ...
+
+
+class Plugin:
+    """The Plugin service, for the life of one connection."""
+
+    def __init__(self, handler: Handler, on_synchronized: Callable[[int], None]) -> None:
+        self._handler = handler
+        self._on_synchronized = on_synchronized  # takes the number of updates sent
+        self._state = nri.SynchronizeRequest()
+        self._state_bytes = 0
+        self.request_timeout = 2.0  # the runtimes' default, for those that do not tell us
+
+    def call(self, method: str, payload: bytes) -> Reply:
+        if method in EVENTS.values() or method == "PostCreateContainer":
+            event = nri.Event.FromString(payload)
+            if method == "CreateContainer":
+                return self._handler.create(event.pod, event.container)
+            if method == "UpdateContainer":
+                return nri.Updates(update=self._handler.update(event))
+            self._notify(method, event.pod, event.container)
+        elif method == "StateChange":
+            change = nri.StateChange.FromString(payload)
+            self._notify(EVENTS.get(change.event, ""), change.pod, change.container)
+        elif method == "Synchronize":
+            return self._synchronize(payload)
+        elif method == "Configure":
+            request = nri.ConfigureRequest.FromString(payload)
+            self.request_timeout = request.request_timeout_ms / 1000 or self.request_timeout
+            self._handler.configure(request.runtime_name, request.runtime_version)
+            return nri.ConfigureReply(events=EVENT_MASK)
+        elif method != "Shutdown":
+            raise UnknownMethodError(method)
+        return None
+
+    def _notify(self, event: str, pod: nri.Pod, container: nri.Container) -> None:
+        match event:
+            case "RunPodSandbox":
+                self._handler.pod_started(pod)
+            case "StopPodSandbox" | "RemovePodSandbox":
+                self._handler.pod_stopped(pod)
+            case "StartContainer":
+                self._handler.starting(pod, container)
+            case "PostStartContainer" | "PostUpdateContainer":
+                self._handler.changed(pod, container)
+            case "StopContainer" | "RemoveContainer":
+                self._handler.stopped(pod, container)
+
+    def _synchronize(self, payload: bytes) -> nri.Updates:
+        self._state_bytes += len(payload)
+        if self._state_bytes > MAX_SYNCHRONIZE_BYTES:
+            raise WireError(f"Synchronize is over {MAX_SYNCHRONIZE_BYTES} bytes")
+        self._state.more = False
+        self._state.MergeFromString(payload)  # a pod and its containers can be in different parts
+        if self._state.more:
+            return nri.Updates(more=True)
+        state, self._state, self._state_bytes = self._state, nri.SynchronizeRequest(), 0
+        updates = self._handler.synchronize(state)
+        self._on_synchronized(len(updates))
+        return nri.Updates(update=updates)
