@@ -23,8 +23,8 @@ KUBECONFIG = WORK / "kubeconfig"
 BIN = WORK / "bin"
 
 _CLONE_NEWNET = 0x40000000
-# The kubelet wants a default route, though this one leads nowhere. Owning the address of the
-# `kubernetes` service lets pods reach the API server with no kube-proxy.
+# Kubernetes wants a default route. The two that cover it make a stray DNS query fail at once.
+# Owning the address of the `kubernetes` service lets pods reach the API server with no kube-proxy.
 _NETWORK = f"""
 ip link set lo up
 ip address add {API_SERVICE_ADDRESS}/32 dev lo
@@ -33,6 +33,8 @@ ip address add {ADDRESS}/24 dev eth0
 ip link set eth0-peer up
 ip link set eth0 up
 ip route add default via 10.213.0.254
+ip route add unreachable 0.0.0.0/1
+ip route add unreachable 128.0.0.0/1
 """
 
 

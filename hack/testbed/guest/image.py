@@ -28,7 +28,12 @@ _MASKED_UNITS = (
     *("getty.target", "timers.target", "e2scrub_reap.service", "lvm2-monitor.service"),
     *("systemd-logind.service", "systemd-firstboot.service", "ldconfig.service"),
     *("systemd-hwdb-update.service", "systemd-journal-catalog-update.service"),
+    *("modprobe@.service", "systemd-binfmt.service", "proc-sys-fs-binfmt_misc.automount"),
+    *("sys-kernel-config.mount", "sys-kernel-debug.mount", "sys-kernel-tracing.mount"),
+    *("sys-fs-fuse-connections.mount", "systemd-random-seed.service", "systemd-sysusers.service"),
 )
+# Loading a module interrupts all sixteen CPUs again and again, which takes seconds.
+_UNUSED_MODULES = ("button", "evdev", "crc32c_intel", "sha1_ssse3", "sha256_ssse3", "sha512_ssse3")
 # Debian's initramfs spends emulated seconds on finding a disk that never moves.
 _INIT = """\
 #!/busybox sh
@@ -92,6 +97,7 @@ def _files(version: str) -> dict[str, str]:
         "/etc/hostname": "testbed\n",
         "/etc/hosts": "127.0.0.1 localhost testbed\n",
         "/etc/resolv.conf": "",
+        "/etc/modprobe.d/testbed.conf": "".join(f"blacklist {name}\n" for name in _UNUSED_MODULES),
         "/etc/machine-id": "1" * 32 + "\n",
         "/etc/fstab": f"{machine.NVME_DISK}p1 {machine.NVME_MOUNT} ext4 noatime 0 0\n",
         "/etc/systemd/system/testbed-commands.service": _COMMAND_SERVICE,

@@ -26,16 +26,17 @@ _KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet rw intel_iommu=on iommu=pt "
     # The rest saves emulated time, or keeps a starved CPU from being taken for a broken one.
     "mitigations=off nowatchdog no_timer_check tsc=reliable cryptomgr.notests audit=0 "
-    "init_on_alloc=0 apparmor=0 rcupdate.rcu_cpu_stall_suppress=1"
+    "init_on_alloc=0 lsm=capability norandmaps rcupdate.rcu_cpu_stall_suppress=1 "
+    "udev.children_max=2"
 )
 
 
 def qemu_command(image: Path, disks: Path) -> list[str]:
     """`image` holds the kernel, and `disks` the writable layers over its disk images."""
     options = [
-        ("-machine", "q35"),
+        ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off"),
         ("-accel", "tcg,thread=multi"),
-        ("-cpu", "Westmere"),  # DPDK needs SSE 4.2, and AVX is slow to emulate
+        ("-cpu", "Nehalem"),  # the least that DPDK accepts; more is slower to emulate
         ("-smp", "16,sockets=2,cores=4,threads=2"),
         ("-m", "6G"),
         ("-display", "none"),

@@ -78,6 +78,9 @@ class GuestNode(Node):
             self.write(f"/etc/systemd/system/{service}.service", unit)
         self.run("systemctl", "enable", *services)
         self._join(_KUBELET | kubelet, f"/var/lib/{self.runtime.name}", image.CNI_PLUGINS)
+        # The kubelet saves a change of CPUs in two renames and syncs neither. If a power cut keeps
+        # only the first, it refuses to start.
+        self.run("chattr", "+D", "/var/lib/kubelet")
         self.run("sync")
 
     def power_cut(self) -> None:
@@ -86,6 +89,9 @@ class GuestNode(Node):
         self._namespace.run(["sh", "-c", f"kill -KILL {pid}"])
         wait_for(lambda: not self._qemu_runs(), "QEMU to exit")
         self._power_on()
+        self.run("systemctl", "is-system-running", "--wait", check=False)
+        for service in (self.runtime.name, "kubelet"):
+            self._wait_for_service(service)
         boot_id = self.read("/proc/sys/kernel/random/boot_id").strip()
 
         def back() -> bool:

@@ -32,8 +32,8 @@ def dpdk_archive() -> Path:
 
 def _add_busybox(root: Path) -> None:
     debian.install("gcc", "libc6-dev")
-    for directory in ("bin", "etc", "tmp"):
-        (root / directory).mkdir()
+    for directory in ("bin", "etc", "tmp", "var/run"):
+        (root / directory).mkdir(parents=True)
     (root / "tmp").chmod(0o1777)
     (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
     shutil.copy(debian.busybox(), root / "bin")
