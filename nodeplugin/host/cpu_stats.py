@@ -1,0 +1,41 @@
+"""What the kernel reports of CPU use, for cgroups and for CPUs."""
+
+import os
+import re
+from pathlib import Path
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.host.sysfs import read_cpus, read_text
+
+
+def effective_cpuset(cgroups: Cgroups, path: str) -> CpuSet | None:
+    """What is granted, which on v2 can silently be less than what was written."""
+    names = ["cpuset.cpus.effective", "cpuset.effective_cpus"]
+    return read_cpus(Path(cgroups.directory("cpuset", path)), names)
+
+
+def throttled_periods(cgroups: Cgroups, path: str) -> int:
+    """Zero for a cgroup that is gone."""
+    text = read_text(Path(cgroups.directory("cpu", path), "cpu.stat")) or ""
+    found = re.search(r"^nr_throttled ([0-9]+)", text, re.MULTILINE)
+    return int(found[1]) if found else 0
+
+
+def quota_percent(cgroups: Cgroups, path: str) -> int | None:
+    """Of one CPU. None when it is unlimited or gone."""
+    file = Path(cgroups.quota_file(path))
+    files = [file] if cgroups.v2 else [file, file.with_name("cpu.cfs_period_us")]
+    found = re.fullmatch("([0-9]+) ([0-9]+)", " ".join(read_text(each) or "" for each in files))
+    return round(100 * int(found[1]) / int(found[2])) if found else None
+
+
+def busy_seconds(proc: Path) -> dict[int, float]:
+    """For each online CPU, the time since the boot in which it was not idle."""
+    busy = {}
+    for cpu, times in re.findall(
+        r"^cpu([0-9]+) (.*)", read_text(proc / "stat") or "", re.MULTILINE
+    ):
+        user, nice, system, _idle, _iowait, irq, softirq = map(int, times.split()[:7])
+        busy[int(cpu)] = (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+    return busy
