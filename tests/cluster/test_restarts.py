@@ -1,0 +1,96 @@
+"""A mixed pod through restarts of everything around it."""
+
+import signal
+import time
+
+import pytest
+
+from nodeplugin.cpuset import CpuSet
+from testbed import container, pod, wait_for
+from tests import real
+from tests.real import Running, run_pods, wait_event
+
+POOL = CpuSet.parse("0")
+PINNED = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
+
+
+@pytest.fixture(scope="module")
+def _prompt_kubelet(cluster):
+    """A new kubelet resends each cpuset at its first reconcile, by default after 10 s."""
+    cluster.node.configure_kubelet({"cpuManagerReconcilePeriod": "1s"})
+    yield
+    cluster.node.configure_kubelet({})
+
+
+@pytest.fixture
+def mixed(cluster, _prompt_kubelet):
+    with real.tidy(cluster):
+        real.start_daemon(cluster, {"sharedCpus": "0"})
+        yield run_pods(cluster, pod("mixed", container(command=PINNED)))[0]
+
+
+def restart_kubelet(running):
+    running.node.restart("kubelet")
+    real.wait_kubelet_update(running.cluster)
+
+
+def assert_whole(running):
+    running.assert_untouched()
+    exclusive = running.exclusive()
+    assert running.cpuset() == exclusive | POOL
+    assert running.masks() == {"threads": exclusive | POOL, "poller": exclusive, "chores": POOL}
+    assert running.quotas() == [None, None]
+    assert (running.file("shared"), running.file("exclusive")) == ("0", str(exclusive))
+
+
+def test_the_cpuset_outlasts_each_restart(cluster, mixed):
+    node = cluster.node
+    restart_kubelet(mixed)
+    assert_whole(mixed)
+
+    node.restart(node.runtime.name)  # scenario 5
+    node.restart(node.runtime.name)
+    real.wait_ready(cluster)
+    assert_whole(mixed)
+
+    log_start = len(node.log("daemon"))
+    real.kill_daemon(cluster)
+    real.start_daemon(cluster)
+    node.signal_daemon(signal.SIGHUP)
+    time.sleep(1)
+    assert_whole(mixed)
+    # Scenarios 1 and 28: nothing was written, and the pool's thread has never left the pool.
+    assert "mixed/app" not in node.log("daemon")[log_start:]
+    assert cluster.logs("mixed").count("chores cpu") == 1
+
+    real.kill_daemon(cluster)
+    restart_kubelet(mixed)
+    if node.runtime.name == "containerd":  # a stated limit, and proof that a repair is needed
+        assert mixed.cpuset() == mixed.exclusive()
+    real.start_daemon(cluster)
+    mixed.wait_cpuset(mixed.exclusive() | POOL)
+    assert_whole(mixed)
+
+
+def test_a_restarting_container_waits_for_the_daemon_and_then_outlives_ten_kubelets(cluster, mixed):
+    real.kill_daemon(cluster)
+    cluster.node.sh(f"kill -9 {mixed.pid}")
+
+    def held():
+        state = real.container_state(cluster, "mixed")["state"]
+        return state.get("waiting", {}).get("reason") == "CreateContainerConfigError"
+
+    wait_for(held, "the gate to hold the container")
+    wait_event(cluster, "mixed", "PreStartContainer")
+    run_pods(cluster, pod("other", container(cpu=None, mixed=False)))
+    assert held()
+
+    real.start_daemon(cluster)
+    mixed = Running(cluster, "mixed")
+    assert real.container_state(cluster, "mixed")["restartCount"] == 1
+    assert "SHARED_CPUS=0" in mixed.environment()
+    for _ in range(10):
+        restart_kubelet(mixed)
+        mixed.assert_untouched()
+    assert_whole(mixed)
+    assert cluster.logs("mixed").count("chores cpu") == 1

@@ -1,0 +1,163 @@
+"""What tests on real nodes share. They ask the kernel, and not the daemon, wherever they can."""
+
+import contextlib
+import json
+import signal
+from pathlib import PurePosixPath
+
+from nodeplugin.cpuset import CpuSet
+from testbed import RESOURCE, ClusterError, wait_for
+
+CONFIG = "/run/nodeplugin-test/config.yaml"
+# A bare interpreter: under emulation the real command takes seconds to start.
+_STATUS = """
+import _socket, sys
+s = _socket.socket(_socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(b'{"command":"status"}\\n')
+while data := s.recv(65536): sys.stdout.buffer.write(data)
+"""
+
+
+def status(node, run_dir="/run/nodeplugin"):
+    """The daemon's status, or {} while it does not answer."""
+    done = node.run("python3", "-ISc", _STATUS, f"{run_dir}/control.sock", check=False)
+    return json.loads(done.stdout)["result"] if done.stdout else {}
+
+
+def wait_ready(cluster):
+    wait_for(lambda: status(cluster.node).get("ready"), "the daemon to be ready", 120)
+    wait_for(lambda: cluster.allocatable(RESOURCE), "tickets on the node", 60)
+
+
+def write_config(node, config):
+    node.write(f"{CONFIG}.new", json.dumps(config))
+    node.run("mv", f"{CONFIG}.new", CONFIG)
+
+
+def start_daemon(cluster, config=None):
+    """With no config, the last one serves again."""
+    if config:
+        write_config(cluster.node, config)
+    cluster.node.start_daemon("--config", CONFIG)
+    wait_ready(cluster)
+
+
+def kill_daemon(cluster):
+    cluster.node.stop_daemon(signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def tidy(cluster):
+    """Leave the shared cluster with no pods, no daemon and nothing that a daemon remembers."""
+    log_start = len(cluster.node.log("daemon"))
+    try:
+        yield
+    finally:
+        cluster.delete_pods()
+        cluster.node.stop_daemon()
+        cluster.node.sh("rm -f /var/lib/nodeplugin/* /run/nodeplugin/offer.json")
+    assert "Traceback" not in cluster.node.log("daemon")[log_start:]
+
+
+def run_pods(cluster, *manifests):
+    for manifest in manifests:
+        cluster.create(manifest)
+    return [Running(cluster, manifest["metadata"]["name"]) for manifest in manifests]
+
+
+def wait_event(cluster, pod, text):
+    def found():
+        return next((event for event in cluster.events(pod) if text in event), None)
+
+    return wait_for(found, f"{text!r} in the events of {pod}", 120)
+
+
+def wait_kubelet_update(cluster):
+    """Until a new kubelet has admitted its pods again and resent a container's cpuset."""
+
+    def sent():
+        with contextlib.suppress(ClusterError):
+            metrics = cluster.api.text("GET", f"/api/v1/nodes/{cluster.node.name}/proxy/metrics")
+            return 'runtime_operations_total{operation_type="update_container"}' in metrics
+
+    wait_for(sent, "the kubelet to resend the cpuset", 90)
+
+
+def container_state(cluster, pod):
+    return (cluster.pod(pod)["status"].get("containerStatuses") or [{}])[0]
+
+
+def restart_container(cluster, running):
+    before = container_state(cluster, running.pod)["restartCount"]
+    running.node.sh(f"kill -9 {running.pid}")
+
+    def restarted():
+        state = container_state(cluster, running.pod)
+        return state["restartCount"] > before and "running" in state["state"]
+
+    wait_for(restarted, f"{running.pod} to restart", 120)
+    return Running(cluster, running.pod)
+
+
+class Running:
+    """One container, once it runs, as the node's kernel sees it."""
+
+    def __init__(self, cluster, pod, container="app"):
+        self.uid = cluster.wait_running(pod)["metadata"]["uid"]
+        self.cluster, self.node, self.pod, self.container = cluster, cluster.node, pod, container
+        self.id = self.node.container_id(pod, container)
+        self.pid = self.node.container_pid(pod, container)
+        self.cgroup = PurePosixPath(self.node.container_cgroup(pod, container, "cpu"))
+        self.v1 = self.cgroup.is_relative_to("/sys/fs/cgroup/cpu")
+        self.cpuset_file = f"{self.cgroup}/cpuset.cpus".replace("/cgroup/cpu/", "/cgroup/cpuset/")
+
+    def cpuset(self):
+        return CpuSet.parse(self.node.read(self.cpuset_file))
+
+    def wait_cpuset(self, cpus):
+        wait_for(lambda: self.cpuset() == cpus, f"{self.pod} to be on {cpus}", 90)
+
+    def exclusive(self):
+        """From the kubelet's own state."""
+        state = json.loads(self.node.read("/var/lib/kubelet/cpu_manager_state"))
+        return CpuSet.parse(state["entries"][self.uid][self.container])
+
+    def shared(self):
+        return self.cpuset() - self.exclusive()
+
+    def environment(self):
+        return self.node.read(f"/proc/{self.pid}/environ").split("\0")
+
+    def file(self, name):
+        return self.node.read(f"/proc/{self.pid}/root/run/shared-cpus/{name}").strip()
+
+    def masks(self):
+        """Each thread's Cpus_allowed_list, by its name."""
+        script = f"grep -hE '^(Name|Cpus_allowed_list):' /proc/{self.pid}/task/*/status"
+        values = [line.split("\t")[1] for line in self.node.sh(script).splitlines()]
+        return dict(zip(values[::2], map(CpuSet.parse, values[1::2]), strict=True))
+
+    def quotas(self):
+        """The container's and the pod's, with None for unlimited."""
+        name = "cpu.cfs_quota_us" if self.v1 else "cpu.max"
+        words = (self.node.read(d / name).split()[0] for d in (self.cgroup, self.cgroup.parent))
+        return [None if word in ("-1", "max") else int(word) for word in words]
+
+    def throttled(self, directory=None):
+        """nr_throttled of the container and the pod, or of one directory."""
+        directories = [directory] if directory else [self.cgroup, self.cgroup.parent]
+        stats = (self.node.read(d / "cpu.stat").split() for d in directories)
+        return [int(words[words.index("nr_throttled") + 1]) for words in stats]
+
+    def ticks(self):
+        """The node's uptime and each thread's CPU time by its name, in hundredths of a second."""
+        uptime, *lines = self.node.sh(f"cat /proc/uptime /proc/{self.pid}/task/*/stat").splitlines()
+        rows = [line.split() for line in lines]
+        used = {row[1].strip("()"): int(row[13]) + int(row[14]) for row in rows}
+        return float(uptime.split()[0]) * 100, used
+
+    def assert_untouched(self):
+        state = container_state(self.cluster, self.pod)
+        assert state["containerID"].endswith(self.id), state
+        assert "running" in state["state"], state
+        assert self.cluster.pod(self.pod)["status"]["phase"] == "Running"
+        self.node.sh(f"kill -0 {self.pid}")

@@ -1,0 +1,110 @@
+"""A stand-in kubelet: device plugin registration and the pod resources API."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from nodeplugin.stubs import deviceplugin_pb2 as api
+from nodeplugin.stubs import podresources_pb2 as resources
+
+
+def serve(path, service, **methods):
+    """Each method takes the request's bytes and the context, and returns bytes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handlers = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in methods.items()}
+    server = grpc.server(
+        ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler(service, handlers)]
+    )
+    server.add_insecure_port(f"unix:{path}")
+    server.start()
+    return server
+
+
+class Plugin:
+    """The kubelet's connection to one registered resource."""
+
+    def __init__(self, path):
+        self.path = path
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
+        self.channel = grpc.insecure_channel(f"unix:{path}", options)
+        self.options = api.Options.FromString(self.call("GetDevicePluginOptions", api.Empty()))
+        self.lists = []  # the bytes of each list received
+        self.stream = self.channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b"")
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self):
+        with contextlib.suppress(grpc.RpcError):
+            for devices in self.stream:
+                self.lists.append(devices)
+
+    @property
+    def devices(self):
+        return list(api.Devices.FromString(self.lists[-1]).devices) if self.lists else []
+
+    def call(self, method, request):
+        send = self.channel.unary_unary(f"/v1beta1.DevicePlugin/{method}")
+        return send(request.SerializeToString(), timeout=10)
+
+    def allocate(self, *ids):
+        reply = self.call("Allocate", api.IdsPerContainer(containers=[{"ids": ids}]))
+        return api.AllocateReply.FromString(reply).containers[0]
+
+    def gate(self, *ids):
+        """None, or why the container has to wait."""
+        try:
+            self.call("PreStartContainer", api.Ids(ids=ids))
+        except grpc.RpcError as error:
+            return error.details()
+
+
+class Kubelet:
+    def __init__(self, root):
+        self.root, self.plugin_dir = root, root / "device-plugins"
+        self.plugins = {}
+        self.allocatable = []
+        self.pods = resources.Pods()
+        self.refusals = 0  # how many Register calls to fail
+        self.exhausted = False
+        self._servers = []
+
+    def start(self, pod_resources=True):
+        for stale in self.plugin_dir.glob("*.sock"):
+            stale.unlink()
+        if pod_resources:
+            allocatable = lambda: resources.Allocatable(cpu_ids=self.allocatable)  # noqa: E731
+            self._servers.append(
+                serve(
+                    self.root / "pod-resources/kubelet.sock",
+                    "v1.PodResourcesLister",
+                    GetAllocatableResources=self._limited(allocatable),
+                    List=self._limited(lambda: self.pods),
+                )
+            )
+        self._servers.append(
+            serve(self.plugin_dir / "kubelet.sock", "v1beta1.Registration", Register=self._register)
+        )
+
+    def stop(self):
+        while self._servers:
+            self._servers.pop().stop(None).wait()
+        while self.plugins:
+            self.plugins.popitem()[1].channel.close()
+
+    def _limited(self, reply):
+        def answer(_request, context):
+            if self.exhausted:
+                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
+            return reply().SerializeToString()
+
+        return answer
+
+    def _register(self, data, context):
+        if self.refusals > 0:
+            self.refusals -= 1
+            context.abort(grpc.StatusCode.UNKNOWN, "not now")
+        request = api.Registration.FromString(data)
+        assert request.version == "v1beta1"
+        self.plugins[request.resource_name] = Plugin(self.plugin_dir / request.endpoint)
+        return b""

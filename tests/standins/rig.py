@@ -1,0 +1,202 @@
+"""The real daemon, as a process, between a stand-in kubelet and a stand-in runtime."""
+
+import contextlib
+import itertools
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import grpc
+
+from nodeplugin import names
+from nodeplugin.cli import client
+from nodeplugin.errors import OperationError
+from nodeplugin.stubs import cri_pb2 as cri
+from nodeplugin.stubs import nri_pb2 as nri
+from testbed import wait_for
+from tests.machines import cpus, write, write_sysfs
+from tests.standins.kubelet import Kubelet, serve
+from tests.standins.runtime import Runtime
+
+RESOURCE = names.DEFAULT_RESOURCES[0]
+TWO_POOLS = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
+
+
+def eventually(check, timeout=15):
+    return wait_for(check, f"line {check.__code__.co_firstlineno}", timeout, interval=0.02)
+
+
+class Rig:
+    """CPUs 0-7 are NUMA node 0 and 8-15 are node 1. The kubelet reserves 0-3 and 8-11."""
+
+    def __init__(self, root, machine=None):
+        self.root, self.run_dir, self.state_dir = root, root / "run", root / "state"
+        self.config_file, self.log_file = root / "config.yaml", root / "daemon.log"
+        self.sysfs = write_sysfs(root / "sys", machine)
+        self.runtime = Runtime(root / "nri.sock", root / "cgroup")
+        self.kubelet = Kubelet(root / "kubelet")
+        self.kubelet.allocatable = list(cpus("4-7,12-15"))
+        self.before_cri_update = lambda container_id, cpus: None  # may raise, to fail the call
+        self.daemon = None
+        self._daemons = []
+        self._numbers = itertools.count()
+        self._cri = serve(
+            root / "cri.sock", "runtime.v1.RuntimeService", UpdateContainerResources=self._update
+        )
+        self.configure({"sharedCpus": "2-3"})
+
+    def close(self):
+        for daemon in self._daemons:
+            daemon.kill()
+            daemon.wait()
+        self.runtime.close()
+        self.kubelet.stop()
+        self._cri.stop(None).wait()
+
+    def configure(self, config):
+        text = config if isinstance(config, str) else json.dumps(config)
+        write(self.root / "config.new", text).replace(self.config_file)
+
+    def flags(self):
+        paths = {
+            "--sysfs": self.sysfs,
+            "--cgroup-root": self.runtime.cgroup_root,
+            "--kubelet-dir": self.kubelet.root,
+            "--device-plugin-dir": self.kubelet.plugin_dir,
+            "--nri-socket": self.runtime.path,
+            "--cri-socket": self.root / "cri.sock",
+            "--run-dir": self.run_dir,
+            "--state-dir": self.state_dir,
+        }
+        return [f"{flag}={path}" for flag, path in paths.items()]
+
+    def spawn(self, *args, prelude="", **options):
+        """`prelude` is Python to run first, for instance to shorten an interval."""
+        if not any("-cpus" in arg for arg in args):
+            args = (*args, f"--config={self.config_file}")
+        program = f"{prelude}\nfrom nodeplugin.cli import main\nraise SystemExit(main())"
+        with self.log_file.open("ab") as log:
+            self.daemon = subprocess.Popen(
+                [sys.executable, "-c", program, "run", *self.flags(), *args],
+                **{"stderr": log, "cwd": Path(__file__).parents[2], **options},
+            )
+        self._daemons.append(self.daemon)
+        return self.daemon
+
+    def start(self, config=None, *args, **options):
+        """Start everything, and wait until the daemon is ready."""
+        if config:
+            self.configure(config)
+        self.runtime.listen()
+        self.kubelet.start()
+        self.spawn(*args, **options)
+        self.runtime.accept()
+        self.wait_ready()
+        return self
+
+    def kill(self):
+        self.daemon.kill()
+        self.daemon.wait()
+
+    def restart(self, **options):
+        """kill -9 and start again; returns Synchronize's updates."""
+        self.kill()
+        self.spawn(**options)
+        updates = self.runtime.accept()
+        self.wait_ready()
+        return updates
+
+    def reload(self, config):
+        """Return once the daemon has applied or turned down the config."""
+        before = len(self.log())
+        self.configure(config)
+        self.daemon.send_signal(signal.SIGHUP)
+        eventually(lambda: " config" in self.log()[before:])
+
+    def wait_ready(self):
+        eventually(lambda: self.status().get("ready") and self.tickets())
+
+    def call(self, command, **arguments):
+        return client.call(self.run_dir, command, lambda line: None, **arguments)
+
+    def status(self):
+        with contextlib.suppress(OperationError):
+            return self.call("status")
+        return {}
+
+    def problems(self):
+        return {problem["kind"]: problem["message"] for problem in self.status()["problems"]}
+
+    def log(self):
+        return self.log_file.read_text() if self.log_file.exists() else ""
+
+    def tickets(self, resource=RESOURCE):
+        plugin = self.kubelet.plugins.get(resource)
+        return plugin.devices if plugin else []
+
+    def pod(self, name=None, group=None, parent=None, quota="200000 100000", **wishes):
+        """Keyword arguments become annotations: sticky_key is nodeplugin.io/sticky-key."""
+        number = next(self._numbers)
+        pod = nri.Pod(
+            id=f"sandbox{number}",
+            uid=f"uid{number}",
+            name=name or f"pod{number}",
+            namespace="ran",
+            labels={names.GROUP_LABEL: group} if group else {},
+            annotations={names.PREFIX + k.replace("_", "-"): v for k, v in wishes.items()},
+            linux={"cgroup_parent": parent or f"/kubepods/poduid{number}"},
+        )
+        if quota and not parent:
+            write(self.pod_quota_file(pod), quota)
+        self.runtime.pods[pod.id] = pod
+        return pod
+
+    def pod_quota_file(self, pod):
+        return self.runtime.cgroup_root / pod.linux.cgroup_parent.lstrip("/") / "cpu.max"
+
+    def container(self, pod=None, exclusive="4-5", name="app", mixed=True, ticket=None, budget=0):
+        """As the kubelet would ask for it."""
+        pod, number, count = pod or self.pod(), next(self._numbers), len(cpus(exclusive))
+        container = nri.Container(id=f"c{number}", pod_sandbox_id=pod.id, name=name)
+        container.linux.cgroups_path = f"{pod.linux.cgroup_parent}/{container.id}"
+        cpu = container.linux.resources.cpu
+        cpu.cpus, cpu.shares.value, cpu.quota.value = exclusive, 1024 * count, 100_000 * count
+        if mixed:
+            source = f"{self.run_dir}/tickets/{RESOURCE}/{number if ticket is None else ticket}"
+            container.mounts.add(destination=names.TICKET_MOUNT, source=source)
+        if budget:
+            source = f"{self.run_dir}/budget/{budget}"
+            container.mounts.add(destination=names.BUDGET_MOUNT, source=source)
+        return container
+
+    def run(self, pod=None, exclusive="4-5", **options):
+        container = self.container(pod, exclusive, **options)
+        self.runtime.create(container)
+        self.runtime.start(container)
+        return container
+
+    def files(self, container):
+        return {
+            f.name: f.read_text().strip() for f in Path(container.mounts[0].source).glob("[!.]*")
+        }
+
+    def _update(self, data, context):
+        request = cri.UpdateRequest.FromString(data)
+        try:
+            self.before_cri_update(request.container_id, request.linux.cpuset_cpus)
+            with self.runtime.lock:
+                container = self.runtime.containers[request.container_id]
+                self.runtime.update(container, request.linux.cpuset_cpus, request.linux.cpu_quota)
+        except (KeyError, RuntimeError) as error:
+            context.abort(grpc.StatusCode.UNKNOWN, str(error))
+        return b""
+
+
+def cpuset(container):
+    return container.linux.resources.cpu.cpus
+
+
+def quota(container):
+    return container.linux.resources.cpu.quota.value

@@ -1,0 +1,199 @@
+"""A stand-in container runtime: NRI's server side, with a cgroup v2 tree in plain files."""
+
+import contextlib
+import itertools
+import socket
+import struct
+import threading
+
+from nodeplugin.host.cgroups import cgroup_path
+from nodeplugin.nri.plugin import EVENTS
+from nodeplugin.stubs import nri_pb2 as nri
+from tests.machines import write
+
+
+class RefusedError(Exception):
+    pass
+
+
+class Link:
+    """One plugin's connection. The framing is written afresh, so that it checks the daemon's."""
+
+    def __init__(self, connection):
+        self.socket = connection
+        self.socket.settimeout(10)
+        self._reader = connection.makefile("rb")
+        self._streams = itertools.count(1, 2)
+        self._buffers = {1: b"", 2: b""}
+
+    def close(self):
+        self._reader.close()
+        self.socket.close()
+
+    def send(self, channel, stream, kind, body):
+        data = struct.pack(">IIBB", len(body), stream, kind, 0) + body
+        self.socket.sendall(struct.pack(">II", channel, len(data)) + data)
+
+    def receive(self, channel):
+        while True:
+            buffer = self._buffers[channel]
+            if len(buffer) >= 10 and len(buffer) >= (end := 10 + int.from_bytes(buffer[:4])):
+                self._buffers[channel] = buffer[end:]
+                return int.from_bytes(buffer[4:8]), buffer[10:end]
+            header = self._reader.read(8)
+            if not header:
+                raise ConnectionError("the plugin hung up")
+            source, size = struct.unpack(">II", header)
+            assert size <= 4096
+            self._buffers[source] += self._reader.read(size)
+
+    def ask(self, method, payload, timeout=2.0):
+        """The raw answer, to a request that is already encoded."""
+        stream = next(self._streams)
+        call = nri.Call(
+            service="nri.pkg.api.v1alpha1.Plugin",
+            method=method,
+            payload=payload,
+            timeout_nano=int(timeout * 1e9),
+        )
+        self.send(1, stream, 1, call.SerializeToString())
+        answered, body = self.receive(1)
+        assert answered == stream
+        return nri.Answer.FromString(body)
+
+
+class Runtime:
+    def __init__(self, path, cgroup_root, name="containerd"):
+        self.path, self.cgroup_root, self.name = path, cgroup_root, name
+        self.pods, self.containers = {}, {}
+        self.history = {}  # each container's cpusets, in order
+        self.named_events = False
+        self.link = self.registration = None
+        self.lock = threading.RLock()
+        self._listener = None
+        write(cgroup_root / "cgroup.controllers", "cpu cpuset")
+
+    def listen(self):
+        self.close()
+        self.path.unlink(missing_ok=True)
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(self.path))
+        self._listener.listen()
+        self._listener.settimeout(30)
+
+    def close(self):
+        for each in (self.link, self._listener):
+            if each:
+                each.close()
+        self.link = self._listener = None
+
+    def accept(self, parts=1):
+        """Take a plugin through its handshake, and return Synchronize's updates."""
+        self.greet()
+        return self.synchronize(parts)
+
+    def greet(self):
+        connection = self._listener.accept()[0]
+        with self.lock:
+            if self.link:
+                self.link.close()
+            self.link = Link(connection)
+            stream, body = self.link.receive(2)
+            self.registration = nri.Registration.FromString(nri.Call.FromString(body).payload)
+            # As a real runtime may, configure before answering the registration.
+            reply = self.call("Configure", nri.ConfigureRequest(runtime_name=self.name))
+            self.events = nri.ConfigureReply.FromString(reply).events
+            self.link.send(2, stream, 2, b"")
+
+    def synchronize(self, parts=1):
+        with self.lock:
+            containers, pods = list(self.containers.values()), list(self.pods.values())
+            for part in range(parts):
+                last = part == parts - 1
+                request = nri.SynchronizeRequest(
+                    containers=containers[part::parts], pods=pods if last else [], more=not last
+                )
+                reply = nri.Updates.FromString(self.call("Synchronize", request))
+                assert reply.more != last
+                assert last or not reply.update
+            return self._apply_updates(reply.update)
+
+    def call(self, method, request, timeout=2.0):
+        with self.lock:
+            answer = self.link.ask(method, request.SerializeToString(), timeout)
+        if answer.status.code:
+            raise RefusedError(answer.status.message)
+        return answer.payload
+
+    def event(self, name, container=None, pod=None):
+        pod = pod or self.pods[container.pod_sandbox_id]
+        if self.named_events or name == "StopContainer":
+            self.call(name, nri.Event(pod=pod, container=container))
+        else:
+            number = next(number for number, known in EVENTS.items() if known == name)
+            self.call("StateChange", nri.StateChange(event=number, pod=pod, container=container))
+
+    def cgroup(self, container):
+        return self.cgroup_root / cgroup_path(container.linux.cgroups_path).lstrip("/")
+
+    def create(self, container, timeout=2.0):
+        event = nri.Event(pod=self.pods[container.pod_sandbox_id], container=container)
+        with self.lock:
+            reply = nri.CreateReply.FromString(self.call("CreateContainer", event, timeout))
+            self._apply_updates(reply.update)
+            container.env.extend(f"{v.key}={v.value}".encode() for v in reply.adjust.env)
+            container.state = nri.Container.CREATED
+            self.containers[container.id] = container
+            self._apply(container, reply.adjust.linux.resources)
+        return reply
+
+    def start(self, container):
+        self.event("StartContainer", container)
+        container.state = nri.Container.RUNNING
+        self.event("PostStartContainer", container)
+
+    def slip_in(self, container):
+        """Run a container that no plugin has heard of."""
+        container.state = nri.Container.RUNNING
+        self.containers[container.id] = container
+        self._apply(container, nri.Resources())
+
+    def update(self, container, cpus="", quota=0):
+        requested = nri.Resources(cpu={"cpus": cpus, "quota": {"value": quota}})
+        pod = self.pods[container.pod_sandbox_id]
+        with self.lock:
+            updates = []
+            with contextlib.suppress(OSError):  # a runtime goes on without a dead plugin
+                event = nri.Event(pod=pod, container=container, requested=requested)
+                updates = nri.Updates.FromString(self.call("UpdateContainer", event)).update
+            for own in (u for u in updates if u.container_id == container.id):
+                requested.MergeFrom(own.linux.resources)
+            self._apply_updates([u for u in updates if u.container_id != container.id])
+            self._apply(container, requested)
+            with contextlib.suppress(OSError):
+                self.event("PostUpdateContainer", container)
+
+    def stop(self, container):
+        with self.lock:
+            self.containers.pop(container.id, None)
+            self.event("StopContainer", container)
+            self.event("RemoveContainer", container)
+
+    def _apply_updates(self, updates):
+        for update in updates:
+            assert update.ignore_failure
+            self._apply(self.containers[update.container_id], update.linux.resources)
+        return list(updates)
+
+    def _apply(self, container, resources):
+        cpu = container.linux.resources.cpu
+        cpu.cpus = resources.cpu.cpus or cpu.cpus
+        cpu.quota.value = resources.cpu.quota.value or cpu.quota.value
+        history = self.history.setdefault(container.id, [])
+        if history[-1:] != [cpu.cpus]:
+            history.append(cpu.cpus)
+        if container.linux.cgroups_path:
+            quota = cpu.quota.value if cpu.quota.value > 0 else "max"
+            for name, text in (("cpuset.cpus", cpu.cpus), ("cpu.max", f"{quota} 100000")):
+                directory = self.cgroup(container)
+                write(directory / "next", text).replace(directory / name)

@@ -1,0 +1,18 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.standins.rig import Rig
+
+
+@pytest.fixture
+def rig():
+    # Not tmp_path, which can be too long for a socket.
+    with tempfile.TemporaryDirectory(prefix="rig-") as root:
+        made = Rig(Path(root).resolve())
+        yield made
+        made.close()
+        log = made.log()
+        print(log)
+        assert "Traceback" not in log

@@ -1,0 +1,204 @@
+"""The daemon is killed, cut off or lied to, and puts things right."""
+
+import os
+import signal
+import socket
+
+import pytest
+
+from nodeplugin.stubs import nri_pb2 as nri
+from tests.machines import write
+from tests.standins.rig import RESOURCE, TWO_POOLS, cpuset, eventually, quota
+from tests.standins.runtime import RefusedError
+
+QUICK_UPKEEP = "import nodeplugin.daemon.upkeep as u; u.DRIFT_SECONDS = u.START_SECONDS = 0.2"
+
+
+def written(root):
+    files = (p for d in ("run/tickets", "run/grants", "cgroup") for p in (root / d).rglob("*"))
+    return {p: (p.stat().st_ino, p.stat().st_mtime_ns) for p in files}
+
+
+def test_a_restart_changes_nothing_when_nothing_has_drifted(rig):
+    """Scenario 28."""
+    rig.start(TWO_POOLS)
+    rig.run(rig.pod(group="du", guard="1h"), budget=0)
+    rig.run(exclusive="12-13")
+    before = rig.status()["containers"], written(rig.root)
+    assert rig.restart(prelude=QUICK_UPKEEP) == []
+    rig.daemon.send_signal(signal.SIGHUP)
+    marker = rig.container(exclusive="6")  # rolled back only by a full drift check
+    rig.runtime.create(marker)
+    eventually(lambda: len(rig.status()["containers"]) == 2)
+    after = written(rig.root)
+    assert rig.status()["containers"] == before[0]
+    assert {p: after[p] for p in before[1] if p.is_file()} == {
+        p: stamp for p, stamp in before[1].items() if p.is_file()
+    }
+
+
+def test_synchronize_in_parts_repairs_what_it_can_and_reports_the_rest(rig):
+    """Scenarios 2 and 19."""
+    rig.start()
+    drifted, gone = rig.run(), rig.run(exclusive="7")
+    rig.kill()
+    rig.runtime.update(drifted, "4-5")
+    del rig.runtime.containers[gone.id]
+    pod = rig.pod()
+    slipped, unreadable = rig.container(pod, "12-13"), rig.container(exclusive="6", ticket="?")
+    for container in (slipped, unreadable, nri.Container(id="bare")):
+        rig.runtime.slip_in(container)
+    rig.spawn()
+    updates = rig.runtime.accept(parts=3)
+    assert {update.container_id for update in updates} == {drifted.id, slipped.id}
+    assert (cpuset(drifted), cpuset(slipped), quota(slipped)) == ("2-5", "2-3,12-13", -1)
+    assert (rig.files(slipped)["shared"], rig.files(gone)) == ("2-3", {})
+    eventually(lambda: rig.pod_quota_file(pod).read_text() == "max")
+    problems = rig.problems()
+    assert "environment cannot be" in problems["started_without_pool"]
+    assert "cannot read its allocation" in problems["without_pool"]
+
+
+def test_a_reply_of_many_frames(rig):
+    containers = [rig.container(exclusive="4") for _ in range(250)]
+    for container in containers:
+        rig.runtime.slip_in(container)
+    rig.runtime.listen()
+    rig.spawn()
+    assert len(rig.runtime.accept(parts=4)) == 250
+
+
+def test_a_container_in_neither_the_list_nor_a_creation_is_caught_as_it_starts(rig):
+    """Scenario 2b."""
+    late = rig.start().container()
+    rig.runtime.slip_in(late)
+    rig.runtime.event("PostStartContainer", late)
+    eventually(lambda: (cpuset(late), quota(late)) == ("2-5", -1))
+    assert "started_without_pool" in rig.problems()
+
+
+def test_drift_with_no_event_is_found(rig):
+    """Scenario 8, where systemd could not be told."""
+    pod = rig.start(prelude=QUICK_UPKEEP).pod()
+    app = rig.run(pod)
+    write(rig.pod_quota_file(pod), "200000 100000")
+    file = write(rig.runtime.cgroup(app) / "cpuset.cpus", "4-5")
+    os.unlink(f"{app.mounts[0].source}/shared")
+    eventually(lambda: file.read_text() == "2-5\n" and "shared" in rig.files(app))
+    eventually(lambda: rig.pod_quota_file(pod).read_text() == "max")
+
+
+def test_a_grant_that_never_starts_is_rolled_back(rig):
+    rig.start({"pools": [{"name": "one", "cpus": 2, "maxContainers": 1}]}, prelude=QUICK_UPKEEP)
+    slow = rig.container()
+    rig.runtime.create(slow)
+    eventually(lambda: not rig.status()["containers"])
+    assert rig.files(slow) == {}
+    rig.runtime.start(slow)  # it was only slow
+    assert (rig.files(slow)["shared"], rig.problems()) == ("2", {})
+    with pytest.raises(RefusedError, match="one: full"):
+        rig.run(exclusive="6")
+    rig.runtime.event("StopPodSandbox", pod=rig.runtime.pods[slow.pod_sandbox_id])
+    assert cpuset(rig.run(exclusive="6")) == "2,6"
+
+
+@pytest.mark.parametrize(
+    "damage", [b"", b'{"version": 99}', b"\xff" * 100, b"[" * 100_000], ids=len
+)
+def test_damaged_files_are_set_aside_and_nothing_moves(rig, damage):
+    app = rig.start(TWO_POOLS).run(rig.pod(pool="numa1"))
+    rig.call("cordon", pool="numa0")
+    rig.kill()
+    files = [
+        *rig.run_dir.rglob("*.json"),
+        rig.state_dir / "cordons.json",
+        rig.state_dir / "history.json",
+    ]
+    for file in files:
+        file.write_bytes(damage)
+    assert rig.restart() == []
+    assert [file.with_suffix(".damaged").read_bytes() for file in files] == [damage] * 4
+    [found] = rig.status()["containers"]
+    assert (found["id"], found["pool"], found["exclusive"]) == (app.id, "numa1", "4-5")
+    assert list(rig.problems()) == ["damaged_file"]
+
+
+def test_it_reconnects_once_after_bad_data_or_a_restart(rig):
+    """Scenario 5."""
+    app = rig.start().run()
+    rig.runtime.link.socket.sendall(b"\0\0\0\1\xff\xff\xff\xff")
+    assert rig.runtime.accept() == []
+    rig.runtime.close()
+    eventually(lambda: not rig.status()["ready"])
+    assert "not connected to the runtime" in rig.kubelet.plugins[RESOURCE].gate("0")
+    rig.runtime.listen()
+    rig.runtime.listen()
+    rig.runtime.accept()
+    rig.wait_ready()
+    assert rig.kubelet.plugins[RESOURCE].gate("0") is None
+    assert len(rig.kubelet.plugins[RESOURCE].lists) == 1  # the tickets never changed
+    assert (cpuset(app), cpuset(rig.run(exclusive="6"))) == ("2-5", "2-3,6")
+    rig.runtime._listener.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        rig.runtime.greet()
+
+
+def test_a_runtime_that_never_synchronises_is_dialled_again(rig):
+    rig.runtime.listen()
+    rig.spawn(prelude="import nodeplugin.nri.connection as c; c.HANDSHAKE_SECONDS = 0.5")
+    rig.runtime.greet()
+    assert rig.runtime.accept() == []
+    assert "never synchronised" in eventually(lambda: "never" in rig.log() and rig.log())
+
+
+def test_a_blocked_log_pipe_holds_up_nothing(rig):
+    ours, theirs = socket.socketpair()
+    theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024)
+    with ours, theirs:
+        pod = rig.start(stderr=theirs).pod()
+        for _ in range(600):
+            rig.runtime.create(app := rig.container(pod, ticket=0))
+        assert cpuset(app) == "2-5"
+        rig.daemon.terminate()
+        assert rig.daemon.wait(10) == 0
+
+
+def list_pod(rig, pod, container, cpus, budget=0):
+    ticket = container.mounts[0].source.rpartition("/")[2]
+    devices = [
+        {"resource_name": RESOURCE, "ids": [ticket]},
+        {"resource_name": "nodeplugin.io/shared-cpu-percent", "ids": map(str, range(budget))},
+    ]
+    listed = {"name": container.name, "cpu_ids": cpus, "devices": devices}
+    rig.kubelet.pods.pods.add(name=pod.name, namespace=pod.namespace, containers=[listed])
+
+
+def test_the_kubelet_has_the_last_word_on_exclusive_cpus(rig):
+    pod = rig.start().pod()
+    app = rig.run(pod)
+    list_pod(rig, pod, app, [7, 6], budget=30)  # it lost its state and allocated afresh
+    rig.runtime.update(app, "6-7")
+    eventually(lambda: cpuset(app) == "2-3,6-7")
+    assert (rig.files(app)["exclusive"], rig.status()["containers"][0]["budget"]) == ("6-7", 30)
+
+    fooled_pod = rig.pod()
+    fooled = rig.container(fooled_pod, "12-15")  # pod-level resources, and all that is left
+    list_pod(rig, fooled_pod, fooled, [])
+    rig.runtime.create(fooled)
+    rig.runtime.start(fooled)
+    eventually(lambda: cpuset(fooled) == "12-15")
+    rig.runtime.update(fooled, "14-15")
+    assert cpuset(fooled) == "14-15"
+    assert "pod-level resources" in rig.problems()["without_pool"]
+
+
+def test_containers_start_while_the_pod_resources_api_is_no_help(rig):
+    """Scenario 15."""
+    finished = rig.pod()
+    list_pod(rig, finished, rig.container(finished), [6])
+    rig.kubelet.exhausted = True
+    rig.start()
+    assert (cpuset(rig.run()), cpuset(rig.run(exclusive="7", mixed=False))) == ("2-5", "7")
+    rig.kubelet.exhausted = False
+    rig.restart()
+    assert len(rig.status()["containers"]) == 1
