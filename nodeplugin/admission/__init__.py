@@ -1,0 +1,1 @@
+"""The admission webhook: pure rules, and the HTTPS server that feeds them."""

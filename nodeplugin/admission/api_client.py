@@ -1,0 +1,75 @@
+"""The three reads that admission makes from the API server. Nothing is cached."""
+
+import ssl
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote as escape
+
+import aiohttp
+import msgspec
+
+from nodeplugin import names
+from nodeplugin.admission.coschedule import MEMBER_LABEL
+from nodeplugin.admission.objects import Namespace, Node, Pod, PodList
+from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.text import quote
+
+T = TypeVar("T")
+
+# A review makes two reads in a row at most, and the chart gives it 10 s.
+_TIMEOUT = aiohttp.ClientTimeout(total=4)
+
+
+class ApiClient:
+    def __init__(self, url: str, account: Path) -> None:
+        self._url = url.rstrip("/")
+        self._token = account / "token"
+        try:
+            self._token.read_text()
+            tls = ssl.create_default_context(cafile=account / "ca.crt")
+        except OSError as error:
+            raise BadInputError(
+                f"cannot read token and ca.crt in {account} ({error.strerror}); "
+                "mount the service account's token or set --service-account-dir"
+            ) from None
+        # Python 3.13 turned this on, and it rejects the authorities of many working clusters.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=tls), timeout=_TIMEOUT
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def namespace(self, name: str) -> Namespace | None:
+        return await self._get(Namespace, "namespaces", name)
+
+    async def node(self, name: str) -> Node | None:
+        return await self._get(Node, "nodes", name)
+
+    async def members(self, namespace: str, group: str) -> tuple[Pod, ...]:
+        found = await self._get(
+            PodList,
+            *("namespaces", namespace, "pods"),
+            labelSelector=f"{names.GROUP_LABEL}={group},{MEMBER_LABEL}",
+            fieldSelector="status.phase!=Succeeded,status.phase!=Failed",  # as the scheduler does
+        )
+        return found.items if found else ()
+
+    async def _get(self, kind: type[T], *parts: str, **query: str) -> T | None:
+        path = "/api/v1/" + "/".join(escape(part, safe="") for part in parts)
+        try:
+            # The kubelet replaces the token before it expires.
+            headers = {"Authorization": f"Bearer {self._token.read_text().strip()}"}
+            async with self._session.get(self._url + path, params=query, headers=headers) as reply:
+                if reply.status == 200:
+                    return msgspec.json.decode(await reply.read(), type=kind)
+                if reply.status == 404:
+                    return None
+                cause = f"status {reply.status}"
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            cause = str(error) or "no answer in time"
+        raise OperationError(
+            f"cannot read {quote(path, 400)} from the API server ({cause}); "
+            "try again, and check the webhook's ClusterRole if it lasts"
+        )

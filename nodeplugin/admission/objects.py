@@ -1,0 +1,107 @@
+"""The parts of Kubernetes objects that admission reads."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct, field
+
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import quote
+
+Json = dict[str, Any]
+
+_SCALES = {
+    **{suffix: Decimal(1000) ** n for n, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
+    **{f"{letter}i": Decimal(1024) ** n for n, letter in enumerate("KMGTPE", 1)},
+}
+
+
+def quantity(amounts: dict[str, str], resource: str) -> Decimal:
+    """The amount of one resource in a list of requests or limits; 0 when it is not there."""
+    text = amounts.get(resource, "0")
+    found = re.fullmatch(r"([+-]?[0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]{1,3})?)([A-Za-z]*)", text)
+    if not found or found[2] not in _SCALES:
+        raise BadInputError(f"{resource}: {quote(text)} is not a quantity; use one such as 2")
+    return Decimal(found[1]) * _SCALES[found[2]]
+
+
+class _Object(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Metadata(_Object, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class Resources(_Object, frozen=True):
+    limits: dict[str, str] = field(default_factory=dict)
+    requests: dict[str, str] = field(default_factory=dict)
+
+
+class Container(_Object, frozen=True):
+    name: str
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str = ""
+
+    def asks_for(self, resources: Iterable[str]) -> list[str]:
+        return [name for name in resources if quantity(self.resources.limits, name)]
+
+
+class PodSpec(_Object, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = field(default_factory=Resources)
+    node_name: str = ""
+    # Left as it came, so that fields newer than this release survive a patch.
+    affinity: dict[str, Json] = field(default_factory=dict)
+
+
+class Pod(_Object, frozen=True):
+    spec: PodSpec
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def all_containers(self) -> tuple[Container, ...]:
+        return self.spec.init_containers + self.spec.containers
+
+
+class PodList(_Object, frozen=True):
+    items: tuple[Pod, ...] = ()
+
+
+class Namespace(_Object, frozen=True):
+    metadata: Metadata
+
+
+class NodeSpec(_Object, frozen=True):
+    unschedulable: bool = False
+
+
+class Condition(_Object, frozen=True):
+    type: str
+    status: str
+
+
+class NodeStatus(_Object, frozen=True):
+    allocatable: dict[str, str] = field(default_factory=dict)
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(_Object, frozen=True):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class Request(_Object, frozen=True):
+    uid: str
+    namespace: str
+    object: Pod
+
+
+class Review(_Object, frozen=True):
+    request: Request

@@ -1,0 +1,55 @@
+"""Answers to admission requests: looks up what the pure rules need, and applies them."""
+
+import asyncio
+import logging
+from base64 import b64encode
+
+import msgspec
+
+from nodeplugin.admission import coschedule, rules
+from nodeplugin.admission.api_client import ApiClient
+from nodeplugin.admission.objects import Json, Request
+
+log = logging.getLogger(__name__)
+
+
+class Reviewer:
+    def __init__(self, policy: rules.Policy, api: ApiClient) -> None:
+        self._policy = policy
+        self._api = api
+
+    async def validate(self, request: Request) -> Json:
+        pod, policy = request.object, self._policy
+        askers = policy.askers(pod)
+        faults = rules.spec_faults(pod, policy)
+        if askers and not policy.any_namespace:
+            namespace = await self._api.namespace(request.namespace)
+            faults += rules.namespace_faults(pod, policy, request.namespace, namespace)
+        if askers and pod.spec.node_name:
+            faults += rules.node_faults(pod, policy, await self._api.node(pod.spec.node_name))
+        if not faults:
+            return {"allowed": True, "warnings": coschedule.warnings(pod, askers)}
+        message = ". ".join(faults)
+        log.info("%s: refused: %s", _label(request), message)
+        return {"allowed": False, "status": {"code": 403, "message": message}}
+
+    async def mutate(self, request: Request) -> Json:
+        pod = request.object
+        joins = coschedule.membership(pod, request.namespace, self._policy.askers(pod))
+        if joins is None:
+            return {"allowed": True}
+        # A preference cannot hang on a cordoned node, so it needs no lookup that could fail.
+        members = await self._api.members(joins.namespace, joins.group) if joins.is_binding else ()
+        used = list({member.spec.node_name for member in members} - {""})
+        nodes = dict(zip(used, await asyncio.gather(*map(self._api.node, used)), strict=True))
+        operations = coschedule.patch(pod, joins, request.uid, members, nodes)
+        if not operations:
+            return {"allowed": True}
+        log.info("%s: joins group %s (%s)", _label(request), joins.group, joins.mode)
+        patch = b64encode(msgspec.json.encode(operations)).decode()
+        return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
+
+
+def _label(request: Request) -> str:
+    metadata = request.object.metadata
+    return f"{request.namespace}/{metadata.name or metadata.generate_name}"

@@ -1,0 +1,99 @@
+"""`nodeplugin webhook`."""
+
+import argparse
+import asyncio
+import os
+import re
+from pathlib import Path
+
+from nodeplugin import names
+from nodeplugin.admission.api_client import ApiClient
+from nodeplugin.admission.certificate import reloading_context
+from nodeplugin.admission.reviewer import Reviewer
+from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, Policy
+from nodeplugin.admission.server import serve
+from nodeplugin.cli import options
+from nodeplugin.cli.run import _address
+from nodeplugin.daemon.logs import start_logging
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import quote
+
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--address",
+        type=_address,
+        default=":8443",
+        metavar="HOST:PORT",
+        help="where to serve HTTPS (:8443, which is all addresses)",
+    )
+    for flag, meaning in (("--tls-cert", "certificate"), ("--tls-key", "private key")):
+        parser.add_argument(
+            flag,
+            type=options.path,
+            required=True,
+            metavar="FILE",
+            help=f"the {meaning} in PEM, read again when it changes",
+        )
+    parser.add_argument(
+        "--resource",
+        type=_ticket,
+        action="append",
+        metavar="NAME",
+        help=f"a resource that grants a pool; repeatable ({', '.join(names.DEFAULT_RESOURCES)})",
+    )
+    parser.add_argument(
+        "--any-namespace",
+        action="store_true",
+        help=f"also admit pods whose namespace lacks {NAMESPACE_ANNOTATION}",
+    )
+    parser.add_argument(
+        "--api-server", metavar="URL", help="the Kubernetes API (that of the pod's cluster)"
+    )
+    parser.add_argument(
+        "--service-account-dir",
+        type=options.path,
+        default=_ACCOUNT,
+        metavar="PATH",
+        help=f"holds token and ca.crt for the API ({_ACCOUNT})",
+    )
+    parser.add_argument("--log-format", choices=("text", "json"), default="text")
+
+
+def main(args: argparse.Namespace) -> int:
+    start_logging(as_json=args.log_format == "json")
+    asyncio.run(_run(args))
+    return 0
+
+
+async def _run(args: argparse.Namespace) -> None:
+    tickets = tuple(dict.fromkeys(args.resource or names.DEFAULT_RESOURCES))
+    tls = reloading_context(args.tls_cert, args.tls_key)
+    api = ApiClient(_api_server(args.api_server), args.service_account_dir)
+    host, port = args.address
+    try:
+        await serve(Reviewer(Policy(tickets, args.any_namespace), api), host, port, tls)
+    finally:
+        await api.close()
+
+
+def _ticket(name: str) -> str:
+    if not re.fullmatch(names.RESOURCE_NAME, name) or name == names.BUDGET_RESOURCE:
+        raise argparse.ArgumentTypeError(
+            f"{quote(name)} is no ticket; use a name such as {names.DEFAULT_RESOURCES[0]}"
+        )
+    return name
+
+
+def _api_server(given: str | None) -> str:
+    if given is None:
+        host = os.environ.get("KUBERNETES_SERVICE_HOST")
+        if not host:
+            raise BadInputError("KUBERNETES_SERVICE_HOST is unset; outside a pod, use --api-server")
+        port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+        return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    if not re.fullmatch(r"https://[^\s/]+(/\S*)?", given):
+        raise BadInputError(f"--api-server {quote(given)} must be https://HOST:PORT")
+    return given

@@ -1,0 +1,104 @@
+from decimal import Decimal
+
+import msgspec
+import pytest
+
+from nodeplugin.admission import rules
+from nodeplugin.admission.objects import Namespace, Node, Pod, quantity
+from nodeplugin.errors import BadInputError
+from testbed import RESOURCE, container, pod
+from tests.admission_support import ADMITTED, BUDGET, REFUSED
+
+POLICY = rules.Policy()
+
+
+def faults(manifest, policy=POLICY):
+    return rules.spec_faults(msgspec.convert(manifest, Pod), policy)
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_refusal_names_the_container_and_the_one_rule(case):
+    manifest, name, words = REFUSED[case]
+    [fault] = faults(manifest)
+    assert fault.startswith(f'container "{name}": ')
+    assert words in fault
+
+
+@pytest.mark.parametrize("case", ADMITTED)
+def test_admitted(case):
+    assert faults(ADMITTED[case]) == []
+
+
+def test_all_faults_come_together():
+    manifest = pod(
+        "p",
+        container("a", cpu="1500m"),
+        container("b", limits={RESOURCE: "3"}),
+        annotations={"nodeplugin.io/near": "gpu"},
+    )
+    assert [fault.partition(":")[0] for fault in faults(manifest)] == [
+        'container "a"',
+        'container "b"',
+        'containers "a", "b"',
+    ]
+
+
+def test_requests_are_compared_by_value():
+    app = container(cpu="2", limits={"memory": "1Gi"})
+    app["resources"]["requests"] = {"cpu": "2000m", "memory": "1073741824"}
+    assert faults(pod("p", app)) == []
+    app["resources"]["requests"]["memory"] = "1G"
+    assert "not Guaranteed" in faults(pod("p", app))[0]
+
+
+def test_only_the_configured_names_are_tickets():
+    policy = rules.Policy(tickets=("example.com/pool",))
+    assert faults(pod("p", container(cpu=None)), policy) == []
+    assert faults(pod("p", container(cpu=None, limits={"example.com/pool": "1"})), policy)
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    [
+        ("1500m", "1.5"),
+        ("0.5", "0.5"),
+        ("2Ki", 2048),
+        ("1e3", 1000),
+        ("1E", 10**18),
+        ("5u", "5e-6"),
+    ],
+)
+def test_quantities(text, amount):
+    assert quantity({"cpu": text}, "cpu") == Decimal(amount)
+
+
+@pytest.mark.parametrize("text", ["", "two", "1KB", "1e99999", "NaN"])
+def test_bad_quantities(text):
+    with pytest.raises(BadInputError, match=f'cpu: "{text}" is not a quantity'):
+        quantity({"cpu": text}, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("annotations", "refused"),
+    [({}, True), ({rules.NAMESPACE_ANNOTATION: ""}, False), ({"other": "true"}, True)],
+)
+def test_the_namespace_annotation_counts_whatever_its_value(annotations, refused):
+    namespace = msgspec.convert({"metadata": {"annotations": annotations}}, Namespace)
+    found = rules.namespace_faults(msgspec.convert(pod("p"), Pod), POLICY, "ran", namespace)
+    assert bool(found) == refused
+
+
+@pytest.mark.parametrize(
+    ("allocatable", "missing"),
+    [
+        ({RESOURCE: "1k", BUDGET: "200"}, []),
+        ({RESOURCE: "256"}, [BUDGET]),
+        ({RESOURCE: "0", BUDGET: "200"}, [RESOURCE]),
+        (None, [RESOURCE, BUDGET]),
+    ],
+)
+def test_a_named_node_must_offer_each_resource(allocatable, missing):
+    asking = msgspec.convert(pod("p", container(limits={BUDGET: "50"}), nodeName="n1"), Pod)
+    node = allocatable and msgspec.convert({"status": {"allocatable": allocatable}}, Node)
+    found = rules.node_faults(asking, POLICY, node)
+    assert [fault.partition(";")[0].split()[-1] for fault in found] == missing

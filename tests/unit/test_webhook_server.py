@@ -1,0 +1,231 @@
+"""`nodeplugin webhook` as a process, with a stand-in for the API server. Both are on loopback."""
+
+import base64
+import http.client
+import json
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from testbed import RESOURCE, container, pod, wait_for
+from tests.admission_support import ALLOWED, member, self_signed
+
+OBJECTS = {
+    "/api/v1/namespaces/open": {"metadata": {"annotations": ALLOWED}},
+    "/api/v1/namespaces/closed": {"metadata": {}},
+    "/api/v1/namespaces/open/pods": {
+        "items": [pod("old", labels={"nodeplugin.io/member": "old-id"}, nodeName="cordoned")]
+    },
+    "/api/v1/nodes/cordoned": {
+        "spec": {"unschedulable": True},
+        "status": {"allocatable": {RESOURCE: "1"}},
+    },
+}
+
+
+class ApiHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = self.path.partition("?")[0]
+        status = 200 if path in OBJECTS else 500 if "broken" in path else 404
+        if self.headers["Authorization"] != f"Bearer {self.server.token}":
+            status = 401
+        body = json.dumps(OBJECTS.get(path)).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def issue(directory):
+    certificate, key = self_signed("localhost")
+    (directory / "tls.crt").write_text(certificate)
+    (directory / "tls.key").write_text(key)
+    return certificate
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    with ThreadingHTTPServer(("127.0.0.1", 0), ApiHandler) as server:
+        server.account = account = tmp_path_factory.mktemp("account")
+        server.token = "first"
+        (account / "token").write_text("first\n")
+        (account / "ca.crt").write_text(issue(account))
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(account / "tls.crt", account / "tls.key")
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.flags = [
+            f"--api-server=https://127.0.0.1:{server.server_port}",
+            f"--service-account-dir={account}",
+        ]
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        yield server
+        server.shutdown()
+
+
+def tls_flags(directory):
+    return [f"--tls-cert={directory}/tls.crt", f"--tls-key={directory}/tls.key"]
+
+
+class Webhook:
+    def __init__(self, directory):
+        self.directory = directory
+        self.trusted = issue(directory)
+        self.log = directory / "log"
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self.port = spare.getsockname()[1]
+
+    def call(self, method, path, body=None):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.load_verify_locations(cadata=self.trusted)
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=20, context=tls)
+        with closing(connection):
+            connection.request(method, path, body)
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
+
+    def healthy(self):
+        with suppress(ConnectionError):
+            return self.call("GET", "/healthz")[0] == 200
+
+    def logged(self, words):
+        """The log, once `words` are in it. A thread of its own writes it."""
+        wait_for(lambda: words in self.log.read_text(), f"{words!r} in the log", 10, 0.02)
+        return self.log.read_text()
+
+    def post(self, path, manifest, namespace="open"):
+        request = {"uid": "id-1", "namespace": namespace, "object": manifest}
+        return self.call("POST", path, json.dumps({"request": request}))
+
+    def review(self, path, manifest, namespace="open"):
+        status, body = self.post(path, manifest, namespace)
+        assert status == 200, body
+        response = json.loads(body)["response"]
+        assert response["uid"] == "id-1"
+        return response
+
+
+@contextmanager
+def serving(directory, *flags):
+    webhook = Webhook(directory)
+    command = [sys.executable, "-m", "nodeplugin", "webhook", f"--address=127.0.0.1:{webhook.port}"]
+    with (
+        webhook.log.open("w") as log,
+        subprocess.Popen([*command, *tls_flags(directory), *flags], stderr=log) as process,
+    ):
+        try:
+            wait_for(webhook.healthy, "the webhook", 30, 0.05)
+            yield webhook
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0
+    assert "Traceback" not in webhook.log.read_text()
+
+
+@pytest.fixture(scope="module")
+def webhook(api, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("webhook"), *api.flags) as running:
+        yield running
+
+
+def test_the_namespace_and_the_node_are_looked_up(webhook):
+    assert webhook.review("/validate", pod("p", nodeName="cordoned"))["allowed"]
+    refusal = webhook.review("/validate", pod("p", nodeName="../nodes/cordoned"), "closed")
+    assert not refusal["allowed"]
+    assert 'namespace "closed" does not allow' in refusal["status"]["message"]
+    assert "names no node" in refusal["status"]["message"]
+
+
+def test_the_patch_leaves_members_on_a_cordoned_node_behind(webhook):
+    patch = base64.b64decode(webhook.review("/mutate", member("p", mode="required"))["patch"])
+    assert b'"operator":"NotIn","values":["old-id"]' in patch
+
+
+def test_a_failed_lookup_is_left_to_the_failure_policy(webhook):
+    status, body = webhook.post("/validate", pod("p"), "broken")
+    assert status == 503
+    assert '"/api/v1/namespaces/broken" from the API server (status 500)' in body
+    assert webhook.post("/mutate", member("p", mode="required"), "broken")[0] == 503
+
+
+def test_preferences_and_ordinary_pods_need_no_lookup(webhook):
+    assert "patch" in webhook.review("/mutate", member("p"), "broken")
+    assert webhook.review("/validate", pod("p", container(mixed=False)), "broken")["allowed"]
+
+
+def test_a_rotated_token_is_used(webhook, api):
+    api.token = "second"
+    assert webhook.post("/validate", pod("p"))[0] == 503
+    (api.account / "token").write_text("second")
+    assert webhook.review("/validate", pod("p"))["allowed"]
+
+
+@pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b'{"request": {"uid": "1"}}'])
+def test_what_is_no_review_gets_a_400(webhook, body):
+    status, reason = webhook.call("POST", "/validate", body)
+    assert status == 400
+    assert "expected an AdmissionReview" in reason
+
+
+def test_text_from_a_pod_cannot_forge_a_log_line(webhook):
+    manifest = pod("p\nforged", annotations={"nodeplugin.io/guard": "\x1b[2J\nforged"})
+    assert not webhook.review("/validate", manifest)["allowed"]
+    log = webhook.logged("p\\nforged")
+    assert "\nforged" not in log
+    assert "\x1b" not in log
+
+
+def test_a_new_certificate_is_served_at_once_and_a_broken_one_never(webhook):
+    (webhook.directory / "tls.key").write_text(self_signed("localhost")[1])
+    assert webhook.healthy()
+    assert webhook.healthy()
+    (webhook.directory / "tls.crt").unlink()
+    assert webhook.healthy()
+    assert webhook.logged("No such file").count("serving the previous certificate") == 2
+
+    renewed = issue(webhook.directory)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        webhook.healthy()
+    webhook.trusted = renewed
+    assert webhook.healthy()
+
+
+def test_flags_choose_the_tickets_and_lift_the_namespace_rule(api, tmp_path):
+    asking = container(mixed=False, limits={"example.com/pool": "1"})
+    greedy = container(mixed=False, limits={"example.com/pool": "2"})
+    with serving(tmp_path, *api.flags, "--any-namespace", "--resource=example.com/pool") as webhook:
+        assert webhook.review("/validate", pod("p", asking), "closed")["allowed"]
+        assert not webhook.review("/validate", pod("p", greedy), "closed")["allowed"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--tls-key=/no/such.key", "/no/such.key (No such file"),
+        ("--service-account-dir=/no/such", "cannot read token and ca.crt in /no/such"),
+        ("--api-server=http://127.0.0.1:1", '"http://127.0.0.1:1" must be https://'),
+        ("--resource=cpu", '"cpu" is no ticket'),
+        ("--address=127.0.0.1:99999", '"127.0.0.1:99999"'),
+    ],
+)
+def test_bad_flags_exit_2(cli, api, flag, words):
+    flags = [*tls_flags(api.account), *api.flags, "--address=127.0.0.1:1"]
+    code, _, errors = cli("webhook", *flags, flag)
+    assert code == 2
+    assert words in errors
+
+
+def test_a_port_in_use_exits_1(cli, api):
+    address = f"127.0.0.1:{api.server_port}"
+    code, _, errors = cli("webhook", *tls_flags(api.account), *api.flags, f"--address={address}")
+    assert code == 1
+    assert f"cannot listen on {address}" in errors
