@@ -1,0 +1,64 @@
+{{- define "nodeplugin.capabilities" -}}
+# To set the affinity of workloads' threads, for guard and for moves.
+- SYS_NICE
+# To enter the host's cgroup namespace, and a pod's network namespace for `near: nic:`.
+- SYS_ADMIN
+# To open those namespaces, and the kubelet's config, under /proc/PID.
+- SYS_PTRACE
+{{- end }}
+
+{{/*
+Every directory of the host that the daemon sees, each under its own path. A socket's directory is
+mounted and not the socket, which is made anew at each restart of its server. Connecting to one
+needs no write access. `follow` lets later mounts and unmounts below the directory through.
+*/}}
+{{- define "nodeplugin.hostMounts" -}}
+mounts:
+  - name: run
+    path: /run/nodeplugin
+    write: true
+    why: Grants, and the files that workloads see. The runtime mounts them by this very path.
+  - name: state
+    path: /var/lib/nodeplugin
+    write: true
+    why: Cordons and sticky history.
+  - name: device-plugins
+    path: {{ clean .Values.devicePluginDir | quote }}
+    write: true
+    why: The kubelet's registration socket, and ours.
+  - name: pod-resources
+    path: {{ print .Values.kubeletDir "/pod-resources" | clean | quote }}
+    why: Which CPUs the kubelet gives out. The rest of its directory holds pods' secrets.
+  - name: sysfs
+    path: /sys
+    why: The host's network interfaces, which a pod's own sysfs hides, and the topology.
+  - name: cgroups
+    path: /sys/fs/cgroup
+    write: true
+    why: Lifting CPU quotas, and capping budgets.
+  - name: nri
+    path: {{ dir .Values.nriSocket | quote }}
+    why: The runtime's NRI socket.
+  {{- $sockets := list "/run/containerd/containerd.sock" "/run/k3s/containerd/containerd.sock" "/run/crio/crio.sock" }}
+  {{- with .Values.criSocket }}{{ $sockets = list . }}{{ end }}
+  {{- range $index, $socket := $sockets }}
+  {{- if ne (dir $socket) (dir $.Values.nriSocket) }}
+  - name: cri-{{ $index }}
+    path: {{ dir $socket | quote }}
+    follow: true
+    why: The CRI socket, through which a running container is moved or repaired.
+  {{- end }}
+  {{- end }}
+  - name: dbus
+    path: /run/dbus
+    why: Telling systemd of a lifted quota, which daemon-reload would otherwise put back.
+  - name: netns
+    path: /run/netns
+    follow: true
+    why: Pods' network namespaces, to find the device behind a NIC.
+  {{- if .Values.openshift.enabled }}
+  - name: openshift
+    path: /etc/kubernetes
+    why: Whether OpenShift's kubelet offers its own shared-CPU resource.
+  {{- end }}
+{{- end }}

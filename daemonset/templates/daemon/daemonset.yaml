@@ -1,0 +1,115 @@
+{{- if .Values.daemon.enabled }}
+{{- $mounts := (include "nodeplugin.hostMounts" . | fromYaml).mounts }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "nodeplugin.daemonMetadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "nodeplugin.selector" (list . "daemon") | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A second daemon waits for the first one's lock, so a surge would never become ready.
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "nodeplugin.selector" (list . "daemon") | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- if or .Values.podAnnotations .Values.openshift.enabled }}
+      annotations:
+        {{- if .Values.openshift.enabled }}
+        {{- include "nodeplugin.managementWorkload" . | nindent 8 }}
+        {{- end }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "nodeplugin.name" . }}
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # To see workloads' threads under the ids that cgroup files use.
+      hostPID: true
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        {{- merge (dict) (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
+      {{- range $key := list "affinity" "tolerations" "imagePullSecrets" }}
+      {{- with get $.Values $key }}
+      {{ $key }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: daemon
+          {{- include "nodeplugin.image" . | nindent 10 }}
+          # Under cgroup v2, a process cannot move threads that lie outside its cgroup namespace.
+          command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
+          args:
+            - run
+            - --config=/etc/nodeplugin/config.yaml
+            - --log-format={{ .Values.logFormat }}
+            - --metrics-address=:{{ .Values.metrics.port }}
+            - {{ print "--kubelet-dir=" (clean .Values.kubeletDir) | quote }}
+            - {{ print "--device-plugin-dir=" (clean .Values.devicePluginDir) | quote }}
+            - {{ print "--nri-socket=" .Values.nriSocket | quote }}
+            {{- with .Values.criSocket }}
+            - {{ print "--cri-socket=" . | quote }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 180
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            # The sockets and the cgroup files are root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add:
+                {{- include "nodeplugin.capabilities" . | nindent 16 }}
+            seccompProfile: {type: RuntimeDefault}
+            # The default profile and label deny the host's sockets and other processes' /proc.
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            # The whole directory and no subPath, so that a change reaches the running daemon.
+            - name: config
+              mountPath: /etc/nodeplugin
+              readOnly: true
+            {{- range $mounts }}
+            # {{ .why }}
+            - name: {{ .name }}
+              mountPath: {{ .path | quote }}
+              readOnly: {{ not .write }}
+              {{- if .follow }}
+              mountPropagation: HostToContainer
+              {{- end }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "nodeplugin.name" . }}
+        {{- range $mounts }}
+        - name: {{ .name }}
+          hostPath: {path: {{ .path | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,50 @@
+{{- if .Values.webhook.enabled }}
+{{- $source := .Values.webhook.certificate.source }}
+{{- $watched := append (include "nodeplugin.tickets" . | fromJsonArray) "nodeplugin.io/shared-cpu-percent" }}
+{{- range $path, $kind := dict "mutate" "Mutating" "validate" "Validating" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ $kind }}WebhookConfiguration
+metadata:
+  name: {{ include "nodeplugin.webhookClusterName" $ }}
+  labels:
+    {{- include "nodeplugin.labels" (list $ "webhook") | nindent 4 }}
+  {{- if eq $source "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ include "nodeplugin.webhookName" $ }}
+  {{- else if eq $source "openshift" }}
+  annotations:
+    service.beta.openshift.io/inject-cabundle: "true"
+  {{- end }}
+webhooks:
+  - name: {{ $path }}.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: {{ $.Values.webhook.failurePolicy }}
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: {{ include "nodeplugin.webhookName" $ }}
+        namespace: {{ $.Release.Namespace | quote }}
+        path: /{{ $path }}
+      {{- with include "nodeplugin.caBundle" $ }}
+      caBundle: {{ . }}
+      {{- end }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    {{- if eq $path "mutate" }}
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions:
+        - {key: nodeplugin.io/group, operator: Exists}
+    {{- end }}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: asks-for-shared-cpus
+        expression: >-
+          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          {{ toJson $watched }}
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+{{- end }}
+{{- end }}

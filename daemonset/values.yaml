@@ -1,0 +1,90 @@
+image:
+  # What hack/image builds. Push it to your registry and name it here.
+  repository: localhost/nodeplugin
+  # Empty is the chart's appVersion. To pin a digest, write 0.1.0@sha256:...
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# text or json
+logFormat: text
+
+daemon:
+  # false, with webhook.enabled, makes a release that holds only the webhook.
+  enabled: true
+
+# The daemon's file, as keys or as text (--set-file config=profile.yaml). It has no default, because
+# the pool must lie inside the kubelet's reservedSystemCPUs. A change needs no restart.
+config:
+#  sharedCpus: "2-3,34-35"
+#  splitBy: numa
+#  reservedCpus: "0-1,32-33"
+
+# The daemon's nodes. Releases side by side must select different ones.
+nodeSelector: {}
+affinity: {}
+# Nodes for this kind of work are usually tainted, and a node in trouble still needs its daemon.
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+podAnnotations: {}
+podLabels: {}
+# No limits: a throttled or killed daemon holds up the creation of containers.
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+# How many nodes may be without a daemon during an upgrade.
+maxUnavailable: 1
+
+# The kubelet's --root-dir.
+kubeletDir: /var/lib/kubelet
+# It stays here even when the kubelet's root moves.
+devicePluginDir: /var/lib/kubelet/device-plugins
+nriSocket: /var/run/nri/nri.sock
+# Empty mounts the directories of containerd, k3s and CRI-O, and the daemon finds the right one.
+criSocket: ""
+
+metrics:
+  # On the pod's own address. It also serves the probes.
+  port: 9464
+  # These two need the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+
+openshift:
+  # Adds a SecurityContextConstraints and the management-workload annotation.
+  enabled: false
+
+webhook:
+  # One release in a cluster should have it.
+  enabled: false
+  # The resource names it watches for. Empty is config.resources, or else the daemon's defaults.
+  tickets: []
+  # Refuse pods whose namespace lacks workload.mixedcpus.openshift.io/allowed.
+  requireNamespaceAnnotation: true
+  # What becomes of a pod that asks for a ticket while the webhook is down: Fail or Ignore.
+  failurePolicy: Fail
+  certificate:
+    # helm          made at install and kept on upgrade; differs at every `helm template`
+    # secret        the kubernetes.io/tls Secret secretName, signed by caBundle
+    # cert-manager  issued by issuerRef, or by a self-signed authority of the release's own
+    # openshift     issued by OpenShift's service CA
+    source: helm
+    secretName: ""
+    # PEM (--set-file webhook.certificate.caBundle=ca.crt)
+    caBundle: ""
+    issuerRef: {}
+  replicas: 2
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi

@@ -1,0 +1,1 @@
+"""What `hack/image` and `hack/render` run."""

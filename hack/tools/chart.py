@@ -1,0 +1,33 @@
+"""Render the Helm chart, and keep the plain YAML beside it."""
+
+from testbed.shell import CHECKOUT, run
+from testbed.supplies import conda
+
+CHART = CHECKOUT / "daemonset"
+RENDERED = CHART / "rendered"
+
+_POOL = "--set=config.sharedCpus=2-3"
+_WEBHOOK = "--set=webhook.enabled=true,webhook.certificate.source="
+VARIANTS = {
+    "daemon.yaml": (_POOL,),
+    "webhook-cert-manager.yaml": ("--set=daemon.enabled=false", f"{_WEBHOOK}cert-manager"),
+    "openshift.yaml": (_POOL, "--set=openshift.enabled=true", f"{_WEBHOOK}openshift"),
+}
+
+
+def template(*flags: str, release: str = "nodeplugin", namespace: str = "nodeplugin") -> str:
+    helm = conda.tools() / "helm"
+    return run([helm, "template", release, CHART, f"--namespace={namespace}", *flags]).stdout
+
+
+def plain_yaml(name: str) -> str:
+    flags = VARIANTS[name]
+    # Helm's releases differ in the blank lines that they leave between documents.
+    lines = [line for line in template(*flags).splitlines() if line.strip()]
+    return "\n".join([f"# Written by hack/render, with {' '.join(flags)}", *lines, ""])
+
+
+if __name__ == "__main__":
+    RENDERED.mkdir(exist_ok=True)
+    for variant in VARIANTS:
+        (RENDERED / variant).write_text(plain_yaml(variant))

@@ -1,0 +1,185 @@
+"""What `helm template` makes of the chart. tests/cluster installs it."""
+
+import base64
+import json
+from functools import cache
+
+import pytest
+import yaml
+from cryptography import x509
+
+from nodeplugin import config, names
+from nodeplugin.documents import parse_documents
+from testbed import ClusterError
+from tests.admission_support import self_signed
+from tools import chart, image
+
+POOL = "--set=config.sharedCpus=2-3"
+WEBHOOK = "--set=webhook.enabled=true"
+SOURCE = "--set=webhook.certificate.source="
+CONFIGURATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+EXTRAS = "--set=openshift.enabled=true,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true"
+
+
+@cache
+def render(*flags, **where):
+    return [found for found in yaml.safe_load_all(chart.template(*flags, **where)) if found]
+
+
+def only(objects, kind):
+    [found] = [each for each in objects if each["kind"] == kind]
+    return found
+
+
+def pod_spec(objects, kind="DaemonSet"):
+    return only(objects, kind)["spec"]["template"]["spec"]
+
+
+def daemon_config(*flags):
+    [document] = parse_documents(only(render(*flags), "ConfigMap")["data"]["config.yaml"].encode())
+    return config.parse_config(document)
+
+
+@pytest.mark.parametrize("name", chart.VARIANTS)
+def test_the_plain_yaml_is_current_and_so_repeatable(name):
+    assert (chart.RENDERED / name).read_text() == chart.plain_yaml(name), "run hack/render"
+
+
+def test_the_chart_names_the_image_that_is_built():
+    assert pod_spec(render(POOL))["containers"][0]["image"] == image.TAG
+
+
+def test_the_schema_knows_each_key_of_the_daemon():
+    schema = json.loads((chart.CHART / "values.schema.json").read_text())["properties"]["config"]
+    assert set(schema["properties"]) == set(config._CONFIG_KEYS)
+    assert set(schema["properties"]["pools"]["items"]["properties"]) == set(config._POOL_KEYS)
+
+
+@pytest.mark.parametrize(("value", "cpus"), [("0", "0"), ("010", "10"), (r"2\,5-6", "2,5-6")])
+def test_the_pool_reaches_the_daemon_as_typed(value, cpus):
+    assert str(daemon_config(f"--set=config.sharedCpus={value}").shared_cpus) == cpus
+
+
+def test_the_config_may_be_a_file(tmp_path):
+    file = tmp_path / "config.yaml"
+    file.write_text("  sharedCpus: 010\r\n  resources: a.io/x, b.io/y\r\n")
+    flags = (f"--set-file=config={file}", WEBHOOK, f"{SOURCE}openshift")
+    assert str(daemon_config(*flags).shared_cpus) == "10"
+    args = pod_spec(render(*flags), "Deployment")["containers"][0]["args"]
+    assert args[-2:] == ["--resource=a.io/x", "--resource=b.io/y"]
+
+
+def test_a_new_config_leaves_the_pods_alone():
+    assert only(render(POOL), "DaemonSet") == only(render("--set=config.sharedCpus=0"), "DaemonSet")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ((), "set config.sharedCpus"),
+        (("--set=config.sharedCPUs=2",), "sharedCPUs"),
+        (("--set=config.sharedCpus=2.10",), "sharedCpus"),
+        ((POOL, "--set=config.pools[0].name=a,config.pools[0].cpus=1"), "keep one"),
+        ((POOL, "--set=kubeletDir="), "kubeletDir"),  # scenario 26 (c)
+        ((POOL, "--set=kubeletDir=data/kubelet"), "kubeletDir"),
+        ((POOL, "--set=webhook.enable=true"), "enable"),
+        ((POOL, "--set=maxUnavailable=0"), "maxUnavailable"),
+        (("--set=daemon.enabled=false",), "turn one on"),
+        ((POOL, WEBHOOK, f"{SOURCE}secret"), "secretName and caBundle"),
+        ((POOL, WEBHOOK, "--set=webhook.certificate.secretName=x"), "set it to secret"),
+        ((POOL, WEBHOOK, "--set=webhook.certificate.issuerRef.name=x"), "set it to cert-manager"),
+    ],
+)
+def test_bad_values_are_refused(flags, words):
+    with pytest.raises(ClusterError) as refusal:
+        chart.template(*flags)
+    assert words in str(refusal.value).partition("exited with")[2]
+
+
+def test_the_daemon_gets_no_webhook_and_no_role_by_default():
+    assert {each["kind"] for each in render(POOL)} == {"ServiceAccount", "ConfigMap", "DaemonSet"}
+
+
+def test_sockets_are_mounted_by_directory_and_only_four_mounts_are_writable():
+    spec = pod_spec(render(POOL, "--set=kubeletDir=/data/kubelet/,criSocket=/run/x/cri.sock"))
+    sources = {v["name"]: v["hostPath"]["path"] for v in spec["volumes"] if "hostPath" in v}
+    mounts = [m for m in spec["containers"][0]["volumeMounts"] if m["name"] in sources]
+    assert {m["name"]: m["mountPath"] for m in mounts} == sources
+    assert {m["mountPath"] for m in mounts if not m["readOnly"]} == {
+        *("/run/nodeplugin", "/var/lib/nodeplugin"),
+        *("/var/lib/kubelet/device-plugins", "/sys/fs/cgroup"),
+    }
+    assert {m["mountPath"] for m in mounts if m["readOnly"]} == {
+        *("/data/kubelet/pod-resources", "/var/run/nri", "/run/x"),
+        *("/sys", "/run/dbus", "/run/netns"),
+    }
+
+
+def test_releases_share_no_object_and_have_no_hook():
+    flags = (POOL, WEBHOOK, f"{SOURCE}cert-manager", EXTRAS)
+    objects = [
+        *render(*flags, release="x" * 52 + "a"),
+        *render(*flags, release="x" * 52 + "b"),
+        *render(*flags, release="x" * 52 + "a", namespace="other"),
+    ]
+    keys = [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]
+    assert len(set(keys)) == len(keys)
+    assert all(len(name) <= 63 for kind, _, name in keys if kind == "Service")
+    assert "helm.sh/hook" not in str(objects)
+
+
+def test_the_constraints_allow_what_the_daemon_asks_for():
+    objects = render(POOL, EXTRAS)
+    constraints, spec = only(objects, "SecurityContextConstraints"), pod_spec(objects)
+    added = spec["containers"][0]["securityContext"]["capabilities"]["add"]
+    assert constraints["allowedCapabilities"] == added
+    assert set(constraints["volumes"]) == {key for v in spec["volumes"] for key in v} - {"name"}
+    assert constraints["users"] == [
+        f"system:serviceaccount:nodeplugin:{spec['serviceAccountName']}"
+    ]
+    annotations = only(objects, "DaemonSet")["spec"]["template"]["metadata"]["annotations"]
+    assert json.loads(annotations["target.workload.openshift.io/management"])
+
+
+def test_the_pod_monitor_finds_the_daemon():
+    objects = render(POOL, EXTRAS)
+    monitor, template = only(objects, "PodMonitor"), only(objects, "DaemonSet")["spec"]["template"]
+    assert monitor["spec"]["selector"]["matchLabels"] == template["metadata"]["labels"]
+    [port] = template["spec"]["containers"][0]["ports"]
+    assert monitor["spec"]["podMetricsEndpoints"][0]["port"] == port["name"]
+
+
+def test_a_generated_certificate_fits_the_bundles_and_the_service():
+    objects = render("--set=daemon.enabled=false", WEBHOOK)
+    pem = base64.b64decode(only(objects, "Secret")["data"]["tls.crt"])
+    issued = x509.load_pem_x509_certificate(pem)
+    hosts = issued.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    for kind in CONFIGURATIONS:
+        [webhook] = only(objects, kind)["webhooks"]
+        bundle = base64.b64decode(webhook["clientConfig"]["caBundle"])
+        issued.verify_directly_issued_by(x509.load_pem_x509_certificate(bundle))
+        service = "{name}.{namespace}.svc".format(**webhook["clientConfig"]["service"])
+        assert hosts.get_values_for_type(x509.DNSName) == [service]
+        for resource in (*names.DEFAULT_RESOURCES, names.BUDGET_RESOURCE):
+            assert f'"{resource}"' in webhook["matchConditions"][0]["expression"]
+
+
+def test_an_existing_secret_renders_the_same_twice(tmp_path):
+    (tmp_path / "ca.crt").write_text(self_signed("localhost")[0])
+    flags = (
+        *(POOL, WEBHOOK, f"{SOURCE}secret", "--set=webhook.certificate.secretName=mine"),
+        f"--set-file=webhook.certificate.caBundle={tmp_path}/ca.crt",
+    )
+    assert chart.template(*flags) == chart.template(*flags)
+
+
+def test_cert_manager_fills_the_secret_that_is_mounted_and_both_bundles():
+    objects = render(POOL, WEBHOOK, f"{SOURCE}cert-manager,webhook.certificate.issuerRef.name=own")
+    certificate = only(objects, "Certificate")
+    [volume] = pod_spec(objects, "Deployment")["volumes"]
+    assert certificate["spec"]["secretName"] == volume["secret"]["secretName"]
+    assert certificate["spec"]["issuerRef"] == {"name": "own"}
+    for kind in CONFIGURATIONS:
+        assert only(objects, kind)["metadata"]["annotations"] == {
+            "cert-manager.io/inject-ca-from": "{namespace}/{name}".format(**certificate["metadata"])
+        }
