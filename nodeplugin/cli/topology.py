@@ -8,6 +8,7 @@ from nodeplugin.cli.cpu_map import cpu_map
 from nodeplugin.cli.output import console, print_json
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host.sysfs import read_machine
+from nodeplugin.topology import Machine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,15 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     machine = read_machine(args.sysfs)
     if args.json:
-        print_json(
-            {
-                "online": str(machine.online),
-                "sockets": _lists(machine.sockets.values()),
-                "numa": {str(node): str(cpus) for node, cpus in machine.numa.items()},
-                "l3": _lists(machine.l3),
-                "cores": _lists(machine.cores),
-            }
-        )
+        print_json(machine_report(machine))
         return 0
     out = console()
     out.print(cpu_map(machine))
@@ -36,6 +29,16 @@ def main(args: argparse.Namespace) -> int:
         if cpus:
             out.print(f"{title}: {cpus}")
     return 0
+
+
+def machine_report(machine: Machine) -> dict[str, object]:
+    return {
+        "online": str(machine.online),
+        "sockets": _lists(machine.sockets.values()),
+        "numa": {str(node): str(cpus) for node, cpus in machine.numa.items()},
+        "l3": _lists(machine.l3),
+        "cores": _lists(machine.cores),
+    }
 
 
 def _lists(groups: Iterable[CpuSet]) -> list[str]:

@@ -13,6 +13,7 @@ from nodeplugin.daemon.node import Node
 from nodeplugin.daemon.reload import Reloader
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.names import CONTROL_SOCKET
+from nodeplugin.placement.forecast import Ask
 from nodeplugin.text import quote
 
 MAX_REQUEST_BYTES = 1024 * 1024
@@ -24,6 +25,7 @@ class _Call(msgspec.Struct):
     pool: str = ""
     namespace: str = ""
     pod: str = ""
+    asks: tuple[Ask, ...] = ()
     grace: float | None = None
     dry_run: bool = False
     force: bool = False
@@ -69,6 +71,8 @@ class Control:
                 return reports.status(node)
             case "explain":
                 return reports.explain(node, call.namespace, call.pod)
+            case "forecast":
+                return await reports.forecast(node, call.asks)
             case "cordon" | "uncordon":
                 cordoned = call.command == "cordon"
                 await node.memory.set_cordon(self._known_pool(call.pool), cordoned)

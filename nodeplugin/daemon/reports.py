@@ -1,12 +1,15 @@
 """What the daemon knows, as JSON for the commands."""
 
+import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from nodeplugin.checks.observed import guard_is_due
 from nodeplugin.daemon.node import Node
 from nodeplugin.daemon.problems import Problem
 from nodeplugin.daemon.refusals import Refusal
 from nodeplugin.placement.decide import BUDGET_PER_CPU
+from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
 from nodeplugin.placement.grant import Grant, Request, Verdict
 from nodeplugin.placement.moves import Step, is_outdated
 
@@ -26,13 +29,14 @@ def status(node: Node) -> Report:
             {
                 "name": pool.name,
                 "cpus": str(pool.cpus),
+                "configuredCpus": str(configured.cpus),
                 "cordoned": pool.name in node.memory.cordoned,
                 "containers": ledger.containers(pool.name),
                 "maxContainers": pool.max_containers or node.layout.config.max_containers,
                 "budgetUsed": ledger.budget(pool.name),
                 "budgetTotal": BUDGET_PER_CPU * len(pool.cpus),
             }
-            for pool in node.layout.pools
+            for pool, configured in zip(node.layout.pools, node.configured.pools, strict=True)
         ],
         "containers": [_container(node, grant) for grant in grants],
         "waiting": [_refusal(refusal) for refusal in node.refusals],
@@ -44,12 +48,47 @@ def explain(node: Node, namespace: str, pod: str) -> Report:
     def named(request: Request) -> bool:
         return (request.namespace, request.pod) == (namespace, pod)
 
-    grants = (grant for grant in node.ledger if named(grant.request))
+    grants = (g for g in (*node.ledger, *node.left_to_crio.values()) if named(g.request))
+    problems = (p for p in open_problems(node) if p.message.startswith(f"{namespace}/{pod}/"))
     refusals = (refusal for refusal in node.refusals if named(refusal.request))
     return {
         "containers": [_container(node, g) | _verdicts(g.verdicts) for g in grants],
         "waiting": [_refusal(refusal) | _verdicts(refusal.verdicts) for refusal in refusals],
+        "problems": [{"kind": p.kind, "message": p.message} for p in problems],
+        "reason": node.why_unready(),
     }
+
+
+async def forecast(node: Node, asks: Sequence[Ask]) -> Report:
+    layout = node.layout
+    for_pods = node.kubelet_cpus
+    if for_pods is None:
+        for_pods = node.online - node.configured.cpus - layout.config.reserved_cpus
+    outcomes = []
+    for place in places(layout, for_pods, asks).items():
+        found = foresee(
+            layout, node.memory.cordoned, node.ledger, node.memory.last_pool, asks, place
+        )
+        outcomes += [_outcome(ask, outcome) for ask, outcome in zip(asks, found, strict=True)]
+        await asyncio.sleep(0)  # lets an NRI call in
+    needed = sum(ask.cpus for ask in asks)
+    fault = f"it needs {needed} exclusive CPUs, and this node has {len(for_pods)} for pods"
+    return {
+        "outcomes": outcomes,
+        "faults": [] if outcomes else [node.problems.get("cpu_policy") or fault],
+    }
+
+
+def _outcome(ask: Ask, outcome: Outcome) -> Report:
+    decision, near = outcome.decision, ask.wishes.near
+    details = {
+        "place": outcome.place,
+        "assumed": f"its CPUs and {near}" if near and ask.device_nodes is None else "its CPUs",
+        "pool": decision.pool and decision.pool.name,
+        "code": decision.code,
+        "reason": decision.reason,
+    }
+    return _names(outcome.request) | details | _verdicts(decision.verdicts)
 
 
 def moves(steps: list[Step], dry_run: bool) -> Report:
@@ -97,6 +136,7 @@ def _container(node: Node, grant: Grant) -> Report:
         "cpuset": str(grant.cpuset),
         "budget": request.budget,
         "guard": bool(request.budget) or request.wishes.guard_after is not None,
+        "guardActive": guard_is_due(grant, time.monotonic()),
         "group": request.wishes.group,
         "ticket": grant.site.ticket,
         "cgroup": grant.site.cgroup,

@@ -1,0 +1,1 @@
+"""The rules of `doctor` and `verify`. Pure: facts in, findings out."""

@@ -1,0 +1,88 @@
+"""What `doctor` has learnt about a node. None stands for something it could not learn."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.kubelet_settings import KubeletSettings, Version
+from nodeplugin.pools import Layout
+
+
+@dataclass(frozen=True, slots=True)
+class CpuManagerState:
+    policy: str = ""
+    default: CpuSet = NO_CPUS  # where containers without exclusive CPUs run
+    assigned: CpuSet = NO_CPUS
+    damaged: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "CpuManagerState":
+        try:
+            state = json.loads(text)
+            pods = (state.get("entries") or {}).values()
+            assigned = CpuSet.union(CpuSet.parse(cpus) for pod in pods for cpus in pod.values())
+            return cls(str(state["policyName"]), CpuSet.parse(state["defaultCpuSet"]), assigned)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return cls(damaged=True)
+
+
+@dataclass(frozen=True, slots=True)
+class KubeletFacts:
+    settings: KubeletSettings
+    root: str = "/var/lib/kubelet"
+    service: str = "kubelet"
+    version: Version | None = None
+    state: CpuManagerState | None = None
+    stopped: bool = False
+    edited: tuple[str, ...] = ()  # files changed since it started
+    partitioned: bool = False  # OpenShift's workload partitioning
+
+
+@dataclass(frozen=True, slots=True)
+class RuntimeFacts:
+    name: Literal["containerd", "cri-o"]
+    version: Version | None
+    config: str
+    cgroup_driver: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CgroupFacts:
+    version: int
+    missing_controllers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """A process or an interrupt, and the CPUs that it may use."""
+
+    number: int
+    name: str
+    cpus: CpuSet
+
+
+@dataclass(frozen=True, slots=True)
+class DaemonFacts:
+    silent: str | None = None  # why it gave no answer
+    has_run: bool = True  # since the boot
+    unready: str | None = None
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    online: CpuSet
+    layout: Layout | None
+    config_fault: str | None  # why the installed config gives no layout
+    kubelet: KubeletFacts | None
+    kubelet_fault: str | None  # why its config could not be read
+    runtime: RuntimeFacts | None
+    nri_socket: str
+    nri_listens: bool | None
+    cgroups: CgroupFacts | None
+    systemd: bool
+    kernel: Version | None
+    host_processes: tuple[Placed, ...] | None
+    interrupts: tuple[Placed, ...] | None  # those that can be moved
+    daemon: DaemonFacts

@@ -1,0 +1,47 @@
+"""Every check that `doctor` makes, in the order in which to fix what they find."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from nodeplugin.checks import kubelet, layout, platform
+from nodeplugin.checks.facts import NodeFacts
+from nodeplugin.checks.finding import CannotCheckError, Finding
+
+_CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
+    "nri": platform.nri,
+    "cgroups": platform.cgroups,
+    "cgroup-driver": platform.cgroup_driver,
+    "kernel": platform.kernel,
+    "kubelet": kubelet.policy,
+    "reservation": kubelet.reservation,
+    "cpu-manager-state": kubelet.saved_state,
+    "pools": layout.shape,
+    "numa": layout.numa,
+    "ordinary-pods": kubelet.ordinary_pods,
+    "host-daemons": layout.host_daemons,
+    "interrupts": layout.interrupts,
+    "nohz-full": layout.tickless,
+    "daemon": platform.daemon,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    findings: list[Finding]
+    passed: list[str]
+    skipped: dict[str, str]  # each check, with why it could not be made
+
+
+def diagnose(facts: NodeFacts) -> Diagnosis:
+    result = Diagnosis([], [], {})
+    for name, check in _CHECKS.items():
+        try:
+            findings = list(check(facts))
+        except CannotCheckError as why:
+            result.skipped[name] = str(why)
+            continue
+        result.findings.extend(findings)
+        if not findings:
+            result.passed.append(name)
+    result.findings.sort(key=lambda finding: finding.severity != "error")
+    return result

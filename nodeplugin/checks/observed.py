@@ -1,0 +1,80 @@
+"""What `verify` and `top` see of the kernel over a short time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.placement.grant import Grant
+
+
+@dataclass(frozen=True, slots=True)
+class Promise:
+    """What one running container was given."""
+
+    name: str
+    id: str
+    pool: str
+    exclusive: CpuSet
+    shared: CpuSet
+    cgroup: str
+    budget: int = 0
+    guarded: bool = False  # and its start delay is over
+    moving: bool = False
+    ours: bool = True  # False for one that is left to CRI-O
+
+    @property
+    def cpuset(self) -> CpuSet:
+        return self.exclusive | self.shared
+
+
+def guard_is_due(grant: Grant, now: float) -> bool:
+    """`now` is on the monotonic clock."""
+    delay = grant.request.wishes.guard_after
+    if grant.started_at is None or (delay is None and not grant.request.budget):
+        return False
+    return now - grant.started_at >= (delay or 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    id: int
+    name: str
+    mask: CpuSet
+    last_cpu: int
+    busy: float = 0.0  # the share of one CPU that it used
+    ran: bool = False
+    never_slept: bool = False
+    real_time: bool = False
+    in_pod: bool = False
+    settled: bool = True  # it had this mask all along, so a sweep has had time to see it
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.id})"
+
+
+@dataclass(frozen=True, slots=True)
+class Cap:
+    """The child cgroup that enforces a budget."""
+
+    percent: int | None
+    throughout: frozenset[int] = frozenset()  # threads in it at both ends of the time
+    ever: frozenset[int] = frozenset()  # at either end
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    promise: Promise
+    cpuset: CpuSet | None
+    threads: tuple[Thread, ...]
+    quota_files: tuple[str, ...] = ()  # those with a finite quota, its ancestors' included
+    throttled: Mapping[str, int] = field(default_factory=dict)  # periods, by cgroup
+    cap: Cap = Cap(None)
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    seconds: float
+    online: CpuSet
+    containers: tuple[Seen, ...]
+    others: tuple[Thread, ...]  # of other programs, where they can reach a container's CPUs
+    cpu_busy: Mapping[int, float] = field(default_factory=dict)

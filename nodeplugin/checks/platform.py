@@ -1,0 +1,123 @@
+"""Whether the runtime, the cgroups, the kernel and the daemon are fit for the job."""
+
+from collections.abc import Iterator
+
+from nodeplugin.checks.facts import NodeFacts, RuntimeFacts
+from nodeplugin.checks.finding import CannotCheckError, Finding, known
+from nodeplugin.checks.kubelet import kubelet_of
+from nodeplugin.phrases import dotted
+
+_NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26)}
+_NRI_SWITCH = {
+    "containerd": 'disable = false under [plugins."io.containerd.nri.v1.nri"]',
+    "cri-o": "enable_nri = true under [crio.nri]",
+}
+# From these versions on, the kubelet takes its cgroup driver from the runtime.
+_KUBELET_ASKS_SINCE = (1, 31)
+_RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
+_KERNEL_KEEPS_PINNING_SINCE = (6, 2)
+
+
+def nri(facts: NodeFacts) -> Iterator[Finding]:
+    runtime = facts.runtime
+    if runtime and runtime.version and runtime.version < _NRI_SINCE[runtime.name]:
+        yield Finding(
+            "nri-too-old",
+            "error",
+            f"{runtime.name} {dotted(runtime.version)} has no NRI that plugins can connect to",
+            f"upgrade to {runtime.name} {dotted(_NRI_SINCE[runtime.name])} or later",
+        )
+    elif not known(facts.nri_listens, f"only root may open {facts.nri_socket}"):
+        fix = "start containerd or CRI-O, with NRI on"
+        if runtime:
+            fix = f"set {_NRI_SWITCH[runtime.name]} in {runtime.config} and restart {runtime.name}"
+        yield Finding(
+            "nri-off",
+            "error",
+            f"nothing listens on {facts.nri_socket}, so no container can be given a pool",
+            f"{fix}; if its socket is elsewhere, give --nri-socket",
+        )
+
+
+def cgroups(facts: NodeFacts) -> Iterator[Finding]:
+    found = known(facts.cgroups, "found no cgroups; give --cgroup-root")
+    if missing := " and ".join(found.missing_controllers):
+        yield Finding(
+            "cgroup-controller-missing",
+            "error",
+            f"the cgroup controller {missing} is not available",
+            f"remove cgroup_disable from the kernel's arguments, or delegate {missing} here",
+        )
+    if found.version == 1:
+        yield Finding(
+            "cgroup-v1",
+            "warning",
+            "the node uses cgroup v1; pools work there, but Kubernetes is retiring it",
+            "boot with systemd.unified_cgroup_hierarchy=1",
+        )
+
+
+def cgroup_driver(facts: NodeFacts) -> Iterator[Finding]:
+    kubelet = kubelet_of(facts)
+    runtime = known(facts.runtime, "found no running containerd or CRI-O")
+    theirs = known(runtime.cgroup_driver, f"cannot read {runtime.config}")
+    ours = kubelet.settings.cgroup_driver
+    follows = (kubelet.version or ()) >= _KUBELET_ASKS_SINCE and (
+        runtime.version or ()
+    ) >= _RUNTIME_TELLS_SINCE[runtime.name]
+
+    def use(driver: str) -> str:
+        where = kubelet.settings.where("cgroupDriver")
+        return (
+            f"set cgroupDriver: {driver} in {where} and {_driver_setting(runtime, driver)} in "
+            f"{runtime.config}, then drain the node and reboot"
+        )
+
+    if ours != theirs and not follows:
+        message = f"the kubelet's cgroup driver is {ours}, but that of {runtime.name} is {theirs}"
+        wanted = "systemd" if facts.systemd else "cgroupfs"
+        yield Finding("cgroup-driver-mismatch", "error", message, use(wanted))
+    elif facts.systemd and theirs == "cgroupfs":
+        message = "the cgroup driver is cgroupfs, so systemd and the kubelet both manage cgroups"
+        yield Finding("cgroupfs-under-systemd", "warning", message, use("systemd"))
+
+
+def _driver_setting(runtime: RuntimeFacts, driver: str) -> str:
+    if runtime.name == "cri-o":
+        return f'cgroup_manager = "{driver}"'
+    return f"SystemdCgroup = {str(driver == 'systemd').lower()}"
+
+
+def kernel(facts: NodeFacts) -> Iterator[Finding]:
+    version = known(facts.kernel, "cannot read the kernel's version")
+    if version < _KERNEL_KEEPS_PINNING_SINCE:
+        yield Finding(
+            "kernel-erases-pinning",
+            "warning",
+            f"Linux {dotted(version)} unpins every thread of a container when its cpuset "
+            "changes, unless your vendor has backported the fix",
+            "use Linux 6.2 or later; until then, recreate pods in place of drain and apply",
+        )
+
+
+def daemon(facts: NodeFacts) -> Iterator[Finding]:
+    found = facts.daemon
+    if found.silent and not found.has_run:
+        raise CannotCheckError(found.silent)
+    if found.silent:
+        yield Finding(
+            "daemon-down",
+            "error",
+            f"new mixed containers wait, as {found.silent}",
+            "start its service or its pod and read its log; do not restart the kubelet before that",
+        )
+    if found.unready:
+        yield Finding(
+            "daemon-unready",
+            "error",
+            f"the daemon is not ready: {found.unready}",
+            "clear the other errors here; it keeps trying by itself",
+        )
+    for problem in found.problems:
+        fix = "do as the message says; the problem clears when its cause does"
+        yield Finding("daemon-problem", "warning", problem, fix, "nodeplugin status")

@@ -1,0 +1,205 @@
+"""`nodeplugin doctor`."""
+
+import argparse
+import os
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from nodeplugin import remedies
+from nodeplugin.checks.facts import DaemonFacts, KubeletFacts, NodeFacts
+from nodeplugin.checks.node import Diagnosis, diagnose
+from nodeplugin.cli import bundle, client, options
+from nodeplugin.cli.findings import has_errors, print_findings, tally
+from nodeplugin.cli.output import console, print_item, print_json
+from nodeplugin.config import Config, Pool
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.host import procfs, survey
+from nodeplugin.host.kubelet_config import Kubelet, find_kubelet, given_kubelet
+from nodeplugin.host.runtime_config import find_runtime, listens
+from nodeplugin.host.sysfs import read_machine
+from nodeplugin.phrases import dotted, plural
+from nodeplugin.pools import Layout
+from nodeplugin.text import quote
+from nodeplugin.topology import Machine
+
+Status = dict[str, Any]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser, required=False)
+    add = parser.add_argument
+    add(
+        "--kubelet-config",
+        type=options.path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a file or drop-in directory, in place of the running kubelet's; repeatable",
+    )
+    add(
+        "--kubelet-flags",
+        type=_words,
+        default=[],
+        metavar="FLAGS",
+        help="likewise, as in --kubelet-flags='--reserved-cpus=0-3'",
+    )
+    add("--strict", action="store_true", help="exit with 1 on a warning too")
+    add(
+        "--bundle",
+        type=options.path,
+        nargs="?",
+        const=bundle.default_name(),
+        metavar="FILE",
+        help="also write one file for a bug report (nodeplugin-bundle-TIME.json)",
+    )
+    options.add_paths(parser, "--cgroup-root", "--nri-socket", "--run-dir")
+    add("--procfs", type=options.path, default="/proc", metavar="PATH", help="the host's (/proc)")
+    options.add_json(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    machine = read_machine(args.sysfs)
+    status, daemon = _ask_daemon(args.run_dir)
+    facts = _gather(args, machine, status, daemon)
+    diagnosis = diagnose(facts)
+    if args.bundle:
+        bundle.write(args.bundle, machine, args.procfs, _report(facts, diagnosis), status)
+    if args.json:
+        print_json(_report(facts, diagnosis))
+    else:
+        _print(facts, diagnosis)
+        if args.bundle:
+            print_item("", f"Wrote {args.bundle}. It names pods and programs, but holds no secret.")
+    findings = diagnosis.findings
+    return 1 if has_errors(findings) or (args.strict and findings) else 0
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{quote(text)} has an open quote; close it") from None
+
+
+def _ask_daemon(run_dir: Path) -> tuple[Status | None, DaemonFacts]:
+    try:
+        status = client.call(run_dir, "status")
+    except OperationError as error:
+        has_run = os.path.exists(run_dir / "lock") and os.access(run_dir, os.W_OK)
+        return None, DaemonFacts(silent=str(error), has_run=has_run)
+    messages = (problem["message"] for problem in status["problems"])
+    others = tuple(message for message in messages if message != status["reason"])
+    return status, DaemonFacts(unready=status["reason"], problems=others)
+
+
+def _gather(
+    args: argparse.Namespace, machine: Machine, status: Status | None, daemon: DaemonFacts
+) -> NodeFacts:
+    proc, kubelet, kubelet_fault = args.procfs, None, None
+    if by_hand := bool(args.kubelet_config or args.kubelet_flags):
+        kubelet = given_kubelet(args.kubelet_dir, args.kubelet_config, args.kubelet_flags)
+    else:
+        try:
+            kubelet = find_kubelet(args.kubelet_dir, proc)
+        except BadInputError as error:
+            kubelet_fault = str(error)
+    layout, config_fault = _layout(args, machine, status, kubelet)
+    return NodeFacts(
+        online=machine.online,
+        layout=layout,
+        config_fault=config_fault,
+        kubelet=survey.kubelet_facts(kubelet, proc, not by_hand) if kubelet else None,
+        kubelet_fault=kubelet_fault,
+        runtime=find_runtime(proc),
+        nri_socket=str(args.nri_socket),
+        nri_listens=bool(status and status["runtime"]["connected"]) or listens(args.nri_socket),
+        cgroups=survey.cgroup_facts(args.cgroup_root),
+        systemd=procfs.init(proc).name == "systemd",
+        kernel=survey.kernel_version(proc),
+        host_processes=survey.host_processes(proc),
+        interrupts=survey.movable_interrupts(proc),
+        daemon=daemon,
+    )
+
+
+def _layout(
+    args: argparse.Namespace, machine: Machine, status: Status | None, kubelet: Kubelet | None
+) -> tuple[Layout | None, str | None]:
+    """The pools that were named, else the daemon's, else those of the installed config."""
+    source = replace(options.config_source(args), kubelet=kubelet)
+    if args.config or args.shared_cpus is not None or args.mutual_cpus is not None:
+        return source.load(), None
+    if status:
+        pools = tuple(Pool(p["name"], CpuSet.parse(p["configuredCpus"])) for p in status["pools"])
+        config = Config(pools=pools, reserved_cpus=CpuSet.parse(status["reservedCpus"]))
+        return Layout(machine, config, pools), None
+    installed = procfs.init(args.procfs).file(remedies.CONFIG_PATH)
+    try:
+        return replace(source, path=installed).load() if os.path.exists(installed) else None, None
+    except BadInputError as error:
+        return None, str(error)
+
+
+def _report(facts: NodeFacts, diagnosis: Diagnosis) -> dict[str, object]:
+    runtime, pools = facts.runtime, facts.layout.pools if facts.layout else ()
+    return {
+        "ok": not has_errors(diagnosis.findings),
+        "findings": [asdict(finding) for finding in diagnosis.findings],
+        "passed": diagnosis.passed,
+        "skipped": [{"check": name, "reason": why} for name, why in diagnosis.skipped.items()],
+        "pools": [{"name": pool.name, "cpus": str(pool.cpus)} for pool in pools],
+        "kubelet": facts.kubelet and _kubelet_report(facts.kubelet),
+        "runtime": runtime
+        and {
+            "name": runtime.name,
+            "version": runtime.version and dotted(runtime.version),
+            "cgroupDriver": runtime.cgroup_driver,
+        },
+        "cgroupVersion": facts.cgroups and facts.cgroups.version,
+        "kernel": facts.kernel and dotted(facts.kernel),
+    }
+
+
+def _kubelet_report(kubelet: KubeletFacts) -> dict[str, object]:
+    settings, state = kubelet.settings, kubelet.state
+    return {
+        "version": kubelet.version and dotted(kubelet.version),
+        "files": settings.sources,
+        "cpuManagerPolicy": settings.policy,
+        "cpuManagerPolicyOptions": settings.options,
+        "reservedSystemCPUs": str(settings.reserved),
+        "topologyManagerPolicy": settings.topology_policy,
+        "topologyManagerScope": settings.topology_scope,
+        "cgroupDriver": settings.cgroup_driver,
+        "state": state
+        and {
+            "policy": state.policy,
+            "default": str(state.default),
+            "assigned": str(state.assigned),
+        },
+    }
+
+
+def _print(facts: NodeFacts, diagnosis: Diagnosis) -> None:
+    parts = [f"Linux {dotted(facts.kernel)}"]
+    if facts.cgroups:
+        parts.append(f"cgroup v{facts.cgroups.version}")
+    if facts.runtime:
+        parts.append(f"{facts.runtime.name} {dotted(facts.runtime.version)}")
+    print_item("Node:    ", ", ".join(parts))
+    if kubelet := facts.kubelet:
+        reserved = kubelet.settings.reserved or "none"
+        summary = f"policy {kubelet.settings.policy}, reserved CPUs {reserved}"
+        print_item("Kubelet: ", f"version {dotted(kubelet.version)}, {summary}")
+    if facts.layout:
+        print_item("Pools:   ", ", ".join(f"{p.name} ({p.cpus})" for p in facts.layout.pools))
+    console().print()
+    print_findings(diagnosis.findings, "error")
+    for why in dict.fromkeys(diagnosis.skipped.values()):
+        names = ", ".join(name for name, reason in diagnosis.skipped.items() if reason == why)
+        print_item("Skipped: ", f"{names}: {why}")
+    passed = plural(len(diagnosis.passed), "check")
+    console().print(f"{passed} passed; {tally(diagnosis.findings, 'error')}.")

@@ -1,0 +1,141 @@
+"""`nodeplugin explain`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nodeplugin import names
+from nodeplugin.admission.objects import Pod, quantity
+from nodeplugin.admission.rules import Policy, spec_faults
+from nodeplugin.cli import client, options
+from nodeplugin.cli.manifests import read_pods
+from nodeplugin.cli.output import console, container_name, print_item, print_json, table
+from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.host.devices import Devices
+from nodeplugin.host.yaml_files import blaming
+from nodeplugin.placement.forecast import Ask
+from nodeplugin.placement.wishes import parse_wishes
+from nodeplugin.text import quote
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("pod", nargs="?", metavar="NAMESPACE/POD", help="a pod on this node")
+    what.add_argument(
+        "-f", "--file", metavar="FILE", help="a manifest that is yet to be applied, or - for stdin"
+    )
+    options.add_paths(parser, "--run-dir", "--sysfs")
+    options.add_json(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    return _explain_pod(args) if args.file is None else _explain_file(args)
+
+
+def _explain_pod(args: argparse.Namespace) -> int:
+    *namespaces, pod = parts = args.pod.split("/")
+    if len(parts) > 2 or not all(parts):
+        raise BadInputError(f"{quote(args.pod)} must be NAMESPACE/POD, such as default/du-0")
+    namespace = namespaces[0] if namespaces else "default"
+    report = client.call(args.run_dir, "explain", namespace=namespace, pod=pod)
+    if not (report["containers"] or report["waiting"] or report["problems"]):
+        why = (
+            f"the daemon is not ready: {report['reason']}"
+            if report["reason"]
+            else "it may be Pending, on another node, or not ask for shared CPUs"
+        )
+        raise OperationError(
+            f"no grant or refusal for pod {quote(f'{namespace}/{pod}')}; {why}. "
+            "See kubectl describe pod"
+        )
+    if args.json:
+        print_json(report)
+        return 0
+    for entry in report["containers"]:
+        has = f"pool {entry['pool']} ({entry['shared']}) beside CPUs {entry['exclusive']}"
+        _print_decision(f"{container_name(entry)} has {has}", entry, entry["pool"])
+    for entry in report["waiting"]:
+        waited = f"has been refused for {entry['waitedSeconds']:.0f} s"
+        _print_decision(f"{container_name(entry)} {waited}", entry, None)
+    for problem in report["problems"]:
+        print_item("Problem: ", problem["message"], "yellow")
+    return 0
+
+
+def _print_decision(headline: str, entry: dict[str, Any], chosen: str | None) -> None:
+    print_item("", f"{headline}: {entry['reason']}" if entry["reason"] else headline)
+    rows = [
+        (
+            v["pool"],
+            "chosen" if v["pool"] == chosen else "usable" if v["usable"] else "no",
+            v["reason"],
+        )
+        for v in entry["verdicts"]
+    ]
+    if rows:
+        console().print(table(("Pool", "Verdict", "Why"), rows))
+    console().print()
+
+
+def _explain_file(args: argparse.Namespace) -> int:
+    with blaming(args.file):
+        pods = read_pods(Path("/dev/stdin" if args.file == "-" else args.file))
+    status = client.call(args.run_dir, "status")
+    served = (resource["name"] for resource in status["resources"])
+    policy = Policy(tuple(name for name in served if name != names.BUDGET_RESOURCE))
+    with blaming(args.file):
+        reports = [_forecast(args, policy, *pod) for pod in pods]
+    if args.json:
+        print_json({"ready": status["ready"], "reason": status["reason"], "pods": reports})
+    else:
+        for report in reports:
+            _print_forecast(report)
+        if not status["ready"]:
+            print_item("Not ready: ", f"{status['reason']}. Until then, mixed pods wait.", "red")
+    return 0 if status["ready"] and all(report["placeable"] for report in reports) else 1
+
+
+def _forecast(
+    args: argparse.Namespace, policy: Policy, namespace: str, name: str, pod: Pod
+) -> dict[str, Any]:
+    faults = spec_faults(pod, policy)
+    faults += [
+        f"container {quote(container.name)}: this node does not serve {resource}"
+        for container in pod.all_containers
+        for resource in container.asks_for((*names.DEFAULT_RESOURCES, names.PROTOTYPE_RESOURCE))
+        if resource not in policy.tickets
+    ]
+    outcomes = []
+    if not faults and (asks := _asks(args.sysfs, policy, namespace, name, pod)):
+        answer = client.call(args.run_dir, "forecast", asks=msgspec.to_builtins(asks))
+        outcomes, faults = answer["outcomes"], answer["faults"]
+    refused = {outcome["place"] for outcome in outcomes if outcome["pool"] is None}
+    fits = not outcomes or any(outcome["place"] not in refused for outcome in outcomes)
+    verdict = {"placeable": fits and not faults, "faults": faults, "outcomes": outcomes}
+    return {"namespace": namespace, "pod": name} | verdict
+
+
+def _asks(sysfs: Path, policy: Policy, namespace: str, name: str, pod: Pod) -> list[Ask]:
+    asks = []
+    for container in policy.askers(pod):
+        wishes = parse_wishes(pod.metadata.annotations, pod.metadata.labels, container.name)
+        limits, nodes = container.resources.limits, None
+        if wishes.near and wishes.near.kind == "pci":  # other devices come with the container
+            nodes = tuple(sorted(Devices(sysfs).pci(wishes.near.target)))
+        cpus, budget = (int(quantity(limits, key)) for key in ("cpu", names.BUDGET_RESOURCE))
+        asks.append(Ask(namespace, name, container.name, cpus, wishes, budget, nodes))
+    return asks
+
+
+def _print_forecast(report: dict[str, Any]) -> None:
+    name = f"{report['namespace']}/{report['pod']}"
+    for fault in report["faults"]:
+        print_item("Fault: ", f"{name}: {fault}", "red")
+    if not report["faults"] and not report["outcomes"]:
+        print_item("", f"{name} asks for no shared CPUs, and would be left alone.")
+    for entry in report["outcomes"]:
+        given = f"would get pool {entry['pool']}" if entry["pool"] else "would be refused"
+        where = f"With {entry['assumed']} on {entry['place']}"
+        _print_decision(f"{where}, {container_name(entry)} {given}", entry, entry["pool"])

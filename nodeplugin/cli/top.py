@@ -1,0 +1,95 @@
+"""`nodeplugin top`."""
+
+import argparse
+import sys
+from contextlib import suppress
+from typing import Any
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from nodeplugin.checks.observed import Seen
+from nodeplugin.checks.usage import usage
+from nodeplugin.cli import watch
+from nodeplugin.cli.output import console, print_json, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--once", action="store_true", help="print one report, as is done when not on a terminal"
+    )
+    watch.add_arguments(parser, shortest=0.1)
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.json:
+        print_json(_measure(args))
+    elif args.once or not sys.stdout.isatty():
+        console().print(_draw(_measure(args)))
+    else:
+        live = Live(Text("Measuring..."), console=console(), auto_refresh=False)
+        with suppress(KeyboardInterrupt), live:
+            live.refresh()
+            while True:
+                live.update(_draw(_measure(args)), refresh=True)
+    return 0
+
+
+def _measure(args: argparse.Namespace) -> dict[str, Any]:
+    ledger = watch.read_ledger(args.run_dir)
+    observation = watch.look(args, ledger, others=False)
+    containers = [_container(seen) for seen in observation.containers]
+    containers.sort(key=lambda entry: -entry["sharedUsed"])
+    return {
+        "seconds": round(observation.seconds, 2),
+        "pools": [
+            {
+                "name": name,
+                "cpus": str(cpus),
+                "size": len(cpus),
+                "used": round(sum(observation.cpu_busy.get(cpu, 0) for cpu in cpus), 2),
+                "usedByContainers": round(
+                    sum(entry["sharedUsed"] for entry in containers if entry["pool"] == name), 2
+                ),
+            }
+            for name, cpus in ledger.pools.items()
+        ],
+        "containers": containers,
+    }
+
+
+def _container(seen: Seen) -> dict[str, Any]:
+    promise, used = seen.promise, usage(seen)
+    return {
+        "name": promise.name,
+        "pool": promise.pool,
+        "sharedUsed": round(used.shared, 2),
+        "budget": promise.budget,
+        "exclusiveUsed": round(used.exclusive, 2),
+        "exclusiveSize": len(promise.exclusive),
+        "busiestOnPool": used.busiest_on_pool and used.busiest_on_pool.name,
+    }
+
+
+def _draw(report: dict[str, Any]) -> Group:
+    pools = (
+        (p["name"], p["cpus"], f"{p['used']:.2f} of {p['size']}", f"{p['usedByContainers']:.2f}")
+        for p in report["pools"]
+    )
+    containers = (
+        (
+            c["name"],
+            c["pool"],
+            f"{c['sharedUsed']:.2f}" + (f" of {c['budget'] / 100:g}" if c["budget"] else ""),
+            f"{c['exclusiveUsed']:.2f} of {c['exclusiveSize']}",
+            c["busiestOnPool"] or "-",
+        )
+        for c in report["containers"]
+    )
+    return Group(
+        table(("Pool", "CPUs", "Busy", "By its containers"), pools),
+        Text(),
+        table(("Container", "Pool", "On pool", "On exclusive", "Busiest on pool"), containers),
+        Text(f"\nIn CPUs, over {report['seconds']:.1f} s."),
+    )

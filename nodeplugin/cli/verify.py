@@ -1,0 +1,116 @@
+"""`nodeplugin verify`."""
+
+import argparse
+from dataclasses import asdict, replace
+
+from nodeplugin.checks.finding import Finding
+from nodeplugin.checks.observed import Observation, Promise, Seen, Thread
+from nodeplugin.checks.promises import judge, unseen, without_pool
+from nodeplugin.cli import watch
+from nodeplugin.cli.findings import has_errors, print_findings, tally
+from nodeplugin.cli.output import console, print_item, print_json, table
+from nodeplugin.phrases import plural
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", action="store_true", help="list every thread")
+    watch.add_arguments(parser, shortest=1.0)  # the daemon's sweep must get its turn
+
+
+def main(args: argparse.Namespace) -> int:
+    before = watch.read_ledger(args.run_dir)
+    observation = watch.look(args, before, others=True)
+    ledger = watch.read_ledger(args.run_dir)
+    # A container that was moved or ended meanwhile was watched against a promise that is gone.
+    held = [promise for promise in before.promises if _still(promise, ledger)]
+    steady = tuple(seen for seen in observation.containers if seen.promise in held)
+    observation = replace(observation, containers=steady)
+    findings = [*map(without_pool, ledger.without_pool), *judge(observation)]
+    if lost := [p for p in held if all(seen.promise != p for seen in steady)]:
+        findings.append(unseen(lost, ledger.silent is None))
+    if args.json:
+        print_json(_report(observation, findings, ledger))
+    else:
+        _print(observation, findings, ledger, args.threads)
+    return 1 if has_errors(findings) else 0
+
+
+def _still(promise: Promise, ledger: watch.Ledger) -> bool:
+    return any((p.id, p.cpuset) == (promise.id, promise.cpuset) for p in ledger.promises)
+
+
+def _place(seen: Seen, thread: Thread) -> str:
+    if thread.mask <= seen.promise.exclusive:
+        return "exclusive"
+    return "both" if thread.mask & seen.promise.exclusive else "pool"
+
+
+def _report(
+    observation: Observation, findings: list[Finding], ledger: watch.Ledger
+) -> dict[str, object]:
+    return {
+        "ok": not has_errors(findings),
+        "daemon": ledger.silent is None,
+        "seconds": round(observation.seconds, 2),
+        "containers": [
+            {
+                "name": seen.promise.name,
+                "pool": seen.promise.pool,
+                "exclusive": str(seen.promise.exclusive),
+                "shared": str(seen.promise.shared),
+                "cpuset": None if seen.cpuset is None else str(seen.cpuset),
+                "quotaFiles": seen.quota_files,
+                "throttledPeriods": sum(seen.throttled.values()),
+                "threads": [
+                    {
+                        "id": thread.id,
+                        "name": thread.name,
+                        "mask": str(thread.mask),
+                        "place": _place(seen, thread),
+                        "lastCpu": thread.last_cpu,
+                        "busy": round(thread.busy, 2),
+                        "realTime": thread.real_time,
+                    }
+                    for thread in seen.threads
+                ],
+            }
+            for seen in observation.containers
+        ],
+        "findings": [asdict(finding) for finding in findings],
+    }
+
+
+def _print(
+    observation: Observation, findings: list[Finding], ledger: watch.Ledger, threads: bool
+) -> None:
+    out, containers = console(), observation.containers
+    if ledger.silent:
+        print_item("Note: ", f"going by the daemon's records, as {ledger.silent}")
+    if containers:
+        headers = ("Container", "Cpuset", "Quota", "Throttled", "Threads")
+        out.print(table(headers, map(_row, containers)))
+        out.print()
+    for seen in containers if threads else ():
+        print_item("", seen.promise.name)
+        rows = (
+            (t.id, t.name, t.mask, _place(seen, t), t.last_cpu, f"{t.busy:.0%}")
+            for t in seen.threads
+        )
+        out.print(table(("Thread", "Name", "Mask", "Place", "Last CPU", "Busy"), rows))
+        out.print()
+    print_findings(findings, "violation")
+    count = plural(sum(len(seen.threads) for seen in containers), "thread")
+    checked = f"{count} in {plural(len(containers), 'container')}"
+    out.print(f"Checked {checked}: {tally(findings, 'violation')}.")
+
+
+def _row(seen: Seen) -> tuple[object, ...]:
+    places = [_place(seen, thread) for thread in seen.threads]
+    counts = (f"{places.count(p)} {p}" for p in ("exclusive", "pool", "both") if p in places)
+    return (
+        seen.promise.name,
+        "?" if seen.cpuset is None else seen.cpuset,
+        "finite" if seen.quota_files else "none",
+        sum(seen.throttled.values()),
+        ", ".join(counts),
+    )

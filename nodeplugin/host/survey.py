@@ -1,0 +1,87 @@
+"""Gathers the facts that `doctor` judges. It changes nothing on the node."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from nodeplugin.checks.facts import CgroupFacts, CpuManagerState, KubeletFacts, Placed
+from nodeplugin.host import procfs
+from nodeplugin.host.kubelet_config import Kubelet
+from nodeplugin.host.sysfs import read_cpus, read_text
+from nodeplugin.host.versions import parse_version, running_version
+from nodeplugin.kubelet_settings import Version
+
+_CONTROLLERS = ("cpu", "cpuset")
+_PARTITIONING = "/etc/kubernetes/openshift-workload-pinning"
+# The kernel places these itself. Only recent ones say so, by making the mask read-only.
+_UNMOVABLE = re.compile(r"timer|cascade|nvme[0-9]+q[1-9][0-9]*|virtio[0-9]+-req.*")
+_CLOCK_SLACK = 2.0
+
+
+def kubelet_facts(kubelet: Kubelet, proc: Path, expect_running: bool) -> KubeletFacts:
+    process, state = kubelet.process, kubelet.read_state()
+    return KubeletFacts(
+        settings=kubelet.settings,
+        root=kubelet.root,
+        service=kubelet.service,
+        version=running_version(process) if process else None,
+        state=None if state is None else CpuManagerState.parse(state),
+        stopped=expect_running and process is None and _sees_host(proc),
+        edited=tuple(_edited(kubelet)),
+        partitioned=os.path.exists(procfs.init(proc).file(_PARTITIONING)),
+    )
+
+
+def _edited(kubelet: Kubelet) -> Iterator[str]:
+    process = kubelet.process
+    if process and process.name == "kubelet":  # k3s writes its own files after it starts
+        for name in kubelet.settings.sources:
+            with suppress(OSError):
+                if process.file(name).stat().st_mtime > process.started_at + _CLOCK_SLACK:
+                    yield name
+
+
+def cgroup_facts(root: Path) -> CgroupFacts | None:
+    if (listed := read_text(root / "cgroup.controllers")) is not None:
+        return CgroupFacts(2, tuple(name for name in _CONTROLLERS if name not in listed.split()))
+    if any(root.glob("*/tasks")):
+        missing = (name for name in _CONTROLLERS if not os.path.exists(root / name / "tasks"))
+        return CgroupFacts(1, tuple(missing))
+    return None
+
+
+def kernel_version(proc: Path) -> Version | None:
+    return parse_version(read_text(proc / "sys/kernel/osrelease") or "")
+
+
+def host_processes(proc: Path) -> tuple[Placed, ...] | None:
+    if not _sees_host(proc):
+        return None
+    return tuple(
+        Placed(process.pid, process.name, process.allowed_cpus)
+        for process in procfs.processes(proc)
+        if process.pid != os.getpid() and process.is_user_program and not process.in_pod
+    )
+
+
+def _sees_host(proc: Path) -> bool:
+    first = procfs.init(proc)
+    return bool(first.name) and not first.in_pod
+
+
+def movable_interrupts(proc: Path) -> tuple[Placed, ...] | None:
+    found = []
+    try:
+        for number in sorted(int(name) for name in os.listdir(proc / "irq") if name.isdecimal()):
+            directory = proc / f"irq/{number}"
+            handlers = sorted(path.name for path in directory.iterdir() if path.is_dir())
+            writable = (directory / "smp_affinity_list").stat().st_mode & stat.S_IWUSR
+            cpus = read_cpus(directory, ["smp_affinity_list"])
+            if handlers and cpus and writable and not _UNMOVABLE.fullmatch(handlers[0]):
+                found.append(Placed(number, handlers[0], cpus))
+    except OSError:
+        return None
+    return tuple(found)

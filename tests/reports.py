@@ -1,0 +1,17 @@
+"""The commands' JSON reports, from a real node."""
+
+import json
+
+
+def report(node, *argv):
+    done = node.nodeplugin(*argv, "--json", check=False)
+    assert done.stdout, done.stderr
+    result = json.loads(done.stdout)
+    assert done.returncode == (0 if result.get("ok", True) else 1)
+    return result
+
+
+def findings(result, severity=None):
+    """Each message, by its code."""
+    chosen = (each for each in result["findings"] if severity in (None, each["severity"]))
+    return {each["code"]: each["message"] for each in chosen}

@@ -1,0 +1,253 @@
+"""Each finding, provoked on a node made of files that is otherwise clean."""
+
+import json
+import os
+import socket
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.hosts import KUBELET_HEADER, Host
+from tests.machines import build_machine, cpus, write, write_sysfs
+
+MACHINE = build_machine(cores=4, threads=2)  # cores N and N+8; 0-3 on node 0 and 4-7 on node 1
+EXCLUSIVE = "2-3,5-7,10-11,13-15"
+SYSTEMD_CGROUP = """\
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+SystemdCgroup = true
+"""
+HEALTHY = {
+    "config": "sharedCpus: 1,4,9,12\nsplitBy: numa\nreservedCpus: 0,8",
+    "machine": MACHINE,
+    "policy": "static",
+    "reserved": "0-1,4,8-9,12",
+    "strict": "true",
+    "driver": "systemd",
+    "state": {"policyName": "static", "defaultCpuSet": EXCLUSIVE},
+    "kubelet": "Kubernetes v1.33.2",
+    "runtime": ("containerd", "containerd github.com/containerd/containerd 1.7.24~ds1 1.7.24"),
+    "runtime_files": {"/etc/containerd/config.toml": SYSTEMD_CGROUP},
+    "nri": "listening",
+    "cgroups": {"cgroup.controllers": "cpuset cpu io memory"},
+    "kernel": "6.12.0-1-amd64",
+    "sshd": "0,8",
+    "irq": "0,8",
+    "edited": False,
+}
+SECRET = "hunter2-not-for-bundles"
+
+
+@pytest.fixture
+def doctor(cli, tmp_path):
+    with socket.socket(socket.AF_UNIX) as nri, tempfile.TemporaryDirectory() as short:
+
+        def run(*argv, **changes):
+            node = HEALTHY | changes
+            nri_socket = Path(short, "nri.sock")
+            if node["nri"] != "absent":
+                nri.bind(str(nri_socket))
+            if node["nri"] == "listening":
+                nri.listen()
+            for name, text in node["cgroups"].items():
+                write(tmp_path / "cgroup" / name, text)
+            if node["config"]:
+                argv += ("--config", write(tmp_path / "ours.yaml", node["config"]))
+            return cli(
+                *("doctor", "--procfs", build_host(Host(tmp_path), node).proc, *argv),
+                *("--sysfs", write_sysfs(tmp_path / "sys", node["machine"])),
+                *("--cgroup-root", tmp_path / "cgroup", "--nri-socket", nri_socket),
+                *("--run-dir", Path(short, "run"), "--kubelet-dir", tmp_path / "kubelet"),
+            )
+
+        yield run
+
+
+def build_host(host, node):
+    root = host.root.parent / "kubelet"
+    host.process("systemd", cpus="0,8", cgroup="/init.scope")
+    host.process("kworker/1:0", cpus="1", kernel=True)
+    host.process("app", cpus="0-15", cgroup="/kubepods.slice/x")
+    host.process("sshd", cpus=node["sshd"])
+    if node["runtime"]:
+        host.process(node["runtime"][0], version=node["runtime"][1])
+    for path, text in node["runtime_files"].items():
+        host.file(path, text)
+    settings = (
+        f"{KUBELET_HEADER}cpuManagerPolicy: {node['policy']}\ncgroupDriver: {node['driver']}\n"
+        f"reservedSystemCPUs: {node['reserved']}\n"
+        f"cpuManagerPolicyOptions: {{strict-cpu-reservation: '{node['strict']}'}}\n"
+        f"staticPodURLHeader: {{Authorization: [{SECRET}]}}\n{node.get('extra', '')}"
+    )
+    if node["kubelet"]:
+        file = host.file("/etc/kubelet.yaml", settings)
+        argv = ("--config=/etc/kubelet.yaml", f"--root-dir={root}", f"--token={SECRET}")
+        host.process("kubelet", *argv, version=node["kubelet"])
+        if node["edited"]:
+            os.utime(file, (2**34, 2**34))
+    else:
+        write(root / "config.yaml", settings)
+    if node["state"]:
+        host.file(f"{root}/cpu_manager_state", json.dumps(node["state"]))
+    write(host.proc / "sys/kernel/osrelease", node["kernel"])
+    write(host.proc / "cmdline", f"quiet isolcpus=managed_irq,2 ds=nocloud;password={SECRET}")
+    host.interrupt(24, "eth0-rx", node["irq"])
+    host.interrupt(25, "nvme0q3", "2")
+    host.interrupt(26, "managed", "3").chmod(0o444)
+    return host
+
+
+def state(default, policy="static", **entries):
+    return {"policyName": policy, "defaultCpuSet": default, "entries": {"uid": entries}}
+
+
+LOOSE = {"strict": "false", "state": state("0-15")}
+ERRORS = {
+    *("nri-off", "nri-too-old", "cpu-manager-policy", "pool-not-reserved", "pool-isolated"),
+    *("stale-cpu-manager-state", "cgroup-driver-mismatch", "cgroup-controller-missing"),
+    *("kubelet-stopped", "kubelet-config-unreadable"),
+}
+# What is changed, and for each finding that follows, some words of its message or its fix.
+CASES = [
+    ({}, {}),
+    ({"nri": "absent"}, {"nri-off": "disable = false"}),
+    ({"nri": "left behind"}, {"nri-off": "/etc/containerd/config.toml"}),
+    ({"nri": "absent", "runtime": ("crio", "crio version 1.29.1")}, {"nri-off": "enable_nri"}),
+    ({"runtime": ("containerd", "containerd v1.6.20")}, {"nri-too-old": "containerd 1.7 or later"}),
+    ({"runtime": ("crio", "crio version 1.25.4")}, {"nri-too-old": "cri-o 1.25.4"}),
+    (
+        {"policy": "none", "state": state("", "none")},
+        {"cpu-manager-policy": "static in /etc/kubelet.yaml", "pods-on-pool": "CPU 1,4,9,12"},
+    ),
+    (
+        {"reserved": "0-1,8-9", "state": state("2-7,10-15")},
+        {"pool-not-reserved": 'reservedSystemCPUs: "0-1,4,8-9,12"', "pods-on-pool": "CPU 4,12"},
+    ),
+    (
+        {"reserved": "1,4,9,12", "state": state(f"0,8,{EXCLUSIVE}")},
+        {"system-not-reserved": "CPU 0,8"},
+    ),
+    (LOOSE, {"pods-on-pool": 'strict-cpu-reservation: "true"'}),
+    (LOOSE | {"state": None}, {"pods-on-pool": "CPU 1,4,9,12"}),
+    (LOOSE | {"kubelet": "v1.32.3"}, {"pods-on-pool": "CPUManagerPolicyAlphaOptions"}),
+    (LOOSE | {"kubelet": "v1.31.0"}, {"pods-on-pool": "upgrade kubelet 1.31.0"}),
+    ({"sshd": "0-1,8"}, {"daemons-on-pool": "1 host program can run on pool CPU 1: sshd"}),
+    ({"config": "sharedCpus: 1,4,12\nsplitBy: numa"}, {"pool-splits-core": "CPUs 1,9"}),
+    ({"machine": replace(MACHINE, isolated=cpus("2-4"))}, {"pool-isolated": "CPU 4"}),
+    (
+        {"config": HEALTHY["config"] + ",1,9"},
+        {"pool-overlaps-system": "pool CPU 1,9"},
+    ),
+    ({"config": "sharedCpus: 1,9"}, {"numa-without-pool": "NUMA node 1 "}),
+    ({"config": "sharedCpus: 1,4,9,12"}, {"numa-without-pool": "NUMA node 0-1 "}),
+    ({"irq": "0-2"}, {"irqs-off-system": "pool CPU 1 and exclusive CPU 2: 24 (eth0-rx)"}),
+    ({"machine": replace(MACHINE, nohz_full=cpus(EXCLUSIVE))}, {}),
+    (
+        {"machine": replace(MACHINE, nohz_full=cpus("1-7"))},
+        {"nohz-full-on-pool": f"nohz_full={EXCLUSIVE}", "nohz-full-incomplete": "10-11,13-15"},
+    ),
+    ({"cgroups": {"cpu/tasks": "", "cpuset/tasks": ""}}, {"cgroup-v1": "unified"}),
+    ({"cgroups": {"cgroup.controllers": "cpu io"}}, {"cgroup-controller-missing": "cpuset"}),
+    ({"driver": "cgroupfs"}, {"cgroup-driver-mismatch": "cgroupDriver: systemd"}),
+    ({"driver": "cgroupfs", "runtime": ("containerd", "v2.1.9")}, {}),  # the kubelet asks it
+    ({"driver": "cgroupfs", "runtime_files": {}}, {"cgroupfs-under-systemd": "SystemdCgroup"}),
+    (
+        {
+            "runtime_files": {
+                "/etc/containerd/config.toml": 'imports = ["conf.d/*.toml"]',
+                "/etc/containerd/conf.d/a.toml": SYSTEMD_CGROUP,
+            }
+        },
+        {},
+    ),
+    (
+        {
+            "runtime": ("crio", "crio version 1.34.0"),
+            "runtime_files": {"/etc/crio/crio.conf.d/9": 'crio.runtime.cgroup_manager="cgroupfs"'},
+        },
+        {"cgroupfs-under-systemd": 'cgroup_manager = "systemd"'},
+    ),
+    ({"kernel": "5.14.0-427.el9"}, {"kernel-erases-pinning": "Linux 5.14.0"}),
+    ({"state": state("2-3,5-7", app="10-11,13-15")}, {}),
+    ({"state": state("", "none")}, {"stale-cpu-manager-state": 'policy "none"'}),
+    ({"state": state(EXCLUSIVE, app="4")}, {"stale-cpu-manager-state": "reserved CPU 4"}),
+    ({"state": state(f"0,{EXCLUSIVE}")}, {"stale-cpu-manager-state": "run on CPU 0"}),
+    ({"state": state(f"{EXCLUSIVE},16")}, {"stale-cpu-manager-state": "13-16"}),
+    ({"state": ["half"]}, {"stale-cpu-manager-state": "damaged"}),
+    ({"edited": True}, {"kubelet-config-not-loaded": "/etc/kubelet.yaml"}),
+    ({"kubelet": None, "driver": "systemd"}, {"kubelet-stopped": "systemctl start kubelet"}),
+    ({"reserved": "3-2"}, {"kubelet-config-unreadable": '"3-2"'}),
+]
+
+
+@pytest.mark.parametrize(("changes", "want"), CASES, ids=["+".join(c[1]) or "clean" for c in CASES])
+def test_each_fault_gives_its_finding_and_no_other(doctor, changes, want):
+    code, out, _ = doctor("--json", **changes)
+    findings = {finding["code"]: finding for finding in json.loads(out)["findings"]}
+    assert set(findings) == set(want)
+    assert code == (1 if ERRORS & set(want) else 0)
+    for name, words in want.items():
+        found = findings[name]
+        assert found["fix"]
+        assert words in f"{found['message']} {found['fix']} {found['command']}"
+
+
+def test_a_clean_node_skips_nothing_but_the_daemon(doctor):
+    report = json.loads(doctor("--json", "--strict")[1])
+    assert [skip["check"] for skip in report["skipped"]] == ["daemon"]
+    assert report["kubelet"]["version"] == "1.33.2"
+    assert report["kubelet"]["reservedSystemCPUs"] == "0-1,4,8-9,12"
+
+
+def test_what_cannot_be_checked_is_not_passed(doctor):
+    report = json.loads(doctor("--json", config=None, runtime=None, state=None)[1])
+    assert report["passed"] == ["nri", "cgroups", "kernel", "kubelet"]
+
+
+def test_a_person_gets_the_fix_in_80_columns(doctor):
+    code, out, _ = doctor("--strict", sshd="0-15", irq="0-15")
+    assert code == 1
+    assert "CPUAffinity=0,8" in out
+    assert "2 warnings" in out
+    assert max(len(line) for line in out.splitlines() if "/tmp" not in line) <= 80
+
+
+def test_kubelet_settings_can_be_given_by_hand(doctor, tmp_path):
+    main = write(tmp_path / "k.yaml", f"{KUBELET_HEADER}reservedSystemCPUs: 0")
+    write(tmp_path / "d/1.conf", f"{KUBELET_HEADER}reservedSystemCPUs: 0-1,8-9")
+    argv = ("--kubelet-config", main, "--kubelet-config", tmp_path / "d", "--json")
+    config = "sharedCpus: auto\nreservedCpus: 0,8"
+    out = doctor(*argv, "--kubelet-flags=--cpu-manager-policy static", config=config)[1]
+    report = json.loads(out)
+    assert report["kubelet"]["cpuManagerPolicy"] == "static"
+    assert report["pools"] == [{"name": "default", "cpus": "1,9"}]
+
+
+@pytest.mark.parametrize(
+    "argv", [("--kubelet-config", "/nowhere.yaml"), ("--kubelet-flags=--a='b",)]
+)
+def test_bad_input_is_not_a_finding(doctor, argv):
+    code, out, err = doctor(*argv)
+    assert (code, out) == (2, "")
+    assert argv[-1][-6:] in err
+
+
+@pytest.mark.parametrize("extra", ["", f"password: {SECRET}: not YAML"])
+def test_the_bundle_has_the_facts_and_no_secret(doctor, tmp_path, monkeypatch, extra):
+    monkeypatch.setenv("TOKEN", SECRET)
+    path = tmp_path / "bundle.json"
+    doctor("--bundle", path, extra=extra, irq="0-15")
+    assert SECRET not in path.read_text()
+    bundle = json.loads(path.read_text())
+    assert bundle["kernelArguments"] == ["isolcpus=managed_irq,2"]
+    assert bundle["machine"]["numa"] == {"0": "0-3,8-11", "1": "4-7,12-15"}
+    assert "irqs-off-system" in [finding["code"] for finding in bundle["doctor"]["findings"]]
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_bundle_replaces_no_file(doctor, tmp_path):
+    mine = write(tmp_path / "mine", "mine")
+    code, _, err = doctor("--bundle", mine)
+    assert (code, mine.read_text()) == (2, "mine\n")
+    assert str(mine) in err

@@ -1,0 +1,179 @@
+"""`status`, `explain` and `doctor`, talking to a real daemon between stand-ins."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from nodeplugin import names
+from tests.hosts import saved_ways
+from tests.machines import write
+from tests.standins.rig import TWO_POOLS, eventually
+from tests.standins.runtime import RefusedError
+
+POD = """\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: du
+  namespace: ran
+  annotations: {ANNOTATIONS}
+spec:
+  containers:
+  - name: app
+    resources:
+      requests:
+      limits: {cpu: 2, memory: 1Gi, openshift.io/shared-cpus: 1}
+"""
+
+
+@pytest.fixture
+def ask(cli, rig):
+    rig.start(TWO_POOLS)
+    return lambda *argv: cli(*argv, "--run-dir", rig.run_dir)
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+def test_status_and_explain_tell_grants_and_refusals(rig, ask):
+    rig.run(rig.pod("du", typo="x"), "12-13", budget=50)
+    rig.call("cordon", pool="numa0")
+    with pytest.raises(RefusedError):
+        rig.run(rig.pod("cu", pool="numa0"), "4-5")
+    rig.run(rig.pod("[red]\x1b[2J"), "14")
+
+    code, out, _ = ask("status")
+    assert code == 0
+    assert max(len(line) for line in out.splitlines() if str(rig.root) not in line) <= 80
+    for text in (
+        "Ready: connected to containerd",
+        "numa0 2-3 0 of 256 0 of 200% cordoned",
+        "numa1 10-11 2 of 256 50 of 200% open",
+        "ran/du/app 12-13 numa1 10-11 bound, budget 50%",
+        r"ran/[red]\x1b[2J/app 14",
+        "Waiting: ran/cu/app",
+        'Problem: ran/du/app: unknown annotation "nodeplugin.io/typo"',
+    ):
+        assert text in flat(out)
+    assert json.loads(ask("status", "--json")[1])["pools"] == rig.status()["pools"]
+
+    granted = flat(ask("explain", "ran/du")[1])
+    assert "numa1 chosen within the numa of CPUs 12-13" in granted
+    assert "numa0 usable outside the preferred numa" in granted
+    assert "nodeplugin.io/typo" in granted
+    (refusal,) = json.loads(ask("explain", "ran/cu", "--json")[1])["waiting"]
+    assert {v["pool"]: v["reason"] for v in refusal["verdicts"]} == {
+        "numa0": "cordoned",
+        "numa1": "not listed in nodeplugin.io/pool",
+    }
+    assert "numa0 no cordoned" in flat(ask("explain", "ran/cu")[1])
+    code, _, err = ask("explain", "du")
+    assert code == 1
+    assert 'no grant or refusal for pod "default/du"' in err
+    assert ask("explain", "a/b/c")[0] == 2
+
+
+def test_explain_answers_beforehand_as_the_daemon_does_afterwards(rig, ask, tmp_path):
+    def foresee(text="", old="", new="", data=None):
+        path = tmp_path / "pod.yaml"
+        path.write_bytes(data or POD.replace("ANNOTATIONS", text).replace(old, new).encode())
+        code, out, err = ask("explain", "-f", path, "--sysfs", rig.sysfs, "--json")
+        if code == 2:
+            return code, err
+        (pod,) = json.loads(out)["pods"]
+        return code, " ".join(pod["faults"]) or {o["place"]: o["pool"] for o in pod["outcomes"]}
+
+    local = (0, {"numa0": "numa0", "numa1": "numa1"})
+    clean = POD.replace("ANNOTATIONS", "")
+    assert all(foresee(data=data) == local for data in saved_ways(clean).values())
+    template = "".join(f"    {line}\n" for line in clean.splitlines()[2:])
+    workload = f"kind: Service\n---\nkind: Deployment\nspec:\n  template:\n{template}"
+    assert foresee(data=workload.encode()) == local
+    assert foresee(old="cpu: 2", new="cpu: 6")[1] == {"the node": "numa0"}
+    assert foresee(old=", openshift.io/shared-cpus: 1") == (0, {})
+
+    write(rig.sysfs / "bus/pci/devices/0000:81:00.0/numa_node", 1)
+    assert foresee("nodeplugin.io/near: 'pci:81:00.0'")[1] == {"numa0": "numa1", "numa1": "numa1"}
+    rig.call("cordon", pool="numa0")
+    strict = "nodeplugin.io/required-topology: numa"
+    assert foresee(strict) == (0, {"numa0": None, "numa1": "numa1"})
+    assert foresee("nodeplugin.io/pool: numa0") == (1, {"numa0": None, "numa1": None})
+    assert foresee() == (0, {"numa0": "numa1", "numa1": "numa1"})
+    assert rig.status()["containers"] == []
+    assert rig.files(rig.run(exclusive="4-5"))["pool"] == "numa1"
+    text = flat(ask("explain", "-f", tmp_path / "pod.yaml")[1])
+    assert "With its CPUs on numa0, ran/du/app would get pool numa1" in text
+
+    for old, new, code, want in (
+        ("cpu: 2", "cpu: 1500m", 1, "fractional"),
+        ("cpu: 2", "cpu: 9", 1, "needs 9 exclusive CPUs, and this node has 8"),
+        ("openshift.io/shared-cpus", names.PROTOTYPE_RESOURCE, 1, "does not serve"),
+        ("cpu: 2", "cpu: two", 2, '"two" is not a quantity'),
+        ("- name: app", "- name: [app]", 2, "not a valid pod"),
+        ("kind: Pod", "kind: Service", 2, "holds no pod"),
+    ):
+        got = foresee(old=old, new=new)
+        assert got[0] == code
+        assert want in got[1]
+
+
+def test_doctor_takes_pools_and_problems_from_the_daemon(rig, ask, tmp_path):
+    def doctor():
+        paths = ("--sysfs", rig.sysfs, "--procfs", tmp_path, "--kubelet-dir", tmp_path)
+        report = json.loads(ask("doctor", *paths, "--nri-socket", tmp_path / "x", "--json")[1])
+        return report, {f["code"]: f["message"] for f in report["findings"]}
+
+    rig.run(rig.pod("du", typo="x"))
+    report, findings = doctor()
+    assert [pool["cpus"] for pool in report["pools"]] == ["2-3", "10-11"]
+    assert "nodeplugin.io/typo" in findings["daemon-problem"]
+    assert "nri" in report["passed"]
+    rig.runtime.close()
+    eventually(lambda: not rig.status()["ready"])
+    assert {"daemon-unready", "nri-off"} <= set(doctor()[1])
+    assert "Not ready: " in ask("status")[1]
+    rig.kill()
+    assert "no daemon listens" in doctor()[1]["daemon-down"]
+
+
+def test_verify_never_passes_what_it_cannot_see(rig, ask):
+    def verify():
+        code, out, _ = ask("verify", "--cgroup-root", rig.root / "none", "--interval=1", "--json")
+        return code, [finding["code"] for finding in json.loads(out)["findings"]]
+
+    assert verify() == (0, [])
+    rig.run()
+    rig.kill()
+    rig.runtime.slip_in(rig.container(rig.pod(pool="elsewhere"), "6"))
+    rig.restart()
+    assert verify() == (1, ["without-pool", "container-not-found"])
+
+
+@pytest.mark.parametrize("command", ["status", "verify", "top", "explain=a/b"])
+def test_with_no_daemon_a_report_fails_and_says_so(cli, tmp_path, command):
+    code, out, err = cli(*command.split("="), "--run-dir", tmp_path)
+    assert (code, out) == (1, "")
+    assert "no daemon listens" in err
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "nan", "2h", "soon"])
+def test_a_bad_interval_is_bad_input(cli, value):
+    code, _, err = cli("top", f"--interval={value}")
+    assert code == 2
+    assert f'"{value}" must be a time' in err
+
+
+def test_only_the_daemon_imports_grpc():
+    program = """
+import importlib, sys
+from nodeplugin.cli import COMMANDS
+for name in set(COMMANDS) - {"run", "webhook"}:
+    importlib.import_module(f"nodeplugin.cli.{name}")
+print(*{name.partition(".")[0] for name in sys.modules})
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "rich" in loaded
+    assert not loaded & {"grpc", "google", "aiohttp", "prometheus_client", "pyroute2", "asyncio"}
