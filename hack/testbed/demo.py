@@ -77,4 +77,4 @@ def _tour(cluster: Cluster) -> None:
 
 
 def _show(command: str, output: str) -> None:
-    print(textwrap.indent(f"\n$ {command}\n{output.rstrip()}\n", "    "), flush=True)
+    print(textwrap.indent(f"$ {command}\n{output.rstrip()}\n", "    "), flush=True)

@@ -48,11 +48,12 @@ def play() -> None:
 
         before = state()
         say("running hack/demo in the guest")
-        if status := _run_demo(node):
-            raise ClusterError(f"hack/demo exited with {status} in the guest")
+        status = _run_demo(node)
         if (after := state()) != before:
             raise ClusterError(f"hack/demo changed the guest from:\n{before}\nto:\n{after}")
         say("hack/demo left the guest's settings, its kubelet and its pod as they were")
+        if status:
+            raise ClusterError(f"hack/demo exited with {status} in the guest")
 
 
 def _run_demo(node: GuestNode) -> int:
