@@ -20,6 +20,11 @@ class Layout:
         return CpuSet.union(pool.cpus for pool in self.pools)
 
     @property
+    def named_cpus(self) -> CpuSet:
+        """With those that a split left out, as an offline CPU has no place in the machine."""
+        return self.cpus | self.config.shared_cpus
+
+    @property
     def tickets(self) -> int:
         """How many containers the pools can take together."""
         limit = self.config.max_containers

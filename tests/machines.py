@@ -10,7 +10,8 @@ from nodeplugin.topology import Machine
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 CAPTURES = sorted(p.name.removesuffix(".tar.xz") for p in SHARED.glob("topologies/*.tar.xz"))
-_unpacked = tempfile.TemporaryDirectory(prefix="nodeplugin-captures-")
+MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # far quicker for many small files
+_unpacked = tempfile.TemporaryDirectory(prefix="nodeplugin-captures-", dir=MEMORY)
 
 cpus = CpuSet.parse
 

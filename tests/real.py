@@ -10,17 +10,23 @@ from testbed import RESOURCE, ClusterError, wait_for
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
 # A bare interpreter: under emulation the real command takes seconds to start.
-_STATUS = """
+_CALL = """
 import _socket, sys
-s = _socket.socket(_socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(b'{"command":"status"}\\n')
+s = _socket.socket(_socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(sys.argv[2].encode())
 while data := s.recv(65536): sys.stdout.buffer.write(data)
 """
 
 
+def control(node, command, run_dir="/run/nodeplugin", **arguments):
+    """The result of one call to the control socket, or {} when there is none."""
+    request = json.dumps({"command": command, **arguments}) + "\n"
+    done = node.run("python3", "-ISc", _CALL, f"{run_dir}/control.sock", request, check=False)
+    last = json.loads(done.stdout.splitlines()[-1]) if done.stdout else {}
+    return last.get("result", {})
+
+
 def status(node, run_dir="/run/nodeplugin"):
-    """The daemon's status, or {} while it does not answer."""
-    done = node.run("python3", "-ISc", _STATUS, f"{run_dir}/control.sock", check=False)
-    return json.loads(done.stdout)["result"] if done.stdout else {}
+    return control(node, "status", run_dir)
 
 
 def wait_ready(cluster):
@@ -39,6 +45,12 @@ def start_daemon(cluster, config=None):
         write_config(cluster.node, config)
     cluster.node.start_daemon("--config", CONFIG)
     wait_ready(cluster)
+
+
+def reload(node, config):
+    before = node.log("daemon").count("reloaded the config")
+    write_config(node, config)
+    wait_for(lambda: node.log("daemon").count("reloaded the config") > before, "the reload")
 
 
 def kill_daemon(cluster):
@@ -154,6 +166,24 @@ class Running:
         rows = [line.split() for line in lines]
         used = {row[1].strip("()"): int(row[13]) + int(row[14]) for row in rows}
         return float(uptime.split()[0]) * 100, used
+
+    def wait_threads(self, *names):
+        wait_for(lambda: set(names) <= set(self.masks()), f"the threads {names}")
+
+    def thread_cgroups(self):
+        """The last part of each thread's CPU cgroup, by its name."""
+        line = "[:,]cpu[:,]" if self.v1 else "^0::"
+        script = f"for t in /proc/{self.pid}/task/*; do cat $t/comm; grep '{line}' $t/cgroup; done"
+        lines = self.node.sh(script).split()
+        return {
+            name: path.rpartition("/")[2]
+            for name, path in zip(lines[::2], lines[1::2], strict=True)
+        }
+
+    def cpus_seen(self, thread):
+        """Every CPU that a spinning or ticking thread has ever found itself on."""
+        lines = (line.split() for line in self.cluster.logs(self.pod, self.container).splitlines())
+        return CpuSet.of(int(words[2]) for words in lines if words[:2] == [thread, "cpu"])
 
     def assert_untouched(self):
         state = container_state(self.cluster, self.pod)

@@ -1,9 +1,11 @@
 """Flags that several commands share."""
 
 import argparse
+import re
 from pathlib import Path
 
 from nodeplugin.host.config_file import ConfigSource
+from nodeplugin.text import quote
 
 _PATHS = {
     "--sysfs": ("/sys", "where sysfs is mounted"),
@@ -22,6 +24,13 @@ def path(text: str) -> Path:
     return Path(text).absolute()
 
 
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise argparse.ArgumentTypeError(f"{quote(text)} must be HOST:PORT, such as 127.0.0.1:9464")
+    return host.strip("[]"), int(port)
+
+
 def add_paths(parser: argparse.ArgumentParser, *flags: str) -> None:
     for flag in flags:
         default, meaning = _PATHS[flag]
@@ -32,6 +41,10 @@ def add_paths(parser: argparse.ArgumentParser, *flags: str) -> None:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_log_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--log-format", choices=("text", "json"), default="text")
 
 
 def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:

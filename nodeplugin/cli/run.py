@@ -1,8 +1,11 @@
 """`nodeplugin run`."""
 
 import argparse
+import contextlib
 import os
 import re
+import sys
+from collections.abc import Iterator
 
 from nodeplugin.cli import options
 from nodeplugin.text import quote
@@ -20,13 +23,6 @@ def _plugin_index(text: str) -> str:
     return text.zfill(2)
 
 
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
-        raise argparse.ArgumentTypeError(f"{quote(text)} must be HOST:PORT, such as 127.0.0.1:9464")
-    return host.strip("[]"), int(port)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     options.add_paths(
@@ -34,18 +30,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("--cri-socket", type=options.path, metavar="PATH", help="found by the runtime's name")
-    add("--metrics-address", type=_address, metavar="HOST:PORT", help="serve metrics and health")
-    add("--log-format", choices=("text", "json"), default="text")
+    add("--metrics-address", type=options.address, metavar="HOST:PORT", help="metrics and health")
+    options.add_log_format(parser)
     add("--avoid-pools", action="store_true", help="keep the daemon's own threads off the pools")
     add("--name", "-name", type=_plugin_name, default="nodeplugin", help="the NRI plugin's name")
     add("--idx", "-idx", type=_plugin_index, default="99", help="its place among plugins (99)")
+
+
+@contextlib.contextmanager
+def _hidden(*modules: str) -> Iterator[None]:
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]  # None fails an import
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 def main(args: argparse.Namespace) -> int:
     # gRPC reads these as it is imported. Its own log would write, and block, from any thread.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    import asyncio
+    # Libraries import these if they can. The daemon uses none, and TLS alone is a tenth of it.
+    with _hidden("ssl", "grpc_tools", "google.auth"):
+        import asyncio
+
+        import grpc  # noqa: F401
 
     from nodeplugin.daemon.logs import start_logging
     from nodeplugin.daemon.main import serve

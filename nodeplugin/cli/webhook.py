@@ -13,7 +13,6 @@ from nodeplugin.admission.reviewer import Reviewer
 from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, Policy
 from nodeplugin.admission.server import serve
 from nodeplugin.cli import options
-from nodeplugin.cli.run import _address
 from nodeplugin.daemon.logs import start_logging
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
@@ -24,7 +23,7 @@ _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--address",
-        type=_address,
+        type=options.address,
         default=":8443",
         metavar="HOST:PORT",
         help="where to serve HTTPS (:8443, which is all addresses)",
@@ -59,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help=f"holds token and ca.crt for the API ({_ACCOUNT})",
     )
-    parser.add_argument("--log-format", choices=("text", "json"), default="text")
+    options.add_log_format(parser)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -42,17 +42,21 @@ class Enforcer:
         socket = node.settings.cri_socket or cri.find_socket(*node.runtime)
         await cri.set_cpuset(socket, container_id, cpus)
 
+    def pod_has_quota(self, site: Site) -> bool:
+        """A pod cgroup that cannot be found is taken to be like its container."""
+        finite = (
+            self._cgroups.has_quota(site.pod_cgroup) if is_pod_cgroup(site.pod_cgroup) else None
+        )
+        return site.had_quota if finite is None else finite
+
     async def lift_pod_quota(self, site: Site) -> bool:
         """Say whether there was one. Raises OperationError when a finite quota stays."""
-        if not is_pod_cgroup(site.pod_cgroup):
-            if site.had_quota:
-                raise OperationError(f'cannot lift the quota: "{site.pod_cgroup}" is no pod cgroup')
+        if not self.pod_has_quota(site):
             return False
-        finite = self._cgroups.has_quota(site.pod_cgroup)
-        if finite or (finite is None and site.had_quota):
-            await self._lift(site.pod_cgroup)
-            return True
-        return False
+        if not is_pod_cgroup(site.pod_cgroup):
+            raise OperationError(f'cannot lift the quota: "{site.pod_cgroup}" is no pod cgroup')
+        await self._lift(site.pod_cgroup)
+        return True
 
     async def lift_container_quota(self, site: Site) -> bool:
         """Directly, as crun passes no unlimited quota on to systemd."""

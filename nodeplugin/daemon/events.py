@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from msgspec import structs
 
 from nodeplugin import names
 from nodeplugin.daemon import claims
-from nodeplugin.daemon.claims import Proof
+from nodeplugin.daemon.claims import Claim
 from nodeplugin.daemon.enforce import Enforcer
 from nodeplugin.daemon.intake import Intake, as_found
 from nodeplugin.daemon.kubelet_checks import KubeletChecks
@@ -105,15 +105,30 @@ class Events:
     def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
         narrowed = self._observe(pod, container, container.linux.resources.cpu.cpus)
         proof = claims.find_proof(container, self._node.run_dir)
-        if proof and container.id not in self._node.left_to_crio:
-            return self._create_mixed(pod, container, proof, narrowed)
-        return nri.CreateReply(update=map(_update, narrowed)) if narrowed else None
+        if not proof or container.id in self._node.left_to_crio:
+            return nri.CreateReply(update=map(_update, narrowed)) if narrowed else None
+        try:
+            claim = self._intake.open_claim(pod, container, proof)
+            if self._intake.needs_preparing(claim):
+                return self._prepare_and_admit(pod, container, claim, narrowed)
+            return self._admit(claim, narrowed)
+        except Exception as error:
+            raise self._intake.refuse(pod, container, error) from None
 
-    async def _create_mixed(
-        self, pod: nri.Pod, container: nri.Container, proof: Proof, narrowed: list[Grant]
+    async def _prepare_and_admit(
+        self, pod: nri.Pod, container: nri.Container, claim: Claim, narrowed: list[Grant]
     ) -> nri.CreateReply:
-        grant = await self._intake.admit(pod, container, proof)
-        reply = nri.CreateReply(update=map(_update, self._still_granted(narrowed)))
+        try:
+            return self._admit(await self._intake.prepare(pod, container, claim), narrowed)
+        except Exception as error:
+            raise self._intake.refuse(pod, container, error) from None
+
+    def _admit(self, claim: Claim, narrowed: list[Grant]) -> nri.CreateReply:
+        grant = self._intake.admit(claim)
+        reply = nri.CreateReply()
+        for each in narrowed:
+            if current := self._node.ledger.get(each.id):
+                reply.update.append(_update(current))
         cpu = reply.adjust.linux.resources.cpu
         cpu.cpus = str(grant.cpuset)
         cpu.quota.value = UNLIMITED
@@ -124,9 +139,6 @@ class Events:
             reply.adjust.env.add(key=key, value=exclusive)
         self._kubelet.confirm([grant])
         return reply
-
-    def _still_granted(self, grants: Iterable[Grant]) -> list[Grant]:
-        return [current for grant in grants if (current := self._node.ledger.get(grant.id))]
 
     def update(self, event: nri.Event) -> list[nri.Update]:
         pod, container, requested = event.pod, event.container, event.requested.cpu

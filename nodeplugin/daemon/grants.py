@@ -27,11 +27,10 @@ class Grants:
             self._enter(grant)
 
     def add(self, grant: Grant) -> None:
-        """Raises OSError, leaving nothing behind, when the files cannot be written."""
+        """For a new container; `put` must follow, for the record. Raises OSError."""
         self._enter(grant)
         try:
-            self._run_dir.save_grant(grant)
-            self._run_dir.publish(grant)
+            self._run_dir.publish_first(grant)
         except OSError:
             self.release(grant.id)
             raise

@@ -1,5 +1,6 @@
 """Gives containers their grants: new ones at creation, and those found running without one."""
 
+import asyncio
 import logging
 import time
 
@@ -15,7 +16,7 @@ from nodeplugin.daemon.node import Node
 from nodeplugin.daemon.refusals import RefusalError
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.eligibility import shares_match
-from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.grant import Grant, Verdict
 from nodeplugin.stubs import nri_pb2 as nri
 
 log = logging.getLogger(__name__)
@@ -35,44 +36,55 @@ class Intake:
         # Pod UIDs and container names that the kubelet says have no exclusive CPUs.
         self.disowned: dict[tuple[str, str], str] = {}
 
-    async def admit(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant:
-        """Raises OperationError, with the container's name and the reason."""
-        try:
-            return await self._admit(pod, container, proof)
-        except RefusalError as refusal:
-            request = claims.identify(pod, container)
-            self._node.refusals.record(request, refusal)
-            self._node.counters.refusals[refusal.code] += 1
-            raise OperationError(f"{request.name}: {refusal}") from None
-
-    async def _admit(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant:
+    def open_claim(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Claim:
+        """The first step of a creation. Each step raises RefusalError."""
         node = self._node
         claim = self._read(pod, container, proof, container.linux.resources.cpu.cpus)
         if fault := node.problems.get("pool_not_reserved"):
             raise RefusalError("not_ready", fault)
         if earlier := node.ledger.in_slot(claim.request.slot):
             node.grants.release(earlier.id, "replaced by a new container")
+        return claim
+
+    def needs_preparing(self, claim: Claim) -> bool:
+        return bool(claim.request.wishes.near) or self._enforcer.pod_has_quota(claim.site)
+
+    async def prepare(self, pod: nri.Pod, container: nri.Container, claim: Claim) -> Claim:
+        """All that may wait. It comes before the grant, so a deadline leaves nothing to undo."""
         if near := claim.request.wishes.near:
             await self._locality.wait_briefly(pod, container, near)
-        grant, code = self._place(self._locality.complete(pod, container, claim))
+            claim = self._locality.complete(pod, container, claim)
+        try:
+            await self._enforcer.lift_pod_quota(claim.site)
+        except OperationError as error:
+            raise RefusalError("host", str(error)) from None
+        return claim
+
+    def admit(self, claim: Claim) -> Grant:
+        node = self._node
+        grant, code = self._place(claim)
         try:
             node.grants.add(grant)
-            await self._enforcer.lift_pod_quota(grant.site)
-        except BaseException as error:  # our deadline too
-            node.grants.release(grant.id)
-            if isinstance(error, OSError):
-                raise RefusalError(
-                    "host", f"cannot write in {node.run_dir.path}: {error}"
-                ) from None
-            if isinstance(error, OperationError):
-                raise RefusalError("host", str(error)) from None
-            raise
-        current = node.ledger.get(grant.id)
-        if current is None or not current.shared:
-            node.grants.release(grant.id)
-            raise RefusalError("no_pool", "its pool went away while it was being created")
-        self._announce(current, code)
-        return current
+        except OSError as error:
+            raise RefusalError("host", f"cannot write in {node.run_dir.path}: {error}") from None
+        asyncio.get_running_loop().call_soon(self._after_reply, grant, code)
+        return grant
+
+    def _after_reply(self, grant: Grant, code: str) -> None:
+        """The runtime need not wait for the record: without one, we read the grant from it."""
+        if current := self._node.ledger.get(grant.id):
+            self._node.grants.put(current, publish=False)
+        self._announce(grant, code)
+
+    def refuse(self, pod: nri.Pod, container: nri.Container, error: Exception) -> OperationError:
+        """Any failure must refuse: were we to hang up, it would start without its pool."""
+        request = claims.identify(pod, container)
+        if not isinstance(error, RefusalError):
+            log.error("%s: failed to place it", request.name, exc_info=error)
+            error = RefusalError("host", f"internal error {error!r}; see the daemon's log")
+        self._node.refusals.record(request, error)
+        self._node.counters.refusals[error.code] += 1
+        return OperationError(f"{request.name}: {error}")
 
     def adopt(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant | None:
         """For a container that exists and has no grant. If it cannot have one, that is reported."""
@@ -85,7 +97,7 @@ class Intake:
                 return None  # its successor has been created, so it is on its way out
             if shared := cpuset - exclusive:  # we served it, but the record is lost
                 name = next((p.name for p in node.layout.pools if p.cpus & shared), "unknown")
-                grant, code = self._grant(claim, name, shared, "it already had these CPUs"), "kept"
+                grant, code = _grant(claim, name, shared, "it already had these CPUs"), "kept"
             else:
                 grant, code = self._place(self._locality.complete(pod, container, claim))
         except RefusalError as refusal:
@@ -121,12 +133,10 @@ class Intake:
         decision = self._node.decide(claim.request)
         if decision.pool is None:
             raise RefusalError(decision.code, decision.reason, decision.verdicts)
-        grant = self._grant(claim, decision.pool.name, decision.pool.cpus, decision.reason)
-        return structs.replace(grant, verdicts=decision.verdicts), decision.code
-
-    def _grant(self, claim: Claim, pool: str, cpus: CpuSet, reason: str) -> Grant:
-        now = time.monotonic()
-        return Grant(claim.request, pool, cpus, claim.site, reason, (), now, notes=claim.notes)
+        pool = decision.pool
+        return _grant(
+            claim, pool.name, pool.cpus, decision.reason, decision.verdicts
+        ), decision.code
 
     def _announce(self, grant: Grant, code: str) -> None:
         request = grant.request
@@ -140,6 +150,13 @@ class Intake:
             pools = self._node.ledger.pools_of_tenant(request.tenant)
             if len(pools) > 1:
                 log.warning("%s is split across pools %s", request.tenant, ", ".join(pools))
+
+
+def _grant(
+    claim: Claim, pool: str, cpus: CpuSet, reason: str, verdicts: tuple[Verdict, ...] = ()
+) -> Grant:
+    now = time.monotonic()
+    return Grant(claim.request, pool, cpus, claim.site, reason, verdicts, now, notes=claim.notes)
 
 
 def as_found(grant: Grant, container: nri.Container) -> Grant:

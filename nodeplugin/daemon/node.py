@@ -120,7 +120,7 @@ class Node:
     def set_pools(self, configured: Layout, online: CpuSet) -> list[Grant]:
         """Return the grants that lost a CPU."""
         self.configured, self.online = configured, online
-        offline = configured.cpus - online
+        offline = configured.named_cpus - online
         message = f"pool CPU {offline} is offline, and left out of its pool until it returns"
         self.problems.set("cpu_offline", message if offline else None)
         return self.withdraw_unusable_cpus()

@@ -77,7 +77,7 @@ class Offers:
         self._offered_for = layout
         before = self._offer or Offer(1, 0, NO_CPUS)
         # Tickets never become fewer within a boot: the kubelet kills a pod whose ticket is gone.
-        self._offer = Offer(1, max(before.tickets, layout.tickets), before.cpus | layout.cpus)
+        self._offer = Offer(1, max(before.tickets, layout.tickets), before.cpus | layout.named_cpus)
         if self._offer != before:
             try:
                 node.run_dir.save_offer(self._offer)

@@ -56,9 +56,11 @@ class Reloader:
                 await asyncio.sleep(SETTLE_SECONDS)
                 if self._identity() == identity:
                     await self.reload()
-            elif node.kubelet_cpus != reservation:  # it may suit a config that we turned down
+            elif node.kubelet_cpus != reservation:
                 reservation = node.kubelet_cpus
-                await self.reload()
+                # It may suit a config that we turned down, and `sharedCpus: auto` follows it.
+                if node.problems.get("config") or node.configured.config.auto:
+                    await self.reload()
             await self._follow_hotplug()
 
     async def _follow_hotplug(self) -> None:
@@ -77,7 +79,9 @@ class Reloader:
             node = self._node
             self._seen = self._identity()
             try:
-                layout = await self._reader.run(partial(self._source.load, node.configured.cpus))
+                layout = await self._reader.run(
+                    partial(self._source.load, node.configured.named_cpus)
+                )
                 if layout.cpus != node.configured.cpus and any(node.registered.values()):
                     await self._kubelet.ask_reservation()
                 if layout != node.configured and (fault := self._kubelet.why_unreserved(layout)):

@@ -14,6 +14,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host.files import (
     DamagedFileError,
+    create_file,
     encode_record,
     read_file,
     read_record,
@@ -64,9 +65,7 @@ class RunDir:
     def publish(self, grant: Grant) -> None:
         """Bring the files that the container sees up to date."""
         directory = self.tickets + grant.site.ticket
-        values = (grant.request.exclusive, grant.pool, grant.shared)
-        for name, value in zip(_LIVE_FILES, values, strict=True):
-            data = f"{value}\n".encode()
+        for name, data in zip(_LIVE_FILES, _contents(grant), strict=True):
             with contextlib.suppress(FileNotFoundError):
                 if read_file(f"{directory}/{name}") == data:
                     continue
@@ -75,6 +74,14 @@ class RunDir:
             except FileNotFoundError:
                 os.makedirs(directory, exist_ok=True)
                 replace_file(directory, name, data)
+
+    def publish_first(self, grant: Grant) -> None:
+        """As `publish`, but quicker: before its container exists, a new file has no reader."""
+        try:
+            for name, data in zip(_LIVE_FILES, _contents(grant), strict=True):
+                create_file(f"{self.tickets}{grant.site.ticket}/{name}", data)
+        except (FileExistsError, FileNotFoundError):
+            self.publish(grant)
 
     def clear(self, ticket: str) -> None:
         """The directory stays: the ticket's next container may have it mounted already."""
@@ -111,6 +118,10 @@ class RunDir:
 
 def load_offer(run_dir: Path) -> Offer | None:
     return read_record(run_dir / "offer.json", Offer)
+
+
+def _contents(grant: Grant) -> list[bytes]:
+    return [f"{value}\n".encode() for value in (grant.request.exclusive, grant.pool, grant.shared)]
 
 
 def _record_name(container_id: str) -> str:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
 FAILED = 2
 UNIMPLEMENTED = 12
+_SUCCESS = nri.Answer()
 
 # A late answer starts the container without its pool, so we give up well before the runtime does.
 DEADLINE_SHARE = 0.7
@@ -114,9 +115,13 @@ class _Connection(asyncio.Protocol):
         except UnknownMethodError:
             self._respond(stream, _failure(UNIMPLEMENTED, f"no method {call.method}"))
             return
-        if reply is None or isinstance(reply, Message):
-            self._respond(stream, nri.Answer(payload=reply.SerializeToString() if reply else b""))
-            self._handler.answered(call.method, time.monotonic() - began)
+        except OperationError as refusal:
+            self._finish(stream, call, _failure(FAILED, str(refusal)), began)
+            return
+        if reply is None:
+            self._finish(stream, call, _SUCCESS, began)
+        elif isinstance(reply, Message):
+            self._finish(stream, call, nri.Answer(payload=reply.SerializeToString()), began)
         else:
             task = self._loop.create_task(self._serve_in_time(stream, call, reply, began))
             self._tasks.add(task)
@@ -133,9 +138,9 @@ class _Connection(asyncio.Protocol):
             answer = _failure(FAILED, str(refusal))
         except TimeoutError:
             answer = _failure(FAILED, f"no answer within {limit:.1f}s; the kubelet will try again")
-        except Exception as error:
-            log.exception("failed to answer %s", call.method)
-            answer = _failure(FAILED, f"internal error {error!r}; see the daemon's log")
+        self._finish(stream, call, answer, began)
+
+    def _finish(self, stream: int, call: nri.Call, answer: nri.Answer, began: float) -> None:
         self._respond(stream, answer)
         self._handler.answered(call.method, time.monotonic() - began)
 

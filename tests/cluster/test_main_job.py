@@ -33,7 +33,7 @@ def test_a_pod_waits_for_the_daemon_and_then_runs_on_both_kinds_of_cpu(cluster):
     cluster.node.start_daemon("--shared-cpus", "0")
     mixed = Running(cluster, "mixed")
     exclusive = mixed.exclusive()
-    wait_for(lambda: len(mixed.masks()) == 3, "its threads")
+    mixed.wait_threads("poller", "chores")
     assert mixed.masks() == {"threads": exclusive | POOL, "poller": exclusive, "chores": POOL}
     assert sorted(entry for entry in mixed.environment() if "_CPUS=" in entry) == [
         f"EXCLUSIVE_CPUS={exclusive}",
@@ -86,7 +86,7 @@ def test_a_container_without_exclusive_cpus_is_refused_with_the_reason(cluster):
     cases = {
         "burstable": (burstable, "not Guaranteed"),
         "best-effort": (container(cpu=None), "not Guaranteed"),
-        "fractional": (container(cpu="500m"), "fractional"),
+        "fractional": (container(cpu="500m"), "request is fractional"),
     }
     for name, (spec, _) in cases.items():
         cluster.create(pod(name, spec))

@@ -61,7 +61,7 @@ def test_the_cpuset_outlasts_each_restart(cluster, mixed):
     assert_whole(mixed)
     # Scenarios 1 and 28: nothing was written, and the pool's thread has never left the pool.
     assert "mixed/app" not in node.log("daemon")[log_start:]
-    assert cluster.logs("mixed").count("chores cpu") == 1
+    assert mixed.cpus_seen("chores") == POOL
 
     real.kill_daemon(cluster)
     restart_kubelet(mixed)
@@ -93,4 +93,4 @@ def test_a_restarting_container_waits_for_the_daemon_and_then_outlives_ten_kubel
         restart_kubelet(mixed)
         mixed.assert_untouched()
     assert_whole(mixed)
-    assert cluster.logs("mixed").count("chores cpu") == 1
+    assert mixed.cpus_seen("chores") == POOL

@@ -3,13 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.machines import MEMORY
 from tests.standins.rig import Rig
 
 
 @pytest.fixture
 def rig():
     # Not tmp_path, which can be too long for a socket.
-    with tempfile.TemporaryDirectory(prefix="rig-") as root:
+    with tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root:
         made = Rig(Path(root).resolve())
         yield made
         made.close()

@@ -1,0 +1,1 @@
+"""Measurements, each beside its baseline in one run. `hack/bench` runs them."""

@@ -1,0 +1,64 @@
+"""What the benchmarks share."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from nodeplugin.stubs import nri_pb2 as nri
+from tests.machines import MEMORY, build_machine
+from tests.standins.rig import Rig
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    unit: str
+    detail: str = ""
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def holds(self):
+        low = self.at_least is None or self.value >= self.at_least
+        return low and (self.at_most is None or self.value <= self.at_most)
+
+
+@contextlib.contextmanager
+def large_rig():
+    """512 CPUs on two sockets. The run directory is in memory, as /run is."""
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=MEMORY) as root:
+        rig = Rig(Path(root).resolve(), build_machine(cores=256))
+        rig.kubelet.allocatable = [cpu for cpu in range(512) if cpu % 256 > 3]
+        rig.configure({"sharedCpus": "2-3,258-259", "splitBy": "numa", "maxContainers": 2000})
+        with contextlib.closing(rig):
+            yield rig
+
+
+def lifelike(rig, number, mixed=True):
+    """A container of the size that a kubelet sends, on a kubelet that lifts quotas itself."""
+    pod = rig.pod(quota="max 100000")
+    pod.labels.update({f"app.kubernetes.io/label-{n}": "a-usual-value" for n in range(6)})
+    pod.annotations.update({f"kubernetes.io/annotation-{n}": "x" * 40 for n in range(4)})
+    cpu = rig.kubelet.allocatable[number % len(rig.kubelet.allocatable)]
+    container = rig.container(pod, str(cpu), mixed=mixed, ticket=number)
+    container.id = f"{container.id:0>64}"
+    container.linux.resources.cpu.quota.value = -1
+    container.labels.update({f"io.kubernetes.label.{n}": "x" * 30 for n in range(4)})
+    container.env.extend(f"SERVICE_{n}_PORT=tcp://service:443".encode() for n in range(20))
+    volumes = f"/var/lib/kubelet/pods/{pod.uid:0>36}/volumes"
+    container.mounts.extend(
+        nri.Mount(destination=f"/m{n}", source=f"{volumes}/{n}") for n in range(12)
+    )
+    return container
+
+
+def cpu_seconds(pid):
+    """From the scheduler's own account, which is far finer than clock ticks."""
+    files = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+
+def resident_mib(pid):
+    fields = Path(f"/proc/{pid}/smaps_rollup").read_text().split()
+    return int(fields[fields.index("Rss:") + 1]) / 1024

@@ -1,0 +1,62 @@
+"""What the daemon takes from the node."""
+
+import socket
+import time
+import urllib.request
+
+from tests.benchmarks.figures import Figure, cpu_seconds, large_rig, lifelike, resident_mib
+from tests.standins.rig import eventually
+
+CONTAINERS = 250
+IDLE_SECONDS = 60  # two drift checks
+
+
+def _fill(rig, *flags):
+    rig.start(None, *flags)
+    for number in range(CONTAINERS):
+        rig.runtime.create(container := lifelike(rig, number))
+        rig.runtime.start(container)
+    rig.runtime.link.close()
+    rig.runtime.accept()  # one Synchronize of them all, as after a restart of the runtime
+    rig.wait_ready()
+    time.sleep(1)
+
+
+def memory():
+    """Resident memory with 250 mixed containers."""
+    with large_rig() as rig:
+        _fill(rig)
+        yield Figure("Resident memory", resident_mib(rig.daemon.pid), "MiB", at_most=45)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    with large_rig() as rig:
+        _fill(rig, f"--metrics-address={address}")
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        for _ in range(20):
+            direct.open(f"http://{address}/metrics").read()
+        yield Figure("Resident memory, metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50)
+
+
+def idle():
+    """CPU time with 250 mixed containers and nothing to do."""
+    with large_rig() as rig:
+        _fill(rig)
+        before = cpu_seconds(rig.daemon.pid)
+        time.sleep(IDLE_SECONDS)
+        share = 100 * (cpu_seconds(rig.daemon.pid) - before) / IDLE_SECONDS
+        yield Figure("Idle CPU", share, "% of a CPU", at_most=0.1)
+
+
+def registration():
+    """From a new kubelet's socket to its first list of tickets."""
+    with large_rig() as rig:
+        rig.start()
+        delays = []
+        for attempt in range(30):
+            rig.kubelet.stop()
+            time.sleep(0.2 + attempt / 300)
+            began = time.perf_counter()
+            rig.kubelet.start()
+            eventually(lambda: rig.tickets())
+            delays.append((time.perf_counter() - began) * 1000)
+    yield Figure("Registration after a kubelet restart", max(delays), "ms", "slowest of 30", 250)

@@ -1,0 +1,158 @@
+"""The promises of placement, over generated machines and sequences of events."""
+
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec import structs
+
+from nodeplugin.config import Config, Pool
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.grants import Grants
+from nodeplugin.daemon.problems import Problems
+from nodeplugin.host.run_dir import RunDir
+from nodeplugin.placement.decide import decide
+from nodeplugin.placement.grant import Grant, Request, Site
+from nodeplugin.placement.ledger import Ledger
+from nodeplugin.placement.moves import plan_moves
+from nodeplugin.placement.wishes import Wishes
+from nodeplugin.pools import resolve_layout
+from nodeplugin.topology import LEVELS
+from tests.machines import build_machine
+
+NAMES = ["a", "b", "c", "d"]
+SMALL = st.integers(1, 2)
+MACHINES = st.builds(build_machine, SMALL, SMALL, SMALL, st.integers(6, 8), SMALL, st.booleans())
+WISHES = st.builds(
+    Wishes,
+    pools=st.just(()) | st.lists(st.sampled_from([*NAMES, "*"]), unique=True).map(tuple),
+    preferred=st.sampled_from(LEVELS),
+    required=st.sampled_from([None, None, None, *LEVELS]),
+    group=st.sampled_from(["", "", "g", "h"]),
+    exclusive_pool=st.sampled_from([False, False, False, True]),
+    sticky_key=st.text(max_size=3),
+)
+
+
+class Node(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.root = Path(tempfile.mkdtemp())
+        self.run_dir = RunDir(self.root)
+        self.grants = self.restarted()
+        self.ledger = self.grants.ledger
+        self.cordoned, self.created = set(), 0
+
+    def restarted(self):
+        grants = Grants(self.run_dir, Problems(), lambda: None)
+        grants.load()
+        return grants
+
+    @initialize(machine=MACHINES, data=st.data())
+    def boot(self, machine, data):
+        ids = st.lists(st.sampled_from(list(machine.online)), min_size=1, max_size=5, unique=True)
+        shared = data.draw(ids)
+        limits = st.none() | st.integers(1, 3)
+        pools = [
+            Pool(name, CpuSet.of(shared[at :: len(NAMES)]), data.draw(limits))
+            for at, name in enumerate(NAMES[: len(shared)])
+        ]
+        config = Config(pools=tuple(pools), max_containers=8, allow_exclusive_pools=True)
+        self.layout = resolve_layout(config, machine)
+
+    def free_cpus(self):
+        taken = CpuSet.union(grant.request.exclusive for grant in self.ledger)
+        return list(self.layout.machine.online - self.layout.cpus - taken)
+
+    @precondition(lambda self: self.free_cpus())
+    @rule(
+        wishes=WISHES,
+        pod=st.sampled_from("pqr"),
+        budget=st.sampled_from([0, 0, 60]),
+        data=st.data(),
+    )
+    def create(self, wishes, pod, budget, data):
+        self.created += 1
+        name = f"c/{self.created}"
+        exclusive = CpuSet.of([data.draw(st.sampled_from(self.free_cpus()))])
+        request = Request(name, "ran", pod, pod, name, exclusive, wishes, budget, NO_CPUS)
+        last = data.draw(st.sampled_from([None, *NAMES]))
+        decision = decide(self.layout, self.cordoned, self.ledger, request, last)
+
+        shuffled = Ledger()
+        for grant in data.draw(st.permutations(list(self.ledger))):
+            shuffled.put(grant)
+        assert decide(self.layout, self.cordoned, shuffled, request, last) == decision
+        for level in LEVELS:
+            other = structs.replace(request, wishes=structs.replace(wishes, preferred=level))
+            granted = decide(self.layout, self.cordoned, self.ledger, other).pool is not None
+            assert granted == (decision.pool is not None)
+        if pool := decision.pool:
+            assert pool.name not in self.cordoned
+            usable = {verdict.pool for verdict in decision.verdicts if verdict.usable}
+            listed = wishes.pools or ("*",)
+            earlier = listed[: listed.index(pool.name if pool.name in listed else "*")]
+            assert not usable & set(earlier)
+            site = Site(ticket=f"example.com/cpus/{self.created}")
+            self.grants.put(
+                Grant(request, pool.name, pool.cpus, site, decision.reason, decision.verdicts)
+            )
+
+    @precondition(lambda self: len(self.ledger))
+    @rule(data=st.data())
+    def remove(self, data):
+        self.grants.release(data.draw(st.sampled_from(list(self.ledger))).id)
+
+    @rule(pool=st.sampled_from(NAMES))
+    def uncordon(self, pool):
+        self.cordoned.discard(pool)
+
+    @rule(pool=st.sampled_from(NAMES))
+    def drain(self, pool):
+        self.cordoned.add(pool)
+        users = [grant for grant in self.ledger if grant.pool == pool]
+        steps = plan_moves(self.layout, self.cordoned, self.ledger, users, leave=True)
+        assert sorted(step.before.id for step in steps) == sorted(grant.id for grant in users)
+        for group in "gh":
+            members = [step for step in steps if step.before.request.wishes.group == group]
+            assert len({step.after and step.after.pool for step in members}) <= 1
+        for step in steps:
+            if step.after:
+                assert step.after.pool not in self.cordoned
+                self.grants.put(step.after)
+
+    @rule()
+    def restart(self):
+        assert self.restarted().ledger == self.ledger
+
+    @invariant()
+    def promises_hold(self):
+        grants = list(self.ledger)
+        exclusive = CpuSet.union(grant.request.exclusive for grant in grants)
+        counts = Counter(grant.pool for grant in grants)
+        assert len(grants) <= 8
+        for pool in self.layout.pools:
+            users = [grant.request for grant in grants if grant.pool == pool.name]
+            assert counts[pool.name] <= (pool.max_containers or 8)
+            assert sum(user.budget for user in users) <= 100 * len(pool.cpus)
+            if any(user.wishes.exclusive_pool for user in users):
+                assert len({user.tenant for user in users}) == 1
+        for grant in grants:
+            assert grant.shared
+            assert not grant.shared & exclusive
+            if level := grant.request.wishes.required:
+                domains = self.layout.machine.domains[level].values()
+                assert any(grant.cpuset <= domain for domain in domains)
+
+    def teardown(self):
+        for grant in self.ledger:
+            self.grants.release(grant.id)
+        left = [path.name for path in self.root.rglob("*") if path.is_file()]
+        shutil.rmtree(self.root)
+        assert (self.ledger == Ledger(), left) == (True, ["lock"])
+
+
+TestNode = Node.TestCase
