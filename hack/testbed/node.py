@@ -16,6 +16,7 @@ from testbed.supplies import images
 
 LOGS = "/var/log/testbed"
 _PIDS = "/run/testbed"
+_KUBELET_ROOT = "/var/lib/kubelet"
 
 
 class Node(ABC):
@@ -26,6 +27,7 @@ class Node(ABC):
         self._namespace = namespace
         self._api = api
         self.runtime = runtime
+        self._kubelet_root = _KUBELET_ROOT
 
     @abstractmethod
     def boot(self, kubelet: Manifest) -> None:
@@ -84,12 +86,16 @@ class Node(ABC):
         self.stop(service)
         self.start(service)
 
-    def configure_kubelet(self, overrides: Manifest) -> None:
-        """Restart the kubelet with `overrides` over the config it booted with; `{}` resets it."""
+    def configure_kubelet(self, overrides: Manifest, root_dir: str = _KUBELET_ROOT) -> None:
+        """Restart the kubelet with `overrides` over the config it booted with; `{}` resets it.
+
+        Only a host node takes another `root_dir`: the guest's kubelet has its flags in a unit.
+        """
         self.stop("kubelet")
+        self._kubelet_root = root_dir
         at_boot = json.loads(self.read(node_config.KUBELET_AT_BOOT))
         self.write(node_config.KUBELET, json.dumps(at_boot | overrides))
-        self.run("rm", "-f", "/var/lib/kubelet/cpu_manager_state")
+        self.run("rm", "-f", f"{root_dir}/cpu_manager_state")
         self.start("kubelet")
 
     def nodeplugin(self, *args: str, check: bool = True) -> CompletedProcess[str]:
@@ -179,6 +185,7 @@ class Node(ABC):
                 "kubelet",
                 f"--config={node_config.KUBELET}",
                 f"--kubeconfig={node_config.KUBECONFIG}",
+                f"--root-dir={self._kubelet_root}",
                 f"--hostname-override={self.name}",
                 f"--node-ip={self.address}",
                 "--housekeeping-interval=1m",  # cAdvisor is most of an idle kubelet's work
@@ -188,7 +195,7 @@ class Node(ABC):
     def _wait_for_service(self, service: str) -> None:
         # The kubelet opens its pod resources socket last, after it has wiped the device plugins.
         kubelet = service == "kubelet"
-        socket = "/var/lib/kubelet/pod-resources/" if kubelet else f"{self.runtime.socket}$"
+        socket = f"{self._kubelet_root}/pod-resources/" if kubelet else f"{self.runtime.socket}$"
 
         def outcome() -> str | None:
             if self.run("grep", "-q", socket, "/proc/net/unix", check=False).returncode == 0:
