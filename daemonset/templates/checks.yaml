@@ -12,6 +12,9 @@
     {{- fail "config.pools takes the place of config.sharedCpus; keep one" }}
   {{- end }}
 {{- end }}
+{{- if and .Values.metrics.alerts.enabled (not .Values.metrics.podMonitor.enabled) }}
+  {{- fail "metrics.alerts select the PodMonitor's job; also set metrics.podMonitor.enabled" }}
+{{- end }}
 {{- if .Values.webhook.enabled }}
   {{- if and (eq $certificate.source "secret") (not (and $certificate.secretName $certificate.caBundle)) }}
     {{- fail "webhook.certificate.source is secret; also set its secretName and caBundle" }}

@@ -84,6 +84,7 @@ def test_a_new_config_leaves_the_pods_alone():
         ((POOL, "--set=kubeletDir=data/kubelet"), "kubeletDir"),
         ((POOL, "--set=webhook.enable=true"), "enable"),
         ((POOL, "--set=maxUnavailable=0"), "maxUnavailable"),
+        ((POOL, "--set=metrics.alerts.enabled=true"), "also set metrics.podMonitor.enabled"),
         (("--set=daemon.enabled=false",), "turn one on"),
         ((POOL, WEBHOOK, f"{SOURCE}secret"), "secretName and caBundle"),
         ((POOL, WEBHOOK, "--set=webhook.certificate.secretName=x"), "set it to secret"),

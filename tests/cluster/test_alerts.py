@@ -1,0 +1,67 @@
+"""The chart's alert rules, evaluated by Prometheus's own tool. Fetching that takes root."""
+
+import json
+import os
+
+import pytest
+import yaml
+
+from testbed.shell import run
+from testbed.supplies import debian
+from tools import chart
+
+# Each alert's series, one sample a minute: as on a sick node, and as on a healthy one.
+SERIES = {
+    "Down": {"up": ("0x30", "1x27 0x2")},
+    "NotReady": {"nodeplugin_ready": ("0x30", "1x27 0x2")},
+    "ContainerWithoutPool": {"nodeplugin_containers_without_pool": ("1x30", "0x30")},
+    "ExclusiveCpusThrottled": {"nodeplugin_pool_throttled_periods_total": ("0x27 1x2", "7x30")},
+    "ContainersWaiting": {"nodeplugin_containers_waiting": ("1x30", "0x27 1x2")},
+    "PoolBusy": {
+        "nodeplugin_pool_busy_seconds_total": ("0+115x30", "0+100x30"),
+        "nodeplugin_pool_cpus": ("2x30", "2x30"),
+    },
+    "PoolFull": {
+        "nodeplugin_pool_containers": ("8x30", "7x30"),
+        "nodeplugin_pool_max_containers": ("8x30", "8x30"),
+    },
+    "Problem": {"nodeplugin_problems": ("1x30", "1x20 0x9")},
+}
+
+
+def alert_rules():
+    rendered = chart.template(
+        "--set=config.sharedCpus=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true",
+        "--show-only=templates/daemon/alerts.yaml",
+        namespace="ops",
+    )
+    return yaml.safe_load(rendered)["spec"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="unpacking promtool needs root")
+def test_each_alert_fires_for_a_sick_node_of_its_own_release_and_no_other(tmp_path):
+    rules = alert_rules()
+    alerts = [rule["alert"] for rule in rules["groups"][0]["rules"]]
+    assert alerts == [f"Nodeplugin{name}" for name in SERIES]
+    series = [
+        {"series": f'{metric}{{job="{job}", node="{node}"}}', "values": values}
+        for metrics in SERIES.values()
+        for metric, (sick, healthy) in metrics.items()
+        for job, node, values in (
+            ("ops/nodeplugin", "sick", sick),
+            ("ops/nodeplugin", "healthy", healthy),
+            ("ops/nodeplugin-other", "foreign", sick),
+        )
+    ]
+    firing = {
+        "expr": 'count by (alertname, node) (ALERTS{alertstate="firing"})',
+        "eval_time": "30m",
+        "exp_samples": [
+            {"labels": f'{{alertname="{a}", node="sick"}}', "value": 1} for a in alerts
+        ],
+    }
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
+    (tmp_path / "rules.yaml").write_text(json.dumps(rules))
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": [case]}))
+    promtool = debian.unpacked(debian.STABLE, "promtool") / "usr/bin/promtool"
+    assert "SUCCESS" in run([promtool, "test", "rules", tmp_path / "test.yaml"]).stdout
