@@ -1,25 +1,5 @@
 # Written by hack/render, with --set=config.sharedCpus=2-3 --set=openshift.enabled=true --set=webhook.enabled=true,webhook.certificate.source=openshift
 ---
-# Source: nodeplugin/templates/webhook/deployment.yaml
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: nodeplugin-webhook
-  namespace: "nodeplugin"
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: nodeplugin
-      app.kubernetes.io/instance: "nodeplugin"
-      app.kubernetes.io/component: webhook
----
 # Source: nodeplugin/templates/daemon/account.yaml
 # Bound to no role, and its token is not mounted: the daemon never calls the API server.
 apiVersion: v1
@@ -33,18 +13,6 @@ metadata:
     app.kubernetes.io/component: daemon
     app.kubernetes.io/version: "0.1.0"
 automountServiceAccountToken: false
----
-# Source: nodeplugin/templates/webhook/account.yaml
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: nodeplugin-webhook
-  namespace: "nodeplugin"
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
 ---
 # Source: nodeplugin/templates/daemon/config.yaml
 apiVersion: v1
@@ -60,61 +28,6 @@ metadata:
 data:
   config.yaml: |
     sharedCpus: 2-3
----
-# Source: nodeplugin/templates/webhook/account.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: nodeplugin-webhook.nodeplugin
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-rules:
-  # Whether the pod's namespace allows shared CPUs.
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-  # What the node in spec.nodeName offers, and whether a group's node is cordoned.
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  # Where a group's members run.
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
----
-# Source: nodeplugin/templates/webhook/account.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: nodeplugin-webhook.nodeplugin
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-webhook.nodeplugin}
-subjects:
-  - kind: ServiceAccount
-    name: nodeplugin-webhook
-    namespace: "nodeplugin"
----
-# Source: nodeplugin/templates/webhook/deployment.yaml
-apiVersion: v1
-kind: Service
-metadata:
-  name: nodeplugin-webhook
-  namespace: "nodeplugin"
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-  annotations:
-    service.beta.openshift.io/serving-cert-secret-name: nodeplugin-webhook-tls
-spec:
-  selector:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-  ports:
-    - {name: https, port: 443, targetPort: https}
 ---
 # Source: nodeplugin/templates/daemon/daemonset.yaml
 apiVersion: apps/v1
@@ -304,6 +217,160 @@ spec:
         - name: openshift
           hostPath: {path: "/etc/kubernetes", type: DirectoryOrCreate}
 ---
+# Source: nodeplugin/templates/daemon/openshift.yaml
+# Allows what the DaemonSet asks for, to its service account alone.
+apiVersion: security.openshift.io/v1
+kind: SecurityContextConstraints
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.1.0"
+users:
+  - system:serviceaccount:nodeplugin:nodeplugin
+allowHostDirVolumePlugin: true
+allowHostIPC: false
+allowHostNetwork: false
+allowHostPID: true
+allowHostPorts: false
+allowPrivilegeEscalation: false
+allowPrivilegedContainer: false
+allowedCapabilities:
+  # To set the affinity of workloads' threads, for guard and for moves.
+  - SYS_NICE
+  # To enter the host's cgroup namespace, and a pod's network namespace for `near: nic:`.
+  - SYS_ADMIN
+  # To open those namespaces, and the kubelet's config, under /proc/PID.
+  - SYS_PTRACE
+requiredDropCapabilities: [ALL]
+readOnlyRootFilesystem: true
+runAsUser: {type: RunAsAny}
+seLinuxContext: {type: RunAsAny}
+fsGroup: {type: RunAsAny}
+supplementalGroups: {type: RunAsAny}
+seccompProfiles: [runtime/default]
+volumes: [configMap, hostPath]
+---
+# Source: nodeplugin/templates/webhook/account.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin-webhook.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Whether the pod's namespace allows shared CPUs.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  # What the node in spec.nodeName offers, and whether a group's node is cordoned.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Where a group's members run.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+# Source: nodeplugin/templates/webhook/account.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeplugin-webhook.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-webhook.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin-webhook
+    namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/webhook/account.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodeplugin-webhook
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: nodeplugin/templates/webhook/configurations.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: nodeplugin-webhook.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    service.beta.openshift.io/inject-cabundle: "true"
+webhooks:
+  - name: mutate.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /mutate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions:
+        - {key: nodeplugin.io/group, operator: Exists}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: asks-for-shared-cpus
+        expression: >-
+          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+---
+# Source: nodeplugin/templates/webhook/configurations.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: nodeplugin-webhook.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    service.beta.openshift.io/inject-cabundle: "true"
+webhooks:
+  - name: validate.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /validate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: asks-for-shared-cpus
+        expression: >-
+          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+---
 # Source: nodeplugin/templates/webhook/deployment.yaml
 apiVersion: apps/v1
 kind: Deployment
@@ -394,110 +461,43 @@ spec:
           secret:
             secretName: "nodeplugin-webhook-tls"
 ---
-# Source: nodeplugin/templates/webhook/configurations.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
+# Source: nodeplugin/templates/webhook/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
 metadata:
-  name: nodeplugin-webhook.nodeplugin
+  name: nodeplugin-webhook
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodeplugin
+      app.kubernetes.io/instance: "nodeplugin"
+      app.kubernetes.io/component: webhook
+---
+# Source: nodeplugin/templates/webhook/deployment.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: nodeplugin-webhook
+  namespace: "nodeplugin"
   labels:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
   annotations:
-    service.beta.openshift.io/inject-cabundle: "true"
-webhooks:
-  - name: mutate.nodeplugin.io
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    clientConfig:
-      service:
-        name: nodeplugin-webhook
-        namespace: "nodeplugin"
-        path: /mutate
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-    reinvocationPolicy: IfNeeded
-    objectSelector:
-      matchExpressions:
-        - {key: nodeplugin.io/group, operator: Exists}
-    # The API server decides this by itself, so an outage blocks no other pod.
-    matchConditions:
-      - name: asks-for-shared-cpus
-        expression: >-
-          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
-          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
----
-# Source: nodeplugin/templates/webhook/configurations.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata:
-  name: nodeplugin-webhook.nodeplugin
-  labels:
+    service.beta.openshift.io/serving-cert-secret-name: nodeplugin-webhook-tls
+spec:
+  selector:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-  annotations:
-    service.beta.openshift.io/inject-cabundle: "true"
-webhooks:
-  - name: validate.nodeplugin.io
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    clientConfig:
-      service:
-        name: nodeplugin-webhook
-        namespace: "nodeplugin"
-        path: /validate
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-    # The API server decides this by itself, so an outage blocks no other pod.
-    matchConditions:
-      - name: asks-for-shared-cpus
-        expression: >-
-          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
-          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
----
-# Source: nodeplugin/templates/daemon/openshift.yaml
-# Allows what the DaemonSet asks for, to its service account alone.
-apiVersion: security.openshift.io/v1
-kind: SecurityContextConstraints
-metadata:
-  name: nodeplugin.nodeplugin
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
-users:
-  - system:serviceaccount:nodeplugin:nodeplugin
-allowHostDirVolumePlugin: true
-allowHostIPC: false
-allowHostNetwork: false
-allowHostPID: true
-allowHostPorts: false
-allowPrivilegeEscalation: false
-allowPrivilegedContainer: false
-allowedCapabilities:
-  # To set the affinity of workloads' threads, for guard and for moves.
-  - SYS_NICE
-  # To enter the host's cgroup namespace, and a pod's network namespace for `near: nic:`.
-  - SYS_ADMIN
-  # To open those namespaces, and the kubelet's config, under /proc/PID.
-  - SYS_PTRACE
-requiredDropCapabilities: [ALL]
-readOnlyRootFilesystem: true
-runAsUser: {type: RunAsAny}
-seLinuxContext: {type: RunAsAny}
-fsGroup: {type: RunAsAny}
-supplementalGroups: {type: RunAsAny}
-seccompProfiles: [runtime/default]
-volumes: [configMap, hostPath]
+  ports:
+    - {name: https, port: 443, targetPort: https}

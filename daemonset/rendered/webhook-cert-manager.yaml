@@ -1,37 +1,5 @@
 # Written by hack/render, with --set=daemon.enabled=false --set=webhook.enabled=true,webhook.certificate.source=cert-manager
 ---
-# Source: nodeplugin/templates/webhook/deployment.yaml
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: nodeplugin-webhook
-  namespace: "nodeplugin"
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: nodeplugin
-      app.kubernetes.io/instance: "nodeplugin"
-      app.kubernetes.io/component: webhook
----
-# Source: nodeplugin/templates/webhook/account.yaml
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: nodeplugin-webhook
-  namespace: "nodeplugin"
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
----
 # Source: nodeplugin/templates/webhook/account.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -66,9 +34,35 @@ subjects:
     name: nodeplugin-webhook
     namespace: "nodeplugin"
 ---
-# Source: nodeplugin/templates/webhook/deployment.yaml
+# Source: nodeplugin/templates/webhook/account.yaml
 apiVersion: v1
-kind: Service
+kind: ServiceAccount
+metadata:
+  name: nodeplugin-webhook
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: nodeplugin/templates/webhook/certificate.yaml
+# An authority that outlives the certificates it signs, so that a renewal leaves the bundle alone.
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  name: nodeplugin-webhook-ca
+  namespace: "nodeplugin"
+spec:
+  isCA: true
+  commonName: nodeplugin
+  duration: 87600h
+  secretName: nodeplugin-webhook-ca
+  issuerRef: {kind: Issuer, name: nodeplugin-webhook-ca}
+---
+# Source: nodeplugin/templates/webhook/certificate.yaml
+apiVersion: cert-manager.io/v1
+kind: Certificate
 metadata:
   name: nodeplugin-webhook
   namespace: "nodeplugin"
@@ -78,12 +72,107 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
 spec:
-  selector:
+  secretName: nodeplugin-webhook-tls
+  dnsNames: [nodeplugin-webhook.nodeplugin.svc]
+  issuerRef:
+    kind: Issuer
+    name: nodeplugin-webhook
+---
+# Source: nodeplugin/templates/webhook/certificate.yaml
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  name: nodeplugin-webhook
+  namespace: "nodeplugin"
+  labels:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-  ports:
-    - {name: https, port: 443, targetPort: https}
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  ca:
+    secretName: nodeplugin-webhook-ca
+---
+# Source: nodeplugin/templates/webhook/certificate.yaml
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  name: nodeplugin-webhook-ca
+  namespace: "nodeplugin"
+spec:
+  selfSigned: {}
+---
+# Source: nodeplugin/templates/webhook/configurations.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: nodeplugin-webhook.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    cert-manager.io/inject-ca-from: nodeplugin/nodeplugin-webhook
+webhooks:
+  - name: mutate.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /mutate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions:
+        - {key: nodeplugin.io/group, operator: Exists}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: asks-for-shared-cpus
+        expression: >-
+          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+---
+# Source: nodeplugin/templates/webhook/configurations.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: nodeplugin-webhook.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    cert-manager.io/inject-ca-from: nodeplugin/nodeplugin-webhook
+webhooks:
+  - name: validate.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /validate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: asks-for-shared-cpus
+        expression: >-
+          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
 ---
 # Source: nodeplugin/templates/webhook/deployment.yaml
 apiVersion: apps/v1
@@ -173,81 +262,9 @@ spec:
           secret:
             secretName: "nodeplugin-webhook-tls"
 ---
-# Source: nodeplugin/templates/webhook/configurations.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
-metadata:
-  name: nodeplugin-webhook.nodeplugin
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-  annotations:
-    cert-manager.io/inject-ca-from: nodeplugin/nodeplugin-webhook
-webhooks:
-  - name: mutate.nodeplugin.io
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    clientConfig:
-      service:
-        name: nodeplugin-webhook
-        namespace: "nodeplugin"
-        path: /mutate
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-    reinvocationPolicy: IfNeeded
-    objectSelector:
-      matchExpressions:
-        - {key: nodeplugin.io/group, operator: Exists}
-    # The API server decides this by itself, so an outage blocks no other pod.
-    matchConditions:
-      - name: asks-for-shared-cpus
-        expression: >-
-          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
-          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
----
-# Source: nodeplugin/templates/webhook/configurations.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata:
-  name: nodeplugin-webhook.nodeplugin
-  labels:
-    app.kubernetes.io/name: nodeplugin
-    app.kubernetes.io/instance: "nodeplugin"
-    app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
-  annotations:
-    cert-manager.io/inject-ca-from: nodeplugin/nodeplugin-webhook
-webhooks:
-  - name: validate.nodeplugin.io
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    failurePolicy: Fail
-    timeoutSeconds: 10
-    clientConfig:
-      service:
-        name: nodeplugin-webhook
-        namespace: "nodeplugin"
-        path: /validate
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
-    # The API server decides this by itself, so an outage blocks no other pod.
-    matchConditions:
-      - name: asks-for-shared-cpus
-        expression: >-
-          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
-          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
----
-# Source: nodeplugin/templates/webhook/certificate.yaml
-apiVersion: cert-manager.io/v1
-kind: Certificate
+# Source: nodeplugin/templates/webhook/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
 metadata:
   name: nodeplugin-webhook
   namespace: "nodeplugin"
@@ -257,29 +274,17 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
 spec:
-  secretName: nodeplugin-webhook-tls
-  dnsNames: [nodeplugin-webhook.nodeplugin.svc]
-  issuerRef:
-    kind: Issuer
-    name: nodeplugin-webhook
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodeplugin
+      app.kubernetes.io/instance: "nodeplugin"
+      app.kubernetes.io/component: webhook
 ---
-# Source: nodeplugin/templates/webhook/certificate.yaml
-# An authority that outlives the certificates it signs, so that a renewal leaves the bundle alone.
-apiVersion: cert-manager.io/v1
-kind: Certificate
-metadata:
-  name: nodeplugin-webhook-ca
-  namespace: "nodeplugin"
-spec:
-  isCA: true
-  commonName: nodeplugin
-  duration: 87600h
-  secretName: nodeplugin-webhook-ca
-  issuerRef: {kind: Issuer, name: nodeplugin-webhook-ca}
----
-# Source: nodeplugin/templates/webhook/certificate.yaml
-apiVersion: cert-manager.io/v1
-kind: Issuer
+# Source: nodeplugin/templates/webhook/deployment.yaml
+apiVersion: v1
+kind: Service
 metadata:
   name: nodeplugin-webhook
   namespace: "nodeplugin"
@@ -289,14 +294,9 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
 spec:
-  ca:
-    secretName: nodeplugin-webhook-ca
----
-# Source: nodeplugin/templates/webhook/certificate.yaml
-apiVersion: cert-manager.io/v1
-kind: Issuer
-metadata:
-  name: nodeplugin-webhook-ca
-  namespace: "nodeplugin"
-spec:
-  selfSigned: {}
+  selector:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}

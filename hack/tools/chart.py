@@ -22,9 +22,10 @@ def template(*flags: str, release: str = "nodeplugin", namespace: str = "nodeplu
 
 def plain_yaml(name: str) -> str:
     flags = VARIANTS[name]
-    # Helm's releases differ in the blank lines that they leave between documents.
-    lines = [line for line in template(*flags).splitlines() if line.strip()]
-    return "\n".join([f"# Written by hack/render, with {' '.join(flags)}", *lines, ""])
+    # Helm's releases differ in the order of documents, and in the blank lines between them.
+    documents = sorted(filter(None, map(str.strip, f"\n{template(*flags)}".split("\n---\n"))))
+    heading = f"# Written by hack/render, with {' '.join(flags)}"
+    return "\n---\n".join([heading, *documents]) + "\n"
 
 
 if __name__ == "__main__":
