@@ -6,7 +6,7 @@ import signal
 from pathlib import PurePosixPath
 
 from nodeplugin.cpuset import CpuSet
-from testbed import RESOURCE, ClusterError, wait_for
+from testbed import RESOURCE, wait_for
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
 # A bare interpreter: under emulation the real command takes seconds to start.
@@ -83,15 +83,13 @@ def wait_event(cluster, pod, text):
     return wait_for(found, f"{text!r} in the events of {pod}", 120)
 
 
-def wait_kubelet_update(cluster):
-    """Until a new kubelet has admitted its pods again and resent a container's cpuset."""
-
-    def sent():
-        with contextlib.suppress(ClusterError):
-            metrics = cluster.api.text("GET", f"/api/v1/nodes/{cluster.node.name}/proxy/metrics")
-            return 'runtime_operations_total{operation_type="update_container"}' in metrics
-
-    wait_for(sent, "the kubelet to resend the cpuset", 90)
+def restart_kubelet(running):
+    """Return once the new kubelet has admitted the pod again and resent its exclusive CPUs."""
+    node, line = running.node, f'"Updated desired CPUSet" podUID="{running.uid}"'
+    node.stop("kubelet")
+    before = node.log("kubelet").count(line)
+    node.start("kubelet")
+    wait_for(lambda: node.log("kubelet").count(line) > before, "the kubelet's update", 40)
 
 
 def container_state(cluster, pod):

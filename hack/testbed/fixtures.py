@@ -8,6 +8,8 @@ import pytest
 
 from testbed import lifecycle
 from testbed.cluster import Cluster
+from testbed.crio import Crio
+from testbed.flavours import FLAVOURS
 
 # pytest ends a session fixture only with the session, by when the next cluster is long due.
 _current = ExitStack()
@@ -21,6 +23,9 @@ def only_cluster(flavour: str, *, guest: bool = False, node: bool = True) -> Ite
         if os.environ.get("CI") == "true":
             pytest.fail(f"{reason}, and CI must not skip it", pytrace=False)
         pytest.skip(reason)
+    runtime = FLAVOURS[flavour].runtime
+    if isinstance(runtime, Crio) and (missing := runtime.why_missing()):
+        pytest.skip(missing)
     if os.environ.get("NODEPLUGIN_ATTACH") == "1":
         with lifecycle.attach() as kept:
             if (kept.flavour, kept.record.guest) != (flavour, guest):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from testbed.crio import Crio
 from testbed.runtime import Containerd, Runtime
 from testbed.shell import ClusterError
 
@@ -15,6 +16,7 @@ class Flavour:
 FLAVOURS = {
     "1.34": Flavour("1.34", Containerd("forky")),  # containerd 2.x; the kubelet lifts quotas itself
     "1.32": Flavour("1.32", Containerd("trixie")),  # containerd 1.7; quotas stay finite
+    "crio": Flavour("1.34", Crio()),
 }
 HOST_FLAVOUR = "1.34"
 GUEST_FLAVOUR = "1.32"

@@ -36,10 +36,13 @@ class HostNode(Node):
 
     def _start_service(self, service: str) -> None:
         if not self._service_runs(service):
-            self._spawn(service, self._command(service))
+            self.spawn(service, self._command(service))
 
     def _stop_service(self, service: str) -> None:
-        self._end(service, signal.SIGTERM)
+        self.end(service, signal.SIGTERM)
+
+    def signal_service(self, service: str, sig: int) -> None:
+        self.sh(f"kill -{int(sig)} {self._pid(service)}")
 
     def _service_runs(self, service: str) -> bool:
         return self._pid(service) is not None

@@ -82,6 +82,9 @@ class Node(ABC):
         self._command(service)
         self._stop_service(service)
 
+    @abstractmethod
+    def signal_service(self, service: str, sig: int) -> None: ...
+
     def restart(self, service: str) -> None:
         self.stop(service)
         self.start(service)
@@ -107,11 +110,11 @@ class Node(ABC):
         if (pid := self.daemon_pid()) is not None:
             raise ClusterError(f"the daemon already runs as process {pid}: stop it first")
         self.sync_code()
-        self._spawn("daemon", ["nodeplugin", "run", *args])
+        self.spawn("daemon", ["nodeplugin", "run", *args])
 
     def stop_daemon(self, sig: int = signal.SIGTERM) -> None:
         """Signal the daemon, if it runs, and wait until it is gone."""
-        self._end("daemon", sig)
+        self.end("daemon", sig)
 
     def signal_daemon(self, sig: int) -> None:
         if (pid := self.daemon_pid()) is None:
@@ -209,7 +212,8 @@ class Node(ABC):
     @abstractmethod
     def _service_runs(self, service: str) -> bool: ...
 
-    def _spawn(self, name: str, argv: list[str]) -> None:
+    def spawn(self, name: str, argv: list[str]) -> None:
+        """Start a program in the background, logging to NAME.log; `end` stops it."""
         pid = self.run(*detached(argv, f"{LOGS}/{name}.log")).stdout
         self.write(f"{_PIDS}/{name}.pid", pid)
 
@@ -219,7 +223,7 @@ class Node(ABC):
         found = self.run("sh", "-c", script).stdout
         return int(found) if found else None
 
-    def _end(self, name: str, sig: int) -> None:
+    def end(self, name: str, sig: int) -> None:
         if (pid := self._pid(name)) is not None:
             # SIGCONT, because a test may have left the process stopped.
             self.run("sh", "-c", f"kill -{int(sig)} {pid}; kill -CONT {pid}", check=False)

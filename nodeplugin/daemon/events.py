@@ -37,9 +37,6 @@ class Events:
     ) -> None:
         self._node, self._enforcer, self._locality = node, enforcer, locality
         self._intake, self._upkeep, self._kubelet = intake, upkeep, kubelet
-        self._variables: tuple[str, ...] = names.SHARED_VARIABLES
-        if node.settings.source.prototype:
-            self._variables += (names.PROTOTYPE_VARIABLE,)
 
     def configure(self, runtime: str, version: str) -> None:
         self._node.runtime = Runtime(runtime, version)
@@ -133,10 +130,12 @@ class Events:
         cpu.cpus = str(grant.cpuset)
         cpu.quota.value = UNLIMITED
         shared, exclusive = str(grant.shared), str(grant.request.exclusive)
-        for key in self._variables:
+        for key in names.SHARED_VARIABLES:
             reply.adjust.env.add(key=key, value=shared)
         for key in names.EXCLUSIVE_VARIABLES:
             reply.adjust.env.add(key=key, value=exclusive)
+        if names.PROTOTYPE_RESOURCE in self._node.configured.config.resources:
+            reply.adjust.env.add(key=names.PROTOTYPE_VARIABLE, value=shared)
         self._kubelet.confirm([grant])
         return reply
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.errors import OperationError
 from nodeplugin.host.files import (
     DamagedFileError,
     create_file,
@@ -29,6 +30,10 @@ _LIVE_FILES = ("exclusive", "pool", "shared")  # `shared` is last, as workloads 
 class _GrantRecord(Struct):
     version: Literal[1]
     grant: Grant
+
+    def __post_init__(self) -> None:
+        if not TICKET.fullmatch(self.grant.site.ticket):  # it becomes part of a path
+            raise ValueError("its ticket is not RESOURCE/ID")
 
 
 class Offer(Struct, frozen=True):
@@ -114,6 +119,22 @@ class RunDir:
 
     def save_offer(self, offer: Offer) -> None:
         replace_file(self.path, "offer.json", encode_record(offer))
+
+
+def peek_grants(run_dir: Path) -> list[Grant] | None:
+    """For a reader that must leave the records as they are. None if no daemon has run here."""
+    if not os.access(run_dir / "grants", os.R_OK):
+        return None
+    decoder = json.Decoder(_GrantRecord, dec_hook=lambda _, text: CpuSet.parse(str(text)))
+    grants = []
+    for path in run_dir.glob("grants/*.json"):
+        try:
+            grants.append(decoder.decode(read_file(path)).grant)
+        except FileNotFoundError:
+            continue  # its container has just ended
+        except (OSError, ValueError, DecodeError) as error:
+            raise OperationError(f"cannot read {path} ({error}); start the daemon") from None
+    return sorted(grants, key=lambda grant: grant.request.name)
 
 
 def load_offer(run_dir: Path) -> Offer | None:

@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from tests.benchmarks import footprint, placement, replies
+from tests.benchmarks import dpdk, footprint, placement, pod_start, replies, sweep
 
 BENCHMARKS = {
     benchmark.__name__.replace("_", "-"): benchmark
@@ -12,6 +12,9 @@ BENCHMARKS = {
         footprint.memory,
         footprint.idle,
         footprint.registration,
+        sweep.sweep,
+        pod_start.pod_start,
+        dpdk.dpdk,
     )
 }
 

@@ -24,6 +24,6 @@ def test_the_installed_command_runs_the_main_job(cluster, tmp_path):
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", source)
 
     with real.tidy(cluster):
-        cluster.node._spawn("daemon", [python.with_name("nodeplugin"), "run", "--shared-cpus", "0"])
+        cluster.node.spawn("daemon", [python.with_name("nodeplugin"), "run", "--shared-cpus", "0"])
         [mixed] = real.run_pods(cluster, pod("mixed"))
         assert (str(mixed.shared()), mixed.file("pool")) == ("0", "default")

@@ -8,7 +8,7 @@ import pytest
 from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
 from tests import real
-from tests.real import Running, run_pods, wait_event
+from tests.real import Running, restart_kubelet, run_pods, wait_event
 
 POOL = CpuSet.parse("0")
 PINNED = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
@@ -27,11 +27,6 @@ def mixed(cluster, _prompt_kubelet):
     with real.tidy(cluster):
         real.start_daemon(cluster, {"sharedCpus": "0"})
         yield run_pods(cluster, pod("mixed", container(command=PINNED)))[0]
-
-
-def restart_kubelet(running):
-    running.node.restart("kubelet")
-    real.wait_kubelet_update(running.cluster)
 
 
 def assert_whole(running):

@@ -44,7 +44,7 @@ def start_trapped_daemon(cluster):
     program = f"{crash_points.prelude(TRAP)}\nfrom nodeplugin.cli import main\nmain()"
     python = ["env", f"PYTHONPATH={image.SOURCE}", f"{image.VENV}/bin/python"]
     cluster.node.sync_code()
-    cluster.node._spawn("daemon", [*python, "-c", program, "run", "--config", real.CONFIG])
+    cluster.node.spawn("daemon", [*python, "-c", program, "run", "--config", real.CONFIG])
     real.wait_ready(cluster)
 
 
@@ -64,7 +64,7 @@ def test_a_pinned_workload_through_drains_crashes_reloads_and_hotplug(cluster):
     [app] = run_pods(cluster, pod("du", container(cpu="2", command=PINNED)))
     app.wait_threads("poller", "chores")
     exclusive, (old, new) = app.exclusive(), POOLS.values()
-    node._spawn("sampler", ["python3", "-ISc", SAMPLER, str(app.pid), app.cpuset_file])
+    node.spawn("sampler", ["python3", "-ISc", SAMPLER, str(app.pid), app.cpuset_file])
 
     def samples():
         lines = node.read("/var/log/testbed/sampler.log").splitlines()
@@ -98,7 +98,7 @@ def test_a_pinned_workload_through_drains_crashes_reloads_and_hotplug(cluster):
     real.reload(node, BY_NUMA | {"sharedCpus": "2-3,11", "onChange": "move"})
     assert_settled_on(app, CpuSet.parse("11"))
 
-    node._end("sampler", signal.SIGKILL)
+    node.end("sampler", signal.SIGKILL)
     for cpuset, file, poller in samples():
         assert (poller, exclusive <= cpuset, bool(cpuset - exclusive)) == (exclusive, True, True)
         assert file

@@ -52,9 +52,9 @@ def vfio_resource(cluster):
         """
     ).strip()
     node.write("/run/vfio_plugin.py", Path(__file__).with_name("vfio_plugin.py").read_text())
-    node._spawn("vfio", [f"{image.VENV}/bin/python", "/run/vfio_plugin.py", f"/dev/vfio/{group}"])
+    node.spawn("vfio", [f"{image.VENV}/bin/python", "/run/vfio_plugin.py", f"/dev/vfio/{group}"])
     yield "example.com/vf"
-    node._end("vfio", signal.SIGKILL)
+    node.end("vfio", signal.SIGKILL)
 
 
 def test_each_container_gets_the_pool_near_it(cluster, vfio_resource, stacked_volume):

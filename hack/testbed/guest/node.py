@@ -152,6 +152,9 @@ class GuestNode(Node):
     def _stop_service(self, service: str) -> None:
         self.run("systemctl", "stop", service)
 
+    def signal_service(self, service: str, sig: int) -> None:
+        self.run("systemctl", "kill", "--kill-whom=main", f"--signal={int(sig)}", service)
+
     def _service_runs(self, service: str) -> bool:
         # Far cheaper than asking systemctl, which matters in a loop.
         procs = f"/sys/fs/cgroup/system.slice/{service}.service/cgroup.procs"

@@ -1,7 +1,8 @@
 /* A workload whose threads are described by its arguments, each NAME:CPUS:MODE.
  *
  *   CPUS  a CPU list, "exclusive" ($EXCLUSIVE_CPUS), "shared" ($SHARED_CPUS) or "any" (never pins)
- *   MODE  spin, tick (wakes every millisecond), idle, or fifo (idle under SCHED_FIFO)
+ *   MODE  spin, tick (wakes every millisecond), burst (works 30 ms in every 100), idle,
+ *         or fifo (idle under SCHED_FIFO)
  *
  * Spinning and ticking threads print "NAME cpu N" the first time they run on CPU N.
  * SIGUSR1 adds an unpinned idle thread called "late". SIGTERM ends the program.
@@ -16,10 +17,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <time.h>
 #include <unistd.h>
 
-enum mode { SPIN, TICK, IDLE, FIFO };
-static const char *const mode_names[] = {"spin", "tick", "idle", "fifo"};
+enum mode { SPIN, TICK, BURST, IDLE, FIFO };
+static const char *const mode_names[] = {"spin", "tick", "burst", "idle", "fifo"};
 
 struct plan {
     const char *name;
@@ -55,7 +57,7 @@ static enum mode parse_mode(const char *name) {
     for (enum mode mode = SPIN; mode <= FIFO; mode++)
         if (!strcmp(name, mode_names[mode]))
             return mode;
-    errx(2, "bad mode '%s': use spin, tick, idle or fifo", name);
+    errx(2, "bad mode '%s': use spin, tick, burst, idle or fifo", name);
 }
 
 static struct plan *parse_plan(const char *argument) {
@@ -76,6 +78,23 @@ static struct plan *parse_plan(const char *argument) {
     if (plan->pinned)
         parse_cpus(cpus, &plan->cpus);
     return plan;
+}
+
+static long microseconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* The work is counted in CPU time, so a thread that has to share its CPU does no less of it. */
+static void burst(void) {
+    long next = microseconds(CLOCK_MONOTONIC) + 100000;
+    long done = microseconds(CLOCK_THREAD_CPUTIME_ID) + 30000;
+    while (microseconds(CLOCK_THREAD_CPUTIME_ID) < done)
+        continue;
+    long rest = next - microseconds(CLOCK_MONOTONIC);
+    if (rest > 0)
+        usleep(rest);
 }
 
 static void *work(void *argument) {
@@ -100,6 +119,8 @@ static void *work(void *argument) {
         }
         if (plan->mode == TICK)
             usleep(1000);
+        if (plan->mode == BURST)
+            burst();
     }
     return NULL;
 }

@@ -1,0 +1,78 @@
+"""The cost of guard and budget, on real threads in real cgroups. It needs root."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from nodeplugin.host.cgroups import Cgroups
+from testbed import cgroups as testbed_cgroups
+from testbed import workspace
+from tests.benchmarks.figures import Figure, cpu_seconds
+from tests.machines import MEMORY
+from tests.standins.rig import Rig, eventually
+
+CONTAINERS, THREADS = 20, 50
+SECONDS = 20
+ROOT = Path("/sys/fs/cgroup")
+# It joins its cgroup, starts idle threads, and waits for the end of its input.
+WORKLOAD = f"""
+import os, sys, threading
+open(sys.argv[1], "w").write(str(os.getpid()))
+for _ in range({THREADS - 1}): threading.Thread(target=threading.Event().wait, daemon=True).start()
+print(flush=True); sys.stdin.read()
+"""
+
+
+def _start_workload(stack, cgroups, path):
+    directory = Path(cgroups.directory("cpu", path))
+    directory.mkdir(parents=True)
+    if cgroups.v2:
+        for parent in (directory.parent.parent, directory.parent):
+            (parent / "cgroup.subtree_control").write_text("+cpu")
+    command = [sys.executable, "-ISc", WORKLOAD, directory / "cgroup.procs"]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    stack.enter_context(process).stdout.readline()
+    return process
+
+
+def _share(rig):
+    before = cpu_seconds(rig.daemon.pid)
+    time.sleep(SECONDS)
+    return 100 * (cpu_seconds(rig.daemon.pid) - before) / SECONDS
+
+
+def sweep():
+    """The daemon's CPU time with 20 budgeted containers of 50 threads, and with none."""
+    cgroups = Cgroups(ROOT)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(workspace.claim())  # for its cgroup, which it also clears away
+        rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=MEMORY))))
+        stack.callback(rig.close)
+        rig.kubelet.allocatable = [1]
+        rig.start({"sharedCpus": "0"}, f"--cgroup-root={ROOT}")
+
+        def run(path, budget):
+            pod = rig.pod(parent=path.rpartition("/")[0])
+            container = rig.container(pod, "1", budget=budget)
+            container.linux.cgroups_path, container.linux.resources.cpu.quota.value = path, -1
+            rig.runtime.create(container)
+            rig.runtime.start(container)
+            return container
+
+        paths = [f"/{testbed_cgroups.NAME}/pod{number}/app" for number in range(CONTAINERS)]
+        workloads = [_start_workload(stack, cgroups, path) for path in paths]
+        plain = [run(path, budget=0) for path in paths]
+        unused = _share(rig)
+        for container, path in zip(plain, paths, strict=True):
+            rig.runtime.stop(container)
+            run(path, budget=1)
+        eventually(lambda: not any(cgroups.threads(path) for path in paths))  # all are capped
+        eventually(lambda: all(os.sched_getaffinity(each.pid) == {0} for each in workloads))
+        time.sleep(2)
+        used = _share(rig)
+    yield Figure("Daemon while it sweeps 1,000 threads", used, "% of a CPU", at_most=1)
+    yield Figure("Daemon when no container uses the sweep", unused, "% of a CPU", at_most=0.1)

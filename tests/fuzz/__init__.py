@@ -1,0 +1,1 @@
+"""Our parsers under arbitrary input. `hack/fuzz` runs them with atheris."""

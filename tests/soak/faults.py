@@ -1,0 +1,118 @@
+"""The faults. Each leaves every service running again, though not yet recovered."""
+
+import contextlib
+import signal
+import time
+
+from testbed import ClusterError
+from tests import real
+
+STATE_DIR = "/var/lib/nodeplugin"
+
+
+class Faults:
+    def __init__(self, cluster, random, layouts):
+        self.cluster, self.node, self.random, self.layouts = cluster, cluster.node, random, layouts
+        self.pools = layouts[0]
+        self.daemon_was_away = False  # which the design's stated limits depend on
+        self.unguarded_kubelet_restart = False
+        self.crashed = set()
+
+    def every(self):
+        return [getattr(self, name) for name in dir(self) if name.startswith("fault_")]
+
+    def configure(self, pools):
+        self.pools = pools
+        listed = [{"name": name, "cpus": str(cpus)} for name, cpus in pools.items()]
+        real.write_config(
+            self.node, {"pools": listed, "onChange": self.random.choice(["keep", "move"])}
+        )
+
+    def _linger(self, most=1.0):
+        time.sleep(self.random.uniform(0, most))
+
+    @contextlib.contextmanager
+    def _without_daemon(self, sig=signal.SIGKILL):
+        self.daemon_was_away = True
+        self.node.stop_daemon(sig)
+        yield
+        self.configure(self.pools)  # a daemon does not start on a bad file
+        self.node.start_daemon("--config", real.CONFIG)
+
+    def _kill(self, service):
+        self.node.signal_service(service, signal.SIGKILL)
+        self._linger()
+        self.node.restart(service)
+
+    def _freeze(self, service):
+        self.node.signal_service(service, signal.SIGSTOP)
+        self._linger(3)
+        self.node.signal_service(service, signal.SIGCONT)
+
+    def _wait_for_daemon(self):
+        """A kubelet that restarts while the daemon is still starting is one more stated limit."""
+        real.wait_ready(self.cluster)
+
+    def fault_kill_daemon(self):
+        with self._without_daemon():
+            self._linger(2)
+
+    def fault_restart_daemon(self):
+        with self._without_daemon(signal.SIGTERM):
+            pass
+
+    def fault_freeze_daemon(self):
+        self.daemon_was_away = True
+        self.node.signal_daemon(signal.SIGSTOP)
+        self._linger(4)  # the runtime gives up on it after 2 s
+        self.node.signal_daemon(signal.SIGCONT)
+
+    def fault_kill_kubelet(self):
+        self._wait_for_daemon()
+        self._kill("kubelet")
+
+    def fault_restart_kubelet(self):
+        self._wait_for_daemon()
+        self.node.restart("kubelet")
+
+    def fault_freeze_kubelet(self):
+        self._freeze("kubelet")
+
+    def fault_restart_kubelet_without_daemon(self):
+        self.unguarded_kubelet_restart = True
+        with self._without_daemon():
+            self.node.restart("kubelet")
+            self._linger(2)
+
+    def fault_kill_runtime(self):
+        self.daemon_was_away = True
+        self._kill(self.node.runtime.name)
+
+    def fault_restart_runtime(self):
+        self.daemon_was_away = True
+        self.node.restart(self.node.runtime.name)
+
+    def fault_freeze_runtime(self):
+        self._freeze(self.node.runtime.name)
+
+    def fault_change_config(self):
+        self.configure(self.random.choice(self.layouts))
+
+    def fault_break_config(self):
+        self.node.write(real.CONFIG, "pools: [{name: half")
+        self._linger(2.5)
+
+    def fault_drain(self):
+        real.control(self.node, "drain", pool=self.random.choice(list(self.pools)), grace=0.1)
+
+    def fault_fill_state_disk(self):
+        self.node.run("sh", "-c", f"cat /dev/zero >{STATE_DIR}/ballast", check=False)
+        real.control(self.node, "cordon", pool=self.random.choice(list(self.pools)))
+
+    def fault_crash_container(self):
+        """Each pod at most once, as the kubelet's back-off would only waste time."""
+        if names := sorted(set(self.cluster.pod_names()) - self.crashed):
+            name = self.random.choice(names)
+            with contextlib.suppress(ClusterError):  # it is not running just now
+                self.node.sh(f"kill -9 {self.node.container_pid(name)}")
+                self.crashed.add(name)

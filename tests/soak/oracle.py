@@ -1,0 +1,74 @@
+"""The design's promises, held against the kernel and the kubelet. It never asks the daemon."""
+
+import json
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.host.cgroups import CAP_NAME
+from nodeplugin.names import BUDGET_RESOURCE
+from testbed import RESOURCE
+from tests.real import Running
+
+
+def violations(cluster, pods, pools):
+    """`pods` are those that should run now, and `pools` the config's, by name."""
+    node = cluster.node
+    state = json.loads(node.read("/var/lib/kubelet/cpu_manager_state"))
+    given_out = CpuSet.union(
+        CpuSet.parse(cpus) for pod in state.get("entries", {}).values() for cpus in pod.values()
+    )
+    found, mixed, budgets = [], 0, 0
+    for pod in pods:
+        name, limits = pod["metadata"]["name"], pod["spec"]["containers"][0]["resources"]
+        limits = limits.get("limits", {})
+        running = Running(cluster, name)
+        if RESOURCE in limits:
+            mixed += 1
+            budgets += BUDGET_RESOURCE in limits
+            checks = _mixed(running, pools, given_out, BUDGET_RESOURCE in limits)
+        else:
+            checks = {
+                "an ordinary container has the default cpuset": (
+                    running.cpuset() == CpuSet.parse(state["defaultCpuSet"])
+                ),
+                "an ordinary container has none of our variables": not any(
+                    "_CPUS=" in entry for entry in running.environment()
+                ),
+            }
+        found += [
+            f"{name}: not true that {promise}" for promise, holds in checks.items() if not holds
+        ]
+    for what, script, want in (
+        ("ticket files", "find /run/nodeplugin/tickets -type f", 3 * mixed),
+        ("grant records", "find /run/nodeplugin/grants -type f", mixed),
+        ("budget cgroups", f"find /sys/fs/cgroup -name {CAP_NAME}", budgets),
+    ):
+        if (count := len(node.run("sh", "-c", script, check=False).stdout.split())) != want:
+            found.append(f"{count} {what} where there should be {want}")
+    return found
+
+
+def _mixed(running, pools, given_out, budgeted):
+    exclusive, cpuset, masks = running.exclusive(), running.cpuset(), running.masks()
+    shared = cpuset - exclusive
+    files = [running.file(name) for name in ("exclusive", "shared", "pool")]
+    return {
+        "it has all its exclusive CPUs": exclusive <= cpuset,
+        "the rest of its cpuset is one pool": shared in pools.values(),
+        "no shared CPU is given out": not shared & given_out,
+        "its files are current": files[:2] == [str(exclusive), str(shared)]
+        and pools.get(files[2]) == shared,
+        "it has its variables": f"EXCLUSIVE_CPUS={exclusive}" in running.environment(),
+        "it has no quota": running.quotas() == [None, None],
+        "it was never throttled": running.throttled() == [0, 0],
+        "its poller is pinned": masks.get("poller") == exclusive,
+        "its poller never left": running.cpus_seen("poller") <= exclusive,
+        "its pool thread is on the pool": masks.get("chores") == shared,
+        "its budget holds": not budgeted or running.thread_cgroups().get("chores") == CAP_NAME,
+    }
+
+
+def footprint(node):
+    """The daemon's resident KiB and open descriptors."""
+    pid = node.daemon_pid()
+    resident = node.sh(f"grep VmRSS /proc/{pid}/status").split()[1]
+    return int(resident), len(node.sh(f"ls /proc/{pid}/fd").split())

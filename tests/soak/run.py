@@ -1,0 +1,204 @@
+"""Rounds of pod changes and faults, each followed by a settling and a check."""
+
+import contextlib
+import itertools
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.names import BUDGET_RESOURCE
+from testbed import RESOURCE, ApiError, ClusterError, container, pod, wait_for
+from testbed.api import pod_path
+from tests import real
+from tests.soak import oracle
+from tests.soak.faults import STATE_DIR, Faults
+
+# On the host CPU 0 is all that is reserved, so its layouts differ only in name.
+HOST_LAYOUTS = [{"a": "0"}, {"b": "0"}]
+GUEST_LAYOUTS = [
+    {"a": "2-3", "b": "10-11"},
+    {"a": "2", "b": "9-11"},
+    {"c": "1,3", "b": "10", "d": "11"},
+]
+WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
+SETTLE_SECONDS = 240
+
+
+@dataclass
+class Outcome:
+    faults: Counter = field(default_factory=Counter)
+    limits: Counter = field(default_factory=Counter)  # the design's stated limits, as they were met
+    violations: list = field(default_factory=list)
+    footprints: list = field(default_factory=list)
+    pods: int = 0
+
+
+def soak(cluster, count, seed, say=print):
+    with real.tidy(cluster), _small_state_disk(cluster.node):
+        return _Soak(cluster, seed, say).run(count)
+
+
+@contextlib.contextmanager
+def _small_state_disk(node):
+    node.sh(f"mkdir -p {STATE_DIR}; mount -t tmpfs -o size=256k tmpfs {STATE_DIR}")
+    try:
+        yield
+    finally:
+        node.run("umount", "--lazy", STATE_DIR)
+
+
+class _Soak:
+    def __init__(self, cluster, seed, say):
+        self.cluster, self.node, self.say = cluster, cluster.node, say
+        self.random, self.outcome = random.Random(seed), Outcome()
+        layouts = GUEST_LAYOUTS if cluster.record.guest else HOST_LAYOUTS
+        layouts = [{name: CpuSet.parse(cpus) for name, cpus in each.items()} for each in layouts]
+        self.faults = Faults(cluster, self.random, layouts)
+        self.room = {"mixed": 3 if cluster.record.guest else 1, "plain": 2}
+        self.live = {"mixed": [], "plain": []}
+        self.seen = {}  # each pod's container id at the last check
+        self.excused = set()  # pods whose pool thread a stated limit has displaced
+        self.numbers = itertools.count()
+
+    def run(self, count):
+        faults, outcome = self.faults, self.outcome
+        faults.configure(faults.pools)
+        real.start_daemon(self.cluster)
+        deck = []
+        while outcome.faults.total() < count and not outcome.violations:
+            names = []
+            self._change_pods()
+            for _ in range(min(self.random.randint(1, 4), count - outcome.faults.total())):
+                deck = deck or self.random.sample(faults.every(), len(faults.every()))
+                fault = deck.pop()
+                names.append(fault.__name__.removeprefix("fault_").replace("_", " "))
+                time.sleep(self.random.uniform(0, 0.6))  # to land inside a pod's start or end
+                fault()
+            outcome.faults.update(names)
+            self.say(f"{outcome.faults.total():4} {', '.join(names)}")
+            self._settle_and_check()
+        if outcome.violations:
+            for title, text in self.cluster.diagnostics().items():
+                self.say(f"--- {title}\n{text}")
+        else:
+            self.cluster.delete_pods()
+            self.live = {"mixed": [], "plain": []}
+            self._settle_and_check()
+            self._check_footprint()
+        return outcome
+
+    def _change_pods(self):
+        for kind, names in self.live.items():
+            if names and self.random.random() < 0.4:
+                self._delete(self.random.choice(names))
+            if len(names) < self.room[kind]:
+                names.append(name := f"{kind}-{next(self.numbers)}")
+                limits = {BUDGET_RESOURCE: 30} if self.random.random() < 0.3 else {}
+                mixed = container(command=WORKLOAD, limits=limits)
+                self.cluster.create(
+                    pod(name, mixed if kind == "mixed" else container(cpu=None, mixed=False))
+                )
+                self.outcome.pods += 1
+
+    def _delete(self, name):
+        self.live[name.partition("-")[0]].remove(name)
+        self.faults.crashed.add(name)
+        self.cluster.api.call("DELETE", f"{pod_path(name)}?gracePeriodSeconds=1")
+
+    def _settle_and_check(self):
+        faults, node = self.faults, self.node
+        node.run("rm", "-f", f"{STATE_DIR}/ballast")
+        faults.configure(faults.pools)
+        if faults.unguarded_kubelet_restart:
+            self.excused.update(self.live["mixed"])
+        found = ["it never settled"]
+
+        def settled():
+            if not real.status(node).get("ready"):
+                return False
+            for pool in real.status(node)["pools"]:
+                if pool["cordoned"]:
+                    real.control(node, "uncordon", pool=pool["name"])
+            if (pods := self._running_pods()) is None:
+                return False
+            real.control(node, "apply", grace=0.1)
+            found[:] = oracle.violations(self.cluster, pods, faults.pools)
+            return not found and (pods,)
+
+        def patiently():
+            with contextlib.suppress(ClusterError, KeyError):  # a container ended as we looked
+                return settled()
+
+        try:
+            [pods] = wait_for(patiently, "the node to settle", SETTLE_SECONDS, interval=0.3)
+        except ClusterError:
+            self.outcome.violations += found
+            return
+        self._check_history(pods)
+        self.outcome.footprints.append(oracle.footprint(node))
+        faults.daemon_was_away = faults.unguarded_kubelet_restart = False
+
+    def _running_pods(self):
+        """None until every live pod runs and every other is gone."""
+        pods = self.cluster.api.get("/api/v1/pods")["items"]
+        for each in pods:
+            name, status = each["metadata"]["name"], each["status"]
+            if "deletionTimestamp" in each["metadata"]:
+                continue
+            if status["phase"] in ("Failed", "Succeeded"):
+                self._account_for_failure(name, status)
+            elif status["phase"] == "Pending" or not _runs(each):
+                # Any change makes the kubelet try again now, and not in ten seconds.
+                nudge = {"metadata": {"annotations": {"nudge": str(int(time.monotonic()) // 2)}}}
+                with contextlib.suppress(ApiError):
+                    self.cluster.api.call("PATCH", pod_path(name), nudge)
+        ready = all(_runs(each) and "deletionTimestamp" not in each["metadata"] for each in pods)
+        return pods if ready else None
+
+    def _account_for_failure(self, name, status):
+        message = f"{status.get('reason')}: {status.get('message')}"
+        ours = RESOURCE in message or BUDGET_RESOURCE in message
+        if ours and self.faults.unguarded_kubelet_restart:
+            self.outcome.limits["pod failed: the kubelet restarted while the daemon was down"] += 1
+        elif ours and self.faults.daemon_was_away and name not in self.seen:
+            self.outcome.limits["pod failed: it was scheduled just as the daemon went down"] += 1
+        else:
+            self.outcome.violations.append(f"{name} failed: {message}")
+        self._delete(name)
+
+    def _check_history(self, pods):
+        """What must never have happened, even for a moment."""
+        for each in pods:
+            name = each["metadata"]["name"]
+            running = real.Running(self.cluster, name)
+            if self.seen.setdefault(name, running.id) != running.id:
+                self.seen[name] = running.id
+                if name not in self.faults.crashed:
+                    self.outcome.violations.append(f"{name} was restarted")
+            if name in self.live["mixed"] and running.cpus_seen("chores") & running.exclusive():
+                if name in self.excused:
+                    self.outcome.limits[
+                        "pool lost: the kubelet restarted while the daemon was down"
+                    ] += 1
+                else:
+                    self.outcome.violations.append(
+                        f"{name}: its pool thread ran on an exclusive CPU"
+                    )
+                self._delete(name)
+
+    def _check_footprint(self):
+        resident, descriptors = zip(*self.outcome.footprints, strict=True)
+        # Generous for a lazy import or a call in flight, but far below a leak in every round.
+        if max(resident) > min(resident) + 4096:
+            self.outcome.violations.append(
+                f"memory went from {min(resident)} to {max(resident)} KiB"
+            )
+        if max(descriptors) > min(descriptors) + 6:
+            self.outcome.violations.append(f"descriptors ranged over {sorted(set(descriptors))}")
+
+
+def _runs(manifest):
+    states = manifest["status"].get("containerStatuses", [])
+    return manifest["status"]["phase"] == "Running" and all("running" in s["state"] for s in states)
