@@ -14,7 +14,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.observe import observe
-from nodeplugin.host.records import peek_grants
+from nodeplugin.host.run_dir import peek_grants
 from nodeplugin.host.sysfs import read_online
 from nodeplugin.placement.grant import Grant
 from nodeplugin.text import parse_duration, quote
