@@ -61,14 +61,14 @@ class KubeletSettings:
 def file_fields(documents: list[Value]) -> Fields:
     """The settings in one file, whichever object wraps them."""
     found = [inner for each in objects(documents) if (inner := _unwrap(each)) is not None]
-    if documents and not found:
+    if not found:
         raise BadInputError(
             "it holds no kubelet settings; give a KubeletConfiguration, a KubeletConfig or a "
             f"{profile.KIND}"
         )
     if len(found) > 1:
         raise BadInputError(f"it holds {len(found)} kubelet configs; keep this node's")
-    return {key: found[0][key] for key in _KEY_OF_FLAG.values() if found and key in found[0]}
+    return {key: found[0][key] for key in _KEY_OF_FLAG.values() if key in found[0]}
 
 
 def _unwrap(document: Value) -> Fields | None:

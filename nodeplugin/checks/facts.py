@@ -34,7 +34,6 @@ class KubeletFacts:
     service: str = "kubelet"
     version: Version | None = None
     state: CpuManagerState | None = None
-    stopped: bool = False
     edited: tuple[str, ...] = ()  # files changed since it started
     partitioned: bool = False  # OpenShift's workload partitioning
 
@@ -77,6 +76,7 @@ class NodeFacts:
     config_fault: str | None  # why the installed config gives no layout
     kubelet: KubeletFacts | None
     kubelet_fault: str | None  # why its config could not be read
+    kubelet_stopped: bool
     runtime: RuntimeFacts | None
     nri_socket: str
     nri_listens: bool | None

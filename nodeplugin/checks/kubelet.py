@@ -34,6 +34,16 @@ def policy(facts: NodeFacts) -> Iterator[Finding]:
         fix = "run this as root, or mend the file before the kubelet's next start"
         yield Finding("kubelet-config-unreadable", "error", facts.kubelet_fault, fix)
         return
+    if facts.kubelet_stopped:
+        yield Finding(
+            "kubelet-stopped",
+            "error",
+            "found no running kubelet",
+            "check --kubelet-dir; or clear any other error here, then start it and read its log",
+            "systemctl start kubelet; journalctl -eu kubelet",
+        )
+        if facts.kubelet is None:
+            return
     kubelet = kubelet_of(facts)
     if kubelet.settings.policy != "static":
         yield Finding(
@@ -44,14 +54,6 @@ def policy(facts: NodeFacts) -> Iterator[Finding]:
             f"set cpuManagerPolicy: static in {kubelet.settings.where('cpuManagerPolicy')}, "
             f"then {_THEN_RESET}",
             _reset(kubelet),
-        )
-    if kubelet.stopped:
-        yield Finding(
-            "kubelet-stopped",
-            "error",
-            "no kubelet is running",
-            "clear any other error here, then start it and read its log",
-            f"systemctl start {kubelet.service}; journalctl -eu {kubelet.service}",
         )
     if kubelet.edited:
         yield Finding(

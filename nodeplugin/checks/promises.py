@@ -134,7 +134,8 @@ def _foreigners(seen: Seen, observation: Observation) -> Iterator[Finding]:
 
     def trespasses(thread: Thread) -> bool:
         # No one confines a pod's pause process, but it never runs.
-        active = thread.in_pod and (thread.ran or not observation.online <= thread.mask)
+        may_be_pause = thread.name == "pause" or observation.online <= thread.mask
+        active = thread.in_pod and (thread.ran or not may_be_pause)
         return active or thread.mask <= promise.exclusive
 
     if intruders := [thread for thread in near if trespasses(thread)]:

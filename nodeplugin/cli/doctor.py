@@ -107,12 +107,14 @@ def _gather(
         except BadInputError as error:
             kubelet_fault = str(error)
     layout, config_fault = _layout(args, machine, status, kubelet)
+    accounted_for = by_hand or kubelet_fault or (kubelet and kubelet.process)
     return NodeFacts(
         online=machine.online,
         layout=layout,
         config_fault=config_fault,
-        kubelet=survey.kubelet_facts(kubelet, proc, not by_hand) if kubelet else None,
+        kubelet=survey.kubelet_facts(kubelet, proc) if kubelet else None,
         kubelet_fault=kubelet_fault,
+        kubelet_stopped=not accounted_for and survey.sees_host(proc),
         runtime=find_runtime(proc),
         nri_socket=str(args.nri_socket),
         nri_listens=bool(status and status["runtime"]["connected"]) or listens(args.nri_socket),

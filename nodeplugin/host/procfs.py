@@ -13,6 +13,8 @@ from nodeplugin.host.sysfs import read_text
 
 PROCFS = Path("/proc")
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
+# Seen from inside a pod's cgroup namespace, a path starts below kubepods.
+_POD_CGROUP = re.compile(r"kubepods|/\.\./(pod[0-9a-f]{8}|cri-containerd-|crio-|[0-9a-f]{64})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,8 @@ class Process:
 
     @property
     def in_pod(self) -> bool:
-        return "kubepods" in self._read("cgroup")
+        cgroups = self._read("cgroup")
+        return bool(_POD_CGROUP.search(cgroups)) and "crio-conmon" not in cgroups
 
     @property
     def is_user_program(self) -> bool:

@@ -21,7 +21,7 @@ _UNMOVABLE = re.compile(r"timer|cascade|nvme[0-9]+q[1-9][0-9]*|virtio[0-9]+-req.
 _CLOCK_SLACK = 2.0
 
 
-def kubelet_facts(kubelet: Kubelet, proc: Path, expect_running: bool) -> KubeletFacts:
+def kubelet_facts(kubelet: Kubelet, proc: Path) -> KubeletFacts:
     process, state = kubelet.process, kubelet.read_state()
     return KubeletFacts(
         settings=kubelet.settings,
@@ -29,7 +29,6 @@ def kubelet_facts(kubelet: Kubelet, proc: Path, expect_running: bool) -> Kubelet
         service=kubelet.service,
         version=running_version(process) if process else None,
         state=None if state is None else CpuManagerState.parse(state),
-        stopped=expect_running and process is None and _sees_host(proc),
         edited=tuple(_edited(kubelet)),
         partitioned=os.path.exists(procfs.init(proc).file(_PARTITIONING)),
     )
@@ -58,7 +57,7 @@ def kernel_version(proc: Path) -> Version | None:
 
 
 def host_processes(proc: Path) -> tuple[Placed, ...] | None:
-    if not _sees_host(proc):
+    if not sees_host(proc):
         return None
     return tuple(
         Placed(process.pid, process.name, process.allowed_cpus)
@@ -67,7 +66,7 @@ def host_processes(proc: Path) -> tuple[Placed, ...] | None:
     )
 
 
-def _sees_host(proc: Path) -> bool:
+def sees_host(proc: Path) -> bool:
     first = procfs.init(proc)
     return bool(first.name) and not first.in_pod
 

@@ -36,6 +36,7 @@ HEALTHY = {
     "irq": "0,8",
     "edited": False,
 }
+INSTALLED = "/etc/nodeplugin/config.yaml"
 SECRET = "hunter2-not-for-bundles"
 
 
@@ -69,6 +70,7 @@ def build_host(host, node):
     host.process("systemd", cpus="0,8", cgroup="/init.scope")
     host.process("kworker/1:0", cpus="1", kernel=True)
     host.process("app", cpus="0-15", cgroup="/kubepods.slice/x")
+    host.process("app", cpus="0-15", cgroup="/../../pod1a2b3c4d-5e/x")  # as a pod sees another
     host.process("sshd", cpus=node["sshd"])
     if node["runtime"]:
         host.process(node["runtime"][0], version=node["runtime"][1])
@@ -106,7 +108,7 @@ LOOSE = {"strict": "false", "state": state("0-15")}
 ERRORS = {
     *("nri-off", "nri-too-old", "cpu-manager-policy", "pool-not-reserved", "pool-isolated"),
     *("stale-cpu-manager-state", "cgroup-driver-mismatch", "cgroup-controller-missing"),
-    *("kubelet-stopped", "kubelet-config-unreadable"),
+    *("kubelet-stopped", "kubelet-config-unreadable", "config-invalid"),
 }
 # What is changed, and for each finding that follows, some words of its message or its fix.
 CASES = [
@@ -177,6 +179,10 @@ CASES = [
     ({"state": ["half"]}, {"stale-cpu-manager-state": "damaged"}),
     ({"edited": True}, {"kubelet-config-not-loaded": "/etc/kubelet.yaml"}),
     ({"kubelet": None, "driver": "systemd"}, {"kubelet-stopped": "systemctl start kubelet"}),
+    (
+        {"config": None, "runtime_files": HEALTHY["runtime_files"] | {INSTALLED: "sharedCpus: 99"}},
+        {"config-invalid": "CPU 99"},
+    ),
     ({"reserved": "3-2"}, {"kubelet-config-unreadable": '"3-2"'}),
 ]
 

@@ -117,6 +117,11 @@ def test_a_file_that_gives_no_pool_says_why(pools, text, want):
     assert want in err
 
 
+def test_the_daemon_runs_on_a_profile(rig):
+    rig.start(PROFILE)
+    assert rig.files(rig.run())["shared"] == "2-3"
+
+
 def test_auto_is_the_reservation_less_the_system(pools, tmp_path):
     config = "sharedCpus: auto\nreservedCpus: 0\nsplitBy: numa"
     assert "found no running kubelet" in pools(config)[2]
@@ -206,6 +211,7 @@ def test_only_the_nodes_own_kubelet_is_believed(host, tmp_path):
         (KUBELET_HEADER + "cpuManagerPolicyOptions: strict", "must be a map"),
         (PROFILE + "metadata: {annotations: {kubeletconfig.experimental: x}}", "JSON object"),
         ("kind: Pod", "no kubelet settings"),
+        ("", "no kubelet settings"),
         (f"{PLAIN}---\n{PLAIN}", "2 kubelet configs"),
     ],
 )

@@ -1,6 +1,8 @@
 """`status`, `explain` and `doctor`, talking to a real daemon between stand-ins."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -150,6 +152,28 @@ def test_verify_never_passes_what_it_cannot_see(rig, ask):
     rig.runtime.slip_in(rig.container(rig.pod(pool="elsewhere"), "6"))
     rig.restart()
     assert verify() == (1, ["without-pool", "container-not-found"])
+    rig.kill()
+    record = write(rig.run_dir / "grants/half.json", "{")
+    code, _, err = ask("verify")
+    assert (code, record.exists()) == (1, True)
+    assert str(record) in err
+
+
+def test_top_redraws_on_a_terminal_until_interrupted(rig, ask):
+    terminal, screen = os.openpty()
+    argv = [sys.executable, "-m", "nodeplugin", "top", "--interval=0.1", f"--run-dir={rig.run_dir}"]
+    environment = os.environ | {"TERM": "xterm"}
+    with (
+        subprocess.Popen(argv, stdout=screen, env=environment) as top,
+        open(terminal, "rb", 0) as out,
+    ):
+        os.close(screen)
+        drawn = b""
+        while drawn.count(b"In CPUs") < 2:
+            drawn += out.read(4096)
+        top.send_signal(signal.SIGINT)
+        assert top.wait(10) == 0
+    assert b"numa1" in drawn
 
 
 @pytest.mark.parametrize("command", ["status", "verify", "top", "explain=a/b"])

@@ -65,7 +65,8 @@ CASES = {
         ["poller-on-pool?"],
     ),
     "another pod": (observed(others=[thread("x", "5-7", in_pod=True)]), ["foreign-thread"]),
-    "pause": (observed(others=[thread("pause", "0-7", on=4, in_pod=True)]), []),
+    "pause": (observed(others=[thread("pause", "0-5", on=4, in_pod=True)]), []),
+    "another sandbox image": (observed(others=[thread("sleep", "0-7", in_pod=True)]), []),
     "unconfined pod": (
         observed(others=[thread("x", "0-7", in_pod=True, ran=True)]),
         ["foreign-thread"],
