@@ -1,0 +1,93 @@
+"""The systemd unit, with its hardening, under a real systemd."""
+
+import re
+
+import pytest
+
+from nodeplugin import names
+from nodeplugin.cpuset import CpuSet
+from testbed import container, pod, wait_for
+from testbed.shell import CHECKOUT
+from tests import real, service
+
+CONFIG = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
+POOLS = {CpuSet.parse("2-3"), CpuSet.parse("10-11")}
+THREADS = ["/bin/threads", "poller:exclusive:idle", "stray:any:idle"]
+
+
+@pytest.fixture(scope="module")
+def app(cluster):
+    """A mixed container that is not root, with a budget, which has the daemon move its threads."""
+    workload = container(
+        cpu="2",
+        command=THREADS,
+        limits={names.BUDGET_RESOURCE: "50"},
+        securityContext={"runAsUser": 1000},
+    )
+    with service.installed(cluster, CONFIG, "--unit-only"):
+        yield real.run_pods(cluster, pod("du", workload))[0]
+
+
+def daemon_masks(node):
+    script = f"grep -h Cpus_allowed_list /proc/{service.show(node, 'MainPID')}/task/*/status"
+    return {line.split()[1] for line in node.sh(script).splitlines()}
+
+
+def test_it_runs_the_main_job(cluster, app):
+    assert app.shared() in POOLS
+    assert app.file("shared") == str(app.shared())
+    assert app.quotas() == [None, None]
+    wait_for(lambda: app.masks()["stray"] == app.shared(), "the guard to move the stray thread")
+    assert app.masks()["poller"] == app.exclusive()
+    slice_quota = ["systemctl", "show", "--property=CPUQuotaPerSecUSec", app.cgroup.parent.name]
+    wait_for(lambda: "infinity" in app.node.run(*slice_quota).stdout, "systemd to hear of it")
+    assert real.status(app.node)["problems"] == []
+
+
+def test_it_stays_off_the_pools_through_a_reload(cluster, app):
+    node = cluster.node
+    assert daemon_masks(node) == {"0-1,8-9"}
+    pid = service.show(node, "MainPID")
+    node.write("/etc/nodeplugin/config.yaml", "{sharedCpus: '1-3,10-11', splitBy: numa}")
+    node.run("systemctl", "reload", "nodeplugin")
+    wait_for(lambda: daemon_masks(node) == {"0,8-9"}, "the daemon to leave the new pool CPU")
+    assert service.show(node, "MainPID") == pid
+
+
+@pytest.mark.parametrize(("signal", "result"), [("KILL", "signal"), ("STOP", "watchdog")])
+def test_it_recovers_from_a_kill_and_from_a_hang(cluster, app, signal, result):
+    node, cpus = cluster.node, app.cpuset()
+    pid = service.show(node, "MainPID")
+    node.sh(f"kill -{signal} {pid}")
+    node.write(app.cpuset_file, str(app.exclusive()))  # drift, which only a live daemon repairs
+    app.wait_cpuset(cpus)
+    real.wait_ready(cluster)
+    assert service.show(node, "MainPID") not in (pid, "0")
+    assert f"Failed with result '{result}'" in node.sh("journalctl --unit=nodeplugin --output=cat")
+    mounted = f"/proc/{app.pid}/root/run/shared-cpus"
+    assert node.sh(f"find /run/nodeplugin -samefile {mounted}"), "the run directory was replaced"
+    app.assert_untouched()
+
+
+def test_the_kubelet_and_the_runtime_do_not_wait_for_it(cluster, app):
+    waiting = set(service.show(cluster.node, "Before").split())
+    assert waiting == {"multi-user.target", "shutdown.target"}
+    assert service.show(cluster.node, "RequiredBy") == ""
+
+
+def test_systemd_analyze_is_clean_and_gives_the_documented_score(cluster, app):
+    verified = cluster.node.run("systemd-analyze", "verify", "--man=no", "nodeplugin.service")
+    assert verified.stdout + verified.stderr == ""
+    report = cluster.node.run("systemd-analyze", "security", "nodeplugin.service").stdout
+    [score] = re.findall(r"exposure level for nodeplugin.service: ([0-9.]+ [A-Z]+)", report)
+    assert score in (CHECKOUT / "docs/install-systemd.md").read_text()
+
+
+def test_a_config_that_does_not_fit_replaces_nothing(cluster, app):
+    node = cluster.node
+    before = node.read("/etc/nodeplugin/config.yaml"), service.show(node, "MainPID")
+    install = f"{service.CLONE}/systemd/install"
+    done = node.run(install, "--unit-only", "--shared-cpus=2-99", check=False)
+    assert done.returncode == 2
+    assert "16-99" in done.stderr
+    assert (node.read("/etc/nodeplugin/config.yaml"), service.show(node, "MainPID")) == before
