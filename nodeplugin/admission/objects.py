@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, convert, field
 
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
@@ -52,6 +52,26 @@ class Container(_Object, frozen=True):
         return [name for name in resources if quantity(self.resources.limits, name)]
 
 
+class _Clause(_Object, frozen=True):
+    values: tuple[str, ...] = ()
+
+
+class _Selector(_Object, frozen=True):
+    match_expressions: tuple[_Clause, ...] = ()
+
+
+class _Term(_Object, frozen=True):
+    label_selector: _Selector = field(default_factory=_Selector)
+    pod_affinity_term: "_Term | UnsetType" = UNSET  # in a preference
+
+
+class _Affinity(_Object, frozen=True):
+    """The shape that co-scheduling relies on."""
+
+    pod_affinity: dict[str, tuple[_Term, ...]] = field(default_factory=dict)
+    pod_anti_affinity: dict[str, tuple[_Term, ...]] = field(default_factory=dict)
+
+
 class PodSpec(_Object, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -59,6 +79,9 @@ class PodSpec(_Object, frozen=True):
     node_name: str = ""
     # Left as it came, so that fields newer than this release survive a patch.
     affinity: dict[str, Json] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        convert(self.affinity, _Affinity)
 
 
 class Pod(_Object, frozen=True):

@@ -48,7 +48,7 @@ async def _review(decide: Callable[[Request], Awaitable[Json]], call: web.Reques
     try:
         request = msgspec.json.decode(await call.read(), type=Review).request
         response = {"uid": request.uid, **await decide(request)}
-    except (msgspec.DecodeError, UnicodeDecodeError, BadInputError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, BadInputError) as error:
         reason = f"expected an AdmissionReview of a pod: {printable(str(error))}"
         return web.Response(status=400, text=reason)
     except OperationError as error:

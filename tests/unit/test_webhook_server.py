@@ -169,9 +169,19 @@ def test_a_rotated_token_is_used(webhook, api):
     assert webhook.review("/validate", pod("p"))["allowed"]
 
 
-@pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b'{"request": {"uid": "1"}}'])
-def test_what_is_no_review_gets_a_400(webhook, body):
-    status, reason = webhook.call("POST", "/validate", body)
+NO_REVIEWS = {
+    "empty": b"",
+    "binary": b"\xff",
+    "incomplete": b'{"request": {"uid": "1"}}',
+    "deep": b'{"other": ' + b"[" * 100_000,
+    "bad-affinity": b'{"request": {"uid": "1", "namespace": "open", "object": '
+    b'{"spec": {"affinity": {"podAffinity": {"terms": [null]}}}}}}',
+}
+
+
+@pytest.mark.parametrize("case", NO_REVIEWS)
+def test_what_is_no_review_gets_a_400(webhook, case):
+    status, reason = webhook.call("POST", "/validate", NO_REVIEWS[case])
     assert status == 400
     assert "expected an AdmissionReview" in reason
 
