@@ -1,6 +1,7 @@
 """The pools that a config gives on one machine."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
@@ -9,13 +10,13 @@ from nodeplugin.text import quote
 from nodeplugin.topology import Machine
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
     machine: Machine
     config: Config
     pools: tuple[Pool, ...]
 
-    @property
+    @cached_property
     def cpus(self) -> CpuSet:
         return CpuSet.union(pool.cpus for pool in self.pools)
 

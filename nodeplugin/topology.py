@@ -1,10 +1,10 @@
 """The machine as a value: which online CPUs share a core, an L3 cache, a NUMA node or a socket."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 
@@ -14,6 +14,12 @@ LEVELS: tuple[Level, ...] = ("l3", "numa", "socket")
 # The kernel's own defaults, for machines that publish no distances.
 LOCAL_DISTANCE = 10
 REMOTE_DISTANCE = 20
+_MAX_SURROUNDINGS = 256
+
+
+class Surroundings(NamedTuple):
+    spans: Mapping[Level, CpuSet]
+    farthest_first: Sequence[tuple[int, CpuSet]]  # NUMA distances, and the CPUs at each
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,29 @@ class Machine:
     def span(self, level: Level, cpus: CpuSet) -> CpuSet:
         """Every CPU that shares `level` with one of `cpus`."""
         return CpuSet.union(domain for domain in self.domains[level].values() if domain & cpus)
+
+    def surroundings(self, cpus: CpuSet) -> Surroundings:
+        """Worked out once for all sets that touch the same caches, nodes and sockets."""
+        key = tuple([bool(domain & cpus) for domain in self._all_domains])
+        if key not in self._surroundings:
+            if len(self._surroundings) >= _MAX_SURROUNDINGS:
+                self._surroundings.clear()
+            home = [node for node, here in self.nodes.items() if here & cpus]
+            rings: dict[int, CpuSet] = {}
+            for node, there in self.nodes.items():
+                distance = min((self.distance(h, node) for h in home), default=REMOTE_DISTANCE)
+                rings[distance] = rings.get(distance, there) | there
+            spans = {level: self.span(level, cpus) for level in LEVELS}
+            self._surroundings[key] = Surroundings(spans, sorted(rings.items(), reverse=True))
+        return self._surroundings[key]
+
+    @cached_property
+    def _all_domains(self) -> list[CpuSet]:
+        return list({cpus: None for level in self.domains.values() for cpus in level.values()})
+
+    @cached_property
+    def _surroundings(self) -> dict[tuple[bool, ...], Surroundings]:
+        return {}
 
     def distance(self, node: int, other: int) -> int:
         default = LOCAL_DISTANCE if node == other else REMOTE_DISTANCE

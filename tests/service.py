@@ -3,10 +3,22 @@
 import json
 from contextlib import contextmanager
 
+from nodeplugin import names
+from testbed import container, pod
 from testbed.shell import CHECKOUT
 from tests import real
 
 CLONE = "/root/nodeplugin"
+# It takes the daemon's privileges to serve: its threads are another user's, and must be moved.
+DEMANDING_POD = pod(
+    "du",
+    container(
+        cpu="2",
+        command=["/bin/threads", "poller:exclusive:idle", "logger:shared:idle", "stray:any:idle"],
+        limits={names.BUDGET_RESOURCE: "50"},
+        securityContext={"runAsUser": 1000},
+    ),
+)
 
 
 def show(node, key):

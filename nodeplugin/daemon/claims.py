@@ -1,5 +1,6 @@
 """What a container asks for, read from the runtime's description of it."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import structs
@@ -11,7 +12,7 @@ from nodeplugin.errors import BadInputError
 from nodeplugin.host.cgroups import cgroup_path
 from nodeplugin.host.run_dir import TICKET, RunDir
 from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET, why_not_exclusive
-from nodeplugin.placement.grant import Request, Site
+from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.wishes import parse_wishes, unknown_keys
 from nodeplugin.stubs import nri_pb2 as nri
 from nodeplugin.text import quote
@@ -76,6 +77,7 @@ def environment(container: nri.Container) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
+@lru_cache(maxsize=64)
 def cpus_or_none(text: str) -> CpuSet:
     try:
         return CpuSet.parse(text)
@@ -88,14 +90,21 @@ def crio_annotation(pod: nri.Pod, feature: str, container: str) -> str:
     return pod.annotations.get(f"{key}/{container}") or pod.annotations.get(key, "")
 
 
+def as_crio_serves_it(pod: nri.Pod, container: nri.Container) -> Grant:
+    """For reports: a container that gets its shared CPUs from CRI-O's own hook."""
+    shared = cpus_or_none(environment(container).get(names.SHARED_VARIABLES[1], ""))
+    exclusive = cpus_or_none(container.linux.resources.cpu.cpus) - shared
+    return Grant(identify(pod, container, exclusive), "cri-o", shared, locate(pod, container))
+
+
 def read_claim(
     pod: nri.Pod, container: nri.Container, proof: Proof, cpus: str, on_crio: bool
 ) -> Claim:
     """`cpus` is the cpuset that the kubelet gave. Raises RefusalError."""
     request = identify(pod, container)
-    fields = {"id": container.id, "name": request.container, "pod UID": request.pod_uid}
-    if missing := [field for field, value in fields.items() if not value]:
-        raise RefusalError("bad_request", f"the runtime gave no {' or '.join(missing)} for it")
+    if not (request.container_id and request.container and request.pod_uid):
+        missing = "id" if not container.id else "pod UID" if request.container else "name"
+        raise RefusalError("bad_request", f"the runtime gave no {missing} for it")
     if proof.ticket is None:
         raise RefusalError("bad_request", BUDGET_WITHOUT_TICKET)
     budget = "0" if proof.budget is None else proof.budget
@@ -103,17 +112,18 @@ def read_claim(
         found = quote(proof.budget if TICKET.fullmatch(proof.ticket) else proof.ticket)
         raise RefusalError("bad_request", f"cannot read its allocation {found}; recreate the pod")
     site = locate(pod, container, proof.ticket)
+    ours = {key: pod.annotations[key] for key in pod.annotations if key.startswith(names.PREFIX)}
     try:
-        exclusive = CpuSet.parse(cpus)
+        exclusive = cpus_or_none(cpus) or CpuSet.parse(cpus)  # the second says what is wrong
         shares = container.linux.resources.cpu.shares.value
         if cause := why_not_exclusive(site.pod_cgroup, shares, exclusive):
             raise RefusalError("not_exclusive", f"shared CPUs need exclusive ones, but {cause}")
-        wishes = parse_wishes(pod.annotations, pod.labels, request.container)
+        wishes = parse_wishes(ours, pod.labels, request.container)
     except BadInputError as error:
         raise RefusalError("bad_request", str(error)) from None
 
     notes = []
-    if unknown := unknown_keys(pod.annotations):
+    if ours and (unknown := unknown_keys(ours)):
         notes.append(("unknown_annotation", "; ".join(unknown)))
     if on_crio:
         notes += _crio_hazards(pod, request.container)

@@ -100,9 +100,13 @@ class Events:
         return _update(grant, lift_quota=limited)
 
     def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
-        narrowed = self._observe(pod, container, container.linux.resources.cpu.cpus)
-        proof = claims.find_proof(container, self._node.run_dir)
-        if not proof or container.id in self._node.left_to_crio:
+        node, cpu = self._node, container.linux.resources.cpu
+        # Exclusive CPUs that touch no pool can wait to be noted until the container starts.
+        whole = not cpu.shares.value % SHARES_PER_CPU
+        urgent = whole and node.is_shared(claims.cpus_or_none(cpu.cpus))
+        narrowed = self._observe(pod, container, cpu.cpus) if urgent else []
+        proof = claims.find_proof(container, node.run_dir)
+        if not proof or self._left_to_crio(pod, container):
             return nri.CreateReply(update=map(_update, narrowed)) if narrowed else None
         try:
             claim = self._intake.open_claim(pod, container, proof)
@@ -164,10 +168,9 @@ class Events:
 
     def starting(self, pod: nri.Pod, container: nri.Container) -> None:
         node = self._node
-        grant = node.ledger.get(container.id)
-        if grant is None:  # it did not ask, or it was created while we were connecting
-            self._observe(pod, container, container.linux.resources.cpu.cpus)
-            grant = self._adopt_if_asked(pod, container)
+        self._observe(pod, container, container.linux.resources.cpu.cpus)
+        # One that asked and has no grant was created while we were connecting.
+        grant = node.ledger.get(container.id) or self._adopt_if_asked(pod, container)
         if grant and not grant.bound:
             node.grants.put(structs.replace(grant, started_at=time.monotonic()), publish=False)
             node.memory.remember(grant.request.sticky_key, grant.pool)
@@ -186,8 +189,8 @@ class Events:
 
     def _adopt_if_asked(self, pod: nri.Pod, container: nri.Container) -> Grant | None:
         proof = claims.find_proof(container, self._node.run_dir)
-        ours = container.id not in self._node.left_to_crio
-        if not (proof and ours) or container.state == nri.Container.STOPPED:
+        stopped = container.state == nri.Container.STOPPED
+        if not proof or stopped or self._left_to_crio(pod, container):
             return None
         self._upkeep.check([container.id])
         return self._intake.adopt(pod, container, proof)
@@ -201,8 +204,8 @@ class Events:
         grant = node.ledger.get(container.id)
         exclusive = grant.request.exclusive if grant else claims.cpus_or_none(cpus)
         request = claims.identify(pod, container, exclusive)
-        if node.runtime.name == "cri-o":
-            self._leave_to_crio(pod, container, request.container)
+        if self._left_to_crio(pod, container):
+            node.left_to_crio[container.id] = claims.as_crio_serves_it(pod, container)
         if why_not_exclusive(pod.linux.cgroup_parent, shares, exclusive):
             return []
         holder = Holder(container.id, request.name, exclusive)
@@ -212,16 +215,11 @@ class Events:
             self._upkeep.check(grant.id for grant in narrowed)
         return narrowed
 
-    def _leave_to_crio(self, pod: nri.Pod, container: nri.Container, name: str) -> None:
-        if pod.annotations.get(f"cpu-shared.crio.io/{name}") == "enable":
-            env = claims.environment(container)
-            shared = claims.cpus_or_none(env.get(names.SHARED_VARIABLES[1], ""))
-            exclusive = claims.cpus_or_none(container.linux.resources.cpu.cpus) - shared
-            request, site = (
-                claims.identify(pod, container, exclusive),
-                claims.locate(pod, container),
-            )
-            self._node.left_to_crio[container.id] = Grant(request, "cri-o", shared, site)
+    def _left_to_crio(self, pod: nri.Pod, container: nri.Container) -> bool:
+        if self._node.runtime.name != "cri-o":
+            return False
+        name = claims.identify(pod, container).container
+        return pod.annotations.get(f"cpu-shared.crio.io/{name}") == "enable"
 
     def _forget_containers(self, gone: Callable[[str, str], bool], why: str) -> None:
         """`gone` takes a sandbox id and a container id."""

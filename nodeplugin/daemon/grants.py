@@ -1,5 +1,6 @@
 """The ledger, kept in step with its records and with the files that containers see."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 
@@ -91,4 +92,5 @@ class Grants:
     def clear_unowned_tickets(self) -> None:
         for ticket in self._run_dir.used_tickets():
             if ticket not in self._ticket_owners:
-                self._run_dir.clear(ticket)
+                with contextlib.suppress(OSError):  # its next container replaces the files
+                    self._run_dir.clear(ticket)

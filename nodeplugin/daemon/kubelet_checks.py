@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from msgspec import structs
 
@@ -31,12 +31,18 @@ RETRY_SECONDS = 5.0
 GATHER_SECONDS = 0.2
 
 
+class _Doubt(NamedTuple):
+    grant: Grant
+    requested: CpuSet  # a cpuset that the kubelet sent and we overrode
+    seen_without: bool = False  # the kubelet has once listed it with no exclusive CPUs
+
+
 class KubeletChecks:
     def __init__(self, node: Node, enforcer: Enforcer, intake: Intake, upkeep: Upkeep) -> None:
         self._node, self._enforcer, self._intake, self._upkeep = node, enforcer, intake, upkeep
         self._directory = node.settings.source.kubelet_dir
         self._registered, self._doubted = asyncio.Event(), asyncio.Event()
-        self._doubts: dict[str, tuple[Grant, CpuSet]] = {}
+        self._doubts: dict[str, _Doubt] = {}
 
     def registered(self) -> None:
         """Only by now has a new kubelet's CPU manager started, so ask no earlier."""
@@ -83,8 +89,8 @@ class KubeletChecks:
         )
 
     def confirm(self, grants: Iterable[Grant], requested: CpuSet = NO_CPUS) -> None:
-        """`requested` is a cpuset that the kubelet sent and we overrode."""
-        self._doubts |= {grant.id: (grant, requested) for grant in grants}
+        for grant in grants:
+            self._doubts[grant.id] = _Doubt(grant, requested)
         self._doubted.set()
 
     async def watch_grants(self) -> NoReturn:
@@ -101,12 +107,12 @@ class KubeletChecks:
             by_name: dict[tuple[str, str], list[ListedPod]] = {}
             for pod in pods:
                 by_name.setdefault((pod.namespace, pod.name), []).append(pod)
-            for grant, requested in doubts.values():
-                namesakes = by_name.get((grant.request.namespace, grant.request.pod), [])
-                await self._compare(grant, requested, namesakes)
+            for doubt in doubts.values():
+                request = doubt.grant.request
+                await self._compare(doubt, by_name.get((request.namespace, request.pod), []))
 
-    async def _compare(self, grant: Grant, requested: CpuSet, pods: list[ListedPod]) -> None:
-        request = grant.request
+    async def _compare(self, doubt: _Doubt, pods: list[ListedPod]) -> None:
+        grant, request = doubt.grant, doubt.grant.request
         listed = [
             pod.containers[request.container] for pod in pods if request.container in pod.containers
         ]
@@ -120,8 +126,10 @@ class KubeletChecks:
         if len(ours) == 1 and (current := self._node.ledger.get(grant.id)):
             if ours[0].exclusive:
                 self._correct(current, ours[0])
-            else:
-                await self._disown(current, requested)
+            elif doubt.seen_without:
+                await self._disown(current, doubt.requested)
+            else:  # a kubelet lists a pod a moment before it admits it, so ask once more
+                self._doubts.setdefault(grant.id, doubt._replace(seen_without=True))
 
     def _correct(self, grant: Grant, allocation: Allocation) -> None:
         """A kubelet that lost its state allocates afresh, and a pod's mount can hide a budget."""

@@ -125,6 +125,10 @@ class Node:
         self.problems.set("cpu_offline", message if offline else None)
         return self.withdraw_unusable_cpus()
 
+    def is_shared(self, cpus: CpuSet) -> bool:
+        """Whether any of them is in a pool, or still with a container from an earlier config."""
+        return bool(cpus & self.configured.cpus) or self.ledger.uses(cpus)
+
     def hold(self, sandbox_id: str, container: str, holder: Holder) -> list[Grant]:
         """Note a container's exclusive CPUs, and return the grants that lost one to it."""
         before = self._holders.get((sandbox_id, container))
@@ -132,9 +136,7 @@ class Node:
         if before:
             self.problems.set("pool_cpu_taken", None, before.container_id)
         touched = holder.cpus | before.cpus if before else holder.cpus
-        if touched & (self.configured.cpus | self.ledger.shared_cpus_in_use()):
-            return self.withdraw_unusable_cpus()
-        return []
+        return self.withdraw_unusable_cpus() if self.is_shared(touched) else []
 
     def let_go(self, gone: Callable[[str, Holder], bool]) -> None:
         """`gone` takes a sandbox id and a holder."""

@@ -81,7 +81,7 @@ class Sweep:
         if request.budget and self._caps.get(grant.id) != request.budget:
             await self._writers.run(partial(self._cgroups.make_cap, leaf, request.budget))
             self._caps[grant.id] = request.budget
-        exclusive, whole = set(request.exclusive), set(request.exclusive | grant.shared)
+        exclusive, whole = set(request.exclusive), self._unpinned_mask(grant)
         strays, transfers, real_time = [], [], []
         for group in (leaf, cap) if request.budget else (leaf,):
             for thread in self._cgroups.threads(group):
@@ -122,10 +122,13 @@ class Sweep:
             grant = self._node.ledger.get(container_id)
             if not (grant and grant.shared):
                 return
-            whole = set(grant.request.exclusive | grant.shared)
+            whole = self._unpinned_mask(grant)
             if not threads.is_real_time(thread) and threads.affinity(thread) >= whole:
                 threads.pin(thread, grant.shared)
             await self._pause()
+
+    def _unpinned_mask(self, grant: Grant) -> set[int]:
+        return set((grant.request.exclusive | grant.shared) & self._node.online)
 
     async def _pause(self) -> None:
         self._since_pause = 0

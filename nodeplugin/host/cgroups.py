@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
@@ -20,13 +19,14 @@ def cgroup_path(reported: str) -> str:
     elif reported.endswith(".slice") and "/" not in reported:  # its name spells out its ancestors
         words = reported.removesuffix(".slice").split("-")
         reported = "/".join("-".join(words[: n + 1]) + ".slice" for n in range(len(words)))
-    parts = [part for part in reported.split("/") if part]
-    return "" if ".." in parts or "\0" in reported else "".join(f"/{part}" for part in parts)
+    path = f"/{reported.strip('/')}"
+    return "" if path == "/" or "/../" in f"{path}/" or "\0" in path else path
 
 
 def is_pod_cgroup(path: str) -> bool:
     """False for kubepods and all else above a pod, which we must never write."""
-    return re.search(r"[/-]pod[^/]+$", path) is not None
+    name = path.rpartition("/")[2]
+    return name.startswith("pod") or "-pod" in name
 
 
 def systemd_unit(path: str) -> str | None:

@@ -30,10 +30,10 @@ def read_file(path: str | Path) -> bytes:
     """At most a little over MAX_BYTES."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        data = b""
-        while len(data) <= MAX_BYTES and (chunk := os.read(descriptor, 65536)):
+        data = bytearray()
+        while len(data) <= MAX_BYTES and (chunk := os.read(descriptor, 4096)):
             data += chunk
-        return data
+        return bytes(data)
     finally:
         os.close(descriptor)
 

@@ -18,6 +18,7 @@ from nodeplugin.stubs import deviceplugin_pb2 as api
 
 # No back-off: a restarted kubelet kills the mixed pods that it re-admits before we are back.
 RETRY_SECONDS = 0.04
+QUICK_TRIES = 250
 # A kubelet that stops ends the stream, which wakes us at once. This catches deleted sockets.
 CHECK_SECONDS = 1.0
 STREAM_SECONDS = 5.0  # from Register to the kubelet's ListAndWatch
@@ -38,6 +39,7 @@ class Registration:
         self._kubelets = directory / "kubelet.sock"
         self._server: grpc.aio.Server | None = None
         self._served: object = None
+        self._refusals = 0
 
     async def run(self) -> NoReturn:
         try:
@@ -53,6 +55,7 @@ class Registration:
     async def _register_and_wait(self) -> NoReturn:
         plugin = self._plugin
         if not _listens(self._kubelets):
+            self._refusals = 0
             raise OperationError(f"no kubelet listens at {self._kubelets}")
         kubelet = file_identity(self._kubelets)
         if not self._serving():
@@ -64,7 +67,11 @@ class Registration:
             resource_name=plugin.resource,
             options=plugin.options,
         )
+        self._refusals += 1
+        if self._refusals > QUICK_TRIES:  # this kubelet will not have us, so spare its log
+            await asyncio.sleep(CHECK_SECONDS)
         await rpc.call(self._kubelets, "/v1beta1.Registration/Register", request, 10)
+        self._refusals = 0
         self._on_change(plugin.resource, None)
 
         loop = asyncio.get_running_loop()

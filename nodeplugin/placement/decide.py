@@ -11,7 +11,7 @@ from nodeplugin.placement.grant import Request, Verdict
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.wishes import ANY_POOL
 from nodeplugin.pools import Layout
-from nodeplugin.topology import LEVELS, REMOTE_DISTANCE
+from nodeplugin.topology import REMOTE_DISTANCE
 
 BUDGET_PER_CPU = 100
 
@@ -120,13 +120,7 @@ class _Judge:
         machine = layout.machine
         anchor = request.device_cpus or request.exclusive
         self._anchor_name = str(wishes.near) if request.device_cpus else f"CPUs {anchor}"
-        self._spans = {level: machine.span(level, anchor) for level in LEVELS}
-        home = [node for node, cpus in machine.nodes.items() if cpus & anchor]
-        by_distance: dict[int, CpuSet] = {}
-        for node, cpus in machine.nodes.items():
-            distance = min((machine.distance(h, node) for h in home), default=REMOTE_DISTANCE)
-            by_distance[distance] = by_distance.get(distance, cpus) | cpus
-        self._farthest_first = sorted(by_distance.items(), reverse=True)
+        self._spans, self._farthest_first = machine.surroundings(anchor)
         self._group = ledger.pools_of_tenant(request.tenant) if wishes.group else {}
         self._pod = ledger.pools_of_pod(request.pod_uid)
 

@@ -86,6 +86,9 @@ class Ledger:
     def shared_cpus_in_use(self) -> CpuSet:
         return CpuSet.union(self._tenants_by_cpus.rows)
 
+    def uses(self, cpus: CpuSet) -> bool:
+        return any(used & cpus for used in self._tenants_by_cpus.rows)
+
     def used_by_others(self, cpus: CpuSet, tenant: str) -> bool:
         return _has_others(self._tenants_by_cpus, cpus, tenant)
 

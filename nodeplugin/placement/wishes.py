@@ -47,6 +47,9 @@ def parse_wishes(
     annotations: Mapping[str, str], labels: Mapping[str, str], container: str
 ) -> Wishes:
     """One container's wishes. A key with its name as suffix beats the pod's."""
+    group = labels.get(names.GROUP_LABEL, "")
+    if not annotations:
+        return Wishes(group=group)
     fields: dict[str, Any] = {}
     faults = []
     ours = sorted(_our_keys(annotations), key=lambda found: found[2])  # the pod's come first
@@ -60,7 +63,7 @@ def parse_wishes(
                 faults.append(f"annotation {key}: {error}")
     if faults:
         raise BadInputError("; ".join(faults))
-    return Wishes(group=labels.get(names.GROUP_LABEL, ""), **fields)
+    return Wishes(group=group, **fields)
 
 
 def unknown_keys(annotations: Mapping[str, str]) -> list[str]:

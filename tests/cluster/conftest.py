@@ -1,6 +1,7 @@
 """A one-node cluster on this machine's kernel, in each flavour in turn."""
 
 from collections.abc import Generator, Iterator
+from pathlib import Path
 
 import pytest
 
@@ -19,3 +20,16 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     return (yield from fixtures.report_with_diagnostics(item))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Boot each flavour once, also when some tests name their own list of flavours."""
+    places = [at for at, item in enumerate(items) if item.path.parent == Path(__file__).parent]
+
+    def flavour(item: pytest.Item) -> int:
+        chosen = item.callspec.params.get("cluster") if hasattr(item, "callspec") else None
+        return list(FLAVOURS).index(chosen) if chosen else -1
+
+    for at, item in zip(places, sorted((items[at] for at in places), key=flavour), strict=True):
+        items[at] = item

@@ -134,3 +134,18 @@ def test_a_nic_inside_the_pod_pulls_it_and_a_recreated_pod_returns(cluster):
     real.start_daemon(cluster)
     [sticky] = run_pods(cluster, pod("sticky"))  # with no history it would get a, by name
     assert (sticky.file("pool"), str(sticky.shared())) == ("b", "3")
+
+
+def test_each_container_of_a_pod_gets_only_what_it_asked_for(cluster):
+    """Scenarios 7, 11, 12b and 16a: one pool for the whole node, under single-numa-node."""
+    real.start_daemon(cluster, {"sharedCpus": "2-3"})
+    containers = container("a"), container("c", mixed=False), container("half", "500m", mixed=False)
+    sidecar = container("b", restartPolicy="Always")
+    cluster.create(pod("shapes", *containers, initContainers=[sidecar]))
+    a, b, c, half = (Running(cluster, "shapes", name) for name in ("a", "b", "c", "half"))
+    for mixed in (a, b):
+        assert (mixed.shared(), mixed.quotas()) == (POOL0, [None, None])
+        assert f"EXCLUSIVE_CPUS={mixed.exclusive()}" in mixed.environment()
+    assert (c.cpuset(), c.quotas()[0], half.quotas()[0]) == (c.exclusive(), 100_000, 50_000)
+    assert not [entry for entry in c.environment() if "_CPUS=" in entry]
+    assert real.status(cluster.node)["problems"] == []

@@ -4,28 +4,19 @@ import re
 
 import pytest
 
-from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
-from testbed import container, pod, wait_for
+from testbed import wait_for
 from testbed.shell import CHECKOUT
 from tests import real, service
 
 CONFIG = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 POOLS = {CpuSet.parse("2-3"), CpuSet.parse("10-11")}
-THREADS = ["/bin/threads", "poller:exclusive:idle", "stray:any:idle"]
 
 
 @pytest.fixture(scope="module")
 def app(cluster):
-    """A mixed container that is not root, with a budget, which has the daemon move its threads."""
-    workload = container(
-        cpu="2",
-        command=THREADS,
-        limits={names.BUDGET_RESOURCE: "50"},
-        securityContext={"runAsUser": 1000},
-    )
     with service.installed(cluster, CONFIG, "--unit-only"):
-        yield real.run_pods(cluster, pod("du", workload))[0]
+        yield real.run_pods(cluster, service.DEMANDING_POD)[0]
 
 
 def daemon_masks(node):

@@ -219,6 +219,7 @@ def test_crio_hazards(rig):
 
     theirs = rig.container(annotated("cpu-shared.crio.io/app", "enable"))
     assert rig.runtime.create(theirs) == nri.CreateReply()
+    rig.runtime.start(theirs)
     assert rig.status()["containers"][0]["state"] == "cri-o"
     with pytest.raises(RefusedError, match=r"workload\.openshift\.io/enable-shared-cpus"):
         rig.run(annotated("cpu-load-balancing.crio.io", "disable"), "6")

@@ -1,12 +1,15 @@
+import asyncio
 import itertools
 import json
 import os
 import shutil
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from nodeplugin import names
+from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import deviceplugin_pb2 as api
 from tests.standins.rig import RESOURCE, cpuset, eventually
 
@@ -148,3 +151,17 @@ def test_systemd_hears_from_it_and_logs_can_be_json(rig):
         assert b"STOPPING=1" in iter(lambda: manager.recv(99), None)
     assert rig.daemon.wait(10) == 0
     assert json.loads(rig.log().splitlines()[0])["message"] == "starting; pools: default (2-3)"
+
+
+def test_our_calls_name_localhost_and_not_the_sockets_path(rig):
+    """Scenario 21, from the bytes sent. The real kubelets in tests/cluster cover the other way."""
+    path = rig.root / "strict.sock"
+    with socket.socket(socket.AF_UNIX) as server, ThreadPoolExecutor(1) as thread:
+        server.bind(str(path))
+        server.listen()
+        call = thread.submit(asyncio.run, rpc.call(path, "/a.B/C", None, 1))
+        with server.accept()[0] as connection:
+            connection.sendall(bytes([0, 0, 0, 4, 0, 0, 0, 0, 0]))  # HTTP/2's empty SETTINGS
+            sent = b"".join(iter(lambda: connection.recv(4096), b""))
+        assert "Deadline" in str(call.exception())
+    assert b":authority\x09localhost" in sent

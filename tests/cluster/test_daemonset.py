@@ -1,0 +1,175 @@
+"""The built image and the chart's DaemonSet, on the real node."""
+
+import json
+import re
+
+import pytest
+
+from nodeplugin.cpuset import CpuSet
+from testbed import RESOURCE, ApiError, container, pod, wait_for
+from tests import real, releases
+from tests.cluster.test_alerts import alert_rules
+
+pytestmark = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+
+POOL = "config.sharedCpus=0"
+POOL_CPUS = CpuSet.parse("0")
+PINNED = container(command=["/bin/threads", "poller:exclusive:idle", "logger:shared:idle"])
+
+
+def run_mixed_pod(cluster):
+    [app] = real.run_pods(cluster, pod("du", PINNED))
+    assert app.shared() == POOL_CPUS
+    wait_for(lambda: app.masks().get("logger") == POOL_CPUS, "the threads to pin themselves")
+    return app, (app.cpuset(), app.masks())
+
+
+def assert_unchanged(app, before):
+    app.assert_untouched()
+    assert (app.cpuset(), app.masks()) == before
+
+
+def problems(cluster):
+    return {p["kind"]: p["message"] for p in real.status(cluster.node).get("problems", ())}
+
+
+def pool_names(cluster):
+    return [pool["name"] for pool in real.status(cluster.node).get("pools", ())]
+
+
+def test_a_mixed_pod_outlasts_an_upgrade_a_rollback_and_the_uninstall(cluster):
+    with releases.daemonset(cluster, POOL) as release:
+        app, before = run_mixed_pod(cluster)
+        for change in (lambda: release.upgrade("logFormat=json"), lambda: release.helm("rollback")):
+            old = release.pod_name()
+            change()
+
+            def replaced(old=old):
+                live = [p for p in release.pods() if p["status"]["phase"] == "Running"]
+                assert len(live) <= 1, "the chart surged"
+                return release.is_ready() and release.pod_name() != old
+
+            wait_for(replaced, "the rollout", interval=0.05)
+            assert [c["pod"] for c in real.status(cluster.node)["containers"]] == ["du"]
+            assert_unchanged(app, before)
+        release.uninstall()
+        wait_for(lambda: not cluster.allocatable(RESOURCE), "the tickets to be withdrawn")
+        assert_unchanged(app, before)
+        assert app.file("shared") == "0"
+
+
+def test_scenario_4_two_daemons_overlap(cluster):
+    with releases.daemonset(cluster, POOL) as first:
+        app, before = run_mixed_pod(cluster)
+        with releases.installed(cluster, "second", POOL) as second:
+            wait_for(lambda: "waiting for the daemon" in second.log(), "the second to wait")
+            assert second.get("/healthz")
+            assert not second.is_ready()
+            first.uninstall()
+            second.wait_ready()
+            wait_for(lambda: cluster.allocatable(RESOURCE) == 256, "full capacity")
+            assert_unchanged(app, before)
+            cluster.delete_pods("du")
+            run_mixed_pod(cluster)  # through the second's sockets, which the first left alone
+
+
+@pytest.fixture(scope="class")
+def release(cluster):
+    with releases.daemonset(cluster, POOL) as installed:
+        yield installed
+
+
+class TestOneRelease:
+    def test_it_has_three_capabilities_no_token_and_no_build_tools(self, cluster, release):
+        def inside(script):
+            return cluster.exec(release.pod_name(), "sh", "-c", script)
+
+        assert int(inside("grep CapEff /proc/self/status").split()[1], 16) == (
+            1 << 19 | 1 << 21 | 1 << 23  # SYS_PTRACE, SYS_ADMIN, SYS_NICE
+        )
+        assert inside("ls /var/run/secrets 2>/dev/null; command -v cc gcc c++ pip; true") == ""
+        packages = inside("ls /opt/nodeplugin/lib/*/site-packages").split()
+        assert "grpc" in packages
+        assert "grpc_tools" not in packages
+
+    def test_metrics_and_commands_answer(self, cluster, release):
+        assert "nodeplugin_ready 1" in release.get("/metrics")
+        report = json.loads(cluster.exec(release.pod_name(), "nodeplugin", "status", "--json"))
+        assert (report["ready"], report["problems"]) == (True, [])
+
+    def test_the_alerts_name_metrics_that_exist(self, release):
+        exported = set(re.findall(r"# TYPE (\S+)", release.get("/metrics")))
+        named = set(re.findall(r"nodeplugin_\w+", str(alert_rules())))
+        assert named
+        assert named <= exported
+
+    def test_scenario_24_with_no_webhook_the_daemon_refuses(self, cluster, release):
+        cluster.create(pod("loose", container(cpu=None)))
+        cluster.create(pod("half", container(cpu="500m")))
+        assert "default/loose/app" in real.wait_event(cluster, "loose", "not Guaranteed")
+        assert "default/half/app" in real.wait_event(cluster, "half", "fractional")
+        cluster.delete_pods("loose", "half")
+
+    def test_scenario_25_the_config_changes_three_times(self, cluster, release):
+        def configure(name, cpus):
+            # As text, to get a version that does not parse past the schema.
+            text = json.dumps(f"pools: [{{name: {name}, cpus: {cpus}}}]")
+            release.upgrade(f"--set-json=config={text}")
+            release.refresh_volumes()
+
+        daemon = release.pod_name()
+        configure("first", "0")
+        wait_for(lambda: pool_names(cluster) == ["first"], "the first version")
+        configure("second", "[0")
+        assert "is not YAML" in wait_for(lambda: problems(cluster).get("config"), "the report")
+        assert pool_names(cluster) == ["first"]
+        configure("third", "0")
+        wait_for(lambda: pool_names(cluster) == ["third"], "the third version")
+        assert problems(cluster) == {}
+        assert (release.pod_name(), release.restarts()) == (daemon, 0)
+        assert "cannot read it" not in release.log()
+
+    def test_scenario_5_the_runtime_restarts_twice(self, cluster, release):
+        node = cluster.node
+        node.stop(node.runtime.name)
+        try:
+            wait_for(lambda: not real.status(node)["ready"], "the daemon to notice")
+            with pytest.raises(ApiError, match="/readyz: 503"):
+                release.get("/readyz")
+            assert cluster.allocatable(RESOURCE) == 256
+        finally:
+            node.start(node.runtime.name)
+        node.restart(node.runtime.name)
+        real.wait_ready(cluster)
+        run_mixed_pod(cluster)
+        assert not [event for event in cluster.events("du") if "both tried" in event]
+        # The kernel lists both ends of a connection in the client's network namespace.
+        sockets = cluster.exec(release.pod_name(), "cat", "/proc/net/unix").splitlines()
+        assert sum(row.endswith("/nri.sock") for row in sockets) == 1
+        assert release.restarts() == 0
+
+
+def test_scenario_26_the_kubelet_has_another_root(cluster):
+    root = "/run/data/kubelet"
+    cluster.node.configure_kubelet({}, root_dir=root)
+    try:
+        with releases.daemonset(cluster, POOL) as release:
+            missed = wait_for(lambda: problems(cluster).get("pod_resources"), "the report")
+            assert "/var/lib/kubelet/pod-resources" in missed
+            assert "cannot check that the pools are reserved" in missed
+            [app] = real.run_pods(cluster, pod("du"))
+            assert app.cpuset() == CpuSet.parse("0-1")
+            cluster.delete_pods("du")
+
+            old = release.pod_name()
+            release.upgrade(f"kubeletDir={root}")
+            wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout")
+            assert problems(cluster) == {}
+            [app] = real.run_pods(cluster, pod("du"))
+            assert app.cpuset() == CpuSet.parse("0-1")
+            assert cluster.node.sh("ls /var/lib/kubelet/device-plugins/nodeplugin*.sock")
+
+            release.upgrade(f"devicePluginDir=/run/data/{'d' * 90}")
+            wait_for(lambda: "is over 107 bytes" in release.log(), "the daemon to refuse")
+    finally:
+        cluster.node.configure_kubelet({})

@@ -1,0 +1,84 @@
+"""Faults that only a real kubelet and runtime can show. CPU 0 is the pool."""
+
+import signal
+
+import pytest
+
+from nodeplugin.cpuset import CpuSet
+from testbed import container, pod, wait_for
+from testbed.api import pod_path
+from tests import real
+from tests.real import run_pods
+
+POOL = CpuSet.parse("0")
+
+
+@pytest.fixture(autouse=True)
+def _daemon(cluster):
+    with real.tidy(cluster):
+        real.start_daemon(cluster, {"sharedCpus": "0"})
+        yield
+
+
+def test_a_container_that_slips_past_the_gate_is_repaired_and_reported(cluster):
+    """Scenario 2b. A kubelet that has not heard from us since its start skips the gate."""
+    [mixed] = run_pods(cluster, pod("mixed"))
+    real.kill_daemon(cluster)
+    real.restart_kubelet(mixed)
+    slipped = real.restart_container(cluster, mixed)
+    assert slipped.cpuset() == slipped.exclusive()
+    real.start_daemon(cluster)
+    slipped.wait_cpuset(slipped.exclusive() | POOL)
+    wait_for(lambda: slipped.quotas() == [None, None], "the quotas to go")
+    assert slipped.file("shared") == "0"
+    [problem] = real.status(cluster.node)["problems"]
+    assert "default/mixed/app: it started without its pool" in problem["message"]
+
+
+def test_a_frozen_daemon_stops_no_other_container(cluster):
+    """Scenario 17: the runtime hangs up on us, and we come back."""
+    cluster.node.signal_daemon(signal.SIGSTOP)
+    run_pods(cluster, pod("other", container(cpu=None, mixed=False)))
+    cluster.node.signal_daemon(signal.SIGCONT)
+    wait_for(lambda: "not connected" in cluster.node.log("daemon")[-1500:], "it to notice")
+    real.wait_ready(cluster)
+    assert run_pods(cluster, pod("mixed"))[0].shared() == POOL
+
+
+@pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+def test_a_memory_resize_keeps_the_pool(cluster):
+    """Scenario 10. Resizing in place is on by default from 1.33."""
+    [mixed] = run_pods(cluster, pod("mixed"))
+    node, memory = cluster.node, cluster.node.container_cgroup("mixed", controller="memory")
+    limit = f"{memory}/{'memory.limit_in_bytes' if mixed.v1 else 'memory.max'}"
+    weight = mixed.cgroup / ("cpu.shares" if mixed.v1 else "cpu.weight")
+    kept = [weight, mixed.cpuset_file, mixed.cpuset_file.replace(".cpus", ".mems")]
+    before = [node.read(file) for file in kept]
+    manifest = cluster.pod("mixed")
+    for amounts in manifest["spec"]["containers"][0]["resources"].values():
+        amounts["memory"] = "128Mi"
+    cluster.api.call("PATCH", f"{pod_path('mixed')}/resize", {"spec": manifest["spec"]})
+    wait_for(lambda: int(node.read(limit)) == 128 * 2**20, "the new memory limit")
+    assert [node.read(file) for file in kept] == before
+    assert (mixed.shared(), mixed.quotas()) == (POOL, [None, None])
+    mixed.assert_untouched()
+
+
+def test_an_inherited_mask_is_left_alone_and_stops_no_pinning(cluster):
+    """Scenario 29a."""
+    command = ["taskset", "-c", "0", "threads", "poller:exclusive:idle", "plain:any:idle"]
+    [mixed] = run_pods(cluster, pod("mixed", container(command=command)))
+    mixed.wait_threads("poller", "plain")
+    real.kill_daemon(cluster)
+    real.start_daemon(cluster)
+    assert mixed.masks() == {"threads": POOL, "plain": POOL, "poller": mixed.exclusive()}
+
+
+def test_a_renamed_pool_is_followed_and_a_drain_with_nowhere_to_go_names_the_pod(cluster):
+    node = cluster.node
+    [mixed] = run_pods(cluster, pod("mixed"))
+    real.reload(node, {"pools": [{"name": "new", "cpus": "0"}], "onChange": "move"})
+    wait_for(lambda: mixed.file("pool") == "new", "the files to follow")
+    drain = node.nodeplugin("drain", "new", check=False)
+    assert (drain.returncode, "default/mixed/app stays on new" in drain.stderr) == (1, True)
+    assert mixed.shared() == POOL

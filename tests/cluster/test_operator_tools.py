@@ -1,0 +1,131 @@
+"""`doctor`, `verify`, `top` and the metrics on a real kubelet, runtime and kernel."""
+
+import contextlib
+import json
+import subprocess
+
+import pytest
+
+from testbed import ClusterError, container, node_config, pod, wait_for
+from testbed.supplies import debian
+from tests import real
+from tests.reports import findings, report
+
+THREADS = ["/bin/threads", "poller:exclusive:spin", "logger:shared:tick"]
+METRICS = "127.0.0.1:9464"
+GET = """
+import http.client, sys
+connection = http.client.HTTPConnection(sys.argv[1])
+connection.request("GET", "/metrics")
+sys.stdout.buffer.write(connection.getresponse().read())
+"""
+
+
+@pytest.fixture(autouse=True)
+def _tidy(cluster):
+    with real.tidy(cluster):
+        yield
+
+
+def start_daemon(cluster):
+    cluster.node.start_daemon("--shared-cpus", "0", "--metrics-address", METRICS)
+    real.wait_ready(cluster)
+
+
+def test_verify_passes_a_good_pod_and_catches_each_breach(cluster):
+    node = cluster.node
+    start_daemon(cluster)
+    (app,) = real.run_pods(cluster, pod("du", container(command=THREADS)))
+    wait_for(lambda: len(app.masks()) == 3, "its threads")
+    exclusive = app.exclusive()
+
+    def violations():
+        return findings(report(node, "verify", "--interval=1"), "error")
+
+    seen = report(node, "verify", "--interval=1")
+    assert seen["ok"], seen
+    threads = {thread["name"]: thread for thread in seen["containers"][0]["threads"]}
+    places = {name: thread["place"] for name, thread in threads.items()}
+    assert places == {"threads": "both", "poller": "exclusive", "logger": "pool"}
+    assert "default/du/app" in node.nodeplugin("status").stdout
+    assert "chosen" in node.nodeplugin("explain", "default/du").stdout
+    (used,) = report(node, "top", "--interval=1")["containers"]
+    assert used["sharedUsed"] < used["exclusiveUsed"] <= 1
+
+    real.kill_daemon(cluster)  # or it would repair what follows
+    poller = threads["poller"]["id"]
+    node.sh(f"taskset -pc 0 {poller}")
+    quota_file = "cpu.cfs_quota_us" if app.v1 else "cpu.max"
+    node.write(app.cgroup.parent / quota_file, "5000")
+    intruder = node.sh(f"taskset -c {exclusive} sleep 60 >&- 2>&- & echo $!").strip()
+    found = violations()
+    node.sh(f"kill {intruder}; taskset -pc {exclusive} {poller}")
+    assert set(found) == {"quota", "throttled", "poller-on-pool", "foreign-thread"}
+    assert f"{app.cgroup.parent.name}/{quota_file}" in found["quota"]
+    assert f"poller ({poller})" in found["poller-on-pool"]
+    assert f"sleep ({intruder})" in found["foreign-thread"]
+    node.write(app.cpuset_file, str(exclusive))
+    done = node.nodeplugin("verify", "--interval=1", "--threads", check=False)
+    assert done.returncode == 1
+    assert f"VIOLATION cpuset\n  default/du/app: its cpuset is {exclusive}," in done.stdout
+
+    start_daemon(cluster)
+    wait_for(lambda: app.quotas() == [None, None] and app.shared(), "the repairs")
+    assert violations() == {}
+    metrics = node.run("python3", "-c", GET, METRICS).stdout
+    promtool = debian.unpacked(debian.STABLE, "promtool") / "usr/bin/promtool"
+    check = subprocess.run(
+        [promtool, "check", "metrics"], input=metrics, text=True, capture_output=True
+    )
+    assert (check.returncode, check.stdout + check.stderr) == (0, "")
+    values = dict(line.rsplit(" ", 1) for line in metrics.splitlines() if line[0] != "#")
+    for series in (
+        'repairs_total{kind="cpuset"}',
+        'repairs_total{kind="pod_quota"}',
+        'pool_throttled_periods_total{pool="default"}',
+        'pool_busy_seconds_total{pool="default"}',
+        'nri_request_duration_seconds_count{method="Synchronize"}',
+    ):
+        assert float(values[f"nodeplugin_{series}"]) > 0, series
+
+
+def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
+    node = cluster.node
+    node.run("rm", "-f", "/run/nodeplugin/lock")  # as on a node where it has never run
+    seen = report(node, "doctor", "--shared-cpus", "0")
+    assert findings(seen, "error") == {}
+    assert {"pods-on-pool", "daemons-on-pool"} <= set(findings(seen))
+    assert ("cgroup-v1" in findings(seen)) == (
+        "cgroup2" not in node.sh("stat -fc %T /sys/fs/cgroup")
+    )
+    assert seen["kubelet"]["version"].startswith(cluster.flavour)
+    assert seen["runtime"]["version"] in node.sh("containerd --version")
+    assert [skip["check"] for skip in seen["skipped"]] == ["daemon"]
+    assert report(node, "pools", "--shared-cpus=auto")["pools"] == seen["pools"]
+
+    kubelet, runtime = node.read(node_config.KUBELET), node.read(node_config.RUNTIME)
+    try:
+        policy = {"cpuManagerPolicy": "none"}
+        changes = policy | {"cgroupDriver": "systemd"}
+        node.write(node_config.KUBELET, json.dumps(json.loads(kubelet) | changes))
+        node.write(node_config.RUNTIME, runtime.replace("disable = false", "disable = true"))
+        node.restart("containerd")
+        node.run("touch", "--date=5 seconds", node_config.KUBELET)  # it may have only just started
+        found = findings(report(node, "doctor", "--shared-cpus", "1"))
+        # The kubelet bears out what was said of its state.
+        node.write(node_config.KUBELET, json.dumps(json.loads(kubelet) | policy))
+        logged = len(node.log("kubelet"))
+        with contextlib.suppress(ClusterError):  # it may listen for a moment first
+            node.restart("kubelet")
+        wait_for(lambda: "kubelet-stopped" in findings(report(node, "doctor")), "its exit", 20)
+        assert "could not restore state from checkpoint" in node.log("kubelet")[logged:]
+    finally:
+        node.write(node_config.RUNTIME, runtime)
+        node.restart("containerd")
+        node.configure_kubelet({})
+    assert {
+        *("nri-off", "cpu-manager-policy", "pool-not-reserved"),
+        *("stale-cpu-manager-state", "kubelet-config-not-loaded"),
+    } <= set(found)
+    # With containerd 2 the kubelet ignores its own setting.
+    assert ("cgroup-driver-mismatch" in found) == seen["runtime"]["version"].startswith("1.")

@@ -1,0 +1,120 @@
+"""From a new server to a verified mixed pod, by the steps that `plan` gives."""
+
+import pytest
+
+from nodeplugin import names
+from nodeplugin.cpuset import CpuSet
+from testbed import container, pod, wait_for
+from testbed.shell import CHECKOUT
+from tests import real
+from tests.reports import findings, report
+
+OUT = "/root/plan"
+DROP_INS = "/etc/kubernetes/kubelet.conf.d"
+UNIT = "/etc/systemd/system/kubelet.service"
+THREADS = ["/bin/threads", "poller:exclusive:idle", "stray:any:idle", "urgent:exclusive:fifo"]
+SAVE = f"""
+cp {UNIT} /root/kubelet.service
+grep . /proc/irq/*/smp_affinity_list >/root/irqs
+"""
+RESTORE = f"""
+set +e
+mv /root/kubelet.service {UNIT}
+systemctl disable --no-reload --now nodeplugin
+for unit in init.scope system.slice user.slice; do
+    systemctl set-property --runtime $unit AllowedCPUs=0-15
+    rm -rf /run/systemd/system.control/$unit.d
+done
+while IFS=: read file cpus; do echo $cpus >$file; done </root/irqs 2>/dev/null
+rm -rf {OUT} {DROP_INS} /root/irqs /etc/nodeplugin /etc/systemd/system/nodeplugin.service \
+    /etc/systemd/system.conf.d/90-nodeplugin.conf
+systemctl daemon-reload
+grep Cpus_allowed_list /proc/1/status
+taskset -pc 0-15 1 >/dev/null
+"""
+
+
+@pytest.fixture(scope="module")
+def node(cluster):
+    """The guest with the unit installed. It is put back as it was afterwards."""
+    node = cluster.node
+    node.sh(SAVE)
+    unit = (CHECKOUT / "systemd/nodeplugin.service").read_text()
+    node.write("/etc/systemd/system/nodeplugin.service", unit)
+    with real.tidy(cluster):
+        try:
+            yield node
+        finally:
+            cluster.delete_pods()
+            left = node.sh(RESTORE)
+            node.configure_kubelet({})
+    assert left.split()[-1] == "0-1", "systemd has not taken its CPUs from the drop-in"
+
+
+def test_doctor_finds_a_layout_that_does_not_suit_the_machine(node):
+    found = findings(report(node, "doctor", "--shared-cpus", "3"))
+    found.pop("daemon-down", None)  # if an earlier test has run one
+    assert set(found) == {
+        *("pool-splits-core", "numa-without-pool", "pods-on-pool"),
+        *("daemons-on-pool", "irqs-off-system"),
+    }
+    assert "CPU 3: systemd, " in found["daemons-on-pool"]
+
+
+@pytest.fixture(scope="module")
+def app(cluster, node):
+    plan = report(node, "plan", "--system-cores=1", "--shared-cores-per=numa=1", "--out", OUT)
+    assert (plan["systemCpus"], plan["reservedSystemCPUs"]) == ("0-1", "0-3,8-9")
+    steps = {step["name"]: step for step in plan["steps"]}
+    # The one thing that a step asks for in words. The node has no pod to drain.
+    assert f"--config-dir={DROP_INS}" in steps["kubelet"]["text"]
+    node.sh(f"sed -i 's|^ExecStart=.*|& --config-dir={DROP_INS}|' {UNIT}; systemctl daemon-reload")
+    for name in ("kubelet", "systemd", "interrupts", "daemon"):
+        node.sh("\n".join([f"cd {OUT}", *steps[name]["commands"]]))
+    real.wait_ready(cluster)
+    workload = container(
+        cpu="2",
+        command=THREADS,
+        limits={names.BUDGET_RESOURCE: "50"},
+        securityContext={"capabilities": {"add": ["SYS_NICE"]}},
+    )
+    (running,) = real.run_pods(cluster, pod("du", workload))
+    shared, exclusive = running.shared(), running.exclusive()
+    want = {"threads": shared, "stray": shared, "poller": exclusive, "urgent": exclusive}
+    wait_for(lambda: running.masks() == want, "the guard")
+    return running
+
+
+def test_the_plan_gives_a_clean_node_and_a_verified_pod(node, app):
+    diagnosis = report(node, "doctor")
+    assert (diagnosis["findings"], diagnosis["skipped"]) == ([], [])
+    assert diagnosis["kubelet"]["state"]["default"] == str(
+        CpuSet.parse("4-7,10-15") - app.exclusive()
+    )
+    seen = report(node, "verify")
+    assert seen["findings"] == []
+    assert [len(each["threads"]) for each in seen["containers"]] == [4]
+
+
+def test_verify_catches_threads_that_are_out_of_place(node, app):
+    listing = node.sh(f"cd /proc/{app.pid}/task; grep . */comm").split()
+    ids = {name: path.partition("/")[0] for path, name in (line.split(":") for line in listing)}
+    cap = app.cgroup / "nodeplugin-budget"
+    node.sh(f"""
+        systemctl stop nodeplugin
+        taskset -pc {app.shared()} {ids["urgent"]}
+        taskset -pc {app.cpuset()} {ids["stray"]}
+        echo {ids["stray"]} >{app.cgroup}/cgroup.threads
+        echo {ids["poller"]} >{cap}/cgroup.threads
+    """)
+    found = findings(report(node, "verify", "--interval=1"))
+    culprits = {
+        "real-time-on-pool": "urgent",
+        "unguarded-thread": "stray",
+        "thread-outside-budget": "stray",
+        "exclusive-thread-capped": "poller",
+    }
+    assert set(found) == set(culprits)
+    assert all(f"{name} ({ids[name]})" in found[code] for code, name in culprits.items())
+    node.write(cap / "cpu.max", "max")
+    assert "no cap" in findings(report(node, "verify", "--interval=1"))["budget-cap"]

@@ -1,0 +1,123 @@
+"""Both ways of running, installed in full in the guest, through a power cut."""
+
+import json
+import sys
+import tomllib
+from contextlib import contextmanager
+
+import pytest
+
+from nodeplugin.cpuset import CpuSet
+from testbed import container, node_config, pod, wait_for
+from testbed.guest import machine
+from testbed.runtime import CNI_CONFIG_DIR
+from testbed.shell import CHECKOUT, run
+from tests import real, releases, service
+
+CONFIG = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
+POOL_OF_NODE = {"0-7": "2-3", "8-15": "10-11"}
+PROGRAM = "/usr/local/bin/nodeplugin"
+
+
+@contextmanager
+def under_the_unit(cluster, scratch):
+    """The guest has no network, so its pip gets the wheels from a directory."""
+    node = cluster.node
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    run(
+        [
+            *(sys.executable, "-m", "pip", "download", f"--dest={scratch}/wheels"),
+            *("--python-version=3.13", "--only-binary=:all:"),
+            *(f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28")),
+            *project["project"]["dependencies"],
+            *project["build-system"]["requires"],
+        ]
+    )
+    node.copy_in(scratch, [scratch / "wheels"], "/root")
+    node.run("mv", PROGRAM, f"{PROGRAM}.testbed")
+    try:
+        with service.installed(
+            cluster, CONFIG, env=["PIP_NO_INDEX=1", "PIP_FIND_LINKS=/root/wheels"]
+        ):
+            yield
+        assert node.sh("ls -d /usr/local/lib/nodeplugin /etc/systemd/system/nodeplugin* || :") == ""
+        assert node.run("test", "-L", PROGRAM, check=False).returncode == 1
+    finally:
+        node.run("mv", f"{PROGRAM}.testbed", PROGRAM)
+
+
+def under_the_daemonset(cluster, scratch):
+    return releases.daemonset(cluster, f"--set-json=config={json.dumps(CONFIG)}")
+
+
+@pytest.fixture(scope="module", params=[under_the_daemonset, under_the_unit])
+def daemon(request, cluster, tmp_path_factory):
+    with request.param(cluster, tmp_path_factory.mktemp("install")):
+        yield
+
+
+def controller(kind, name, replicas, **spec):
+    template = pod(name, container(cpu="2"), labels={"app": name})
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": template["spec"]},
+            **spec,
+        },
+    }
+
+
+def three_mixed_containers(cluster, but=()):
+    """Until the kubelet reports again, pods still show the containers of the last boot."""
+
+    def fresh():
+        names = [
+            each["metadata"]["name"]
+            for each in cluster.api.get("/api/v1/namespaces/default/pods")["items"]
+            for state in each["status"].get("containerStatuses", ())
+            if "running" in state["state"] and state["containerID"].partition("://")[2] not in but
+        ]
+        return len(names) == 3 and sorted(names)
+
+    apps = [real.Running(cluster, name) for name in wait_for(fresh, "three pods to run", 600, 2)]
+    assert [app.pod.partition("-")[0] for app in apps] == ["stateful", "stateless", "stateless"]
+    for app in apps:
+        [local] = [p for cpus, p in POOL_OF_NODE.items() if app.exclusive() <= CpuSet.parse(cpus)]
+        assert app.cpuset() == app.exclusive() | CpuSet.parse(local)
+        assert app.file("shared") == local
+        assert f"SHARED_CPUS={local}" in app.environment()
+        assert app.quotas() == [None, None]
+    return apps
+
+
+def test_the_daemon_may_look_into_a_pods_network(cluster, daemon):
+    network = node_config.pod_network() | {"name": "nic"}
+    network["plugins"][0] |= {"type": "host-device", "device": machine.NIC}
+    cluster.node.write(f"{CNI_CONFIG_DIR}/0.conflist", json.dumps(network))
+    try:
+        [app] = real.run_pods(cluster, pod("owner", annotations={"nodeplugin.io/near": "nic:eth0"}))
+        assert app.exclusive() <= CpuSet.parse("0-7")
+        assert app.file("shared") == "10-11"  # the NIC's side, and not the container's
+        cluster.delete_pods("owner")
+    finally:
+        cluster.node.run("rm", f"{CNI_CONFIG_DIR}/0.conflist")
+
+
+def test_the_pods_of_controllers_come_back_right(cluster, daemon):
+    cluster.create(controller("Deployment", "stateless", 2))
+    cluster.create(controller("StatefulSet", "stateful", 1, serviceName="stateful"))
+    try:
+        before = three_mixed_containers(cluster)
+        cluster.node.run("sync")
+        cluster.node.power_cut()
+        after = three_mixed_containers(cluster, but={app.id for app in before})
+        held = {each["id"] for each in real.status(cluster.node)["containers"]}
+        assert held == {app.id for app in after}
+        print(cluster.kubectl("get", "pods"))
+    finally:
+        cluster.kubectl("delete", "deployment/stateless", "statefulset/stateful")
+        cluster.delete_pods(*(name for name in cluster.pod_names() if "/" not in name))

@@ -1,0 +1,116 @@
+"""The built image and Helm releases of the chart, on a real cluster."""
+
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from weakref import WeakSet
+
+from testbed import ClusterError, wait_for
+from tests import real
+from tools import chart, image
+
+NAMESPACE = "kube-system"  # it is there already, and deleting one takes seconds
+REPOSITORY = "localhost/nodeplugin-test"  # leaves a developer's own image alone
+TAG = f"{REPOSITORY}:{image.VERSION}"
+# On two CPUs, any other request leaves no whole CPU for a workload.
+_COMMON = (
+    f"image.repository={REPOSITORY}",
+    "image.pullPolicy=Never",
+    "resources.requests.cpu=0",
+    "webhook.resources.requests.cpu=0",
+    "webhook.replicas=1",
+)
+_loaded = WeakSet()
+
+
+def load_image(cluster):
+    if cluster not in _loaded:
+        image.build(TAG, pull=False)
+        with tempfile.TemporaryDirectory() as scratch:
+            image.save(TAG, Path(scratch, "nodeplugin.tar"))
+            cluster.node.load_image(Path(scratch, "nodeplugin.tar"))
+        _loaded.add(cluster)
+
+
+class Release:
+    def __init__(self, cluster, name):
+        self.cluster = cluster
+        self.name = name
+
+    def helm(self, command, *args):
+        argv = ["helm", command, self.name, *args, f"--namespace={NAMESPACE}"]
+        return self.cluster.run(argv).stdout
+
+    def upgrade(self, *values):
+        self.helm("upgrade", chart.CHART, "--reuse-values", *_flags(values))
+
+    def uninstall(self):
+        self.helm("uninstall", "--ignore-not-found")
+        wait_for(lambda: not self.pods(), f"the pods of release {self.name} to go", 180)
+
+    def pods(self):
+        selector = f"labelSelector=app.kubernetes.io/instance={self.name}"
+        return self.cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/pods?{selector}")["items"]
+
+    def pod_name(self):
+        [found] = wait_for(lambda: len(pods := self.pods()) == 1 and pods, f"{self.name}'s pod")
+        return f"{NAMESPACE}/{found['metadata']['name']}"
+
+    def is_ready(self):
+        pods = self.pods()
+        if len(pods) != 1 or "deletionTimestamp" in pods[0]["metadata"]:
+            return False
+        conditions = pods[0]["status"].get("conditions", ())
+        return any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+
+    def wait_ready(self):
+        wait_for(self.is_ready, f"the one pod of release {self.name} to be ready", 240)
+
+    def log(self):
+        return self.cluster.logs(self.pod_name())
+
+    def get(self, path):
+        """Ask the daemon's metrics port."""
+        pod = self.pod_name().replace("/", "/pods/")
+        return self.cluster.api.text("GET", f"/api/v1/namespaces/{pod}:9464/proxy{path}")
+
+    def restarts(self):
+        return self.pods()[0]["status"]["containerStatuses"][0]["restartCount"]
+
+    def refresh_volumes(self):
+        """Any change to a pod has the kubelet look at its volumes now, and not in a minute."""
+        pod = self.cluster.pod(self.pod_name())["metadata"]
+        touched = {"metadata": {"annotations": {"touched": pod["resourceVersion"]}}}
+        self.cluster.api.call(
+            "PATCH", f"/api/v1/namespaces/{NAMESPACE}/pods/{pod['name']}", touched
+        )
+
+
+def _flags(values):
+    return [value if value.startswith("--") else f"--set={value}" for value in values]
+
+
+@contextmanager
+def installed(cluster, name, *values):
+    """Each value is KEY=VALUE or a whole flag."""
+    load_image(cluster)
+    release = Release(cluster, name)
+    try:
+        release.helm("install", chart.CHART, *_flags((*_COMMON, *values)))
+        yield release
+    finally:
+        logs = ""
+        with suppress(ClusterError):  # a pod that never started has none
+            logs = release.log() if release.pods() else ""
+        print(logs)  # pytest shows this after a failure
+        release.uninstall()
+    assert "Traceback" not in logs
+
+
+@contextmanager
+def daemonset(cluster, *values):
+    """The daemon, installed and ready. Afterwards the cluster is as it was."""
+    with real.tidy(cluster), installed(cluster, "nodeplugin", *values) as release:
+        release.wait_ready()
+        real.wait_ready(cluster)
+        yield release
