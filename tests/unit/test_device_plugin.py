@@ -162,6 +162,6 @@ def test_our_calls_name_localhost_and_not_the_sockets_path(rig):
         call = thread.submit(asyncio.run, rpc.call(path, "/a.B/C", None, 1))
         with server.accept()[0] as connection:
             connection.sendall(bytes([0, 0, 0, 4, 0, 0, 0, 0, 0]))  # HTTP/2's empty SETTINGS
-            sent = b"".join(iter(lambda: connection.recv(4096), b""))
-        assert "Deadline" in str(call.exception())
+            assert "Deadline" in str(call.exception())
+            sent = connection.recv(65536)
     assert b":authority\x09localhost" in sent
