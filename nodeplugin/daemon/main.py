@@ -56,7 +56,7 @@ async def serve(settings: Settings) -> None:
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGHUP, systemd.notify, "READY=1")  # until there is a reloader
     if settings.metrics_address:
-        from nodeplugin.daemon.metrics import serve_metrics  # 5 MiB, so only when it is wanted
+        from nodeplugin.daemon.metrics import serve_metrics  # takes memory, so only if wanted
 
         await serve_metrics(settings.metrics_address, node)
     async with asyncio.TaskGroup() as group:

@@ -7,19 +7,10 @@ import asyncio
 import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from http import HTTPStatus
-from itertools import accumulate
 
-from prometheus_client import generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
-from prometheus_client.registry import Collector
-
+from nodeplugin.daemon.exposition import CONTENT_TYPE, counter, counters, gauge, gauges, histograms
 from nodeplugin.daemon.http import Page, serve_pages
 from nodeplugin.daemon.node import Node
 from nodeplugin.daemon.pool_use import PoolUse
@@ -28,8 +19,6 @@ from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.text import printable
 
-_PREFIX = "nodeplugin_"
-_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.00025, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 2.0)  # the runtime gives up at 2 s
 
 # These series start at zero, so that increase() sees the first event too.
@@ -49,7 +38,7 @@ async def serve_metrics(address: tuple[str, int], node: Node) -> asyncio.Server:
 
     async def metrics() -> Page:
         await exporter.pool_use.refresh()
-        return Page(HTTPStatus.OK, generate_latest(exporter), _CONTENT_TYPE)
+        return Page(HTTPStatus.OK, exporter.page(), CONTENT_TYPE)
 
     async def healthz() -> Page:
         """An answer shows that the loop turns. A restart would cure nothing else."""
@@ -72,7 +61,7 @@ async def serve_metrics(address: tuple[str, int], node: Node) -> asyncio.Server:
         ) from None
 
 
-class _Exporter(Collector):
+class _Exporter:
     def __init__(self, node: Node) -> None:
         self._node = node
         self.pool_use = PoolUse(node)
@@ -84,34 +73,32 @@ class _Exporter(Collector):
         self._calls[method][bisect_left(_BUCKETS, seconds)] += 1
         self._seconds[method] += seconds
 
-    def collect(self) -> Iterable[Metric]:
-        return [*self._health(), *self._events(), *self._pools(), self._latency()]
+    def page(self) -> bytes:
+        return "".join([*self._health(), *self._events(), *self._pools(), self._latency()]).encode()
 
-    def _health(self) -> Iterator[Metric]:
+    def _health(self) -> Iterator[str]:
         node = self._node
         problems = Counter(problem.kind for problem in open_problems(node))
-        yield _gauge("ready", "1 while containers can be given a pool.", not node.why_unready())
-        yield _gauge("nri_connected", "1 while the runtime sends us its events.", node.connected)
-        yield _gauges(
+        yield gauge("ready", "1 while containers can be given a pool.", not node.why_unready())
+        yield gauge("nri_connected", "1 while the runtime sends us its events.", node.connected)
+        yield gauges(
             "kubelet_registered", "1 while the kubelet knows it.", "resource", node.registered
         )
-        yield _gauge(
+        yield gauge(
             "containers_waiting",
             "Containers that were refused, and that the kubelet will try again.",
             sum(1 for _ in node.refusals),
         )
-        yield _gauge(
+        yield gauge(
             "containers_without_pool",
             "Containers that asked for a pool and run without one.",
             problems["without_pool"],
         )
-        yield _gauges("problems", "Open problems, as in nodeplugin status.", "kind", problems)
+        yield gauges("problems", "Open problems, as in nodeplugin status.", "kind", problems)
 
-    def _events(self) -> Iterator[Metric]:
+    def _events(self) -> Iterator[str]:
         seen = self._node.counters
-        yield CounterMetricFamily(
-            f"{_PREFIX}nri_connections", "Connections made to the runtime.", seen.connections
-        )
+        yield counter("nri_connections", "Connections made to the runtime.", seen.connections)
         for name, text, label, known, counts in (
             ("kubelet_registrations", "Registrations.", "resource", (), seen.registrations),
             ("grants", "Containers given a pool.", "reason", GRANTS, seen.grants),
@@ -120,9 +107,9 @@ class _Exporter(Collector):
             ("moves", "Moves of running containers.", "result", MOVES, seen.moves),
             ("config_reloads", "Changed or bad configs read.", "result", RELOADS, seen.reloads),
         ):
-            yield _counters(name, text, label, dict.fromkeys(known, 0) | counts)
+            yield counters(name, text, label, dict.fromkeys(known, 0) | counts)
 
-    def _pools(self) -> Iterator[Metric]:
+    def _pools(self) -> Iterator[str]:
         node, use = self._node, self.pool_use
         cpus = {pool.name: len(pool.cpus) for pool in node.layout.pools}
         most = node.layout.config.max_containers
@@ -141,40 +128,16 @@ class _Exporter(Collector):
                 {p: node.ledger.budget(p) / BUDGET_PER_CPU for p in cpus},
             ),
         ):
-            yield _gauges(f"pool_{name}", text, "pool", values)
+            yield gauges(f"pool_{name}", text, "pool", values)
         for name, text, totals in (
             ("busy_seconds", "Time that the pool's CPUs worked, for anyone.", use.busy_seconds),
             ("throttled_periods", "Periods in which a quota stalled exclusive CPUs.", use.stalled),
             ("budget_throttled_periods", "Periods in which a budget ran out.", use.capped),
         ):
-            yield _counters(f"pool_{name}", text, "pool", {pool: totals[pool] for pool in cpus})
+            yield counters(f"pool_{name}", text, "pool", {pool: totals[pool] for pool in cpus})
 
-    def _latency(self) -> Metric:
-        family = HistogramMetricFamily(
-            f"{_PREFIX}nri_request_duration_seconds",
-            "Time to answer the runtime, which waits meanwhile.",
-            labels=["method"],
+    def _latency(self) -> str:
+        text = "Time to answer the runtime, which waits meanwhile."
+        return histograms(
+            "nri_request_duration_seconds", text, "method", _BUCKETS, self._calls, self._seconds
         )
-        bounds = [*map(str, _BUCKETS), "+Inf"]
-        for method, counts in sorted(self._calls.items()):
-            buckets = list(zip(bounds, accumulate(counts), strict=True))
-            family.add_metric([method], buckets, self._seconds[method])
-        return family
-
-
-def _gauge(name: str, text: str, value: float) -> Metric:
-    return GaugeMetricFamily(_PREFIX + name, text, value)
-
-
-def _gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _fill(GaugeMetricFamily(_PREFIX + name, text, labels=[label]), values)
-
-
-def _counters(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _fill(CounterMetricFamily(_PREFIX + name, text, labels=[label]), values)
-
-
-def _fill(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, float]) -> Metric:
-    for label, value in sorted(values.items()):
-        family.add_metric([label], value)
-    return family

@@ -200,4 +200,4 @@ print(*{name.partition(".")[0] for name in sys.modules})
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "rich" in loaded
-    assert not loaded & {"grpc", "google", "aiohttp", "prometheus_client", "pyroute2", "asyncio"}
+    assert not loaded & {"grpc", "google", "aiohttp", "pyroute2", "asyncio"}
