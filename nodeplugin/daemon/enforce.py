@@ -23,7 +23,15 @@ class Enforcer:
 
     def cpuset_holds(self, grant: Grant) -> bool | None:
         """None when the kernel cannot be asked."""
-        wanted, actual = grant.cpuset, self._cgroups.cpuset(self._cgroups.leaf(grant.site.cgroup))
+        return self._cpuset_holds(grant, self._cgroups.leaf(grant.site.cgroup))
+
+    def has_drifted(self, grant: Grant) -> bool:
+        site, leaf = grant.site, self._cgroups.leaf(grant.site.cgroup)
+        limited = self.pod_has_quota(site) or any(map(self._cgroups.has_quota, {site.cgroup, leaf}))
+        return limited or self._cpuset_holds(grant, leaf) is False
+
+    def _cpuset_holds(self, grant: Grant, leaf: str) -> bool | None:
+        wanted, actual = grant.cpuset, self._cgroups.cpuset(leaf)
         # cgroup v1 drops an offline CPU from every cpuset, and refuses to take it back.
         return None if actual is None else actual in (wanted, wanted & self._node.online)
 

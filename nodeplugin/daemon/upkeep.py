@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 DRIFT_SECONDS = 30.0
 RETRY_SECONDS = 2.0
+SLICE_CONTAINERS = 16  # about a millisecond, after which an NRI call may go first
 # CRI-O sends no event for a failed creation. A container that starts later still is adopted.
 START_SECONDS = 30.0
 
@@ -44,13 +45,21 @@ class Upkeep:
             if time.monotonic() >= next_full_pass:
                 next_full_pass = time.monotonic() + DRIFT_SECONDS
                 self._roll_back_unstarted()
-                self._due.update(grant.id for grant in node.ledger)
+                await self._look_for_drift()
             if node.connected:
                 self._serve_stragglers()
             due, self._due = self._due, set()
             for container_id in due:
                 await self._repair(container_id)
                 await asyncio.sleep(0)  # lets an NRI call in
+
+    async def _look_for_drift(self) -> None:
+        """A few reads for each container, as this is most of what an idle daemon does."""
+        for count, grant in enumerate(self._node.ledger, 1):
+            if self._enforcer.has_drifted(grant) or self._node.grants.lacks_files(grant):
+                self._due.add(grant.id)
+            if not count % SLICE_CONTAINERS:
+                await asyncio.sleep(0)
 
     def _roll_back_unstarted(self) -> None:
         for grant in self._node.ledger:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.host.files import read_file
+from nodeplugin.host.files import read_file, read_start
 
 CAP_NAME = "nodeplugin-budget"
 CAP_PERIOD_US = 100_000
@@ -50,7 +50,7 @@ class Cgroups:
 
     def leaf(self, path: str) -> str:
         """Where a container's processes are: crun puts them one level down."""
-        nested = path and os.path.isdir(self.directory("cpu", f"{path}/container"))
+        nested = path and os.access(self.directory("cpu", f"{path}/container"), os.F_OK)
         return f"{path}/container" if nested else path
 
     def cpuset(self, path: str) -> CpuSet | None:
@@ -66,7 +66,7 @@ class Cgroups:
     def has_quota(self, path: str) -> bool | None:
         """None when it cannot be read."""
         try:
-            return not read_file(self.quota_file(path)).startswith((b"max", b"-1"))
+            return not read_start(self.quota_file(path)).startswith((b"max", b"-1"))
         except OSError:
             return None
 

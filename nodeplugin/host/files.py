@@ -38,6 +38,15 @@ def read_file(path: str | Path) -> bytes:
         os.close(descriptor)
 
 
+def read_start(path: str) -> bytes:
+    """Its first few bytes, with the fewest calls."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.read(descriptor, 64)
+    finally:
+        os.close(descriptor)
+
+
 def create_file(path: str, data: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
     try:

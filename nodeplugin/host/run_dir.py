@@ -88,6 +88,9 @@ class RunDir:
         except (FileExistsError, FileNotFoundError):
             self.publish(grant)
 
+    def is_published(self, ticket: str) -> bool:
+        return os.access(f"{self.tickets}{ticket}/{_LIVE_FILES[-1]}", os.F_OK)
+
     def clear(self, ticket: str) -> None:
         """The directory stays: the ticket's next container may have it mounted already."""
         for name in _LIVE_FILES:

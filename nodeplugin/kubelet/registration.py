@@ -19,8 +19,9 @@ from nodeplugin.stubs import deviceplugin_pb2 as api
 # No back-off: a restarted kubelet kills the mixed pods that it re-admits before we are back.
 RETRY_SECONDS = 0.04
 QUICK_TRIES = 250
+SLOW_RETRY_SECONDS = 1.0
 # A kubelet that stops ends the stream, which wakes us at once. This catches deleted sockets.
-CHECK_SECONDS = 1.0
+CHECK_SECONDS = 5.0
 STREAM_SECONDS = 5.0  # from Register to the kubelet's ListAndWatch
 
 
@@ -69,7 +70,7 @@ class Registration:
         )
         self._refusals += 1
         if self._refusals > QUICK_TRIES:  # this kubelet will not have us, so spare its log
-            await asyncio.sleep(CHECK_SECONDS)
+            await asyncio.sleep(SLOW_RETRY_SECONDS)
         await rpc.call(self._kubelets, "/v1beta1.Registration/Register", request, 10)
         self._refusals = 0
         self._on_change(plugin.resource, None)
