@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
@@ -65,20 +66,12 @@ class CpuSet:
         """The lowest id, or -1 for the empty set."""
         return (self._bits & -self._bits).bit_length() - 1
 
-    def _runs(self) -> Iterator[tuple[int, int]]:
-        bits = self._bits
-        while bits:
-            lowest = bits & -bits
-            carried = bits + lowest  # the carry clears the lowest run and sets the bit above it
-            yield lowest.bit_length() - 1, (carried & -carried).bit_length() - 2
-            bits &= carried
-
     def __iter__(self) -> Iterator[int]:
-        for low, high in self._runs():
+        for low, high in _runs(self._bits):
             yield from range(low, high + 1)
 
     def __str__(self) -> str:
-        return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in self._runs())
+        return _as_list(self._bits)
 
     def __repr__(self) -> str:
         return f"CpuSet.parse({str(self)!r})"
@@ -112,6 +105,19 @@ class CpuSet:
 
 
 NO_CPUS = CpuSet()
+
+
+def _runs(bits: int) -> Iterator[tuple[int, int]]:
+    while bits:
+        lowest = bits & -bits
+        carried = bits + lowest  # the carry clears the lowest run and sets the bit above it
+        yield lowest.bit_length() - 1, (carried & -carried).bit_length() - 2
+        bits &= carried
+
+
+@lru_cache(maxsize=32)  # one creation prints the same few sets several times
+def _as_list(bits: int) -> str:
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in _runs(bits))
 
 
 def _bad(part: str, text: str, fix: str) -> BadInputError:

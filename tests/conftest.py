@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from nodeplugin.cli import main
 
+pytest.register_assert_rewrite("tests.protection", "tests.real", "tests.releases", "tests.service")
+
 # Seeded: the same examples on every run, unless NODEPLUGIN_EXAMPLES asks for a deeper search.
 settings.register_profile(
     "seeded",

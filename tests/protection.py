@@ -63,7 +63,7 @@ def check_budget(cluster):
     print("CPUs used:", use)
     assert 0.17 <= use["runaway"] <= 0.23
     assert app.throttled() == [0, 0]
-    assert app.throttled(app.cgroup / CAP_NAME) > [0]
+    assert app.times_throttled(app.cgroup / CAP_NAME) > 0
     assert app.thread_cgroups() == wanted
 
     too_much = {BUDGET_RESOURCE: cluster.allocatable(BUDGET_RESOURCE) - 19}

@@ -15,6 +15,8 @@ import _socket, sys
 s = _socket.socket(_socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(sys.argv[2].encode())
 while data := s.recv(65536): sys.stdout.buffer.write(data)
 """
+# By pod UID. The sandbox starts under the kubelet's quota, before we hear of any container.
+_throttled_at_start = {}
 
 
 def control(node, command, run_dir="/run/nodeplugin", **arguments):
@@ -119,6 +121,8 @@ class Running:
         self.cgroup = PurePosixPath(self.node.container_cgroup(pod, container, "cpu"))
         self.v1 = self.cgroup.is_relative_to("/sys/fs/cgroup/cpu")
         self.cpuset_file = f"{self.cgroup}/cpuset.cpus".replace("/cgroup/cpu/", "/cgroup/cpuset/")
+        if self.uid not in _throttled_at_start:
+            _throttled_at_start[self.uid] = self.times_throttled(self.cgroup.parent)
 
     def cpuset(self):
         return CpuSet.parse(self.node.read(self.cpuset_file))
@@ -152,11 +156,14 @@ class Running:
         words = (self.node.read(d / name).split()[0] for d in (self.cgroup, self.cgroup.parent))
         return [None if word in ("-1", "max") else int(word) for word in words]
 
-    def throttled(self, directory=None):
-        """nr_throttled of the container and the pod, or of one directory."""
-        directories = [directory] if directory else [self.cgroup, self.cgroup.parent]
-        stats = (self.node.read(d / "cpu.stat").split() for d in directories)
-        return [int(words[words.index("nr_throttled") + 1]) for words in stats]
+    def times_throttled(self, directory):
+        words = self.node.read(directory / "cpu.stat").split()
+        return int(words[words.index("nr_throttled") + 1])
+
+    def throttled(self):
+        """nr_throttled of the container ever, and of the pod since we first saw it run."""
+        pod = self.times_throttled(self.cgroup.parent) - _throttled_at_start[self.uid]
+        return [self.times_throttled(self.cgroup), pod]
 
     def ticks(self):
         """The node's uptime and each thread's CPU time by its name, in hundredths of a second."""

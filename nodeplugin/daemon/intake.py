@@ -1,8 +1,8 @@
 """Gives containers their grants: new ones at creation, and those found running without one."""
 
-import asyncio
 import logging
 import time
+from functools import partial
 
 from msgspec import structs
 
@@ -67,7 +67,7 @@ class Intake:
             node.grants.add(grant)
         except OSError as error:
             raise RefusalError("host", f"cannot write in {node.run_dir.path}: {error}") from None
-        asyncio.get_running_loop().call_soon(self._after_reply, grant, code)
+        node.after_reply.add(partial(self._after_reply, grant, code))
         return grant
 
     def _after_reply(self, grant: Grant, code: str) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.background import AfterReply
 from nodeplugin.daemon.grants import Grants
 from nodeplugin.daemon.memory import Memory
 from nodeplugin.daemon.problems import Problems
@@ -71,6 +72,7 @@ class Holder(NamedTuple):
 class Node:
     def __init__(self, settings: Settings, layout: Layout, run_dir: RunDir) -> None:
         self.settings, self.run_dir = settings, run_dir
+        self.after_reply = AfterReply()
         self.cgroups = Cgroups(settings.cgroup_root)
         self.problems, self.counters, self.refusals = Problems(), Counters(), Refusals()
         self.memory = Memory(StateDir(settings.state_dir), self.problems)
@@ -96,6 +98,9 @@ class Node:
         return self._watchers[-1]
 
     def changed(self) -> None:
+        self.after_reply.add(self._wake_watchers)
+
+    def _wake_watchers(self) -> None:
         for watcher in self._watchers:
             watcher.set()
 

@@ -7,12 +7,17 @@ import subprocess
 import pytest
 
 from testbed import ClusterError, container, node_config, pod, wait_for
+from testbed.flavours import FLAVOURS
 from testbed.supplies import debian
 from tests import real
 from tests.reports import findings, report
 
 THREADS = ["/bin/threads", "poller:exclusive:spin", "logger:shared:tick"]
 METRICS = "127.0.0.1:9464"
+NRI_OFF = {
+    "containerd": ("disable = false", "disable = true"),
+    "crio": ("enable_nri = true", "enable_nri = false"),
+}
 GET = """
 import http.client, sys
 connection = http.client.HTTPConnection(sys.argv[1])
@@ -98,8 +103,8 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
     assert ("cgroup-v1" in findings(seen)) == (
         "cgroup2" not in node.sh("stat -fc %T /sys/fs/cgroup")
     )
-    assert seen["kubelet"]["version"].startswith(cluster.flavour)
-    assert seen["runtime"]["version"] in node.sh("containerd --version")
+    assert seen["kubelet"]["version"].startswith(FLAVOURS[cluster.flavour].kubernetes)
+    assert seen["runtime"]["version"] in node.sh(f"{node.runtime.name} --version")
     assert [skip["check"] for skip in seen["skipped"]] == ["daemon"]
     assert report(node, "pools", "--shared-cpus=auto")["pools"] == seen["pools"]
 
@@ -108,8 +113,8 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
         policy = {"cpuManagerPolicy": "none"}
         changes = policy | {"cgroupDriver": "systemd"}
         node.write(node_config.KUBELET, json.dumps(json.loads(kubelet) | changes))
-        node.write(node_config.RUNTIME, runtime.replace("disable = false", "disable = true"))
-        node.restart("containerd")
+        node.write(node_config.RUNTIME, runtime.replace(*NRI_OFF[node.runtime.name]))
+        node.restart(node.runtime.name)
         node.run("touch", "--date=5 seconds", node_config.KUBELET)  # it may have only just started
         found = findings(report(node, "doctor", "--shared-cpus", "1"))
         # The kubelet bears out what was said of its state.
@@ -121,11 +126,11 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
         assert "could not restore state from checkpoint" in node.log("kubelet")[logged:]
     finally:
         node.write(node_config.RUNTIME, runtime)
-        node.restart("containerd")
+        node.restart(node.runtime.name)
         node.configure_kubelet({})
     assert {
         *("nri-off", "cpu-manager-policy", "pool-not-reserved"),
         *("stale-cpu-manager-state", "kubelet-config-not-loaded"),
     } <= set(found)
-    # With containerd 2 the kubelet ignores its own setting.
-    assert ("cgroup-driver-mismatch" in found) == seen["runtime"]["version"].startswith("1.")
+    # With containerd 2 and CRI-O, the kubelet ignores its own setting.
+    assert ("cgroup-driver-mismatch" in found) == (cluster.flavour == "1.32")
