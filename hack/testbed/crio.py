@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testbed import node_config
-from testbed.namespace import BIN
-from testbed.runtime import CNI_CONFIG_DIR
+from testbed.runtime import CNI_CONFIG_DIR, Places
 from testbed.shell import ClusterError
 from testbed.supplies import debian, images
 from testbed.supplies.cache import cached
@@ -28,7 +27,7 @@ spec["linux"].get("resources", {}).pop("hugepageLimits", None)
 json.dump(spec, open(sys.argv[1], "w"))' "$word/config.json"
     previous=$word
 done
-exec "$(dirname "$0")/runc" "$@"
+exec runc "$@"
 """
 
 
@@ -36,6 +35,7 @@ exec "$(dirname "$0")/runc" "$@"
 class Crio:
     name: str = "crio"
     socket: str = "/run/crio/crio.sock"
+    packages: tuple[str, ...] = ("conmon", "skopeo", "python3-minimal", "libsqlite3-0")
 
     def why_missing(self) -> str | None:
         absent = [name for name in ("crio", "pinns") if not shutil.which(name)]
@@ -44,11 +44,12 @@ class Crio:
     def programs(self) -> list[Path]:
         if reason := self.why_missing():
             raise ClusterError(reason)
-        debian.install("conmon", "skopeo", "python3-minimal")
+        debian.install(*self.packages)
         found = [Path(str(shutil.which(name))) for name in ("crio", "pinns", "conmon")]
-        return [*found, _files() / "lenient-runc"]
+        return [*found, *_files().iterdir()]
 
-    def config(self, data: str, cni_plugins: str, cgroup_driver: str) -> str:
+    def config(self, places: Places, cgroup_driver: str) -> str:
+        data, programs, cni_plugins = places
         return f"""\
 [crio]
 root = "{_STORE}"
@@ -65,7 +66,7 @@ listen = "{self.socket}"
 [crio.runtime]
 cgroup_manager = "{cgroup_driver}"
 default_runtime = "runc"
-pinns_path = "{BIN}/pinns"
+pinns_path = "{programs}/pinns"
 apparmor_profile = "unconfined"
 irqbalance_config_restore_file = "disable"
 disable_hostport_mapping = true
@@ -74,15 +75,15 @@ hooks_dir = ["{data}/hooks"]
 cdi_spec_dirs = ["{data}/cdi"]
 
 [crio.runtime.runtimes.runc]
-runtime_path = "{BIN}/lenient-runc"
+runtime_path = "{programs}/lenient-runc"
 runtime_root = "/run/runc"
-monitor_path = "{BIN}/conmon"
+monitor_path = "{programs}/conmon"
 monitor_cgroup = "pod"
 
 [crio.image]
 pause_image = "{images.BUSYBOX}"
 pause_command = "/bin/threads"
-signature_policy = "{_files()}/policy.json"
+signature_policy = "{programs}/policy.json"
 namespaced_auth_dir = "{data}/auth"
 
 [crio.network]

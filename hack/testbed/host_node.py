@@ -8,6 +8,7 @@ from subprocess import CompletedProcess
 from testbed import cgroups, namespace, node_config
 from testbed.api import Manifest
 from testbed.node import Node
+from testbed.runtime import Places
 from testbed.shell import CHECKOUT
 from testbed.supplies import conda
 
@@ -26,7 +27,8 @@ class HostNode(Node):
         launcher = namespace.BIN / "nodeplugin"
         launcher.write_text(node_config.launcher(sys.executable, CHECKOUT))
         launcher.chmod(0o755)
-        self._join(_KUBELET | kubelet, f"{node_config.DIRECTORY}/runtime", str(conda.cni_plugins()))
+        data = f"{node_config.DIRECTORY}/runtime"
+        self._join(_KUBELET | kubelet, Places(data, str(namespace.BIN), str(conda.cni_plugins())))
 
     def sync_code(self) -> None:
         """The launcher imports straight from the checkout, so there is nothing to copy."""

@@ -10,7 +10,7 @@ from testbed import certificates, node_config
 from testbed.api import NODE_NAME, Api, Manifest, pod_path
 from testbed.control_plane import BOOT_TIMEOUT
 from testbed.namespace import KUBECONFIG, Namespace, detached
-from testbed.runtime import CNI_CONFIG_DIR, Runtime
+from testbed.runtime import CNI_CONFIG_DIR, Places, Runtime
 from testbed.shell import ClusterError, checked, wait_for
 from testbed.supplies import images
 
@@ -156,16 +156,14 @@ class Node(ABC):
         self.load_image(images.dpdk_archive())
         return images.DPDK
 
-    def _join(self, kubelet: Manifest, runtime_data: str, cni_plugins: str) -> None:
+    def _join(self, kubelet: Manifest, places: Places) -> None:
         config = node_config.kubelet(self.runtime.socket) | kubelet
         files = {
             node_config.AUTHORITY: certificates.AUTHORITY.read_text(),
             node_config.KUBECONFIG: KUBECONFIG.read_text(),
             node_config.KUBELET: json.dumps(config),
             node_config.KUBELET_AT_BOOT: json.dumps(config),
-            node_config.RUNTIME: self.runtime.config(
-                runtime_data, cni_plugins, config["cgroupDriver"]
-            ),
+            node_config.RUNTIME: self.runtime.config(places, config["cgroupDriver"]),
             f"{CNI_CONFIG_DIR}/pods.conflist": json.dumps(node_config.pod_network()),
         }
         for path, text in files.items():

@@ -2,11 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from testbed.supplies import debian, images
 
 CNI_CONFIG_DIR = "/var/lib/testbed/cni"
+
+
+class Places(NamedTuple):
+    """Directories on the node."""
+
+    data: str
+    programs: str
+    cni_plugins: str
 
 
 class Runtime(Protocol):
@@ -18,10 +26,14 @@ class Runtime(Protocol):
     def socket(self) -> str:
         """The path of its CRI socket on the node."""
 
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """Debian's packages that it needs on the node."""
+
     def programs(self) -> list[Path]:
         """Fetch the runtime, and return the programs to put on the node's PATH."""
 
-    def config(self, data: str, cni_plugins: str, cgroup_driver: str) -> str: ...
+    def config(self, places: Places, cgroup_driver: str) -> str: ...
 
     def command(self, config_path: str) -> list[str]: ...
 
@@ -35,12 +47,14 @@ class Containerd:
     suite: str  # the Debian release that it is taken from
     name: str = "containerd"
     socket: str = "/run/containerd/containerd.sock"
+    packages: tuple[str, ...] = ()
 
     def programs(self) -> list[Path]:
         directory = debian.unpacked(self.suite, "containerd") / "usr/bin"
         return [directory / name for name in ("containerd", "containerd-shim-runc-v2", "ctr")]
 
-    def config(self, data: str, cni_plugins: str, cgroup_driver: str) -> str:
+    def config(self, places: Places, cgroup_driver: str) -> str:
+        data = places.data
         # Version 2 is the one format that both 1.7 and 2.x read.
         return f"""\
 version = 2
@@ -63,7 +77,7 @@ disable_apparmor = true
 enable_cdi = false
 
 [plugins."io.containerd.grpc.v1.cri".cni]
-bin_dir = "{cni_plugins}"
+bin_dir = "{places.cni_plugins}"
 conf_dir = "{CNI_CONFIG_DIR}"
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]

@@ -1,5 +1,6 @@
 """A cluster whose node is the emulated two-socket guest."""
 
+import os
 from collections.abc import Generator, Iterator
 
 import pytest
@@ -10,7 +11,8 @@ from testbed.flavours import GUEST_FLAVOUR
 
 @pytest.fixture(scope="session")
 def cluster() -> Iterator[Cluster]:
-    with fixtures.only_cluster(GUEST_FLAVOUR, guest=True) as running:
+    flavour = os.environ.get("NODEPLUGIN_GUEST_FLAVOUR", GUEST_FLAVOUR)
+    with fixtures.only_cluster(flavour, guest=True) as running:
         yield running
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import PurePath
 
 from testbed import Cluster
+from testbed.flavours import FLAVOURS
 from testbed.guest import machine
 
 
@@ -34,4 +35,5 @@ def test_the_guest_is_what_we_claim(cluster: Cluster) -> None:
         "topologyManagerPolicy": "single-numa-node",
     }
     assert {key: kubelet["kubeletconfig"][key] for key in expected} == expected
-    assert node.sh("kubelet --version").startswith("Kubernetes v1.32.")
+    version = FLAVOURS[cluster.flavour].kubernetes
+    assert node.sh("kubelet --version").startswith(f"Kubernetes v{version}.")

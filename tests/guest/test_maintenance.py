@@ -143,4 +143,4 @@ def test_drains_and_reloads_racing_pods_never_hang_the_runtime(cluster):
     pools = {pool["name"]: pool["cpus"] for pool in real.status(node)["pools"]}
     for app in survivors:
         assert str(app.shared()) == app.file("shared") == pools[app.file("pool")]
-    assert node.log("daemon")[log_start:].count("connected to containerd") == 1
+    assert node.log("daemon")[log_start:].count("info connected to ") == 1

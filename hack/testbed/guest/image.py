@@ -15,6 +15,7 @@ from testbed.supplies.cache import cached
 
 VENV = "/opt/venv"
 SOURCE = "/opt/nodeplugin"
+PROGRAMS = "/usr/local/bin"
 CNI_PLUGINS = "/opt/cni/bin"
 
 _PACKAGES = (
@@ -69,7 +70,7 @@ def prepare(flavour: Flavour) -> Path:
 
     def build(entry: Path) -> None:
         root = entry / "root"
-        run(["cp", "--archive", _debian_root(), root])
+        run(["cp", "--archive", _debian_root(flavour), root])
         _add_programs(root, flavour)
         _add_python(root, requirements)
         _configure(root, files)
@@ -83,11 +84,12 @@ def prepare(flavour: Flavour) -> Path:
     return cached(f"guest-{flavour.kubernetes}", recipe, build)
 
 
-def _debian_root() -> Path:
+def _debian_root(flavour: Flavour) -> Path:
+    packages = _PACKAGES + flavour.runtime.packages
     return cached(
         "guest-debian",
-        _PACKAGES,
-        lambda root: debian.bootstrap(debian.STABLE, "apt", _PACKAGES, root),
+        packages,
+        lambda root: debian.bootstrap(debian.STABLE, "apt", packages, root),
     )
 
 
@@ -128,7 +130,7 @@ def _configure(root: Path, files: dict[str, str]) -> None:
 
 def _add_programs(root: Path, flavour: Flavour) -> None:
     for program in (conda.kubernetes(flavour.kubernetes) / "kubelet", *flavour.runtime.programs()):
-        shutil.copy(program, root / "usr/local/bin")
+        shutil.copy(program, root / PROGRAMS.lstrip("/"))
     plugins = root / CNI_PLUGINS.lstrip("/")
     plugins.mkdir(parents=True)
     for plugin in ("bridge", "host-device", "host-local", "loopback"):

@@ -19,6 +19,7 @@ from testbed.flavours import Flavour
 from testbed.guest import image, machine
 from testbed.namespace import Namespace
 from testbed.node import LOGS, Node
+from testbed.runtime import Places
 from testbed.shell import CHECKOUT, ClusterError, checked, run, say, wait_for
 from testbed.workspace import WORK
 
@@ -77,7 +78,8 @@ class GuestNode(Node):
             unit = _UNIT.format(after=after, command=command, log=f"{LOGS}/{service}.log")
             self.write(f"/etc/systemd/system/{service}.service", unit)
         self.run("systemctl", "enable", *services)
-        self._join(_KUBELET | kubelet, f"/var/lib/{self.runtime.name}", image.CNI_PLUGINS)
+        places = Places(f"/var/lib/{self.runtime.name}", image.PROGRAMS, image.CNI_PLUGINS)
+        self._join(_KUBELET | kubelet, places)
         # The kubelet saves a change of CPUs in two renames and syncs neither. If a power cut keeps
         # only the first, it refuses to start.
         self.run("chattr", "+D", "/var/lib/kubelet")
