@@ -85,9 +85,13 @@ def wait_event(cluster, pod, text):
     return wait_for(found, f"{text!r} in the events of {pod}", 120)
 
 
+def resend_line(uid):
+    return f'"Updated desired CPUSet" podUID="{uid}"'
+
+
 def restart_kubelet(running):
     """Return once the new kubelet has admitted the pod again and resent its exclusive CPUs."""
-    node, line = running.node, f'"Updated desired CPUSet" podUID="{running.uid}"'
+    node, line = running.node, resend_line(running.uid)
     node.stop("kubelet")
     before = node.log("kubelet").count(line)
     node.start("kubelet")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import subprocess
 
 import pytest
@@ -92,6 +93,53 @@ def test_verify_passes_a_good_pod_and_catches_each_breach(cluster):
         'nri_request_duration_seconds_count{method="Synchronize"}',
     ):
         assert float(values[f"nodeplugin_{series}"]) > 0, series
+
+
+def test_verify_warns_of_neighbours_and_fails_what_has_no_pool(cluster):
+    node = cluster.node
+    start_daemon(cluster)
+    command = ["taskset", "-c", "0", "threads"]
+    (app,) = real.run_pods(cluster, pod("du", container(command=command)))
+    # With the pool taken by one, the other is all but sure to run on the exclusive CPU.
+    spin = ["sh", "-c", "while :; do :; done"]
+    node.spawn("hog", ["taskset", "-c", "0", *spin])
+    node.spawn("roamer", ["taskset", "-c", str(app.cpuset()), *spin])
+    wanted = {"exclusive-unreached", "foreign-load-on-pool", "host-thread-on-exclusive"}
+    try:
+        wait_for(lambda: wanted <= set(findings(report(node, "verify"))), "the warnings", 30)
+    finally:
+        node.end("hog", signal.SIGKILL)
+        node.end("roamer", signal.SIGKILL)
+    assert "container-not-found" in findings(report(node, "verify", "--cgroup-root=/var/log"))
+
+    real.control(node, "cordon", pool="default")
+    real.kill_daemon(cluster)
+    real.restart_kubelet(app)
+    real.restart_container(cluster, app)
+    start_daemon(cluster)
+    assert "cordoned" in findings(report(node, "verify"), "error")["without-pool"]
+    assert "du/app runs without a pool" in findings(report(node, "doctor"))["daemon-problem"]
+
+
+def test_doctor_finds_what_is_wrong_with_the_daemon_and_its_config(cluster):
+    node, installed = cluster.node, "/run/nodeplugin-test/overlap.yaml"
+    node.write(installed, "{sharedCpus: 0, reservedCpus: 0-1}")
+    found = findings(report(node, "doctor", "--config", installed))
+    assert {"pool-overlaps-system", "system-not-reserved"} <= set(found)
+
+    kubelet = node.read(node_config.KUBELET)
+    node.write(node_config.KUBELET, "{")
+    try:
+        assert "kubelet-config-unreadable" in findings(report(node, "doctor"))
+    finally:
+        node.write(node_config.KUBELET, kubelet)
+        node.restart("kubelet")
+
+    node.start_daemon("--shared-cpus", "0", "--nri-socket", "/run/nowhere.sock")
+    wait_for(lambda: "nowhere" in (real.status(node).get("reason") or ""), "its first try")
+    assert "/run/nowhere.sock" in findings(report(node, "doctor"))["daemon-unready"]
+    real.kill_daemon(cluster)
+    assert "daemon-down" in findings(report(node, "doctor"))
 
 
 def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):

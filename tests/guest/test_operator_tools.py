@@ -4,7 +4,7 @@ import pytest
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
-from testbed import container, pod, wait_for
+from testbed import container, node_config, pod, wait_for
 from testbed.shell import CHECKOUT
 from tests import real
 from tests.reports import findings, report
@@ -59,6 +59,22 @@ def test_doctor_finds_a_layout_that_does_not_suit_the_machine(node):
         *("daemons-on-pool", "irqs-off-system"),
     }
     assert "CPU 3: systemd, " in found["daemons-on-pool"]
+
+
+def test_doctor_finds_a_bad_installed_config_and_the_wrong_driver(node):
+    node.write("/etc/nodeplugin/config.yaml", "sharedCpus: 3-2")
+    assert "reversed" in findings(report(node, "doctor"))["config-invalid"]
+    node.run("rm", "/etc/nodeplugin/config.yaml")
+    runtime = node.read(node_config.RUNTIME)
+    node.write(
+        node_config.RUNTIME,
+        runtime.replace("Cgroup = true", "Cgroup = false").replace('"systemd"', '"cgroupfs"'),
+    )
+    try:
+        found = findings(report(node, "doctor", "--kubelet-flags=--cgroup-driver=cgroupfs"))
+    finally:
+        node.write(node_config.RUNTIME, runtime)
+    assert "cgroupfs-under-systemd" in found
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,15 @@ import contextlib
 import signal
 import time
 
-from testbed import ClusterError
+from testbed import ClusterError, wait_for
 from tests import real
 
 STATE_DIR = "/var/lib/nodeplugin"
+END_THE_DAEMON = {
+    "fault_kill_daemon",
+    "fault_restart_daemon",
+    "fault_restart_kubelet_without_daemon",
+}
 
 
 class Faults:
@@ -17,9 +22,11 @@ class Faults:
         self.daemon_was_away = False  # which the design's stated limits depend on
         self.unguarded_kubelet_restart = False
         self.crashed = set()
+        self._resends = {}  # what a new kubelet will log, and how often its predecessors did
 
-    def every(self):
-        return [getattr(self, name) for name in dir(self) if name.startswith("fault_")]
+    def every(self, spare_daemon):
+        names = {name for name in dir(self) if name.startswith("fault_")}
+        return [getattr(self, n) for n in sorted(names - END_THE_DAEMON if spare_daemon else names)]
 
     def configure(self, pools):
         self.pools = pools
@@ -31,9 +38,28 @@ class Faults:
     def _linger(self, most=1.0):
         time.sleep(self.random.uniform(0, most))
 
+    def _expect_resends(self):
+        log, pods = self.node.log("kubelet"), self.cluster.api.get("/api/v1/pods")["items"]
+        mixed = (pod["metadata"] for pod in pods if pod["metadata"]["name"].startswith("mixed"))
+        lines = (real.resend_line(each["uid"]) for each in mixed if "deletionTimestamp" not in each)
+        self._resends = {line: log.count(line) for line in lines if line in log}
+
+    def _lose_daemon(self):
+        """A kubelet's restart lasts until it has resent each cpuset, and needs us until then."""
+
+        def resent():
+            log, pods = self.node.log("kubelet"), self.cluster.api.text("GET", "/api/v1/pods")
+            due = (line for line, count in self._resends.items() if log.count(line) == count)
+            return not any(line.split('"')[-2] in pods for line in due)
+
+        with contextlib.suppress(ClusterError):  # it resends nothing for one that is not running
+            wait_for(resent, "the kubelet's updates", 15)
+        self._resends = {}
+        self.daemon_was_away = True
+
     @contextlib.contextmanager
     def _without_daemon(self, sig=signal.SIGKILL):
-        self.daemon_was_away = True
+        self._lose_daemon()
         self.node.stop_daemon(sig)
         yield
         self.configure(self.pools)  # a daemon does not start on a bad file
@@ -52,6 +78,7 @@ class Faults:
     def _wait_for_daemon(self):
         """A kubelet that restarts while the daemon is still starting is one more stated limit."""
         real.wait_ready(self.cluster)
+        self._expect_resends()
 
     def fault_kill_daemon(self):
         with self._without_daemon():
@@ -62,7 +89,7 @@ class Faults:
             pass
 
     def fault_freeze_daemon(self):
-        self.daemon_was_away = True
+        self._lose_daemon()
         self.node.signal_daemon(signal.SIGSTOP)
         self._linger(4)  # the runtime gives up on it after 2 s
         self.node.signal_daemon(signal.SIGCONT)
@@ -85,11 +112,11 @@ class Faults:
             self._linger(2)
 
     def fault_kill_runtime(self):
-        self.daemon_was_away = True
+        self._lose_daemon()
         self._kill(self.node.runtime.name)
 
     def fault_restart_runtime(self):
-        self.daemon_was_away = True
+        self._lose_daemon()
         self.node.restart(self.node.runtime.name)
 
     def fault_freeze_runtime(self):

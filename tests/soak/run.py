@@ -35,9 +35,9 @@ class Outcome:
     pods: int = 0
 
 
-def soak(cluster, count, seed, say=print):
+def soak(cluster, count, seed, say=print, spare_daemon=False):
     with real.tidy(cluster), _small_state_disk(cluster.node):
-        return _Soak(cluster, seed, say).run(count)
+        return _Soak(cluster, seed, say).run(count, spare_daemon)
 
 
 @contextlib.contextmanager
@@ -62,16 +62,16 @@ class _Soak:
         self.excused = set()  # pods whose pool thread a stated limit has displaced
         self.numbers = itertools.count()
 
-    def run(self, count):
+    def run(self, count, spare_daemon):
         faults, outcome = self.faults, self.outcome
         faults.configure(faults.pools)
         real.start_daemon(self.cluster)
-        deck = []
+        deck, every = [], faults.every(spare_daemon)
         while outcome.faults.total() < count and not outcome.violations:
             names = []
             self._change_pods()
             for _ in range(min(self.random.randint(1, 4), count - outcome.faults.total())):
-                deck = deck or self.random.sample(faults.every(), len(faults.every()))
+                deck = deck or self.random.sample(every, len(every))
                 fault = deck.pop()
                 names.append(fault.__name__.removeprefix("fault_").replace("_", " "))
                 time.sleep(self.random.uniform(0, 0.6))  # to land inside a pod's start or end
