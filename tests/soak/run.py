@@ -164,6 +164,9 @@ class _Soak:
             self.outcome.limits["pod failed: the kubelet restarted while the daemon was down"] += 1
         elif ours and self.faults.daemon_was_away and name not in self.seen:
             self.outcome.limits["pod failed: it was scheduled just as the daemon went down"] += 1
+        elif "not enough cpus" in message and name not in self.seen:
+            # Its CPU manager admits pods before it forgets those deleted just before its restart.
+            self.outcome.limits["pod failed: a new kubelet found no exclusive CPU for it"] += 1
         else:
             self.outcome.violations.append(f"{name} failed: {message}")
         self._delete(name)
