@@ -65,6 +65,8 @@ def check_budget(cluster):
     assert app.throttled() == [0, 0]
     assert app.times_throttled(app.cgroup / CAP_NAME) > 0
     assert app.thread_cgroups() == wanted
+    # An exec joins the container's own cgroup, which the cap has made a parent.
+    assert CAP_NAME in cluster.exec("budgeted", "sh", "-c", "sleep 2; cat /proc/$$/cgroup; :")
 
     too_much = {BUDGET_RESOURCE: cluster.allocatable(BUDGET_RESOURCE) - 19}
     cluster.create(pod("greedy", container(limits=too_much)))

@@ -99,13 +99,13 @@ nri_plugin_config_dir = "{data}/nri-config"
     def command(self, config_path: str) -> list[str]:
         return ["crio", "--config", config_path, "--config-dir", ""]
 
-    def import_command(self, archive: str) -> list[str]:
+    def import_command(self, archive: Path, on_node: str) -> list[str]:
         with tarfile.open(archive) as files:
             manifest = files.extractfile("manifest.json")
             assert manifest
             tag = json.load(manifest)[0]["RepoTags"][0]
         target = f"containers-storage:[vfs@{_STORE}+{_RUN}]{tag}"
-        return ["skopeo", "--insecure-policy", "copy", f"docker-archive:{archive}", target]
+        return ["skopeo", "--insecure-policy", "copy", f"docker-archive:{on_node}", target]
 
     def pid_file(self, container_id: str) -> str:
         return f"{_RUN}/vfs-containers/{container_id}/userdata/pidfile"

@@ -150,7 +150,7 @@ class Node(ABC):
 
     def load_image(self, archive: Path) -> None:
         """Load an image from a tar file on this machine."""
-        self.run(*self.runtime.import_command(self._share(archive)))
+        self.run(*self.runtime.import_command(archive, self._share(archive)))
 
     def load_dpdk_image(self) -> str:
         self.load_image(images.dpdk_archive())

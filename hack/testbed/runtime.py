@@ -37,7 +37,8 @@ class Runtime(Protocol):
 
     def command(self, config_path: str) -> list[str]: ...
 
-    def import_command(self, archive: str) -> list[str]: ...
+    def import_command(self, archive: Path, on_node: str) -> list[str]:
+        """`on_node` is where the node can read `archive`."""
 
     def pid_file(self, container_id: str) -> str: ...
 
@@ -88,8 +89,8 @@ options = {{ SystemdCgroup = {str(cgroup_driver == "systemd").lower()} }}
     def command(self, config_path: str) -> list[str]:
         return ["containerd", "--config", config_path]
 
-    def import_command(self, archive: str) -> list[str]:
-        return ["ctr", "--namespace=k8s.io", "images", "import", "--local", archive]
+    def import_command(self, archive: Path, on_node: str) -> list[str]:
+        return ["ctr", "--namespace=k8s.io", "images", "import", "--local", on_node]
 
     def pid_file(self, container_id: str) -> str:
         return f"/run/containerd/io.containerd.runtime.v2.task/k8s.io/{container_id}/init.pid"

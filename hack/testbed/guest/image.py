@@ -63,7 +63,8 @@ def prepare(flavour: Flavour) -> Path:
     """Return a directory with vmlinuz, initrd, root.img and nvme.img."""
     if run(["uname", "-m"]).stdout.strip() != "x86_64":
         raise ClusterError("the guest can only be built on an x86-64 machine")
-    debian.install("qemu-system-x86", "qemu-utils", "e2fsprogs", "fdisk")
+    debian.install("qemu-utils", "e2fsprogs", "fdisk")
+    machine.emulator()
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     requirements = [*project["dependencies"], "cryptography"]  # the last is for hack/demo
     files = _files(project["version"])

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from testbed.supplies import debian
+
 NUMA_CPUS = {0: "0-7", 1: "8-15"}  # CPUs 2N and 2N+1 are the threads of one core
 RESERVED_CPUS = "0-3,8-11"
 
@@ -23,12 +25,23 @@ ADDRESS = "10.213.1.2"
 COMMAND_PORT = 7000
 
 _KERNEL_ARGUMENTS = (
-    "console=ttyS0 quiet rw intel_iommu=on iommu=pt "
+    "console=ttyS0 quiet rw intel_iommu=on iommu=pt oops=panic panic=-1 "
     # The rest saves emulated time, or keeps a starved CPU from being taken for a broken one.
     "mitigations=off nowatchdog no_timer_check tsc=reliable cryptomgr.notests audit=0 "
     "init_on_alloc=0 lsm=capability norandmaps rcupdate.rcu_cpu_stall_suppress=1 "
     "udev.children_max=2"
 )
+
+
+def emulator() -> list[str]:
+    """Not this machine's QEMU: under 7.2 the guest can panic as its kernel patches its own code."""
+    root = debian.unpacked(debian.STABLE, "qemu-system-x86")
+    libraries = root / "usr/lib/x86_64-linux-gnu"
+    return [
+        *(f"{libraries}/ld-linux-x86-64.so.2", "--library-path", str(libraries)),
+        f"{root}/usr/bin/qemu-system-x86_64",
+        *("-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"),
+    ]
 
 
 def qemu_command(image: Path, disks: Path) -> list[str]:
@@ -64,4 +77,5 @@ def qemu_command(image: Path, disks: Path) -> list[str]:
     for slot, device in enumerate(far_devices):
         options.append(("-device", f"pcie-root-port,id=port{slot},bus=far,chassis={slot + 1}"))
         options.append(("-device", f"{device},bus=port{slot}"))
-    return ["qemu-system-x86_64", "-nodefaults", *(word for pair in options for word in pair)]
+    # A panic ends QEMU, so that nothing waits for a dead guest.
+    return [*emulator(), "-nodefaults", "-no-reboot", *(word for pair in options for word in pair)]

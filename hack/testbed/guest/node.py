@@ -24,6 +24,7 @@ from testbed.shell import CHECKOUT, ClusterError, checked, run, say, wait_for
 from testbed.workspace import WORK
 
 _QEMU_PID = WORK / "qemu.pid"
+_BOOT_TRIES = 3
 _IMAGE = WORK / "image"
 _KUBELET = {
     "cgroupDriver": "systemd",
@@ -163,14 +164,17 @@ class GuestNode(Node):
         return self.run("grep", "-q", ".", procs, check=False).returncode == 0
 
     def _power_on(self) -> None:
-        _QEMU_PID.write_text(str(self._namespace.start("qemu", machine.qemu_command(_IMAGE, WORK))))
-
         def settled() -> bool:
             return not self._qemu_runs() or self.run("true", timeout=2).returncode == 0
 
-        wait_for(settled, "the guest to boot", BOOT_TIMEOUT, interval=0.5)
-        if not self._qemu_runs():
-            raise ClusterError("QEMU exited as the guest booted")
+        for _ in range(_BOOT_TRIES):
+            pid = self._namespace.start("qemu", machine.qemu_command(_IMAGE, WORK))
+            _QEMU_PID.write_text(str(pid))
+            wait_for(settled, "the guest to boot", BOOT_TIMEOUT, interval=0.5)
+            if self._qemu_runs():
+                return
+            say("QEMU exited as the guest booted")
+        raise ClusterError(f"the guest did not boot in {_BOOT_TRIES} tries")
 
     def _qemu_runs(self) -> bool:
         probe = ["test", "-d", f"/proc/{_QEMU_PID.read_text()}"]
