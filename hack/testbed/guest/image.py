@@ -56,6 +56,9 @@ ExecStartPre=ip route replace default via {machine.GATEWAY}
 ExecStart=python3 -IS /opt/command_server.py {machine.ADDRESS} {machine.COMMAND_PORT}
 IgnoreSIGPIPE=no
 TasksMax=infinity
+# It limits nothing. But the kernel patches its code for the first quota and after the last, and
+# under emulation that can crash it.
+CPUQuota=3200%
 """
 
 
@@ -63,8 +66,7 @@ def prepare(flavour: Flavour) -> Path:
     """Return a directory with vmlinuz, initrd, root.img and nvme.img."""
     if run(["uname", "-m"]).stdout.strip() != "x86_64":
         raise ClusterError("the guest can only be built on an x86-64 machine")
-    debian.install("qemu-utils", "e2fsprogs", "fdisk")
-    machine.emulator()
+    debian.install("qemu-system-x86", "qemu-utils", "e2fsprogs", "fdisk")
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     requirements = [*project["dependencies"], "cryptography"]  # the last is for hack/demo
     files = _files(project["version"])

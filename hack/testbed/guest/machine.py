@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from testbed.supplies import debian
-
 NUMA_CPUS = {0: "0-7", 1: "8-15"}  # CPUs 2N and 2N+1 are the threads of one core
 RESERVED_CPUS = "0-3,8-11"
 
@@ -31,17 +29,6 @@ _KERNEL_ARGUMENTS = (
     "init_on_alloc=0 lsm=capability norandmaps rcupdate.rcu_cpu_stall_suppress=1 "
     "udev.children_max=2"
 )
-
-
-def emulator() -> list[str]:
-    """Not this machine's QEMU: under 7.2 the guest can panic as its kernel patches its own code."""
-    root = debian.unpacked(debian.STABLE, "qemu-system-x86")
-    libraries = root / "usr/lib/x86_64-linux-gnu"
-    return [
-        *(f"{libraries}/ld-linux-x86-64.so.2", "--library-path", str(libraries)),
-        f"{root}/usr/bin/qemu-system-x86_64",
-        *("-L", f"{root}/usr/share/qemu", "-L", f"{root}/usr/share/seabios"),
-    ]
 
 
 def qemu_command(image: Path, disks: Path) -> list[str]:
@@ -77,5 +64,6 @@ def qemu_command(image: Path, disks: Path) -> list[str]:
     for slot, device in enumerate(far_devices):
         options.append(("-device", f"pcie-root-port,id=port{slot},bus=far,chassis={slot + 1}"))
         options.append(("-device", f"{device},bus=port{slot}"))
+    words = (word for pair in options for word in pair)
     # A panic ends QEMU, so that nothing waits for a dead guest.
-    return [*emulator(), "-nodefaults", "-no-reboot", *(word for pair in options for word in pair)]
+    return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]

@@ -7,6 +7,7 @@ import socket
 import tarfile
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -24,7 +25,9 @@ from testbed.shell import CHECKOUT, ClusterError, checked, run, say, wait_for
 from testbed.workspace import WORK
 
 _QEMU_PID = WORK / "qemu.pid"
+# Races between emulated CPUs end about one boot in ten. A good one takes half a minute.
 _BOOT_TRIES = 3
+_BOOT_SECONDS = 150
 _IMAGE = WORK / "image"
 _KUBELET = {
     "cgroupDriver": "systemd",
@@ -88,9 +91,7 @@ class GuestNode(Node):
 
     def power_cut(self) -> None:
         """Cut the power, losing what was not synced, and wait until the node is Ready again."""
-        pid = _QEMU_PID.read_text()
-        self._namespace.run(["sh", "-c", f"kill -KILL {pid}"])
-        wait_for(lambda: not self._qemu_runs(), "QEMU to exit")
+        self._power_off()
         self._power_on()
         self.run("systemctl", "is-system-running", "--wait", check=False)
         for service in (self.runtime.name, "kubelet"):
@@ -170,11 +171,17 @@ class GuestNode(Node):
         for _ in range(_BOOT_TRIES):
             pid = self._namespace.start("qemu", machine.qemu_command(_IMAGE, WORK))
             _QEMU_PID.write_text(str(pid))
-            wait_for(settled, "the guest to boot", BOOT_TIMEOUT, interval=0.5)
-            if self._qemu_runs():
-                return
-            say("QEMU exited as the guest booted")
+            with suppress(ClusterError):
+                wait_for(settled, "the guest to boot", _BOOT_SECONDS, interval=0.5)
+                if self._qemu_runs():
+                    return
+            say("the guest crashed or hung as it booted")
+            self._power_off()
         raise ClusterError(f"the guest did not boot in {_BOOT_TRIES} tries")
+
+    def _power_off(self) -> None:
+        self._namespace.run(["sh", "-c", f"kill -KILL {_QEMU_PID.read_text()}"], check=False)
+        wait_for(lambda: not self._qemu_runs(), "QEMU to exit")
 
     def _qemu_runs(self) -> bool:
         probe = ["test", "-d", f"/proc/{_QEMU_PID.read_text()}"]
