@@ -68,6 +68,13 @@ def check_budget(cluster):
     # An exec joins the container's own cgroup, which the cap has made a parent.
     assert CAP_NAME in cluster.exec("budgeted", "sh", "-c", "sleep 2; cat /proc/$$/cgroup; :")
 
+    # A new containerd asks runc for each container's processes, which a threaded cgroup can fail.
+    cluster.node.restart(cluster.node.runtime.name)
+    real.wait_ready(cluster)
+    assert [each["id"] for each in real.status(cluster.node)["containers"]] == [app.id]
+    wait_for(lambda: app.thread_cgroups() == wanted, "the cap to hold them again")
+    app.assert_untouched()
+
     too_much = {BUDGET_RESOURCE: cluster.allocatable(BUDGET_RESOURCE) - 19}
     cluster.create(pod("greedy", container(limits=too_much)))
     real.wait_event(cluster, "greedy", f"Insufficient {BUDGET_RESOURCE}")

@@ -43,7 +43,7 @@ class Events:
 
     def ready(self) -> None:
         node = self._node
-        node.connected = True
+        node.connected, node.runtime_lost = True, False
         node.counters.connections += 1
         node.problems.set("runtime", None)
         log.info("connected to %s %s; mixed containers: %d", *node.runtime, len(node.ledger))
@@ -52,8 +52,11 @@ class Events:
         node.changed()
 
     def disconnected(self, reason: str) -> None:
-        self._node.connected = False
-        self._node.problems.set("runtime", f"{reason}; trying again. Is NRI enabled?")
+        node = self._node
+        if not node.runtime_lost:
+            node.runtime_left.set()
+        node.connected, node.runtime_lost = False, True
+        node.problems.set("runtime", f"{reason}; trying again. Is NRI enabled?")
 
     def answered(self, method: str, seconds: float) -> None:
         if observe := self._node.counters.on_nri_call:

@@ -83,6 +83,8 @@ class Node:
         self.online = layout.machine.online
         self.runtime = Runtime()
         self.connected = False  # NRI has synchronised and events reach us
+        self.runtime_lost = False  # unlike `not connected`, false until our first try has failed
+        self.runtime_left = asyncio.Event()
         self.registered: dict[str, bool] = {}
         self.offered = False
         self.kubelet_asked = False

@@ -22,7 +22,9 @@ class Sweep:
         self._node, self._cgroups = node, node.cgroups
         self._changed = node.watch()
         self._writers = Workers(4)
-        self._caps: dict[str, int] = {}  # the budget that each container's cap was made for
+        self._caps: dict[
+            str, int
+        ] = {}  # what each container's cap was made for; 0 once it is removed
         self._leaves: dict[str, str] = {}
         self._since_pause = 0
 
@@ -30,7 +32,8 @@ class Sweep:
         while True:
             began = time.monotonic()
             if await self.sweep():
-                await asyncio.sleep(began + PERIOD_SECONDS - time.monotonic())
+                pause = began + PERIOD_SECONDS - time.monotonic()
+                await wait_for_event(self._node.runtime_left, pause)
             else:
                 await wait_for_event(self._changed, None)
 
@@ -74,16 +77,27 @@ class Sweep:
             message = f"{grant.request.name}: cannot apply its guard or budget ({error})"
             self._node.problems.set("sweep", f"{message}; trying again", grant.id)
 
+    def _caps_must_go(self) -> bool:
+        """runc before 1.2 cannot list a container that has a threaded cgroup. A starting
+        containerd takes that for a dead container and replaces it, leaking the old one."""
+        node = self._node
+        return node.runtime_lost and self._cgroups.v2 and node.runtime.name != "cri-o"
+
     async def _visit(self, grant: Grant) -> list[int]:
         """Apply the budget, and return the unpinned threads that the guard is due to move."""
         request, leaf = grant.request, self._leaves[grant.id]
         cap = f"{leaf}/{CAP_NAME}"
-        if request.budget and self._caps.get(grant.id) != request.budget:
-            await self._writers.run(partial(self._cgroups.make_cap, leaf, request.budget))
-            self._caps[grant.id] = request.budget
+        budget = 0 if self._caps_must_go() else request.budget
+        if request.budget and self._caps.get(grant.id) != budget:
+            await self._writers.run(
+                partial(self._cgroups.make_cap, leaf, budget)
+                if budget
+                else partial(self._cgroups.remove_cap, leaf)
+            )
+            self._caps[grant.id] = budget
         exclusive, whole = set(request.exclusive), self._unpinned_mask(grant)
         strays, transfers, real_time = [], [], []
-        for group in (leaf, cap) if request.budget else (leaf,):
+        for group in (leaf, cap) if budget else (leaf,):
             for thread in self._cgroups.threads(group):
                 mask = threads.affinity(thread)
                 self._since_pause += 1
@@ -93,7 +107,7 @@ class Sweep:
                     if group is cap:
                         transfers.append((thread, leaf))
                     continue
-                unpinned, uncapped = mask >= whole, request.budget and group is leaf
+                unpinned, uncapped = mask >= whole, budget and group is leaf
                 if (unpinned or uncapped) and threads.is_real_time(thread):
                     real_time.append(thread)
                     continue

@@ -9,6 +9,7 @@ from nodeplugin.host.files import read_file, read_start
 
 CAP_NAME = "nodeplugin-budget"
 CAP_PERIOD_US = 100_000
+_EMPTYING_PASSES = 3
 
 
 def cgroup_path(reported: str) -> str:
@@ -107,6 +108,14 @@ class Cgroups:
         else:
             _ensure(f"{cap}/cpu.cfs_period_us", str(CAP_PERIOD_US))
             _ensure(f"{cap}/cpu.cfs_quota_us", str(quota))
+
+    def remove_cap(self, parent: str) -> None:
+        cap = f"{parent}/{CAP_NAME}"
+        with contextlib.suppress(FileNotFoundError):
+            for _ in range(_EMPTYING_PASSES):  # a thread may start another before we reach it
+                for thread in self.threads(cap):
+                    self.move_thread(thread, parent)
+            os.rmdir(self.directory("cpu", cap))
 
 
 def _ensure(file: str, text: str) -> None:
