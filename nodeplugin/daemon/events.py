@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 
 from msgspec import structs
@@ -37,6 +38,8 @@ class Events:
     ) -> None:
         self._node, self._enforcer, self._locality = node, enforcer, locality
         self._intake, self._upkeep, self._kubelet = intake, upkeep, kubelet
+        # containerd can report the start of a short-lived container after its stop.
+        self._lately_stopped = deque[str](maxlen=64)
 
     def configure(self, runtime: str, version: str) -> None:
         self._node.runtime = Runtime(runtime, version)
@@ -185,6 +188,7 @@ class Events:
             self._upkeep.check([container.id])
 
     def stopped(self, pod: nri.Pod, container: nri.Container) -> None:
+        self._lately_stopped.append(container.id)
         self._node.grants.release(container.id, "it stopped")
         self._intake.forget(container.id)
         self._node.left_to_crio.pop(container.id, None)
@@ -192,7 +196,7 @@ class Events:
 
     def _adopt_if_asked(self, pod: nri.Pod, container: nri.Container) -> Grant | None:
         proof = claims.find_proof(container, self._node.run_dir)
-        stopped = container.state == nri.Container.STOPPED
+        stopped = container.state == nri.Container.STOPPED or container.id in self._lately_stopped
         if not proof or stopped or self._left_to_crio(pod, container):
             return None
         self._upkeep.check([container.id])

@@ -57,6 +57,11 @@ class Faults:
         self._resends = {}
         self.daemon_was_away = True
 
+    def _lose_runtime(self):
+        if self.cluster.record.guest:  # with its runc 1.1, budgets need a daemon that is up
+            real.wait_ready(self.cluster)
+        self._lose_daemon()
+
     @contextlib.contextmanager
     def _without_daemon(self, sig=signal.SIGKILL):
         self._lose_daemon()
@@ -112,11 +117,11 @@ class Faults:
             self._linger(2)
 
     def fault_kill_runtime(self):
-        self._lose_daemon()
+        self._lose_runtime()
         self._kill(self.node.runtime.name)
 
     def fault_restart_runtime(self):
-        self._lose_daemon()
+        self._lose_runtime()
         self.node.restart(self.node.runtime.name)
 
     def fault_freeze_runtime(self):

@@ -77,6 +77,13 @@ def test_a_container_in_neither_the_list_nor_a_creation_is_caught_as_it_starts(r
     assert "started_without_pool" in rig.problems()
 
 
+def test_a_start_that_is_reported_after_the_stop_takes_no_pool(rig):
+    app = rig.start().run()
+    rig.runtime.event("StopContainer", app)
+    rig.runtime.event("PostStartContainer", app)
+    assert (rig.status()["containers"], rig.files(app)) == ([], {})
+
+
 def test_drift_with_no_event_is_found(rig):
     """Scenario 8, where systemd could not be told."""
     pod = rig.start(prelude=QUICK_UPKEEP).pod()
