@@ -18,7 +18,7 @@ from nodeplugin.pools import Layout
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 2.0
+POLL_SECONDS = 3.0
 SETTLE_SECONDS = 0.2  # so that a file is not read half written, or between unlink and rename
 
 

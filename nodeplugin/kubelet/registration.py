@@ -21,7 +21,7 @@ RETRY_SECONDS = 0.04
 QUICK_TRIES = 250
 SLOW_RETRY_SECONDS = 1.0
 # A kubelet that stops ends the stream, which wakes us at once. This catches deleted sockets.
-CHECK_SECONDS = 5.0
+CHECK_SECONDS = 10.0
 STREAM_SECONDS = 5.0  # from Register to the kubelet's ListAndWatch
 
 
