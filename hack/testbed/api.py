@@ -14,7 +14,6 @@ Manifest = dict[str, Any]
 
 PORT = 443
 NODE_NAME = "testbed"
-PODS = "/api/v1/namespaces/default/pods"
 
 
 class ApiError(ClusterError):

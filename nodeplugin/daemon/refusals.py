@@ -27,7 +27,6 @@ class Refusal:
     reason: str
     verdicts: tuple[Verdict, ...]
     first_at: float
-    last_at: float
 
 
 class Refusals:
@@ -40,7 +39,7 @@ class Refusals:
         if last is None or last.reason != str(error):
             log.warning("%s: refused: %s", request.name, error)
         first_at = last.first_at if last else now
-        refusal = Refusal(request, error.code, str(error), error.verdicts, first_at, now)
+        refusal = Refusal(request, error.code, str(error), error.verdicts, first_at)
         self._by_slot[request.slot] = refusal
         if len(self._by_slot) > MAX_REFUSALS:
             del self._by_slot[next(iter(self._by_slot))]

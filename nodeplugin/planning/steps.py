@@ -56,9 +56,10 @@ def steps(plan: Plan, target: Target) -> list[Step]:
         ),
         Step(
             "daemon",
-            f"Start the daemon under systemd. For a DaemonSet, give {files.VALUES} to helm install "
-            f"instead. On OpenShift, {files.PROFILE} takes the place of the steps above, once "
-            "its nodeSelector names your nodes.",
+            "Start the daemon under systemd; if the node lacks the unit, run a clone's "
+            f"systemd/install in place of the last line. For a DaemonSet, give {files.VALUES} to "
+            f"helm install instead. On OpenShift, {files.PROFILE} takes the place of the steps "
+            "above, once its nodeSelector names your nodes.",
             (
                 f"install -D -m 644 {files.CONFIG} {remedies.CONFIG_PATH}",
                 "systemctl enable --now nodeplugin",

@@ -19,7 +19,7 @@ class Faults:
     def __init__(self, cluster, random, layouts):
         self.cluster, self.node, self.random, self.layouts = cluster, cluster.node, random, layouts
         self.pools = layouts[0]
-        self.daemon_was_away = False  # which the design's stated limits depend on
+        self.daemon_was_away = False  # which the stated limits depend on
         self.unguarded_kubelet_restart = False
         self.crashed = set()
         self._resends = {}  # what a new kubelet will log, and how often its predecessors did

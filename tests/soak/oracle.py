@@ -1,4 +1,4 @@
-"""The design's promises, held against the kernel and the kubelet. It never asks the daemon."""
+"""The documented promises, held against the kernel and the kubelet. It never asks the daemon."""
 
 import json
 

@@ -29,7 +29,7 @@ SETTLE_SECONDS = 240
 @dataclass
 class Outcome:
     faults: Counter = field(default_factory=Counter)
-    limits: Counter = field(default_factory=Counter)  # the design's stated limits, as they were met
+    limits: Counter = field(default_factory=Counter)  # the documented limits, as they were met
     violations: list = field(default_factory=list)
     footprints: list = field(default_factory=list)
     pods: int = 0

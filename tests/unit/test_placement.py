@@ -1,4 +1,4 @@
-"""Tables with answers worked out from the design's order of preference."""
+"""Tables with answers worked out from the order of preference in docs/placement.md."""
 
 from dataclasses import replace
 from itertools import count

@@ -69,7 +69,7 @@ def check_proposal(machine, wanted, efficient=NO_CPUS):
         ("tickless", (1, "numa", 1), "0,8", {"numa0": "3,11", "numa1": "4,12"}),
     ],
 )
-def test_layouts_worked_out_by_hand(machine, wanted, system, pools):
+def test_layouts_on_named_machines(machine, wanted, system, pools):
     plan = propose(MACHINES[machine], NO_CPUS, Wanted(*wanted))
     assert (str(plan.system), {pool.name: str(pool.cpus) for pool in plan.pools}) == (system, pools)
 
