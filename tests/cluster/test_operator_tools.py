@@ -98,7 +98,7 @@ def test_verify_passes_a_good_pod_and_catches_each_breach(cluster):
 def test_verify_warns_of_neighbours_and_fails_what_has_no_pool(cluster):
     node = cluster.node
     start_daemon(cluster)
-    command = ["taskset", "-c", "0", "threads"]
+    command = ["sh", "-c", "taskset -pc 0 $$$$; exec threads"]  # the kubelet halves the dollars
     (app,) = real.run_pods(cluster, pod("du", container(command=command)))
     # With the pool taken by one, the other is all but sure to run on the exclusive CPU.
     spin = ["sh", "-c", "while :; do :; done"]
