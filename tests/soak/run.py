@@ -160,7 +160,9 @@ class _Soak:
     def _account_for_failure(self, name, status):
         message = f"{status.get('reason')}: {status.get('message')}"
         ours = RESOURCE in message or BUDGET_RESOURCE in message
-        if ours and self.faults.unguarded_kubelet_restart:
+        # The kubelet can lose the reason as it kills a running pod that it did not admit again.
+        killed = name in self.live["mixed"] and name in self.faults.crashed
+        if (ours or killed) and self.faults.unguarded_kubelet_restart:
             self.outcome.limits["pod failed: the kubelet restarted while the daemon was down"] += 1
         elif ours and self.faults.daemon_was_away and name not in self.seen:
             self.outcome.limits["pod failed: it was scheduled just as the daemon went down"] += 1
