@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from nodeplugin.cli import main
+from testbed import Cluster
 
 pytest.register_assert_rewrite("tests.protection", "tests.real", "tests.releases", "tests.service")
 
@@ -16,6 +17,16 @@ settings.register_profile(
     max_examples=int(os.environ.get("NODEPLUGIN_EXAMPLES", "100")),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Add a real cluster's logs and events to a failure."""
+    report = yield
+    cluster = getattr(item, "funcargs", {}).get("cluster")
+    if report.failed and isinstance(cluster, Cluster):
+        report.sections.extend(cluster.diagnostics().items())
+    return report
 
 
 @pytest.fixture

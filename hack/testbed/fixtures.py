@@ -1,7 +1,7 @@
 """What the conftest files of the cluster tests and the guest tests have in common."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -36,14 +36,3 @@ def only_cluster(flavour: str, *, guest: bool = False, node: bool = True) -> Ite
     with ExitStack() as mine:
         _current.callback(mine.close)
         yield mine.enter_context(lifecycle.boot(flavour, guest=guest, node=node))
-
-
-def report_with_diagnostics(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """The body of a `pytest_runtest_makereport` wrapper that adds logs and events to a failure."""
-    report = yield
-    cluster = getattr(item, "funcargs", {}).get("cluster")
-    if report.failed and isinstance(cluster, Cluster):
-        report.sections.extend(cluster.diagnostics().items())
-    return report

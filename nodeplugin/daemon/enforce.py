@@ -27,8 +27,8 @@ class Enforcer:
 
     def has_drifted(self, grant: Grant) -> bool:
         site, leaf = grant.site, self._cgroups.leaf(grant.site.cgroup)
-        limited = self.pod_has_quota(site) or any(map(self._cgroups.has_quota, {site.cgroup, leaf}))
-        return limited or self._cpuset_holds(grant, leaf) is False
+        limited = self.pod_has_quota(site) or self._limited_levels(site, leaf)
+        return bool(limited) or self._cpuset_holds(grant, leaf) is False
 
     def _cpuset_holds(self, grant: Grant, leaf: str) -> bool | None:
         wanted, actual = grant.cpuset, self._cgroups.cpuset(leaf)
@@ -68,11 +68,13 @@ class Enforcer:
 
     async def lift_container_quota(self, site: Site) -> bool:
         """Directly, as crun passes no unlimited quota on to systemd."""
-        levels = dict.fromkeys([site.cgroup, self._cgroups.leaf(site.cgroup)])
-        finite = [path for path in levels if self._cgroups.has_quota(path)]
+        finite = self._limited_levels(site, self._cgroups.leaf(site.cgroup))
         for path in finite:
             await self._lift(path)
         return bool(finite)
+
+    def _limited_levels(self, site: Site, leaf: str) -> list[str]:
+        return list(filter(self._cgroups.has_quota, dict.fromkeys([site.cgroup, leaf])))
 
     async def _lift(self, path: str) -> None:
         try:

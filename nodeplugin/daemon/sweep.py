@@ -5,6 +5,7 @@ import time
 from functools import partial
 from typing import NoReturn
 
+from nodeplugin.checks.observed import guard_is_due
 from nodeplugin.daemon.background import Workers, wait_for_event
 from nodeplugin.daemon.node import Node
 from nodeplugin.host import threads
@@ -22,9 +23,7 @@ class Sweep:
         self._node, self._cgroups = node, node.cgroups
         self._changed = node.watch()
         self._writers = Workers(4)
-        self._caps: dict[
-            str, int
-        ] = {}  # what each container's cap was made for; 0 once it is removed
+        self._caps: dict[str, int] = {}  # the budget that each cap was made for; 0 if removed
         self._leaves: dict[str, str] = {}
         self._since_pause = 0
 
@@ -123,8 +122,7 @@ class Sweep:
         advice = f"{note}, and is never moved or capped; pin it" if note else None
         self._node.problems.set("real_time_thread", advice, grant.id)
         # The delay holds back the guard alone, or a pod could put off its own budget.
-        running = time.monotonic() - (grant.started_at or 0)
-        return strays if running >= (request.wishes.guard_after or 0) else []
+        return strays if guard_is_due(grant, time.monotonic()) else []
 
     def _transfer(self, transfers: list[tuple[int, str]], exclusive: set[int], cap: str) -> None:
         for thread, group in transfers:

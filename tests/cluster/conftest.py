@@ -1,6 +1,6 @@
 """A one-node cluster on this machine's kernel, in each flavour in turn."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -13,13 +13,6 @@ from testbed.flavours import FLAVOURS
 def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
     with fixtures.only_cluster(request.param) as running:
         yield running
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    return (yield from fixtures.report_with_diagnostics(item))
 
 
 @pytest.hookimpl(trylast=True)

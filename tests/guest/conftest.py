@@ -1,7 +1,7 @@
 """A cluster whose node is the emulated two-socket guest."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 import pytest
 
@@ -14,10 +14,3 @@ def cluster() -> Iterator[Cluster]:
     flavour = os.environ.get("NODEPLUGIN_GUEST_FLAVOUR", GUEST_FLAVOUR)
     with fixtures.only_cluster(flavour, guest=True) as running:
         yield running
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    return (yield from fixtures.report_with_diagnostics(item))

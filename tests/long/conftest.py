@@ -1,5 +1,5 @@
 """Tests in the guest that take too long for CI. `hack/test tests/long` runs them."""
 
-from tests.guest.conftest import cluster, pytest_runtest_makereport
+from tests.guest.conftest import cluster
 
-__all__ = ["cluster", "pytest_runtest_makereport"]
+__all__ = ["cluster"]
