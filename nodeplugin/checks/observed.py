@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.placement.grant import Grant
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +24,6 @@ class Promise:
     @property
     def cpuset(self) -> CpuSet:
         return self.exclusive | self.shared
-
-
-def guard_is_due(grant: Grant, now: float) -> bool:
-    """`now` is on the monotonic clock."""
-    delay = grant.request.wishes.guard_after
-    if grant.started_at is None or (delay is None and not grant.request.budget):
-        return False
-    return now - grant.started_at >= (delay or 0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nodeplugin.checks.observed import Observation, Promise, guard_is_due
+from nodeplugin.checks.observed import Observation, Promise
 from nodeplugin.cli import client, options
 from nodeplugin.cli.output import container_name
 from nodeplugin.cpuset import CpuSet
@@ -105,6 +105,6 @@ def _recorded(grant: Grant) -> Promise:
         shared=grant.pool_cpus,
         cgroup=grant.site.cgroup,
         budget=grant.request.budget,
-        guarded=guard_is_due(grant, time.monotonic()),
+        guarded=grant.guard_is_due(time.monotonic()),
         moving=grant.leaving is not None,
     )

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 
-from nodeplugin.checks.observed import guard_is_due
 from nodeplugin.daemon.node import Node
 from nodeplugin.daemon.problems import Problem
 from nodeplugin.daemon.refusals import Refusal
@@ -135,8 +134,8 @@ def _container(node: Node, grant: Grant) -> Report:
         "shared": str(grant.shared),
         "cpuset": str(grant.cpuset),
         "budget": request.budget,
-        "guard": bool(request.budget) or request.wishes.guard_after is not None,
-        "guardActive": guard_is_due(grant, time.monotonic()),
+        "guard": request.guarded,
+        "guardActive": grant.guard_is_due(time.monotonic()),
         "group": request.wishes.group,
         "ticket": grant.site.ticket,
         "cgroup": grant.site.cgroup,

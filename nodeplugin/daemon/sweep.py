@@ -5,7 +5,6 @@ import time
 from functools import partial
 from typing import NoReturn
 
-from nodeplugin.checks.observed import guard_is_due
 from nodeplugin.daemon.background import Workers, wait_for_event
 from nodeplugin.daemon.node import Node
 from nodeplugin.host import threads
@@ -38,12 +37,7 @@ class Sweep:
 
     async def sweep(self) -> bool:
         """Say whether any container wants it."""
-        grants = [
-            grant
-            for grant in self._node.ledger
-            if grant.bound
-            and (grant.request.budget or grant.request.wishes.guard_after is not None)
-        ]
+        grants = [grant for grant in self._node.ledger if grant.bound and grant.request.guarded]
         self._leaves = {
             g.id: self._leaves.get(g.id) or self._cgroups.leaf(g.site.cgroup) for g in grants
         }
@@ -122,7 +116,7 @@ class Sweep:
         advice = f"{note}, and is never moved or capped; pin it" if note else None
         self._node.problems.set("real_time_thread", advice, grant.id)
         # The delay holds back the guard alone, or a pod could put off its own budget.
-        return strays if guard_is_due(grant, time.monotonic()) else []
+        return strays if grant.guard_is_due(time.monotonic()) else []
 
     def _transfer(self, transfers: list[tuple[int, str]], exclusive: set[int], cap: str) -> None:
         for thread, group in transfers:

@@ -14,7 +14,7 @@ MAX_BYTES = 8 * 1024 * 1024
 
 
 class DamagedFileError(Exception):
-    """A file of ours could not be read, and has been set aside where that was possible."""
+    """A file of ours could not be read."""
 
 
 def file_identity(path: Path) -> tuple[int, int, int] | None:
@@ -86,7 +86,7 @@ def encode_record(record: object) -> bytes:
     return _ENCODER.encode(record)
 
 
-def read_record(path: Path, kind: type[_Record]) -> _Record | None:
+def peek_record(path: Path, kind: type[_Record]) -> _Record | None:
     """None when there is no such file."""
     try:
         data = read_file(path)
@@ -96,12 +96,20 @@ def read_record(path: Path, kind: type[_Record]) -> _Record | None:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise DamagedFileError(f"cannot read {path} ({error})") from None
+
+
+def read_record(path: Path, kind: type[_Record]) -> _Record | None:
+    """As `peek_record`, but a damaged file is set aside where that is possible."""
+    try:
+        return peek_record(path, kind)
+    except DamagedFileError as error:
         aside = path.with_suffix(".damaged")
         try:
             path.replace(aside)
         except OSError:
-            raise DamagedFileError(f"cannot read {path} ({error})") from None
-        raise DamagedFileError(f"cannot read {path} ({error}); set it aside as {aside}") from None
+            raise error from None
+        raise DamagedFileError(f"{error}; set it aside as {aside}") from None
 
 
 def _decode_cpus(_kind: type, value: object) -> CpuSet:

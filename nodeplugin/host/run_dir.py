@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from msgspec import DecodeError, Struct, json
+from msgspec import Struct
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
@@ -17,6 +17,7 @@ from nodeplugin.host.files import (
     DamagedFileError,
     create_file,
     encode_record,
+    peek_record,
     read_file,
     read_record,
     replace_file,
@@ -128,15 +129,11 @@ def peek_grants(run_dir: Path) -> list[Grant] | None:
     """For a reader that must leave the records as they are. None if no daemon has run here."""
     if not os.access(run_dir / "grants", os.R_OK):
         return None
-    decoder = json.Decoder(_GrantRecord, dec_hook=lambda _, text: CpuSet.parse(str(text)))
-    grants = []
-    for path in run_dir.glob("grants/*.json"):
-        try:
-            grants.append(decoder.decode(read_file(path)).grant)
-        except FileNotFoundError:
-            continue  # its container has just ended
-        except (OSError, ValueError, DecodeError) as error:
-            raise OperationError(f"cannot read {path} ({error}); start the daemon") from None
+    try:
+        records = [peek_record(path, _GrantRecord) for path in run_dir.glob("grants/*.json")]
+    except DamagedFileError as error:
+        raise OperationError(f"{error}; start the daemon") from None
+    grants = (record.grant for record in records if record)  # a container may have just ended
     return sorted(grants, key=lambda grant: grant.request.name)
 
 

@@ -33,6 +33,10 @@ class Request(Struct, frozen=True):
         return f"group {self.namespace}/{group}" if group else f"pod {self.pod_uid}"
 
     @property
+    def guarded(self) -> bool:
+        return bool(self.budget) or self.wishes.guard_after is not None
+
+    @property
     def sticky_key(self) -> str:
         key = self.wishes.sticky_key
         return f"{self.namespace}:{key}" if key else self.name
@@ -81,3 +85,9 @@ class Grant(Struct, frozen=True):
     @property
     def cpuset(self) -> CpuSet:
         return self.request.exclusive | self.pool_cpus
+
+    def guard_is_due(self, now: float) -> bool:
+        """`now` is on the monotonic clock."""
+        if self.started_at is None or not self.request.guarded:
+            return False
+        return now - self.started_at >= (self.request.wishes.guard_after or 0)
