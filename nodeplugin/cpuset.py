@@ -66,6 +66,9 @@ class CpuSet:
         """The lowest id, or -1 for the empty set."""
         return (self._bits & -self._bits).bit_length() - 1
 
+    def overlaps(self, other: CpuSet) -> bool:
+        return self._bits & other._bits != 0
+
     def __iter__(self) -> Iterator[int]:
         for low, high in _runs(self._bits):
             yield from range(low, high + 1)

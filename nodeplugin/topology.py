@@ -57,7 +57,7 @@ class Machine:
 
     def surroundings(self, cpus: CpuSet) -> Surroundings:
         """Worked out once for all sets that touch the same caches, nodes and sockets."""
-        key = tuple([bool(domain & cpus) for domain in self._all_domains])
+        key = tuple(map(cpus.overlaps, self._all_domains))
         if key not in self._surroundings:
             if len(self._surroundings) >= _MAX_SURROUNDINGS:
                 self._surroundings.clear()

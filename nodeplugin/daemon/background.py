@@ -7,8 +7,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
-# The runtime often wakes on our CPU, where it cannot read a reply until we have gone to sleep.
-AFTER_REPLY_SECONDS = 0.002
 
 
 class Workers:
@@ -42,24 +40,6 @@ class Workers:
         await self._free.acquire()
         threading.Thread(target=call, daemon=True).start()
         return await done
-
-
-class AfterReply:
-    """Work that no NRI reply has to wait for, done in order a moment later."""
-
-    def __init__(self) -> None:
-        self._queue: dict[Callable[[], None], None] = {}
-
-    def add(self, work: Callable[[], None]) -> None:
-        """Adding the same function again meanwhile does nothing."""
-        if not self._queue:
-            asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._start)
-        self._queue[work] = None
-
-    def _start(self) -> None:
-        queue, self._queue = self._queue, {}
-        for work in queue:
-            asyncio.get_running_loop().call_soon(work)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:

@@ -1,6 +1,7 @@
 """What the daemon does on each NRI call. The runtime waits meanwhile, so nothing here calls out."""
 
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from msgspec import structs
 
 from nodeplugin import names
-from nodeplugin.daemon import claims
+from nodeplugin.daemon import claims, replies
 from nodeplugin.daemon.claims import Claim
 from nodeplugin.daemon.enforce import Enforcer
 from nodeplugin.daemon.intake import Intake, as_found
@@ -22,8 +23,6 @@ from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
 
 log = logging.getLogger(__name__)
-
-UNLIMITED = -1
 
 
 class Events:
@@ -40,13 +39,14 @@ class Events:
         self._intake, self._upkeep, self._kubelet = intake, upkeep, kubelet
         # containerd can report the start of a short-lived container after its stop.
         self._lately_stopped = deque[str](maxlen=64)
+        self._enter_grant: Callable[[], Grant] | None = None  # of the creation being answered
 
     def configure(self, runtime: str, version: str) -> None:
         self._node.runtime = Runtime(runtime, version)
 
     def ready(self) -> None:
         node = self._node
-        node.connected, node.runtime_lost = True, False
+        node.link = "up"
         node.counters.connections += 1
         node.problems.set("runtime", None)
         log.info("connected to %s %s; mixed containers: %d", *node.runtime, len(node.ledger))
@@ -56,12 +56,20 @@ class Events:
 
     def disconnected(self, reason: str) -> None:
         node = self._node
-        if not node.runtime_lost:
-            node.runtime_left.set()
-        node.connected, node.runtime_lost = False, True
+        if node.link != "lost":
+            node.link = "lost"
+            node.link_lost.set()
         node.problems.set("runtime", f"{reason}; trying again. Is NRI enabled?")
 
     def answered(self, method: str, seconds: float) -> None:
+        """The runtime does not wait for a grant's record: were it lost, the runtime would tell us.
+
+        This runs in the same turn of the loop as the answer, so nothing sees the ledger between.
+        """
+        enter_grant, self._enter_grant = self._enter_grant, None
+        if enter_grant:
+            os.sched_yield()  # the runtime often wakes on our CPU, and should read its answer first
+            self._kubelet.confirm([enter_grant()])
         if observe := self._node.counters.on_nri_call:
             observe(method, seconds)
 
@@ -103,7 +111,7 @@ class Events:
             return None
         node.counters.repairs["container_quota" if holds else "cpuset"] += 1
         log.warning("%s: restoring cpuset %s with no quota", grant.request.name, grant.cpuset)
-        return _update(grant, lift_quota=limited)
+        return replies.update(grant, lift_quota=limited)
 
     def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
         node, cpu = self._node, container.linux.resources.cpu
@@ -113,7 +121,7 @@ class Events:
         narrowed = self._observe(pod, container, cpu.cpus) if urgent else []
         proof = claims.find_proof(container, node.run_dir)
         if not proof or self._left_to_crio(pod, container):
-            return nri.CreateReply(update=map(_update, narrowed)) if narrowed else None
+            return nri.CreateReply(update=map(replies.update, narrowed)) if narrowed else None
         try:
             claim = self._intake.open_claim(pod, container, proof)
             if self._intake.needs_preparing(claim):
@@ -131,22 +139,13 @@ class Events:
             raise self._intake.refuse(pod, container, error) from None
 
     def _admit(self, claim: Claim, narrowed: list[Grant]) -> nri.CreateReply:
-        grant = self._intake.admit(claim)
-        reply = nri.CreateReply()
+        shared, enter_grant = self._intake.admit(claim)
+        prototype = names.PROTOTYPE_RESOURCE in self._node.configured.config.resources
+        reply = replies.adjustment(claim.request.exclusive, shared, prototype)
         for each in narrowed:
             if current := self._node.ledger.get(each.id):
-                reply.update.append(_update(current))
-        cpu = reply.adjust.linux.resources.cpu
-        cpu.cpus = str(grant.cpuset)
-        cpu.quota.value = UNLIMITED
-        shared, exclusive = str(grant.shared), str(grant.request.exclusive)
-        for key in names.SHARED_VARIABLES:
-            reply.adjust.env.add(key=key, value=shared)
-        for key in names.EXCLUSIVE_VARIABLES:
-            reply.adjust.env.add(key=key, value=exclusive)
-        if names.PROTOTYPE_RESOURCE in self._node.configured.config.resources:
-            reply.adjust.env.add(key=names.PROTOTYPE_VARIABLE, value=shared)
-        self._kubelet.confirm([grant])
+                reply.update.append(replies.update(current))
+        self._enter_grant = enter_grant
         return reply
 
     def update(self, event: nri.Event) -> list[nri.Update]:
@@ -156,13 +155,13 @@ class Events:
             narrowed = self._observe(pod, container, requested.cpus) if requested.cpus else []
             if adopted := self._adopt_if_asked(pod, container):
                 narrowed.append(adopted)
-            return [_update(each, lift_quota=each is adopted) for each in narrowed]
+            return [replies.update(each, lift_quota=each is adopted) for each in narrowed]
         # The exclusive CPUs come from our record, as CRI-O rewrites the request's cpuset.
         asked = claims.cpus_or_none(requested.cpus)
         if asked and not grant.request.exclusive <= asked:
             self._kubelet.confirm([grant], asked)
         limited = (requested.quota.value or container.linux.resources.cpu.quota.value) > 0
-        return [_update(grant, lift_quota=limited)]
+        return [replies.update(grant, lift_quota=limited)]
 
     def pod_started(self, pod: nri.Pod) -> None:
         self._locality.begin(pod)
@@ -249,12 +248,3 @@ class Events:
         self._node.refusals.forget_pods(uid_gone)
         for slot in [slot for slot in self._intake.disowned if uid_gone(slot[0])]:
             del self._intake.disowned[slot]
-
-
-def _update(grant: Grant, lift_quota: bool = False) -> nri.Update:
-    # On CRI-O, a failed update would otherwise fail the call that it rides on.
-    update = nri.Update(container_id=grant.id, ignore_failure=True)
-    update.linux.resources.cpu.cpus = str(grant.cpuset)
-    if lift_quota:
-        update.linux.resources.cpu.quota.value = UNLIMITED
-    return update

@@ -27,15 +27,6 @@ class Grants:
         for grant in self._run_dir.load_grants(damaged):
             self._enter(grant)
 
-    def add(self, grant: Grant) -> None:
-        """For a new container; `put` must follow, for the record. Raises OSError."""
-        self._enter(grant)
-        try:
-            self._run_dir.publish_first(grant)
-        except OSError:
-            self.release(grant.id)
-            raise
-
     def put(self, grant: Grant, publish: bool = True) -> bool:
         """For a container that exists. A failure to write is reported and tried again later."""
         self._enter(grant)
@@ -54,7 +45,9 @@ class Grants:
 
     def publish(self, grant: Grant) -> None:
         if self._ticket_owners.setdefault(grant.site.ticket, grant.id) == grant.id:
-            self._run_dir.publish(grant)
+            self._run_dir.publish(
+                grant.site.ticket, grant.request.exclusive, grant.pool, grant.shared
+            )
 
     def lacks_files(self, grant: Grant) -> bool:
         return grant.id in self._unsaved or not self._run_dir.is_published(grant.site.ticket)

@@ -1,12 +1,14 @@
 """Gives containers their grants: new ones at creation, and those found running without one."""
 
+import contextlib
 import logging
 import time
-from functools import partial
+from collections.abc import Callable
 
 from msgspec import structs
 
 from nodeplugin import names
+from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon import claims
 from nodeplugin.daemon.claims import Claim, Proof
@@ -15,6 +17,7 @@ from nodeplugin.daemon.locality import Locality
 from nodeplugin.daemon.node import Node
 from nodeplugin.daemon.refusals import RefusalError
 from nodeplugin.errors import OperationError
+from nodeplugin.placement.decide import Choice
 from nodeplugin.placement.eligibility import shares_match
 from nodeplugin.placement.grant import Grant, Verdict
 from nodeplugin.stubs import nri_pb2 as nri
@@ -60,21 +63,24 @@ class Intake:
             raise RefusalError("host", str(error)) from None
         return claim
 
-    def admit(self, claim: Claim) -> Grant:
-        node = self._node
-        grant, code = self._place(claim)
+    def admit(self, claim: Claim) -> tuple[CpuSet, Callable[[], Grant]]:
+        """Choose a pool and write the files. Return its CPUs, and a call that enters the grant."""
+        run_dir, ticket = self._node.run_dir, claim.site.ticket
+        pool, choice = self._choose(claim)
         try:
-            node.grants.add(grant)
+            run_dir.publish_first(ticket, claim.request.exclusive, pool.name, pool.cpus)
         except OSError as error:
-            raise RefusalError("host", f"cannot write in {node.run_dir.path}: {error}") from None
-        node.after_reply.add(partial(self._after_reply, grant, code))
-        return grant
+            with contextlib.suppress(OSError):
+                run_dir.clear(ticket)
+            raise RefusalError("host", f"cannot write in {run_dir.path}: {error}") from None
 
-    def _after_reply(self, grant: Grant, code: str) -> None:
-        """The runtime need not wait for the record: without one, we read the grant from it."""
-        if current := self._node.ledger.get(grant.id):
-            self._node.grants.put(current, publish=False)
-        self._announce(grant, code)
+        def enter() -> Grant:
+            grant, code = _chosen_grant(claim, pool, choice)
+            self._node.grants.put(grant, publish=False)
+            self._announce(grant, code)
+            return grant
+
+        return pool.cpus, enter
 
     def refuse(self, pod: nri.Pod, container: nri.Container, error: Exception) -> OperationError:
         """Any failure must refuse: were we to hang up, it would start without its pool."""
@@ -99,7 +105,8 @@ class Intake:
                 name = next((p.name for p in node.layout.pools if p.cpus & shared), "unknown")
                 grant, code = _grant(claim, name, shared, "it already had these CPUs"), "kept"
             else:
-                grant, code = self._place(self._locality.complete(pod, container, claim))
+                claim = self._locality.complete(pod, container, claim)
+                grant, code = _chosen_grant(claim, *self._choose(claim))
         except RefusalError as refusal:
             self.unserved[container.id] = nri.Event(pod=pod, container=container)
             message = f"{claims.identify(pod, container).name} runs without a pool: {refusal}"
@@ -129,14 +136,12 @@ class Intake:
         shares = container.linux.resources.cpu.shares.value
         return next((g for g in guesses if g <= cpuset and shares_match(shares, g)), cpuset)
 
-    def _place(self, claim: Claim) -> tuple[Grant, str]:
-        decision = self._node.decide(claim.request)
-        if decision.pool is None:
+    def _choose(self, claim: Claim) -> tuple[Pool, Choice]:
+        choice = self._node.choose(claim.request)
+        if choice.pool is None:
+            decision = choice.explained()
             raise RefusalError(decision.code, decision.reason, decision.verdicts)
-        pool = decision.pool
-        return _grant(
-            claim, pool.name, pool.cpus, decision.reason, decision.verdicts
-        ), decision.code
+        return choice.pool, choice
 
     def _announce(self, grant: Grant, code: str) -> None:
         request = grant.request
@@ -150,6 +155,11 @@ class Intake:
             pools = self._node.ledger.pools_of_tenant(request.tenant)
             if len(pools) > 1:
                 log.warning("%s is split across pools %s", request.tenant, ", ".join(pools))
+
+
+def _chosen_grant(claim: Claim, pool: Pool, choice: Choice) -> tuple[Grant, str]:
+    decision = choice.explained()
+    return _grant(claim, pool.name, pool.cpus, decision.reason, decision.verdicts), decision.code
 
 
 def _grant(

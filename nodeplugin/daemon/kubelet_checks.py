@@ -91,7 +91,7 @@ class KubeletChecks:
     def confirm(self, grants: Iterable[Grant], requested: CpuSet = NO_CPUS) -> None:
         for grant in grants:
             self._doubts[grant.id] = _Doubt(grant, requested)
-        self._node.after_reply.add(self._doubted.set)
+        self._doubted.set()
 
     async def watch_grants(self) -> NoReturn:
         while True:

@@ -44,6 +44,7 @@ class Mover:
         self._lock = asyncio.Lock()
         self._workers = Workers(1)
         self._changed = node.watch()
+        self._stuck: set[str] = set()
 
     async def drain(self, pool: str, options: MoveOptions) -> list[Step]:
         if not options.dry_run:
@@ -66,7 +67,7 @@ class Mover:
 
         while True:
             follow = node.configured.config.on_change == "move"
-            waiting = False
+            waiting, steps = False, []
             # A stranded container has had its cpuset changed already, so it has no pins to lose.
             for wanted, force in [(stranded, True), *([(outdated, False)] if follow else [])]:
                 if any(
@@ -74,16 +75,24 @@ class Mover:
                 ):
                     waiting = True
                     if node.connected:
-                        self._report(await self._move(wanted, MoveOptions(force=force)))
-            if waiting:
-                await asyncio.sleep(1)  # our own changes must not start the next round at once
+                        steps += await self._move(wanted, MoveOptions(force=force))
+            stuck = {before.id: reason for before, after, reason in steps if after is None}
+            if node.connected:
+                self._report(stuck)
+            if stuck:
+                self._changed.clear()  # or undoing a move would start the next try at once
+            elif waiting:
+                await asyncio.sleep(1)
             await wait_for_event(self._changed, RETRY_SECONDS if waiting else None)
 
-    def _report(self, steps: list[Step]) -> None:
-        for before, after, reason in steps:
-            if after is None and self._node.ledger.get(before.id):
-                message = f"{before.request.name} cannot move: {reason}; trying again"
-                self._node.problems.set("move_pending", message, before.id)
+    def _report(self, stuck: dict[str, str]) -> None:
+        """`stuck` has a reason by container id. Any other has moved, or no longer needs to."""
+        for container_id in self._stuck | stuck.keys():
+            if grant := self._node.ledger.get(container_id):
+                why = stuck.get(container_id)
+                message = why and f"{grant.request.name} cannot move: {why}; trying again"
+                self._node.problems.set("move_pending", message, container_id)
+        self._stuck = set(stuck)
 
     async def _move(
         self, wanted: Callable[[Grant], bool], options: MoveOptions, leave: str | None = None
@@ -188,12 +197,13 @@ class Mover:
         faults = {}
         for grant in grants:
             try:
-                await self._narrow(grant.id, options, grant.id in undone)
+                await self._narrow(grant.id, options, undone.get(grant.id))
             except (OSError, OperationError) as error:
                 faults[grant.id] = f"the move is not finished and will be tried again: {error}"
         return faults
 
-    async def _narrow(self, container_id: str, options: MoveOptions, undone: bool) -> None:
+    async def _narrow(self, container_id: str, options: MoveOptions, undone: str | None) -> None:
+        """`undone` is why the container is going back, if it is."""
         node = self._node
         if not (wide := node.ledger.get(container_id)):
             return
@@ -212,8 +222,11 @@ class Mover:
                 node.withdraw_unusable_cpus()
             raise
         node.memory.remember(grant.request.sticky_key, grant.pool)
-        node.problems.set("move_pending", None, container_id)
         line = f"{grant.request.name}: {'back' if undone else 'now'} on pool {grant.pool}"
         line += f" ({grant.shared}); threads re-pinned: {repinned}"
-        log.info("%s", line)
         options.progress(line)
+        if not undone:
+            node.problems.set("move_pending", None, container_id)
+            log.info("%s", line)
+        elif container_id not in self._stuck:  # otherwise it has been reported
+            log.warning("%s; the move was undone: %s", line, undone)

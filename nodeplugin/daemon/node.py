@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.background import AfterReply
 from nodeplugin.daemon.grants import Grants
 from nodeplugin.daemon.memory import Memory
 from nodeplugin.daemon.problems import Problems
@@ -20,7 +19,7 @@ from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.config_file import ConfigSource
 from nodeplugin.host.run_dir import RunDir
 from nodeplugin.host.state_dir import StateDir
-from nodeplugin.placement.decide import Decision, decide
+from nodeplugin.placement.decide import Choice
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.pools import Layout
 
@@ -72,7 +71,6 @@ class Holder(NamedTuple):
 class Node:
     def __init__(self, settings: Settings, layout: Layout, run_dir: RunDir) -> None:
         self.settings, self.run_dir = settings, run_dir
-        self.after_reply = AfterReply()
         self.cgroups = Cgroups(settings.cgroup_root)
         self.problems, self.counters, self.refusals = Problems(), Counters(), Refusals()
         self.memory = Memory(StateDir(settings.state_dir), self.problems)
@@ -82,9 +80,9 @@ class Node:
         self.layout = layout  # without the CPUs that are offline or held exclusively
         self.online = layout.machine.online
         self.runtime = Runtime()
-        self.connected = False  # NRI has synchronised and events reach us
-        self.runtime_lost = False  # unlike `not connected`, false until our first try has failed
-        self.runtime_left = asyncio.Event()
+        # "up" once NRI has synchronised; "lost" from the first failed try or hang-up until then.
+        self.link: Literal["dialling", "up", "lost"] = "dialling"
+        self.link_lost = asyncio.Event()
         self.registered: dict[str, bool] = {}
         self.offered = False
         self.kubelet_asked = False
@@ -94,15 +92,16 @@ class Node:
         self._holders: dict[tuple[str, str], Holder] = {}  # by sandbox id and container name
         self._watchers: list[asyncio.Event] = []
 
+    @property
+    def connected(self) -> bool:
+        return self.link == "up"
+
     def watch(self) -> asyncio.Event:
         """An event that is set whenever grants, pools or connections change."""
         self._watchers.append(asyncio.Event())
         return self._watchers[-1]
 
     def changed(self) -> None:
-        self.after_reply.add(self._wake_watchers)
-
-    def _wake_watchers(self) -> None:
         for watcher in self._watchers:
             watcher.set()
 
@@ -119,10 +118,10 @@ class Node:
         unknown = None if serving else "not yet registered with the kubelet"
         return self.why_closed() or next(filter(None, lost), unknown)
 
-    def decide(self, request: Request) -> Decision:
+    def choose(self, request: Request) -> Choice:
         last_pool = self.memory.last_pool(request.sticky_key)
         waited = self.refusals.waited(request)
-        return decide(self.layout, self.memory.cordoned, self.ledger, request, last_pool, waited)
+        return Choice(self.layout, self.memory.cordoned, self.ledger, request, last_pool, waited)
 
     def set_pools(self, configured: Layout, online: CpuSet) -> list[Grant]:
         """Return the grants that lost a CPU."""
@@ -134,7 +133,7 @@ class Node:
 
     def is_shared(self, cpus: CpuSet) -> bool:
         """Whether any of them is in a pool, or still with a container from an earlier config."""
-        return bool(cpus & self.configured.cpus) or self.ledger.uses(cpus)
+        return cpus.overlaps(self.configured.cpus) or self.ledger.uses(cpus)
 
     def hold(self, sandbox_id: str, container: str, holder: Holder) -> list[Grant]:
         """Note a container's exclusive CPUs, and return the grants that lost one to it."""

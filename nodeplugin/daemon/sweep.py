@@ -6,6 +6,7 @@ from functools import partial
 from typing import NoReturn
 
 from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.caps import Caps
 from nodeplugin.daemon.node import Node
 from nodeplugin.host import threads
 from nodeplugin.host.cgroups import CAP_NAME
@@ -22,7 +23,7 @@ class Sweep:
         self._node, self._cgroups = node, node.cgroups
         self._changed = node.watch()
         self._writers = Workers(4)
-        self._caps: dict[str, int] = {}  # the budget that each cap was made for; 0 if removed
+        self._caps = Caps(node, self._writers)
         self._leaves: dict[str, str] = {}
         self._since_pause = 0
 
@@ -31,7 +32,7 @@ class Sweep:
             began = time.monotonic()
             if await self.sweep():
                 pause = began + PERIOD_SECONDS - time.monotonic()
-                await wait_for_event(self._node.runtime_left, pause)
+                await wait_for_event(self._node.link_lost, pause)
             else:
                 await wait_for_event(self._changed, None)
 
@@ -41,7 +42,7 @@ class Sweep:
         self._leaves = {
             g.id: self._leaves.get(g.id) or self._cgroups.leaf(g.site.cgroup) for g in grants
         }
-        self._caps = {key: budget for key, budget in self._caps.items() if key in self._leaves}
+        await self._caps.remove_others(self._leaves.keys())
         strays = []
         for grant in grants:
             try:
@@ -61,7 +62,6 @@ class Sweep:
         return bool(grants)
 
     def _report(self, grant: Grant, error: OSError) -> None:
-        self._caps.pop(grant.id, None)
         self._leaves.pop(grant.id, None)
         # A container's cgroup goes a moment before we hear that it stopped.
         pod, own = map(self._cgroups.has_quota, (grant.site.pod_cgroup, grant.site.cgroup))
@@ -70,28 +70,16 @@ class Sweep:
             message = f"{grant.request.name}: cannot apply its guard or budget ({error})"
             self._node.problems.set("sweep", f"{message}; trying again", grant.id)
 
-    def _caps_must_go(self) -> bool:
-        """runc before 1.2 cannot list a container that has a threaded cgroup. A starting
-        containerd takes that for a dead container and replaces it, leaking the old one."""
-        node = self._node
-        return node.runtime_lost and self._cgroups.v2 and node.runtime.name != "cri-o"
-
     async def _visit(self, grant: Grant) -> list[int]:
         """Apply the budget, and return the unpinned threads that the guard is due to move."""
         request, leaf = grant.request, self._leaves[grant.id]
         cap = f"{leaf}/{CAP_NAME}"
-        budget = 0 if self._caps_must_go() else request.budget
-        if request.budget and self._caps.get(grant.id) != budget:
-            await self._writers.run(
-                partial(self._cgroups.make_cap, leaf, budget)
-                if budget
-                else partial(self._cgroups.remove_cap, leaf)
-            )
-            self._caps[grant.id] = budget
+        members = {leaf: self._cgroups.threads(leaf), cap: self._caps.threads(grant, leaf)}
+        capped = await self._caps.keep(grant, leaf, alive=any(members.values()))
         exclusive, whole = set(request.exclusive), self._unpinned_mask(grant)
         strays, transfers, real_time = [], [], []
-        for group in (leaf, cap) if budget else (leaf,):
-            for thread in self._cgroups.threads(group):
+        for group, listed in members.items():
+            for thread in listed:
                 mask = threads.affinity(thread)
                 self._since_pause += 1
                 if self._since_pause >= SLICE_THREADS:
@@ -100,7 +88,7 @@ class Sweep:
                     if group is cap:
                         transfers.append((thread, leaf))
                     continue
-                unpinned, uncapped = mask >= whole, budget and group is leaf
+                unpinned, uncapped = mask >= whole, capped and group is leaf
                 if (unpinned or uncapped) and threads.is_real_time(thread):
                     real_time.append(thread)
                     continue

@@ -68,10 +68,11 @@ class RunDir:
     def budget_directory(self, devices: Sequence[int]) -> Path:
         return Path(self.budgets, str(len(devices)))
 
-    def publish(self, grant: Grant) -> None:
+    def publish(self, ticket: str, exclusive: CpuSet, pool: str, shared: CpuSet) -> None:
         """Bring the files that the container sees up to date."""
-        directory = self.tickets + grant.site.ticket
-        for name, data in zip(_LIVE_FILES, _contents(grant), strict=True):
+        directory = self.tickets + ticket
+        for name, value in zip(_LIVE_FILES, (exclusive, pool, shared), strict=True):
+            data = f"{value}\n".encode()
             with contextlib.suppress(FileNotFoundError):
                 if read_file(f"{directory}/{name}") == data:
                     continue
@@ -81,13 +82,13 @@ class RunDir:
                 os.makedirs(directory, exist_ok=True)
                 replace_file(directory, name, data)
 
-    def publish_first(self, grant: Grant) -> None:
+    def publish_first(self, ticket: str, exclusive: CpuSet, pool: str, shared: CpuSet) -> None:
         """As `publish`, but quicker: before its container exists, a new file has no reader."""
         try:
-            for name, data in zip(_LIVE_FILES, _contents(grant), strict=True):
-                create_file(f"{self.tickets}{grant.site.ticket}/{name}", data)
+            for name, value in zip(_LIVE_FILES, (exclusive, pool, shared), strict=True):
+                create_file(f"{self.tickets}{ticket}/{name}", f"{value}\n".encode())
         except (FileExistsError, FileNotFoundError):
-            self.publish(grant)
+            self.publish(ticket, exclusive, pool, shared)
 
     def is_published(self, ticket: str) -> bool:
         return os.access(f"{self.tickets}{ticket}/{_LIVE_FILES[-1]}", os.F_OK)
@@ -139,10 +140,6 @@ def peek_grants(run_dir: Path) -> list[Grant] | None:
 
 def load_offer(run_dir: Path) -> Offer | None:
     return read_record(run_dir / "offer.json", Offer)
-
-
-def _contents(grant: Grant) -> list[bytes]:
-    return [f"{value}\n".encode() for value in (grant.request.exclusive, grant.pool, grant.shared)]
 
 
 def _record_name(container_id: str) -> str:

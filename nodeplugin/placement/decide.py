@@ -50,39 +50,75 @@ def decide(
     last_pool: str | None = None,
     waited: float = 0.0,
 ) -> Decision:
-    """`last_pool` is the sticky key's; `waited` is the time since the first refusal."""
-    if refusal := _refuse_outright(layout, ledger, request):
-        return refusal
-    judge = _Judge(layout, cordoned, ledger, request, last_pool)
-    wishes = request.wishes
-    excluded = [Verdict(p.name, False, why) for p in layout.pools if (why := judge.excluded(p))]
-    known = {pool.name for pool in layout.pools} | {ANY_POOL}
-    excluded += [Verdict(n, False, "not on this node") for n in wishes.pools if n not in known]
-    skipped = {verdict.pool for verdict in excluded}
-    ranked = sorted((judge.rank(p), p) for p in layout.pools if p.name not in skipped)
+    return Choice(layout, cordoned, ledger, request, last_pool, waited).explained()
 
-    best: tuple[_Rank, Pool] | None = None
-    verdicts = []
-    for rank, pool in ranked:
-        if why := judge.unavailable(pool):
-            verdicts.append(Verdict(pool.name, False, why))
-            continue
-        verdicts.append(Verdict(pool.name, True, judge.describe(rank, best[0] if best else None)))
-        best = best or (rank, pool)
-    every = (*verdicts, *excluded)
-    if best is None:
-        return Decision(None, "no_pool", f"no pool can take it ({_summary(every)})", every)
 
-    rank, pool = best
-    first_choice = (
-        rank.position == 0 if wishes.pools else rank.preference == ranked[0][0].preference
-    )
-    if not first_choice and waited < wishes.fallback_after:
-        passed = _summary(tuple(verdict for verdict in every if not verdict.usable))
-        reason = f"waiting up to {wishes.fallback_after:g}s for its first choice ({passed})"
-        return Decision(None, "first_choice_unavailable", reason, every)
-    reason = next(verdict.reason for verdict in verdicts if verdict.usable)
-    return Decision(pool, "first_choice" if first_choice else "fallback", reason, every)
+class Choice:
+    """A decision whose pool is known at once. Its words take longer, and can wait."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        cordoned: Set[str],
+        ledger: Ledger,
+        request: Request,
+        last_pool: str | None,
+        waited: float,
+    ) -> None:
+        """`last_pool` is the sticky key's; `waited` is the time since the first refusal."""
+        self.pool: Pool | None = None
+        self._layout, self._wishes = layout, request.wishes
+        self._outright = _refuse_outright(layout, ledger, request)
+        if self._outright:
+            return
+        self._judge = judge = _Judge(layout, cordoned, ledger, request, last_pool)
+        self._excluded: list[Verdict] = []
+        self._ranked: list[tuple[_Rank, Pool, str | None]] = []  # with why it is unavailable
+        for pool in layout.pools:
+            if why := judge.excluded(pool):
+                self._excluded.append(Verdict(pool.name, False, why))
+            else:
+                self._ranked.append((judge.rank(pool), pool, judge.unavailable(pool)))
+        self._ranked.sort()
+        self._best: _Rank | None = None
+        for rank, pool, why in self._ranked:
+            if why is None:
+                self._best = rank
+                if waited >= self._wishes.fallback_after or self._is_first_choice(rank):
+                    self.pool = pool
+                break
+
+    def _is_first_choice(self, rank: _Rank) -> bool:
+        if self._wishes.pools:
+            return rank.position == 0
+        return rank.preference == self._ranked[0][0].preference
+
+    def explained(self) -> Decision:
+        if self._outright:
+            return self._outright
+        best, verdicts = self._best, self._verdicts()
+        if best is None:
+            reason = f"no pool can take it ({_summary(verdicts)})"
+            return Decision(None, "no_pool", reason, verdicts)
+        if self.pool is None:
+            passed = _summary(tuple(verdict for verdict in verdicts if not verdict.usable))
+            seconds = self._wishes.fallback_after
+            reason = f"waiting up to {seconds:g}s for its first choice ({passed})"
+            return Decision(None, "first_choice_unavailable", reason, verdicts)
+        code = "first_choice" if self._is_first_choice(best) else "fallback"
+        return Decision(self.pool, code, self._judge.describe(best, best), verdicts)
+
+    def _verdicts(self) -> tuple[Verdict, ...]:
+        known = {pool.name for pool in self._layout.pools} | {ANY_POOL}
+        absent = (name for name in self._wishes.pools if name not in known)
+        return (
+            *(
+                Verdict(pool.name, not why, why or self._judge.describe(rank, self._best or rank))
+                for rank, pool, why in self._ranked
+            ),
+            *self._excluded,
+            *(Verdict(name, False, "not on this node") for name in absent),
+        )
 
 
 def _refuse_outright(layout: Layout, ledger: Ledger, request: Request) -> Decision | None:
@@ -119,10 +155,14 @@ class _Judge:
         self._wishes = wishes = request.wishes
         machine = layout.machine
         anchor = request.device_cpus or request.exclusive
-        self._anchor_name = str(wishes.near) if request.device_cpus else f"CPUs {anchor}"
         self._spans, self._farthest_first = machine.surroundings(anchor)
         self._group = ledger.pools_of_tenant(request.tenant) if wishes.group else {}
         self._pod = ledger.pools_of_pod(request.pod_uid)
+
+    @property
+    def _anchor_name(self) -> str:
+        request = self._request
+        return str(self._wishes.near) if request.device_cpus else f"CPUs {request.exclusive}"
 
     def excluded(self, pool: Pool) -> str | None:
         """Why the request itself rules the pool out."""
@@ -140,13 +180,14 @@ class _Judge:
             return "cordoned"
         if not pool.cpus:
             return "no CPUs left"
-        if overlap := pool.cpus & request.exclusive:
-            return f"CPU {overlap} is one of its exclusive CPUs"
+        if pool.cpus.overlaps(request.exclusive):
+            return f"CPU {pool.cpus & request.exclusive} is one of its exclusive CPUs"
         if pool.max_containers and ledger.containers(pool.name) >= pool.max_containers:
             return f"full, with maxContainers {pool.max_containers}"
-        left = BUDGET_PER_CPU * len(pool.cpus) - ledger.budget(pool.name)
-        if request.budget and request.budget > left:
-            return f"out of budget, with {max(left, 0)} left and {request.budget} asked"
+        if request.budget:
+            left = BUDGET_PER_CPU * len(pool.cpus) - ledger.budget(pool.name)
+            if request.budget > left:
+                return f"out of budget, with {max(left, 0)} left and {request.budget} asked"
         if ledger.held_by_others(pool.cpus, request.tenant):
             return "held by another pod or group"
         if self._wishes.exclusive_pool and ledger.used_by_others(pool.cpus, request.tenant):
@@ -173,11 +214,14 @@ class _Judge:
         """Zero for a shared L3; otherwise the kernel's NUMA distance to the farthest CPU."""
         if cpus <= self._spans["l3"]:
             return 0
-        return next((far for far, there in self._farthest_first if there & cpus), REMOTE_DISTANCE)
+        for distance, there in self._farthest_first:
+            if there.overlaps(cpus):
+                return distance
+        return REMOTE_DISTANCE
 
-    def describe(self, rank: _Rank, winner: _Rank | None) -> str:
+    def describe(self, rank: _Rank, winner: _Rank) -> str:
         level = self._wishes.preferred
-        if winner:
+        if rank != winner:
             field = next(f for f, a, b in zip(_Rank._fields, rank, winner, strict=True) if a != b)
             return _BEHIND[field].format(winner=winner.name, level=level, to=self._anchor_name)
         merits = {

@@ -87,7 +87,7 @@ class Ledger:
         return CpuSet.union(self._tenants_by_cpus.rows)
 
     def uses(self, cpus: CpuSet) -> bool:
-        return any(used & cpus for used in self._tenants_by_cpus.rows)
+        return any(map(cpus.overlaps, self._tenants_by_cpus.rows))
 
     def used_by_others(self, cpus: CpuSet, tenant: str) -> bool:
         return _has_others(self._tenants_by_cpus, cpus, tenant)
@@ -113,8 +113,7 @@ class Ledger:
 
 
 def _has_others(tally: _Tally[CpuSet], cpus: CpuSet, tenant: str) -> bool:
-    return any(
-        len(tenants) > 1 or tenant not in tenants
-        for used, tenants in tally.rows.items()
-        if used & cpus
-    )
+    for used, tenants in tally.rows.items():
+        if used.overlaps(cpus) and (len(tenants) > 1 or tenant not in tenants):
+            return True
+    return False

@@ -2,7 +2,9 @@
 
 import pytest
 
-from testbed import wait_for
+from nodeplugin.host.cgroups import CAP_NAME
+from nodeplugin.names import BUDGET_RESOURCE
+from testbed import container, pod, wait_for
 from tests import protection, real
 
 
@@ -32,3 +34,21 @@ def test_the_guard_moves_unpinned_threads_but_no_real_time_one(cluster):
 
 def test_a_budget_caps_the_pool_and_spares_the_poller(cluster):
     protection.check_budget(cluster)
+
+
+def test_a_cap_that_outlives_its_container_does_not_keep_it_from_restarting(cluster):
+    """Making a cap can race the container's end. Holding up the shim makes that certain."""
+    node = cluster.node
+    [app] = real.run_pods(cluster, pod("racer", container(limits={BUDGET_RESOURCE: 20})))
+    node.stop_daemon()
+    node.sh(f"""
+        shim=$(ps -o ppid= -p {app.pid}); kill -STOP $shim; kill -KILL {app.pid}
+        while [ -d {app.cgroup} ]; do sleep 0.1; done
+        mkdir -p {app.cgroup}/{CAP_NAME}; echo threaded >{app.cgroup}/{CAP_NAME}/cgroup.type
+        kill -CONT $shim""")
+    if node.runtime.name == "containerd":
+        refusal = f"{app.id}.scope/{CAP_NAME}/cgroup.procs: operation not supported"
+        wait_for(lambda: refusal in node.log("containerd"), "runc 1.1 to trip over the cap")
+    real.start_daemon(cluster)
+    wait_for(lambda: real.container_state(cluster, "racer")["restartCount"], "the restart")
+    assert node.run("test", "-e", app.cgroup, check=False).returncode

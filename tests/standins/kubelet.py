@@ -71,7 +71,7 @@ class Kubelet:
 
     def start(self, pod_resources=True):
         for stale in self.plugin_dir.glob("*.sock"):
-            stale.unlink()
+            stale.unlink(missing_ok=True)  # the daemon may be removing it too
         if pod_resources:
             allocatable = lambda: resources.Allocatable(cpu_ids=self.allocatable)  # noqa: E731
             self._servers.append(

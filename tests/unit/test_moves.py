@@ -138,6 +138,25 @@ def test_a_move_that_cannot_narrow_shows_as_pending_until_it_can(rig, prelude):
     eventually(lambda: cpuset(app) == "4-5,10-11" and not rig.problems())
 
 
+def test_a_move_that_keeps_failing_is_reported_once_and_until_it_is_not_needed(rig, prelude):
+    quick = "import nodeplugin.daemon.moves as m; m.RETRY_SECONDS = 0.05\n"
+    app = rig.start({"sharedCpus": "2", "onChange": "move"}, prelude=prelude + quick).run()
+    tries = []
+
+    def fail(*update):
+        tries.append(update)
+        raise RuntimeError("no such task")
+
+    rig.before_cri_update = fail
+    rig.reload({"sharedCpus": "3", "onChange": "move"})
+    eventually(lambda: len(tries) > 5)
+    assert "no such task" in rig.problems()["move_pending"]
+    assert [rig.log().count(text) for text in ("was undone: ", "cannot move: ")] == [1, 1]
+    rig.reload({"sharedCpus": "2", "onChange": "move"})
+    eventually(lambda: not rig.problems())
+    assert rig.runtime.history[app.id] == ["2,4-5"]
+
+
 @pytest.mark.parametrize("step", crash_points.STEPS)
 def test_a_move_is_finished_after_kill_9(rig, prelude, step):
     app = rig.start(TWO_POOLS, prelude=prelude).run()

@@ -6,12 +6,14 @@ import socket
 
 import pytest
 
+from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import write
 from tests.standins.rig import RESOURCE, TWO_POOLS, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
 QUICK_UPKEEP = "import nodeplugin.daemon.upkeep as u; u.DRIFT_SECONDS = u.START_SECONDS = 0.2"
+PLAIN_FILE_CGROUPS = "import os; os.rmdir = lambda path: os.rename(path, f'{path}.removed')"
 
 
 def written(root):
@@ -93,6 +95,24 @@ def test_drift_with_no_event_is_found(rig):
     os.unlink(f"{app.mounts[0].source}/shared")
     eventually(lambda: file.read_text() == "2-5\n" and "shared" in rig.files(app))
     eventually(lambda: rig.pod_quota_file(pod).read_text() == "max")
+
+
+@pytest.mark.parametrize("stop_is_heard", [True, False])
+def test_a_cap_goes_when_its_container_ends(rig, stop_is_heard):
+    app = rig.start(prelude=PLAIN_FILE_CGROUPS).container(budget=20)
+    cap = rig.runtime.cgroup(app) / CAP_NAME
+    rig.runtime.create(app)
+    for name in ("cgroup.threads", "cgroup.type", "cpu.max"):
+        write(cap / name, "")
+    write(cap.parent / "cgroup.subtree_control", "cpu")
+    threads = write(cap.parent / "cgroup.threads", str(2**30))  # above any real id
+    rig.runtime.start(app)
+    eventually(lambda: (cap / "cpu.max").read_text() == "20000 100000")
+    if stop_is_heard:
+        rig.runtime.stop(app)
+    else:
+        threads.write_text("")
+    eventually(lambda: not cap.exists())
 
 
 def test_a_grant_that_never_starts_is_rolled_back(rig):

@@ -1,0 +1,58 @@
+"""The child cgroups that enforce budgets, and when a container must be without one.
+
+runc before 1.2 cannot list the processes of a container that has a threaded cgroup. containerd
+needs that list as it starts, or it takes the container for dead and leaks it; and after the
+container's exit, or it takes it for running, so that the kubelet never restarts it.
+"""
+
+import contextlib
+from collections.abc import Set
+from functools import partial
+
+from nodeplugin.daemon.background import Workers
+from nodeplugin.daemon.node import Node
+from nodeplugin.host.cgroups import CAP_NAME
+from nodeplugin.placement.grant import Grant
+
+
+class Caps:
+    def __init__(self, node: Node, writers: Workers) -> None:
+        self._node, self._cgroups, self._writers = node, node.cgroups, writers
+        self._budgets: dict[str, int] = {}  # what each cap was made for; 0 if it is absent
+        self._parents: dict[str, str] = {}  # of each cap that may exist
+
+    def threads(self, grant: Grant, leaf: str) -> list[int]:
+        if grant.request.budget:
+            try:
+                return self._cgroups.threads(f"{leaf}/{CAP_NAME}")
+            except FileNotFoundError:
+                self._budgets[grant.id] = 0
+        return []
+
+    async def keep(self, grant: Grant, leaf: str, alive: bool) -> bool:
+        """Make, change or remove the container's cap, and say whether it has one."""
+        if not grant.request.budget:
+            return False
+        budget = grant.request.budget if alive and not self._containerd_may_start() else 0
+        if self._budgets.get(grant.id) != budget:
+            self._budgets.pop(grant.id, None)  # should a write fail, the next sweep does them all
+            self._parents[grant.id] = leaf
+            await self._writers.run(
+                partial(self._cgroups.make_cap, leaf, budget)
+                if budget
+                else partial(self._cgroups.remove_cap, leaf)
+            )
+            self._budgets[grant.id] = budget
+        return bool(budget)
+
+    async def remove_others(self, container_ids: Set[str]) -> None:
+        """A cap that is made just as its container ends keeps systemd from removing the cgroup."""
+        self._budgets = {key: self._budgets[key] for key in self._budgets.keys() & container_ids}
+        for container_id in self._parents.keys() - container_ids:
+            leaf = self._parents.pop(container_id)
+            with contextlib.suppress(OSError):  # the runtime is removing it too
+                await self._writers.run(partial(self._cgroups.remove_cap, leaf))
+
+    def _containerd_may_start(self) -> bool:
+        node = self._node
+        return node.link == "lost" and self._cgroups.v2 and node.runtime.name != "cri-o"

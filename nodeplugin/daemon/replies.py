@@ -1,0 +1,33 @@
+"""The changes that we ask of the runtime."""
+
+from nodeplugin import names
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.placement.grant import Grant
+from nodeplugin.stubs import nri_pb2 as nri
+
+UNLIMITED = -1
+
+
+def adjustment(exclusive: CpuSet, shared: CpuSet, prototype: bool) -> nri.CreateReply:
+    reply = nri.CreateReply()
+    adjust = reply.adjust
+    cpu = adjust.linux.resources.cpu
+    cpu.cpus = str(exclusive | shared)
+    cpu.quota.value = UNLIMITED
+    add, shared_list, exclusive_list = adjust.env.add, str(shared), str(exclusive)
+    for key in names.SHARED_VARIABLES:
+        add(key=key, value=shared_list)
+    for key in names.EXCLUSIVE_VARIABLES:
+        add(key=key, value=exclusive_list)
+    if prototype:
+        add(key=names.PROTOTYPE_VARIABLE, value=shared_list)
+    return reply
+
+
+def update(grant: Grant, lift_quota: bool = False) -> nri.Update:
+    # On CRI-O, a failed update would otherwise fail the call that it rides on.
+    change = nri.Update(container_id=grant.id, ignore_failure=True)
+    change.linux.resources.cpu.cpus = str(grant.cpuset)
+    if lift_quota:
+        change.linux.resources.cpu.quota.value = UNLIMITED
+    return change
