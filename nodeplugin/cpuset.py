@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
 
 MAX_CPU = 8191  # the kernel's own ceiling
 MAX_LIST_LENGTH = 65536  # every CPU spelt out takes 40,000 characters
-_PART = re.compile(r"\s*([0-9]{1,20})\s*(?:-\s*([0-9]{1,20})\s*)?")
 
 
 class CpuSet:
@@ -42,11 +40,11 @@ class CpuSet:
         body = text.strip(" \t\r\n\0")  # some kernels end a sysfs list with a NUL
         bits = 0
         for part in body.removesuffix(",").split(",") if body else ():
-            found = _PART.fullmatch(part)
-            if not found:
+            first, dash, last = part.partition("-")
+            low, high = _number(first), _number(last if dash else first)
+            if low is None or high is None:
                 raise _bad(part, text, "use N or LOW-HIGH with commas between, such as 2-3,34")
-            low, high = int(found[1]), int(found[2] or found[1])
-            if max(low, high) > MAX_CPU:
+            if low > MAX_CPU or high > MAX_CPU:
                 raise _bad(part, text, f"CPU ids end at {MAX_CPU}")
             if low > high:
                 raise _bad(part, text, f"the range is reversed; write {high}-{low}")
@@ -74,7 +72,7 @@ class CpuSet:
             yield from range(low, high + 1)
 
     def __str__(self) -> str:
-        return _as_list(self._bits)
+        return ",".join([f"{a}" if a == b else f"{a}-{b}" for a, b in _runs(self._bits)])
 
     def __repr__(self) -> str:
         return f"CpuSet.parse({str(self)!r})"
@@ -110,17 +108,20 @@ class CpuSet:
 NO_CPUS = CpuSet()
 
 
-def _runs(bits: int) -> Iterator[tuple[int, int]]:
+def _number(text: str) -> int | None:
+    """With no pattern, which would be a twentieth of our answer to a creation."""
+    digits = text.strip()
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None
+
+
+def _runs(bits: int) -> list[tuple[int, int]]:
+    runs = []
     while bits:
         lowest = bits & -bits
         carried = bits + lowest  # the carry clears the lowest run and sets the bit above it
-        yield lowest.bit_length() - 1, (carried & -carried).bit_length() - 2
+        runs.append((lowest.bit_length() - 1, (carried & -carried).bit_length() - 2))
         bits &= carried
-
-
-@lru_cache(maxsize=32)  # one creation prints the same few sets several times
-def _as_list(bits: int) -> str:
-    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in _runs(bits))
+    return runs
 
 
 def _bad(part: str, text: str, fix: str) -> BadInputError:

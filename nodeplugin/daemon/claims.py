@@ -1,9 +1,8 @@
 """What a container asks for, read from the runtime's description of it."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
@@ -21,14 +20,14 @@ _MOUNT_POINTS = (names.TICKET_MOUNT, names.BUDGET_MOUNT)
 _CRIO_REACHES_POOL = ("irq-load-balancing", "cpu-c-states", "cpu-freq-governor")
 
 
-class Proof(NamedTuple):
+class Proof(Struct, frozen=True):
     """The ends of our mounts' sources. A pod can set any variable or annotation, but not these."""
 
     ticket: str | None
     budget: str | None
 
 
-class Claim(NamedTuple):
+class Claim(Struct, frozen=True):
     request: Request
     site: Site
     notes: tuple[tuple[str, str], ...]

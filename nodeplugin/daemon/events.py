@@ -9,6 +9,7 @@ from collections.abc import Callable
 from msgspec import structs
 
 from nodeplugin import names
+from nodeplugin.config import Pool
 from nodeplugin.daemon import claims, replies
 from nodeplugin.daemon.claims import Claim
 from nodeplugin.daemon.enforce import Enforcer
@@ -17,7 +18,9 @@ from nodeplugin.daemon.kubelet_checks import KubeletChecks
 from nodeplugin.daemon.locality import Locality
 from nodeplugin.daemon.node import Holder, Node, Runtime
 from nodeplugin.daemon.upkeep import Upkeep
+from nodeplugin.errors import OperationError
 from nodeplugin.nri.plugin import Reply
+from nodeplugin.placement.decide import Choice
 from nodeplugin.placement.eligibility import SHARES_PER_CPU, why_not_exclusive
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
@@ -39,7 +42,7 @@ class Events:
         self._intake, self._upkeep, self._kubelet = intake, upkeep, kubelet
         # containerd can report the start of a short-lived container after its stop.
         self._lately_stopped = deque[str](maxlen=64)
-        self._enter_grant: Callable[[], Grant] | None = None  # of the creation being answered
+        self._being_answered: tuple[Claim, Pool, Choice] | None = None
 
     def configure(self, runtime: str, version: str) -> None:
         self._node.runtime = Runtime(runtime, version)
@@ -62,14 +65,14 @@ class Events:
         node.problems.set("runtime", f"{reason}; trying again. Is NRI enabled?")
 
     def answered(self, method: str, seconds: float) -> None:
-        """The runtime does not wait for a grant's record: were it lost, the runtime would tell us.
+        """A new grant is written down just after its answer, which then comes a third sooner.
 
-        This runs in the same turn of the loop as the answer, so nothing sees the ledger between.
+        Both are one turn of the loop, so no other call, the container's start included, is between.
         """
-        enter_grant, self._enter_grant = self._enter_grant, None
-        if enter_grant:
-            os.sched_yield()  # the runtime often wakes on our CPU, and should read its answer first
-            self._kubelet.confirm([enter_grant()])
+        granted, self._being_answered = self._being_answered, None
+        if granted:
+            os.sched_yield()  # the runtime may have woken on our CPU
+            self._kubelet.confirm([self._intake.enter(*granted)])
         if observe := self._node.counters.on_nri_call:
             observe(method, seconds)
 
@@ -139,13 +142,13 @@ class Events:
             raise self._intake.refuse(pod, container, error) from None
 
     def _admit(self, claim: Claim, narrowed: list[Grant]) -> nri.CreateReply:
-        shared, enter_grant = self._intake.admit(claim)
+        pool, choice = self._intake.choose(claim)
         prototype = names.PROTOTYPE_RESOURCE in self._node.configured.config.resources
-        reply = replies.adjustment(claim.request.exclusive, shared, prototype)
+        reply = replies.adjustment(claim.request.exclusive, pool.cpus, prototype)
         for each in narrowed:
             if current := self._node.ledger.get(each.id):
                 reply.update.append(replies.update(current))
-        self._enter_grant = enter_grant
+        self._being_answered = claim, pool, choice
         return reply
 
     def update(self, event: nri.Event) -> list[nri.Update]:
@@ -177,6 +180,10 @@ class Events:
         # One that asked and has no grant was created while we were connecting.
         grant = node.ledger.get(container.id) or self._adopt_if_asked(pod, container)
         if grant and not grant.bound:
+            node.grants.repair_files(grant)
+            if not node.run_dir.is_published(grant.site.ticket):  # CRI-O starts it all the same
+                message = f"cannot write its files in {node.run_dir.path}; make room there"
+                raise OperationError(f"{grant.request.name}: {message}")
             node.grants.put(structs.replace(grant, started_at=time.monotonic()), publish=False)
             node.memory.remember(grant.request.sticky_key, grant.pool)
 

@@ -28,7 +28,7 @@ class Grants:
             self._enter(grant)
 
     def put(self, grant: Grant, publish: bool = True) -> bool:
-        """For a container that exists. A failure to write is reported and tried again later."""
+        """A failure to write is reported and tried again later."""
         self._enter(grant)
         try:
             self._run_dir.save_grant(grant)
@@ -45,9 +45,7 @@ class Grants:
 
     def publish(self, grant: Grant) -> None:
         if self._ticket_owners.setdefault(grant.site.ticket, grant.id) == grant.id:
-            self._run_dir.publish(
-                grant.site.ticket, grant.request.exclusive, grant.pool, grant.shared
-            )
+            self._run_dir.publish(grant)
 
     def lacks_files(self, grant: Grant) -> bool:
         return grant.id in self._unsaved or not self._run_dir.is_published(grant.site.ticket)

@@ -1,9 +1,7 @@
 """Gives containers their grants: new ones at creation, and those found running without one."""
 
-import contextlib
 import logging
 import time
-from collections.abc import Callable
 
 from msgspec import structs
 
@@ -63,24 +61,19 @@ class Intake:
             raise RefusalError("host", str(error)) from None
         return claim
 
-    def admit(self, claim: Claim) -> tuple[CpuSet, Callable[[], Grant]]:
-        """Choose a pool and write the files. Return its CPUs, and a call that enters the grant."""
-        run_dir, ticket = self._node.run_dir, claim.site.ticket
-        pool, choice = self._choose(claim)
-        try:
-            run_dir.publish_first(ticket, claim.request.exclusive, pool.name, pool.cpus)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                run_dir.clear(ticket)
-            raise RefusalError("host", f"cannot write in {run_dir.path}: {error}") from None
+    def choose(self, claim: Claim) -> tuple[Pool, Choice]:
+        choice = self._node.choose(claim.request)
+        if choice.pool is None:
+            decision = choice.explained()
+            raise RefusalError(decision.code, decision.reason, decision.verdicts)
+        return choice.pool, choice
 
-        def enter() -> Grant:
-            grant, code = _chosen_grant(claim, pool, choice)
-            self._node.grants.put(grant, publish=False)
-            self._announce(grant, code)
-            return grant
-
-        return pool.cpus, enter
+    def enter(self, claim: Claim, pool: Pool, choice: Choice) -> Grant:
+        """The last step of a creation: the ledger, the record and the container's files."""
+        grant, code = _chosen_grant(claim, pool, choice)
+        self._node.grants.put(grant)
+        self._announce(grant, code)
+        return grant
 
     def refuse(self, pod: nri.Pod, container: nri.Container, error: Exception) -> OperationError:
         """Any failure must refuse: were we to hang up, it would start without its pool."""
@@ -106,7 +99,7 @@ class Intake:
                 grant, code = _grant(claim, name, shared, "it already had these CPUs"), "kept"
             else:
                 claim = self._locality.complete(pod, container, claim)
-                grant, code = _chosen_grant(claim, *self._choose(claim))
+                grant, code = _chosen_grant(claim, *self.choose(claim))
         except RefusalError as refusal:
             self.unserved[container.id] = nri.Event(pod=pod, container=container)
             message = f"{claims.identify(pod, container).name} runs without a pool: {refusal}"
@@ -135,13 +128,6 @@ class Intake:
         guesses = (cpuset, cpuset - self._node.configured.cpus, claims.cpus_or_none(variable))
         shares = container.linux.resources.cpu.shares.value
         return next((g for g in guesses if g <= cpuset and shares_match(shares, g)), cpuset)
-
-    def _choose(self, claim: Claim) -> tuple[Pool, Choice]:
-        choice = self._node.choose(claim.request)
-        if choice.pool is None:
-            decision = choice.explained()
-            raise RefusalError(decision.code, decision.reason, decision.verdicts)
-        return choice.pool, choice
 
     def _announce(self, grant: Grant, code: str) -> None:
         request = grant.request

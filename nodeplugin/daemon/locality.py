@@ -54,11 +54,11 @@ class Locality:
             raise RefusalError("looking_up", f"still looking up {near}; the kubelet will try again")
         cpus, why = lookup.result()
         if cpus:
-            return claim._replace(request=structs.replace(claim.request, device_cpus=cpus))
+            return structs.replace(claim, request=structs.replace(claim.request, device_cpus=cpus))
         if claim.request.wishes.required:  # it will be refused and tried again, so look again
             self._lookup(pod, container, near, again=True)
         note = f"the locality of {near} is unknown ({why}); placed by its exclusive CPUs"
-        return claim._replace(notes=(*claim.notes, ("unknown_locality", note)))
+        return structs.replace(claim, notes=(*claim.notes, ("unknown_locality", note)))
 
     def _lookup(
         self, pod: nri.Pod, container: nri.Container, near: Near, again: bool = False

@@ -49,15 +49,16 @@ class Offers:
         node = self._node
         if resource == names.BUDGET_RESOURCE:
             directory_for = node.run_dir.budget_directory
-            plugin = DevicePlugin(
-                resource, names.BUDGET_MOUNT, directory_for, node.why_closed, True
-            )
+            plugin = DevicePlugin(resource, names.BUDGET_MOUNT, directory_for, self._why_wait, True)
         else:
             directory_for = partial(node.run_dir.ticket_directory, resource)
-            plugin = DevicePlugin(resource, names.TICKET_MOUNT, directory_for, node.why_closed)
+            plugin = DevicePlugin(resource, names.TICKET_MOUNT, directory_for, self._why_wait)
         self._plugins[resource] = plugin
         node.registered[resource] = False
         return Registration(plugin, node.settings.device_plugin_dir, self._registration_changed)
+
+    def _why_wait(self) -> str | None:
+        return self._node.why_closed() or self._node.run_dir.why_unwritable()
 
     def _registration_changed(self, resource: str, why_not: str | None) -> None:
         node = self._node

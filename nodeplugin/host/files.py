@@ -47,24 +47,12 @@ def read_start(path: str) -> bytes:
         os.close(descriptor)
 
 
-def create_file(path: str, data: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
-    try:
-        _write_all(descriptor, data)
-    finally:
-        os.close(descriptor)
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]
-
-
 def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = False) -> None:
     temporary = f"{directory}/.{name}.new"
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o644)
     try:
-        _write_all(descriptor, data)
+        while data:
+            data = data[os.write(descriptor, data) :]
         if sync:
             os.fsync(descriptor)
         os.rename(temporary, f"{directory}/{name}")

@@ -15,7 +15,6 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import (
     DamagedFileError,
-    create_file,
     encode_record,
     peek_record,
     read_file,
@@ -68,10 +67,19 @@ class RunDir:
     def budget_directory(self, devices: Sequence[int]) -> Path:
         return Path(self.budgets, str(len(devices)))
 
-    def publish(self, ticket: str, exclusive: CpuSet, pool: str, shared: CpuSet) -> None:
+    def why_unwritable(self) -> str | None:
+        try:
+            replace_file(self.path, ".probe", b"\n")
+            os.unlink(self.path / ".probe")
+        except OSError as error:
+            return f"cannot write in {self.path}: {error.strerror}"
+        return None
+
+    def publish(self, grant: Grant) -> None:
         """Bring the files that the container sees up to date."""
-        directory = self.tickets + ticket
-        for name, value in zip(_LIVE_FILES, (exclusive, pool, shared), strict=True):
+        directory = self.tickets + grant.site.ticket
+        values = (grant.request.exclusive, grant.pool, grant.shared)
+        for name, value in zip(_LIVE_FILES, values, strict=True):
             data = f"{value}\n".encode()
             with contextlib.suppress(FileNotFoundError):
                 if read_file(f"{directory}/{name}") == data:
@@ -81,14 +89,6 @@ class RunDir:
             except FileNotFoundError:
                 os.makedirs(directory, exist_ok=True)
                 replace_file(directory, name, data)
-
-    def publish_first(self, ticket: str, exclusive: CpuSet, pool: str, shared: CpuSet) -> None:
-        """As `publish`, but quicker: before its container exists, a new file has no reader."""
-        try:
-            for name, value in zip(_LIVE_FILES, (exclusive, pool, shared), strict=True):
-                create_file(f"{self.tickets}{ticket}/{name}", f"{value}\n".encode())
-        except (FileExistsError, FileNotFoundError):
-            self.publish(ticket, exclusive, pool, shared)
 
     def is_published(self, ticket: str) -> bool:
         return os.access(f"{self.tickets}{ticket}/{_LIVE_FILES[-1]}", os.F_OK)

@@ -1,9 +1,8 @@
 """The one function that chooses a pool, with a verdict on each."""
 
 from collections.abc import Set
-from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
@@ -23,7 +22,7 @@ class Decision(Struct, frozen=True):
     verdicts: tuple[Verdict, ...] = ()
 
 
-class _Rank(NamedTuple):
+class _Rank(Struct, frozen=True, order=True):
     """Lower is better, and earlier fields weigh more."""
 
     position: int
@@ -39,7 +38,7 @@ class _Rank(NamedTuple):
     @property
     def preference(self) -> tuple[object, ...]:
         """The part that does not depend on how busy the pool is."""
-        return self[: self._fields.index("load")]
+        return structs.astuple(self)[: self.__struct_fields__.index("load")]
 
 
 def decide(
@@ -222,7 +221,7 @@ class _Judge:
     def describe(self, rank: _Rank, winner: _Rank) -> str:
         level = self._wishes.preferred
         if rank != winner:
-            field = next(f for f, a, b in zip(_Rank._fields, rank, winner, strict=True) if a != b)
+            field = next(f for f in _BEHIND if getattr(rank, f) != getattr(winner, f))
             return _BEHIND[field].format(winner=winner.name, level=level, to=self._anchor_name)
         merits = {
             f"choice {rank.position + 1} of its list": bool(self._wishes.pools),
@@ -235,6 +234,7 @@ class _Judge:
         return ", ".join(merit for merit, holds in merits.items() if holds)
 
 
+# In the order of _Rank's fields.
 _BEHIND = {
     "position": "listed after {winner}",
     "group": "its group is in {winner}",

@@ -28,13 +28,13 @@ def test_a_mixed_container_from_creation_to_removal(rig, named_events):
         ("OPENSHIFT_ISOLATED_CPUS", "4-5"),
     ]
     assert rig.pod_quota_file(pod).read_text() == "max"
+    assert rig.status()["containers"][0]["state"] == "assumed"
     assert rig.files(app) == {"shared": "2-3", "exclusive": "4-5", "pool": "default"}
     directory = Path(app.mounts[0].source)
     assert [stat.S_IMODE(p.stat().st_mode) for p in (directory, directory / "pool")] == [
         0o755,
         0o644,
     ]
-    assert rig.status()["containers"][0]["state"] == "assumed"
     rig.runtime.start(app)
     assert rig.status()["containers"][0]["state"] == "bound"
     rig.runtime.stop(app)
@@ -191,6 +191,27 @@ def test_a_stalled_cgroup_write_is_refused_before_the_runtime_gives_up(rig):
         rig.runtime.create(app, timeout=1)
     assert (rig.status()["containers"], rig.files(app)) == ([], {})
     assert cpuset(rig.run(exclusive="6-7")) == "2-3,6-7"
+
+
+def test_nothing_starts_without_its_files_while_the_run_directory_takes_no_writes(rig):
+    full = (
+        "import os, nodeplugin.host.files as f, nodeplugin.host.run_dir as r\n"
+        "def replace(*arguments):\n"
+        f"    if os.path.exists('{rig.root}/full'): raise OSError(28, os.strerror(28))\n"
+        "    f.replace_file(*arguments)\n"
+        "r.replace_file = replace"
+    )
+    gate = rig.start(prelude=full).kubelet.plugins[RESOURCE].gate
+    write(rig.root / "full", "")
+    assert f"cannot write in {rig.run_dir}: No space left" in gate("0")
+    rig.runtime.create(app := rig.container())  # it had passed the gate before
+    with pytest.raises(RefusedError, match="cannot write its files"):
+        rig.runtime.start(app)
+    assert list(rig.problems()) == ["run_dir"]
+    rig.run(exclusive="6", mixed=False)
+    (rig.root / "full").unlink()
+    rig.runtime.start(app)
+    assert (gate("0"), rig.files(app)["shared"], rig.problems()) == (None, "2-3", {})
 
 
 def test_a_cpu_given_out_exclusively_leaves_the_pool_in_the_same_reply(rig):

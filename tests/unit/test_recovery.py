@@ -79,6 +79,17 @@ def test_a_container_in_neither_the_list_nor_a_creation_is_caught_as_it_starts(r
     assert "started_without_pool" in rig.problems()
 
 
+def test_a_kill_just_after_the_answer_leaves_the_pool_and_the_files_follow(rig):
+    rig.start(TWO_POOLS, prelude="import os; os.sched_yield = lambda: os.kill(os.getpid(), 9)")
+    rig.runtime.create(app := rig.container(rig.pod(pool="numa1")))
+    rig.daemon.wait()
+    assert (cpuset(app), rig.files(app)) == ("4-5,10-11", {})
+    app.state = nri.Container.RUNNING
+    assert rig.restart() == []
+    assert rig.files(app) == {"shared": "10-11", "exclusive": "4-5", "pool": "numa1"}
+    assert rig.problems() == {}
+
+
 def test_a_start_that_is_reported_after_the_stop_takes_no_pool(rig):
     app = rig.start().run()
     rig.runtime.event("StopContainer", app)
