@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, wait_for
+from testbed.flavours import FLAVOURS
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
 # A bare interpreter: under emulation the real command takes seconds to start.
@@ -29,6 +30,10 @@ def control(node, command, run_dir="/run/nodeplugin", **arguments):
 
 def status(node, run_dir="/run/nodeplugin"):
     return control(node, "status", run_dir)
+
+
+def has_old_runc(cluster):
+    return cluster.record.guest and FLAVOURS[cluster.flavour].old_runc
 
 
 def wait_ready(cluster):

@@ -11,11 +11,12 @@ from testbed.shell import ClusterError
 class Flavour:
     kubernetes: str
     runtime: Runtime
+    old_runc: bool = False  # in the guest, Debian's 1.1, which trips over threaded cgroups
 
 
 FLAVOURS = {
     "1.34": Flavour("1.34", Containerd("forky")),  # containerd 2.x; the kubelet lifts quotas itself
-    "1.32": Flavour("1.32", Containerd("trixie")),  # containerd 1.7; quotas stay finite
+    "1.32": Flavour("1.32", Containerd("trixie"), old_runc=True),  # 1.7; quotas stay finite
     "crio": Flavour("1.34", Crio()),
 }
 HOST_FLAVOUR = "1.34"

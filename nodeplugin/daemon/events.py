@@ -19,6 +19,7 @@ from nodeplugin.daemon.locality import Locality
 from nodeplugin.daemon.node import Holder, Node, Runtime
 from nodeplugin.daemon.upkeep import Upkeep
 from nodeplugin.errors import OperationError
+from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
 from nodeplugin.placement.decide import Choice
 from nodeplugin.placement.eligibility import SHARES_PER_CPU, why_not_exclusive
@@ -55,6 +56,7 @@ class Events:
         log.info("connected to %s %s; mixed containers: %d", *node.runtime, len(node.ledger))
         self._upkeep.check_all()
         self._kubelet.confirm(node.ledger)
+        give_back_free_memory()  # Synchronize is by far our largest message
         node.changed()
 
     def disconnected(self, reason: str) -> None:

@@ -10,6 +10,7 @@ BENCHMARKS = {
         replies.synchronize,
         placement.decision,
         footprint.memory,
+        footprint.churn,
         footprint.idle,
         footprint.registration,
         sweep.sweep,

@@ -1,6 +1,7 @@
 """What the daemon takes from the node."""
 
 import socket
+import subprocess
 import time
 import urllib.request
 
@@ -35,6 +36,23 @@ def memory():
         for _ in range(20):
             direct.open(f"http://{address}/metrics").read()
         yield Figure("Resident memory, metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50)
+
+
+def churn():
+    """Resident memory after 20,000 mixed containers have come and gone, against after 5,000."""
+    resident = []
+    with large_rig() as rig:
+        rig.start(stderr=subprocess.DEVNULL)
+        for number in range(20_000):
+            rig.runtime.create(container := lifelike(rig, number % CONTAINERS))
+            rig.runtime.start(container)
+            rig.runtime.stop(container)
+            rig.runtime.event("RemovePodSandbox", container)
+            if not (number + 1) % 5000:  # by the first, the sticky history is full
+                resident.append(resident_mib(rig.daemon.pid))
+    first, *_, last = resident
+    detail = f"{last:.1f} against {first:.1f} MiB"
+    yield Figure("Memory, 20,000 containers on against 5,000", last / first, "x", detail, 1.02)
 
 
 def idle():

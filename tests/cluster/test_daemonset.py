@@ -10,7 +10,7 @@ from testbed import RESOURCE, ApiError, container, pod, wait_for
 from tests import real, releases
 from tests.cluster.test_alerts import alert_rules
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+pytestmark = pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
 
 POOL = "config.sharedCpus=0"
 POOL_CPUS = CpuSet.parse("0")

@@ -5,11 +5,12 @@ import signal
 import pytest
 
 from nodeplugin.cpuset import CpuSet
-from testbed import container, pod, wait_for
+from testbed import RESOURCE, container, pod, wait_for
 from testbed.api import pod_path
 from tests import real
 from tests.real import run_pods
 
+RUN_DIR = "/run/nodeplugin"
 POOL = CpuSet.parse("0")
 
 
@@ -43,6 +44,41 @@ def test_a_frozen_daemon_stops_no_other_container(cluster):
     wait_for(lambda: "not connected" in cluster.node.log("daemon")[-1500:], "it to notice")
     real.wait_ready(cluster)
     assert run_pods(cluster, pod("mixed"))[0].shared() == POOL
+
+
+def test_a_full_run_directory_holds_back_only_containers_that_ask(cluster):
+    node = cluster.node
+    node.stop_daemon()
+    node.sh(f"mount -t tmpfs -o size=256k tmpfs {RUN_DIR}")
+    try:
+        real.start_daemon(cluster)
+        node.run("sh", "-c", f"cat /dev/zero >{RUN_DIR}/ballast", check=False)
+        cluster.create(pod("mixed"))
+        assert "No space left" in real.wait_event(cluster, "mixed", f"cannot write in {RUN_DIR}")
+        run_pods(cluster, pod("other", container(cpu=None, mixed=False)))
+        node.run("rm", f"{RUN_DIR}/ballast")
+        assert real.Running(cluster, "mixed").file("shared") == "0"
+        cluster.delete_pods()
+    finally:
+        node.stop_daemon()
+        node.run("umount", "--lazy", RUN_DIR)
+
+
+def test_a_container_whose_files_cannot_be_written_does_not_start_silently(cluster):
+    node = cluster.node
+    tickets = f"$(seq -f {RUN_DIR}/tickets/{RESOURCE}/%g/.shared.new 0 255)"
+    node.sh(f"mkdir -p {tickets}")  # in the way of one file, and unseen by the gate
+    try:
+        cluster.create(pod("mixed"))
+        if node.runtime.name == "containerd":
+            real.wait_event(cluster, "mixed", "cannot write its files")
+        else:  # CRI-O starts a container whatever we answer
+            cluster.wait_running("mixed")
+            assert [each["kind"] for each in real.status(node)["problems"]] == ["run_dir"]
+    finally:
+        node.sh(f"rmdir {tickets}")
+    mixed = real.Running(cluster, "mixed")
+    wait_for(lambda: mixed.file("shared") == "0", "the files")
 
 
 @pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)

@@ -5,6 +5,8 @@ import pytest
 from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import container, pod, wait_for
+from testbed.guest import image
+from testbed.supplies import conda
 from tests import protection, real
 
 
@@ -46,9 +48,28 @@ def test_a_cap_that_outlives_its_container_does_not_keep_it_from_restarting(clus
         while [ -d {app.cgroup} ]; do sleep 0.1; done
         mkdir -p {app.cgroup}/{CAP_NAME}; echo threaded >{app.cgroup}/{CAP_NAME}/cgroup.type
         kill -CONT $shim""")
-    if node.runtime.name == "containerd":
+    if real.has_old_runc(cluster):
         refusal = f"{app.id}.scope/{CAP_NAME}/cgroup.procs: operation not supported"
         wait_for(lambda: refusal in node.log("containerd"), "runc 1.1 to trip over the cap")
     real.start_daemon(cluster)
     wait_for(lambda: real.container_state(cluster, "racer")["restartCount"], "the restart")
     assert node.run("test", "-e", app.cgroup, check=False).returncode
+
+
+def test_with_a_newer_runc_a_cap_outlasts_a_runtime_restart_without_the_daemon(cluster):
+    node = cluster.node
+    if real.has_old_runc(cluster):
+        node.copy_in(conda.tools(), [conda.tools() / "runc"], image.PROGRAMS)
+    try:
+        spec = container(command=["/bin/threads", "plain:any:idle"], limits={BUDGET_RESOURCE: 20})
+        [app] = real.run_pods(cluster, pod("budgeted", spec))
+        wait_for(lambda: app.thread_cgroups().get("plain") == CAP_NAME, "the cap")
+        node.stop_daemon()
+        node.restart(node.runtime.name)
+        assert cluster.exec("budgeted", "cat", "/proc/1/cgroup").split("/")[-1].strip() == CAP_NAME
+        real.start_daemon(cluster)
+        assert [each["id"] for each in real.status(node)["containers"]] == [app.id]
+        cluster.delete_pods()
+    finally:
+        if real.has_old_runc(cluster):
+            node.run("rm", f"{image.PROGRAMS}/runc")

@@ -58,7 +58,8 @@ class Faults:
         self.daemon_was_away = True
 
     def _lose_runtime(self):
-        if self.cluster.record.guest:  # with its runc 1.1, budgets need a daemon that is up
+        # Without the daemon, that runc leaks a budgeted container, which would spoil later rounds.
+        if real.has_old_runc(self.cluster):
             real.wait_ready(self.cluster)
         self._lose_daemon()
 

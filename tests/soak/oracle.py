@@ -40,6 +40,7 @@ def violations(cluster, pods, pools):
     for what, script, want in (
         ("ticket files", "find /run/nodeplugin/tickets -type f", 3 * mixed),
         ("grant records", "find /run/nodeplugin/grants -type f", mixed),
+        ("workloads", "pgrep -f '^/bin/threads poller'", mixed),
         ("budget cgroups", f"find /sys/fs/cgroup -name {CAP_NAME}", budgets),
     ):
         if (count := len(node.run("sh", "-c", script, check=False).stdout.split())) != want:

@@ -132,7 +132,8 @@ def _configure(root: Path, files: dict[str, str]) -> None:
 
 
 def _add_programs(root: Path, flavour: Flavour) -> None:
-    for program in (conda.kubernetes(flavour.kubernetes) / "kubelet", *flavour.runtime.programs()):
+    programs = [conda.kubernetes(flavour.kubernetes) / "kubelet", *flavour.runtime.programs()]
+    for program in programs if flavour.old_runc else [*programs, conda.tools() / "runc"]:
         shutil.copy(program, root / PROGRAMS.lstrip("/"))
     plugins = root / CNI_PLUGINS.lstrip("/")
     plugins.mkdir(parents=True)
