@@ -28,8 +28,10 @@ class Layout:
     @property
     def tickets(self) -> int:
         """How many containers the pools can take together."""
-        limit = self.config.max_containers
-        return min(limit, sum(pool.max_containers or limit for pool in self.pools))
+        return min(self.config.max_containers, sum(map(self.capacity, self.pools)))
+
+    def capacity(self, pool: Pool) -> int:
+        return pool.max_containers or self.config.max_containers
 
     def without(self, cpus: CpuSet) -> "Layout":
         """Pools keep their names, even when nothing is left of them."""

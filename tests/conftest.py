@@ -30,6 +30,14 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture
+def tidy(cluster):
+    from tests import real  # only after pytest knows to rewrite its assertions
+
+    with real.tidy(cluster):
+        yield
+
+
+@pytest.fixture
 def cli(capsys):
     """Run a command in this process; return its exit code, output and errors."""
 

@@ -13,6 +13,8 @@ CAPTURES = sorted(p.name.removesuffix(".tar.xz") for p in SHARED.glob("topologie
 MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # far quicker for many small files
 _unpacked = tempfile.TemporaryDirectory(prefix="nodeplugin-captures-", dir=MEMORY)
 
+# One on each NUMA node, of the guest and of the default generated machine.
+TWO_POOLS = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 cpus = CpuSet.parse
 
 

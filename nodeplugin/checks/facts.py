@@ -44,6 +44,7 @@ class RuntimeFacts:
     version: Version | None
     config: str
     cgroup_driver: str | None
+    runc: Version | None = None  # of containerd's default runtime, if that is runc
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,7 @@ class DaemonFacts:
     has_run: bool = True  # since the boot
     unready: str | None = None
     problems: tuple[str, ...] = ()
+    has_budgets: bool = False
 
 
 @dataclass(frozen=True, slots=True)

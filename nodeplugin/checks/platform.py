@@ -16,6 +16,7 @@ _NRI_SWITCH = {
 _KUBELET_ASKS_SINCE = (1, 31)
 _RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
 _KERNEL_KEEPS_PINNING_SINCE = (6, 2)
+_RUNC_LISTS_THREADED_SINCE = (1, 2)
 
 
 def nri(facts: NodeFacts) -> Iterator[Finding]:
@@ -47,6 +48,15 @@ def cgroups(facts: NodeFacts) -> Iterator[Finding]:
             "error",
             f"the cgroup controller {missing} is not available",
             f"remove cgroup_disable from the kernel's arguments, or delegate {missing} here",
+        )
+    runc = facts.runtime.runc if facts.runtime and facts.daemon.has_budgets else None
+    if found.version == 2 and runc and runc < _RUNC_LISTS_THREADED_SINCE:
+        yield Finding(
+            "runc-loses-budgeted",
+            "warning",
+            f"with runc {dotted(runc)}, a containerd that restarts while the daemon is down "
+            "loses track of containers that have a budget",
+            "use runc 1.2 or later; until then, restart containerd only while the daemon is up",
         )
     if found.version == 1:
         yield Finding(

@@ -92,7 +92,8 @@ def _ask_daemon(run_dir: Path) -> tuple[Status | None, DaemonFacts]:
         return None, DaemonFacts(silent=str(error), has_run=has_run)
     messages = (problem["message"] for problem in status["problems"])
     others = tuple(message for message in messages if message != status["reason"])
-    return status, DaemonFacts(unready=status["reason"], problems=others)
+    budgets = any(container["budget"] for container in status["containers"])
+    return status, DaemonFacts(unready=status["reason"], problems=others, has_budgets=budgets)
 
 
 def _gather(

@@ -21,7 +21,7 @@ def main(args: argparse.Namespace) -> int:
             pool.name,
             pool.cpus,
             ",".join(str(n) for n, cpus in layout.machine.nodes.items() if cpus & pool.cpus),
-            pool.max_containers or layout.config.max_containers,
+            layout.capacity(pool),
         )
         for pool in layout.pools
     )

@@ -22,6 +22,7 @@ from nodeplugin.daemon.node import Node, Settings
 from nodeplugin.daemon.offers import Offers
 from nodeplugin.daemon.reload import Reloader, describe_pools
 from nodeplugin.daemon.sweep import Sweep
+from nodeplugin.daemon.unprompted_moves import UnpromptedMoves
 from nodeplugin.daemon.upkeep import Upkeep
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host import systemd, threads
@@ -96,7 +97,7 @@ async def _work(node: Node, loaded_from: object) -> None:
         Control(node, mover, reloader).run(),
         Sweep(node).run(),
         upkeep.run(),
-        mover.run(),
+        UnpromptedMoves(node, mover).run(),
         reloader.run(),
         kubelet.watch_reservation(),
         kubelet.watch_grants(),

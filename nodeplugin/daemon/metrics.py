@@ -112,7 +112,6 @@ class _Exporter:
     def _pools(self) -> Iterator[str]:
         node, use = self._node, self.pool_use
         cpus = {pool.name: len(pool.cpus) for pool in node.layout.pools}
-        most = node.layout.config.max_containers
         for name, text, values in (
             ("cpus", "Usable CPUs.", cpus),
             ("cordoned", "1 while cordoned.", {p: p in node.memory.cordoned for p in cpus}),
@@ -120,7 +119,7 @@ class _Exporter:
             (
                 "max_containers",
                 "Containers that the pool takes.",
-                {pool.name: pool.max_containers or most for pool in node.layout.pools},
+                {pool.name: node.layout.capacity(pool) for pool in node.layout.pools},
             ),
             (
                 "budget_cpus",

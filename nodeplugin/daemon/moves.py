@@ -8,11 +8,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from msgspec import structs
 
-from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.background import Workers
 from nodeplugin.daemon.enforce import Enforcer
 from nodeplugin.daemon.node import Node
 from nodeplugin.errors import OperationError
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_GRACE_SECONDS = 5.0
 START_WAIT_SECONDS = 10.0
-RETRY_SECONDS = 5.0
 _ERASES_PINNING = "kernels before 6.2 unpin every thread in a move; use --force to accept that"
 
 
@@ -43,58 +42,17 @@ class Mover:
         self._node, self._enforcer, self._recheck = node, enforcer, recheck
         self._lock = asyncio.Lock()
         self._workers = Workers(1)
-        self._changed = node.watch()
-        self._stuck: set[str] = set()
 
     async def drain(self, pool: str, options: MoveOptions) -> list[Step]:
         if not options.dry_run:
             await self._node.memory.set_cordon(pool, True)
             options.progress(f"cordoned {pool}")
-        return await self._move(lambda grant: grant.pool == pool, options, leave=pool)
+        return await self.move(lambda grant: grant.pool == pool, options, leave=pool)
 
     async def apply(self, options: MoveOptions) -> list[Step]:
-        return await self._move(lambda grant: is_outdated(self._node.layout, grant), options)
+        return await self.move(lambda grant: is_outdated(self._node.layout, grant), options)
 
-    async def run(self) -> NoReturn:
-        """The moves that nobody asks for: interrupted ones, stranded containers, onChange."""
-        node = self._node
-
-        def stranded(grant: Grant) -> bool:
-            return grant.bound and not grant.shared
-
-        def outdated(grant: Grant) -> bool:
-            return grant.bound and is_outdated(node.layout, grant)
-
-        while True:
-            follow = node.configured.config.on_change == "move"
-            waiting, steps = False, []
-            # A stranded container has had its cpuset changed already, so it has no pins to lose.
-            for wanted, force in [(stranded, True), *([(outdated, False)] if follow else [])]:
-                if any(
-                    wanted(g) or (g.leaving is not None and not node.moving) for g in node.ledger
-                ):
-                    waiting = True
-                    if node.connected:
-                        steps += await self._move(wanted, MoveOptions(force=force))
-            stuck = {before.id: reason for before, after, reason in steps if after is None}
-            if node.connected:
-                self._report(stuck)
-            if stuck:
-                self._changed.clear()  # or undoing a move would start the next try at once
-            elif waiting:
-                await asyncio.sleep(1)
-            await wait_for_event(self._changed, RETRY_SECONDS if waiting else None)
-
-    def _report(self, stuck: dict[str, str]) -> None:
-        """`stuck` has a reason by container id. Any other has moved, or no longer needs to."""
-        for container_id in self._stuck | stuck.keys():
-            if grant := self._node.ledger.get(container_id):
-                why = stuck.get(container_id)
-                message = why and f"{grant.request.name} cannot move: {why}; trying again"
-                self._node.problems.set("move_pending", message, container_id)
-        self._stuck = set(stuck)
-
-    async def _move(
+    async def move(
         self, wanted: Callable[[Grant], bool], options: MoveOptions, leave: str | None = None
     ) -> list[Step]:
         node = self._node
@@ -115,6 +73,7 @@ class Mover:
             finally:
                 self._recheck(list(node.moving))
                 node.moving.clear()
+                node.changed()  # what is left unfinished is now for the unprompted moves
 
     def _plan(
         self, wanted: Callable[[Grant], bool], options: MoveOptions, leave: str | None
@@ -228,5 +187,5 @@ class Mover:
         if not undone:
             node.problems.set("move_pending", None, container_id)
             log.info("%s", line)
-        elif container_id not in self._stuck:  # otherwise it has been reported
+        elif not node.problems.get("move_pending", container_id):
             log.warning("%s; the move was undone: %s", line, undone)

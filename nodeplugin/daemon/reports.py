@@ -31,7 +31,7 @@ def status(node: Node) -> Report:
                 "configuredCpus": str(configured.cpus),
                 "cordoned": pool.name in node.memory.cordoned,
                 "containers": ledger.containers(pool.name),
-                "maxContainers": pool.max_containers or node.layout.config.max_containers,
+                "maxContainers": node.layout.capacity(pool),
                 "budgetUsed": ledger.budget(pool.name),
                 "budgetTotal": BUDGET_PER_CPU * len(pool.cpus),
             }

@@ -36,6 +36,13 @@ class Process:
         return self._read("cmdline").split("\0")
 
     @property
+    def search_path(self) -> list[str]:
+        """The absolute directories in its PATH."""
+        entries = self._read("environ").split("\0")
+        path = next((e.removeprefix("PATH=") for e in entries if e.startswith("PATH=")), "")
+        return list(filter(os.path.isabs, path.split(":")))
+
+    @property
     def in_pod(self) -> bool:
         cgroups = self._read("cgroup")
         return bool(_POD_CGROUP.search(cgroups)) and "crio-conmon" not in cgroups

@@ -9,8 +9,8 @@ from typing import Any
 from nodeplugin.checks.facts import RuntimeFacts
 from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process
-from nodeplugin.host.versions import running_version
-from nodeplugin.kubelet_settings import parse_flags
+from nodeplugin.host.versions import running_version, version_of
+from nodeplugin.kubelet_settings import Version, parse_flags
 
 
 def find_runtime(proc: Path) -> RuntimeFacts | None:
@@ -26,7 +26,12 @@ def find_runtime(proc: Path) -> RuntimeFacts | None:
         config = config or "/etc/crio/crio.conf"
         return RuntimeFacts("cri-o", version, config, _crio_driver(process, config, flags))
     config = config or "/etc/containerd/config.toml"
-    return RuntimeFacts("containerd", version, config, _containerd_driver(process, config))
+    options = _default_runtime_options(process, config)
+    if options is None:
+        return RuntimeFacts("containerd", version, config, None)
+    driver = "systemd" if options.get("SystemdCgroup") else "cgroupfs"
+    runc = _runc_version(process, str(options.get("BinaryName") or "runc"))
+    return RuntimeFacts("containerd", version, config, driver, runc)
 
 
 def listens(path: Path) -> bool | None:
@@ -52,7 +57,7 @@ def _crio_driver(process: Process, config: str, flags: dict[str, str]) -> str | 
     return flags.get("cgroup-manager") or str(chosen or "systemd")
 
 
-def _containerd_driver(process: Process, config: str) -> str | None:
+def _default_runtime_options(process: Process, config: str) -> dict[str, object] | None:
     try:
         layers = [_load(process.file(config))]
         for pattern in layers[0].get("imports", []):
@@ -64,9 +69,16 @@ def _containerd_driver(process: Process, config: str) -> str | None:
     plugins = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
     tables = [_last([layer], "plugins", name, "containerd") for layer in layers for name in plugins]
     default = str(_last(tables, "default_runtime_name") or "runc")
-    return (
-        "systemd" if _last(tables, "runtimes", default, "options", "SystemdCgroup") else "cgroupfs"
-    )
+    keys = ("SystemdCgroup", "BinaryName")
+    return {key: _last(tables, "runtimes", default, "options", key) for key in keys}
+
+
+def _runc_version(containerd: Process, binary: str) -> Version | None:
+    if Path(binary).name != "runc":
+        return None
+    places = (containerd.file(Path(directory, binary)) for directory in containerd.search_path)
+    found = next((path for path in places if os.path.isfile(path)), None)
+    return version_of("runc", found) if found else None
 
 
 def _load(path: Path) -> dict[str, Any]:

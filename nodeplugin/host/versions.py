@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 from nodeplugin.host.procfs import Process
 from nodeplugin.kubelet_settings import Version
@@ -15,15 +16,15 @@ def parse_version(text: str) -> Version | None:
 
 def running_version(process: Process) -> Version | None:
     """Of the program in memory, which an upgrade may have left behind the one on disk."""
-    return _ask(process.name.partition("-")[0], str(process.directory / "exe"))
+    return version_of(process.name.partition("-")[0], process.directory / "exe")
 
 
 def installed_version(name: str) -> Version | None:
     path = shutil.which(name)
-    return _ask(name, path) if path else None
+    return version_of(name, Path(path)) if path else None
 
 
-def _ask(name: str, executable: str) -> Version | None:
+def version_of(name: str, executable: Path) -> Version | None:
     try:
         done = subprocess.run(
             [name, "--version"],  # k3s is many programs, and goes by the name it is called

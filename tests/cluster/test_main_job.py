@@ -12,11 +12,7 @@ from tests.real import Running, run_pods, wait_event
 POOL = CpuSet.parse("0")
 CONFIG = {"sharedCpus": "0"}
 
-
-@pytest.fixture(autouse=True)
-def _tidy(cluster):
-    with real.tidy(cluster):
-        yield
+pytestmark = pytest.mark.usefixtures("tidy")
 
 
 def test_a_pod_waits_for_the_daemon_and_then_runs_on_both_kinds_of_cpu(cluster):

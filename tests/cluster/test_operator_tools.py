@@ -26,11 +26,7 @@ connection.request("GET", "/metrics")
 sys.stdout.buffer.write(connection.getresponse().read())
 """
 
-
-@pytest.fixture(autouse=True)
-def _tidy(cluster):
-    with real.tidy(cluster):
-        yield
+pytestmark = pytest.mark.usefixtures("tidy")
 
 
 def start_daemon(cluster):

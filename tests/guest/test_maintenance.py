@@ -11,10 +11,10 @@ from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
 from testbed.guest import image
 from tests import crash_points, real
+from tests.machines import TWO_POOLS
 from tests.real import run_pods
 
 POOLS = {"numa0": CpuSet.parse("2-3"), "numa1": CpuSet.parse("10-11")}
-BY_NUMA = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 PINNED = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
 TRAP = "/run/nodeplugin-test/trap"
 
@@ -33,11 +33,7 @@ while True:
     time.sleep(0.01)
 """
 
-
-@pytest.fixture(autouse=True)
-def _tidy(cluster):
-    with real.tidy(cluster):
-        yield
+pytestmark = pytest.mark.usefixtures("tidy")
 
 
 def start_trapped_daemon(cluster):
@@ -59,7 +55,7 @@ def assert_settled_on(app, pool):
 
 def test_a_pinned_workload_through_drains_crashes_reloads_and_hotplug(cluster):
     node = cluster.node
-    real.write_config(node, BY_NUMA)
+    real.write_config(node, TWO_POOLS)
     start_trapped_daemon(cluster)
     [app] = run_pods(cluster, pod("du", container(cpu="2", command=PINNED)))
     app.wait_threads("poller", "chores")
@@ -91,11 +87,11 @@ def test_a_pinned_workload_through_drains_crashes_reloads_and_hotplug(cluster):
         assert [p["name"] for p in real.status(node)["pools"] if p["cordoned"]] == [source]
 
     real.control(node, "uncordon", pool="numa0")
-    real.reload(node, BY_NUMA | {"sharedCpus": "2-3,9"})
+    real.reload(node, TWO_POOLS | {"sharedCpus": "2-3,9"})
     assert app.shared() == new
     assert len(real.control(node, "apply", grace=0.1)["moved"]) == 1
     assert_settled_on(app, CpuSet.parse("9"))
-    real.reload(node, BY_NUMA | {"sharedCpus": "2-3,11", "onChange": "move"})
+    real.reload(node, TWO_POOLS | {"sharedCpus": "2-3,11", "onChange": "move"})
     assert_settled_on(app, CpuSet.parse("11"))
 
     node.end("sampler", signal.SIGKILL)
@@ -118,12 +114,12 @@ def test_drains_and_reloads_racing_pods_never_hang_the_runtime(cluster):
     """Scenario 18."""
     node, done = cluster.node, threading.Event()
     log_start = len(node.log("daemon"))
-    real.start_daemon(cluster, BY_NUMA)
+    real.start_daemon(cluster, TWO_POOLS)
 
     def churn():
         moved = 0
         for pool, cpus in cycle([("numa0", "2,10-11"), ("numa1", "2-3,10")]):
-            real.write_config(node, BY_NUMA | {"sharedCpus": cpus})
+            real.write_config(node, TWO_POOLS | {"sharedCpus": cpus})
             moved += len(real.control(node, "drain", pool=pool, grace=0)["moved"])
             real.control(node, "uncordon", pool=pool)
             moved += len(real.control(node, "apply", grace=0)["moved"])

@@ -11,17 +11,13 @@ from testbed import container, node_config, pod, wait_for
 from testbed.guest import image, machine
 from testbed.runtime import CNI_CONFIG_DIR
 from tests import real
+from tests.machines import TWO_POOLS
 from tests.real import Running, run_pods
 
 NODE0, NODE1 = (CpuSet.parse(cpus) for cpus in machine.NUMA_CPUS.values())
 POOL0, POOL1 = CpuSet.parse("2-3"), CpuSet.parse("10-11")
-BY_NUMA = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 
-
-@pytest.fixture(autouse=True)
-def _tidy(cluster):
-    with real.tidy(cluster):
-        yield
+pytestmark = pytest.mark.usefixtures("tidy")
 
 
 @pytest.fixture
@@ -59,7 +55,7 @@ def vfio_resource(cluster):
 
 def test_each_container_gets_the_pool_near_it(cluster, vfio_resource, stacked_volume):
     node = cluster.node
-    real.start_daemon(cluster, BY_NUMA)
+    real.start_daemon(cluster, TWO_POOLS)
     wait_for(lambda: cluster.allocatable(vfio_resource), "the VFIO device")
     near = {
         "disk": "volume:/data/logs",

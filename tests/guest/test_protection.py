@@ -1,5 +1,7 @@
 """Guard and budget on cgroup v2, under the systemd driver."""
 
+import json
+
 import pytest
 
 from nodeplugin.host.cgroups import CAP_NAME
@@ -8,12 +10,13 @@ from testbed import container, pod, wait_for
 from testbed.guest import image
 from testbed.supplies import conda
 from tests import protection, real
+from tests.machines import TWO_POOLS
 
 
 @pytest.fixture(scope="module")
 def _daemon(cluster):
     with real.tidy(cluster):
-        real.start_daemon(cluster, {"sharedCpus": "2-3,10-11", "splitBy": "numa"})
+        real.start_daemon(cluster, TWO_POOLS)
         yield
 
 
@@ -21,6 +24,11 @@ def _daemon(cluster):
 def _no_pods_left(cluster, _daemon):
     yield
     cluster.delete_pods()
+
+
+def warns_of_runc(node):
+    report = json.loads(node.nodeplugin("doctor", "--json", check=False).stdout)
+    return "runc-loses-budgeted" in [finding["code"] for finding in report["findings"]]
 
 
 def test_the_guard_moves_unpinned_threads_but_no_real_time_one(cluster):
@@ -42,6 +50,7 @@ def test_a_cap_that_outlives_its_container_does_not_keep_it_from_restarting(clus
     """Making a cap can race the container's end. Holding up the shim makes that certain."""
     node = cluster.node
     [app] = real.run_pods(cluster, pod("racer", container(limits={BUDGET_RESOURCE: 20})))
+    assert warns_of_runc(node) == real.has_old_runc(cluster)
     node.stop_daemon()
     node.sh(f"""
         shim=$(ps -o ppid= -p {app.pid}); kill -STOP $shim; kill -KILL {app.pid}
@@ -64,6 +73,7 @@ def test_with_a_newer_runc_a_cap_outlasts_a_runtime_restart_without_the_daemon(c
         spec = container(command=["/bin/threads", "plain:any:idle"], limits={BUDGET_RESOURCE: 20})
         [app] = real.run_pods(cluster, pod("budgeted", spec))
         wait_for(lambda: app.thread_cgroups().get("plain") == CAP_NAME, "the cap")
+        assert not warns_of_runc(node)
         node.stop_daemon()
         node.restart(node.runtime.name)
         assert cluster.exec("budgeted", "cat", "/proc/1/cgroup").split("/")[-1].strip() == CAP_NAME

@@ -8,14 +8,14 @@ from nodeplugin.cpuset import CpuSet
 from testbed import wait_for
 from testbed.shell import CHECKOUT
 from tests import real, service
+from tests.machines import TWO_POOLS
 
-CONFIG = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 POOLS = {CpuSet.parse("2-3"), CpuSet.parse("10-11")}
 
 
 @pytest.fixture(scope="module")
 def app(cluster):
-    with service.installed(cluster, CONFIG, "--unit-only"):
+    with service.installed(cluster, TWO_POOLS, "--unit-only"):
         yield real.run_pods(cluster, service.DEMANDING_POD)[0]
 
 

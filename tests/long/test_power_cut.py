@@ -13,8 +13,8 @@ from testbed.guest import machine
 from testbed.runtime import CNI_CONFIG_DIR
 from testbed.shell import CHECKOUT, run
 from tests import real, releases, service
+from tests.machines import TWO_POOLS
 
-CONFIG = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 POOL_OF_NODE = {"0-7": "2-3", "8-15": "10-11"}
 PROGRAM = "/usr/local/bin/nodeplugin"
 
@@ -37,7 +37,7 @@ def under_the_unit(cluster, scratch):
     node.run("mv", PROGRAM, f"{PROGRAM}.testbed")
     try:
         with service.installed(
-            cluster, CONFIG, env=["PIP_NO_INDEX=1", "PIP_FIND_LINKS=/root/wheels"]
+            cluster, TWO_POOLS, env=["PIP_NO_INDEX=1", "PIP_FIND_LINKS=/root/wheels"]
         ):
             yield
         assert node.sh("ls -d /usr/local/lib/nodeplugin /etc/systemd/system/nodeplugin* || :") == ""
@@ -47,7 +47,7 @@ def under_the_unit(cluster, scratch):
 
 
 def under_the_daemonset(cluster, scratch):
-    return releases.daemonset(cluster, f"--set-json=config={json.dumps(CONFIG)}")
+    return releases.daemonset(cluster, f"--set-json=config={json.dumps(TWO_POOLS)}")
 
 
 @pytest.fixture(scope="module", params=[under_the_daemonset, under_the_unit])

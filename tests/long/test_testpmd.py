@@ -5,6 +5,7 @@ import pytest
 from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
 from tests import real
+from tests.machines import TWO_POOLS
 
 TESTPMD = (
     "exec dpdk-testpmd --no-huge -m 128 --no-pci --vdev net_null0 -l $EXCLUSIVE_CPUS -- "
@@ -15,7 +16,7 @@ TESTPMD = (
 @pytest.fixture(autouse=True)
 def _daemon(cluster):
     with real.tidy(cluster):
-        real.start_daemon(cluster, {"sharedCpus": "2-3,10-11", "splitBy": "numa"})
+        real.start_daemon(cluster, TWO_POOLS)
         yield
 
 

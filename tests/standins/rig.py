@@ -21,7 +21,6 @@ from tests.standins.kubelet import Kubelet, serve
 from tests.standins.runtime import Runtime
 
 RESOURCE = names.DEFAULT_RESOURCES[0]
-TWO_POOLS = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 
 
 def eventually(check, timeout=15):

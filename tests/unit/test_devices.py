@@ -5,8 +5,8 @@ import os
 import pytest
 
 from nodeplugin.host.devices import DeviceNode, Devices
-from tests.machines import CAPTURES, capture_sysfs, write
-from tests.standins.rig import TWO_POOLS, cpuset, eventually
+from tests.machines import CAPTURES, TWO_POOLS, capture_sysfs, write
+from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 ADDRESS = "0000:81:00.0"

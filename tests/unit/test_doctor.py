@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from nodeplugin.host.runtime_config import find_runtime
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import build_machine, cpus, write, write_sysfs
 
@@ -197,6 +198,22 @@ def test_each_fault_gives_its_finding_and_no_other(doctor, changes, want):
         found = findings[name]
         assert found["fix"]
         assert words in f"{found['message']} {found['fix']} {found['command']}"
+
+
+@pytest.mark.parametrize(
+    ("binary", "want"), [("", (1, 1, 15)), ("/opt/runc", (1, 4, 1)), ("/opt/crun", None)]
+)
+def test_runc_is_the_one_that_containerd_would_start(tmp_path, binary, want):
+    host = Host(tmp_path)
+    write(host.process("containerd") / "environ", "HOME=/\0PATH=/sbin:/bin:/opt\0")
+    host.file("/etc/containerd/config.toml", f'{SYSTEMD_CGROUP}BinaryName = "{binary}"')
+    for path, version in (
+        ("/bin/runc", "1.1.15+ds1"),
+        ("/opt/runc", "1.4.1"),
+        ("/opt/crun", "1.1"),
+    ):
+        host.file(path, f"#!/bin/sh\necho version {version}").chmod(0o755)
+    assert find_runtime(host.proc).runc == want
 
 
 def test_a_clean_node_skips_nothing_but_the_daemon(doctor):

@@ -9,8 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from nodeplugin.daemon.http import MAX_CONNECTIONS
-from tests.machines import write
-from tests.standins.rig import TWO_POOLS, eventually
+from tests.machines import TWO_POOLS, write
+from tests.standins.rig import eventually
 from tests.standins.runtime import RefusedError
 
 

@@ -11,8 +11,8 @@ from nodeplugin.host.repin import repinned_mask
 from nodeplugin.host.threads import kernel_keeps_pinning
 from nodeplugin.names import BUDGET_RESOURCE
 from tests import crash_points
-from tests.machines import cpus, write
-from tests.standins.rig import TWO_POOLS, cpuset, eventually
+from tests.machines import TWO_POOLS, cpus, write
+from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 
@@ -139,7 +139,7 @@ def test_a_move_that_cannot_narrow_shows_as_pending_until_it_can(rig, prelude):
 
 
 def test_a_move_that_keeps_failing_is_reported_once_and_until_it_is_not_needed(rig, prelude):
-    quick = "import nodeplugin.daemon.moves as m; m.RETRY_SECONDS = 0.05\n"
+    quick = "import nodeplugin.daemon.unprompted_moves as m; m.RETRY_SECONDS = 0.05\n"
     app = rig.start({"sharedCpus": "2", "onChange": "move"}, prelude=prelude + quick).run()
     tries = []
 

@@ -8,8 +8,8 @@ import pytest
 
 from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.stubs import nri_pb2 as nri
-from tests.machines import write
-from tests.standins.rig import RESOURCE, TWO_POOLS, cpuset, eventually, quota
+from tests.machines import TWO_POOLS, write
+from tests.standins.rig import RESOURCE, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
 QUICK_UPKEEP = "import nodeplugin.daemon.upkeep as u; u.DRIFT_SECONDS = u.START_SECONDS = 0.2"

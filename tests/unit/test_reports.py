@@ -10,8 +10,8 @@ import pytest
 
 from nodeplugin import names
 from tests.hosts import saved_ways
-from tests.machines import write
-from tests.standins.rig import TWO_POOLS, eventually
+from tests.machines import TWO_POOLS, write
+from tests.standins.rig import eventually
 from tests.standins.runtime import RefusedError
 
 POD = """\

@@ -25,8 +25,9 @@ from testbed.shell import CHECKOUT, ClusterError, checked, run, say, wait_for
 from testbed.workspace import WORK
 
 _QEMU_PID = WORK / "qemu.pid"
-# Races between emulated CPUs end about one boot in ten. A good one takes half a minute.
-_BOOT_TRIES = 3
+# The kernel patches its own code as it boots, which emulated CPUs can race. Such a boot ends in
+# seconds, and two in a row have been seen. A good one takes half a minute.
+_BOOT_TRIES = 6
 _BOOT_SECONDS = 150
 _IMAGE = WORK / "image"
 _KUBELET = {
