@@ -10,7 +10,7 @@ from testbed.api import pod_path
 from tests import real
 from tests.benchmarks.figures import Figure
 
-ROUNDS = 20
+ROUNDS = 30
 
 
 def _seconds_to_start(cluster, mixed):
@@ -25,6 +25,12 @@ def _seconds_to_start(cluster, mixed):
     return datetime.fromisoformat(stamp).timestamp() - began
 
 
+def _uncertainty(samples):
+    """Half the 95% interval of their median, as a box plot's notch has it."""
+    low, _, high = statistics.quantiles(samples)
+    return 1.58 * (high - low) / math.sqrt(len(samples))
+
+
 def pod_start():
     """A mixed pod's start with the daemon, against a Guaranteed pod's with no plugin."""
     bare, ours = [], []
@@ -34,9 +40,8 @@ def pod_start():
             real.start_daemon(cluster, {"sharedCpus": "0"})
             ours.append(_seconds_to_start(cluster, mixed=True))
             cluster.node.stop_daemon()
-    base = statistics.mean(bare)
-    error = math.sqrt((statistics.variance(bare) + statistics.variance(ours)) / ROUNDS)
-    noise = 2 * error / base
-    detail = f"{statistics.mean(ours) * 1000:.0f} against {base * 1000:.0f} ms; noise {noise:.1%}"
+    base, median = statistics.median(bare), statistics.median(ours)
+    noise = math.hypot(_uncertainty(bare), _uncertainty(ours)) / base
+    detail = f"{median * 1000:.0f} against {base * 1000:.0f} ms; noise {noise:.1%}"
     goal = round(1 + max(0.02, noise), 3)
-    yield Figure("Pod start, against no plugin", statistics.mean(ours) / base, "x", detail, goal)
+    yield Figure("Pod start, against no plugin", median / base, "x", detail, goal)
