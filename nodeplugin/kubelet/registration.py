@@ -16,7 +16,10 @@ from nodeplugin.kubelet import rpc
 from nodeplugin.kubelet.device_plugin import DevicePlugin
 from nodeplugin.stubs import deviceplugin_pb2 as api
 
-# No back-off: a restarted kubelet kills the mixed pods that it re-admits before we are back.
+# A restarted kubelet kills the mixed pods that it admits again before we are back, and may begin
+# at any moment. So we look for it often, and only less often once it has long been away.
+LOOK_SECONDS = 0.01
+QUICK_LOOKS = 6000
 RETRY_SECONDS = 0.04
 QUICK_TRIES = 250
 SLOW_RETRY_SECONDS = 1.0
@@ -57,7 +60,8 @@ class Registration:
         plugin = self._plugin
         if not _listens(self._kubelets):
             self._refusals = 0
-            raise OperationError(f"no kubelet listens at {self._kubelets}")
+            self._on_change(plugin.resource, f"no kubelet listens at {self._kubelets}")
+            await self._wait_for_kubelet()
         kubelet = file_identity(self._kubelets)
         if not self._serving():
             await self._serve()
@@ -90,6 +94,12 @@ class Registration:
         # End the old stream first: when it ends, the kubelet drops whoever holds the name.
         await self._stop_serving()
         raise OperationError("the sockets were replaced")
+
+    async def _wait_for_kubelet(self) -> None:
+        looks = 0
+        while not _listens(self._kubelets):
+            looks += 1
+            await asyncio.sleep(LOOK_SECONDS if looks < QUICK_LOOKS else RETRY_SECONDS)
 
     def _serving(self) -> bool:
         return self._served is not None and file_identity(self._ours) == self._served

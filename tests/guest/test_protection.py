@@ -76,9 +76,9 @@ def test_with_a_newer_runc_a_cap_outlasts_a_runtime_restart_without_the_daemon(c
         assert not warns_of_runc(node)
         node.stop_daemon()
         node.restart(node.runtime.name)
-        assert cluster.exec("budgeted", "cat", "/proc/1/cgroup").split("/")[-1].strip() == CAP_NAME
         real.start_daemon(cluster)
         assert [each["id"] for each in real.status(node)["containers"]] == [app.id]
+        assert app.thread_cgroups()["plain"] == CAP_NAME
         cluster.delete_pods()
     finally:
         if real.has_old_runc(cluster):

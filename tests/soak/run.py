@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import BUDGET_RESOURCE
-from testbed import RESOURCE, ApiError, ClusterError, container, pod, wait_for
+from testbed import ApiError, ClusterError, container, pod, wait_for
 from testbed.api import pod_path
 from tests import real
-from tests.soak import oracle
+from tests.soak import limits, oracle
 from tests.soak.faults import STATE_DIR, Faults
 
 # On the host CPU 0 is all that is reserved, so its layouts differ only in name.
@@ -159,16 +159,8 @@ class _Soak:
 
     def _account_for_failure(self, name, status):
         message = f"{status.get('reason')}: {status.get('message')}"
-        ours = RESOURCE in message or BUDGET_RESOURCE in message
-        # The kubelet can lose the reason as it kills a running pod that it did not admit again.
-        killed = name in self.live["mixed"] and name in self.faults.crashed
-        if (ours or killed) and self.faults.unguarded_kubelet_restart:
-            self.outcome.limits["pod failed: the kubelet restarted while the daemon was down"] += 1
-        elif ours and self.faults.daemon_was_away and name not in self.seen:
-            self.outcome.limits["pod failed: it was scheduled just as the daemon went down"] += 1
-        elif "not enough cpus" in message and name not in self.seen:
-            # Its CPU manager admits pods before it forgets those deleted just before its restart.
-            self.outcome.limits["pod failed: a new kubelet found no exclusive CPU for it"] += 1
+        if limit := limits.behind_failure(self.faults, name, message, name in self.seen):
+            self.outcome.limits[f"pod failed: {limit}"] += 1
         else:
             self.outcome.violations.append(f"{name} failed: {message}")
         self._delete(name)
