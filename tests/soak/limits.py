@@ -1,5 +1,6 @@
 """Which of the documented limits, if any, made a pod fail."""
 
+import math
 import re
 
 from nodeplugin.names import BUDGET_RESOURCE
@@ -11,30 +12,32 @@ EMULATED_REGISTRATION_SECONDS = 1.5
 
 
 def behind_failure(faults, name, message, has_run):
+    # A pod's status can lose the reason, when the kubelet kills one that it did not admit again.
+    denial, seconds_up = _denial(faults.node.log("kubelet"), name)
+    message += denial
     ours = RESOURCE in message or BUDGET_RESOURCE in message
-    # The kubelet can lose the reason as it kills a running pod that it did not admit again.
-    killed = name.startswith("mixed") and name in faults.crashed
-    if (ours or killed) and faults.unguarded_kubelet_restart:
+    guest = faults.cluster.record.guest
+    if ours and faults.unguarded_kubelet_restart:
         return "the kubelet restarted while the daemon was down"
     if ours and faults.daemon_was_away and not has_run:
         return "it was scheduled just as the daemon went down"
-    if (ours or killed) and _was_denied_at_once(faults.cluster, name):
-        return "a new kubelet admitted it before any plugin could register"
+    if ours and seconds_up < (EMULATED_REGISTRATION_SECONDS if guest else REGISTRATION_SECONDS):
+        return "a new kubelet admitted it before the daemon could register"
     if "not enough cpus" in message and not has_run:
         # Its CPU manager admits pods before it forgets those deleted just before its restart.
         return "a new kubelet found no exclusive CPU for it"
     return None
 
 
-def _was_denied_at_once(cluster, name):
-    allowed = EMULATED_REGISTRATION_SECONDS if cluster.record.guest else REGISTRATION_SECONDS
-    listening_since = None
-    for line in cluster.node.log("kubelet").splitlines():
+def _denial(log, name):
+    """The kubelet's line about it, and for how long its socket had been open by then."""
+    opened = None
+    for line in log.splitlines():
         if '"Starting Kubelet Plugin Manager"' in line:
-            listening_since = _seconds(line)
+            opened = _seconds(line)
         elif '"Pod admission denied"' in line and f'pod="default/{name}"' in line:
-            return (_seconds(line) - listening_since) % 86400 < allowed
-    return False
+            return line, (_seconds(line) - opened) % 86400
+    return "", math.inf
 
 
 def _seconds(line):
