@@ -63,9 +63,9 @@ class Sweep:
 
     def _report(self, grant: Grant, error: OSError) -> None:
         self._leaves.pop(grant.id, None)
-        # A container's cgroup goes a moment before we hear that it stopped.
+        # Its cgroup goes before we hear that it stopped, and its pod's too if we were down.
         pod, own = map(self._cgroups.has_quota, (grant.site.pod_cgroup, grant.site.cgroup))
-        ending = own is None and pod is not None
+        ending = own is None and (pod is not None or not self._node.connected)
         if self._node.ledger.get(grant.id) and not ending:
             message = f"{grant.request.name}: cannot apply its guard or budget ({error})"
             self._node.problems.set("sweep", f"{message}; trying again", grant.id)

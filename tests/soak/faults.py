@@ -132,6 +132,8 @@ class Faults:
         self.configure(self.random.choice(self.layouts))
 
     def fault_break_config(self):
+        # One that is still starting would exit, as documented, and nothing here restarts it.
+        wait_for(lambda: real.status(self.node), "the daemon to have read its config")
         self.node.write(real.CONFIG, "pools: [{name: half")
         self._linger(2.5)
 
