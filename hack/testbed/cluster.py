@@ -10,7 +10,7 @@ from testbed.api import NODE_NAME, Api, ApiError, Manifest, pod_path
 from testbed.namespace import ADDRESS, Namespace
 from testbed.node import Node
 from testbed.shell import Argv, ClusterError, tail, wait_for
-from testbed.workspace import Record
+from testbed.workspace import WORK, Record
 
 
 class Cluster:
@@ -137,6 +137,8 @@ class Cluster:
             sources["daemon log"] = lambda: tail(node.log("daemon"), 60)
             sources["kubelet log"] = lambda: tail(node.log("kubelet"))
             sources["runtime log"] = lambda: tail(node.log(node.runtime.name))
+        if self.record.guest:  # all that is left of one whose kernel has panicked
+            sources["console"] = lambda: tail((WORK / "qemu.log").read_text(errors="replace"), 70)
         found = {}
         for title, source in sources.items():
             try:
