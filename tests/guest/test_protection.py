@@ -1,7 +1,5 @@
 """Guard and budget on cgroup v2, under the systemd driver."""
 
-import json
-
 import pytest
 
 from nodeplugin.host.cgroups import CAP_NAME
@@ -11,6 +9,7 @@ from testbed.guest import image
 from testbed.supplies import conda
 from tests import protection, real
 from tests.machines import TWO_POOLS
+from tests.reports import findings, report
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +26,7 @@ def _no_pods_left(cluster, _daemon):
 
 
 def warns_of_runc(node):
-    report = json.loads(node.nodeplugin("doctor", "--json", check=False).stdout)
-    return "runc-loses-budgeted" in [finding["code"] for finding in report["findings"]]
+    return "runc-loses-budgeted" in findings(report(node, "doctor"))
 
 
 def test_the_guard_moves_unpinned_threads_but_no_real_time_one(cluster):
