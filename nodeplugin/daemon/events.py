@@ -9,11 +9,10 @@ from collections.abc import Callable
 from msgspec import structs
 
 from nodeplugin import names
-from nodeplugin.config import Pool
 from nodeplugin.daemon import claims, replies
 from nodeplugin.daemon.claims import Claim
 from nodeplugin.daemon.enforce import Enforcer
-from nodeplugin.daemon.intake import Intake, as_found
+from nodeplugin.daemon.intake import Intake, Placement, as_found
 from nodeplugin.daemon.kubelet_checks import KubeletChecks
 from nodeplugin.daemon.locality import Locality
 from nodeplugin.daemon.node import Holder, Node, Runtime
@@ -21,7 +20,6 @@ from nodeplugin.daemon.upkeep import Upkeep
 from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
-from nodeplugin.placement.decide import Choice
 from nodeplugin.placement.eligibility import SHARES_PER_CPU, why_not_exclusive
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
@@ -43,7 +41,7 @@ class Events:
         self._intake, self._upkeep, self._kubelet = intake, upkeep, kubelet
         # containerd can report the start of a short-lived container after its stop.
         self._lately_stopped = deque[str](maxlen=64)
-        self._being_answered: tuple[Claim, Pool, Choice] | None = None
+        self._being_answered: Placement | None = None
 
     def configure(self, runtime: str, version: str) -> None:
         self._node.runtime = Runtime(runtime, version)
@@ -74,7 +72,7 @@ class Events:
         granted, self._being_answered = self._being_answered, None
         if granted:
             os.sched_yield()  # the runtime may have woken on our CPU
-            self._kubelet.confirm([self._intake.enter(*granted)])
+            self._kubelet.confirm([self._intake.enter(granted)])
         if observe := self._node.counters.on_nri_call:
             observe(method, seconds)
 
@@ -144,13 +142,13 @@ class Events:
             raise self._intake.refuse(pod, container, error) from None
 
     def _admit(self, claim: Claim, narrowed: list[Grant]) -> nri.CreateReply:
-        pool, choice = self._intake.choose(claim)
+        placement = self._intake.choose(claim)
         prototype = names.PROTOTYPE_RESOURCE in self._node.configured.config.resources
-        reply = replies.adjustment(claim.request.exclusive, pool.cpus, prototype)
+        reply = replies.adjustment(claim.request.exclusive, placement.pool.cpus, prototype)
         for each in narrowed:
             if current := self._node.ledger.get(each.id):
                 reply.update.append(replies.update(current))
-        self._being_answered = claim, pool, choice
+        self._being_answered = placement
         return reply
 
     def update(self, event: nri.Event) -> list[nri.Update]:
@@ -182,7 +180,8 @@ class Events:
         # One that asked and has no grant was created while we were connecting.
         grant = node.ledger.get(container.id) or self._adopt_if_asked(pod, container)
         if grant and not grant.bound:
-            node.grants.repair_files(grant)
+            if node.grants.lacks_files(grant):
+                node.grants.repair_files(grant)
             if not node.run_dir.is_published(grant.site.ticket):  # CRI-O starts it all the same
                 message = f"cannot write its files in {node.run_dir.path}; make room there"
                 raise OperationError(f"{grant.request.name}: {message}")

@@ -50,13 +50,13 @@ class Grants:
     def lacks_files(self, grant: Grant) -> bool:
         return grant.id in self._unsaved or not self._run_dir.is_published(grant.site.ticket)
 
-    def repair_files(self, grant: Grant) -> None:
+    def repair_files(self, grant: Grant) -> bool:
+        """Say whether its record and its files are now written."""
         try:
             self.publish(grant)
         except OSError:
             self._unsaved.add(grant.id)
-        if grant.id in self._unsaved:
-            self.put(grant)
+        return grant.id not in self._unsaved or self.put(grant)
 
     def _enter(self, grant: Grant) -> None:
         if not self.ledger.get(grant.id):

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from nodeplugin import names
 from nodeplugin.config import Pool
@@ -27,6 +27,19 @@ _STARTED_WITHOUT = (
     "it started without its pool. Its CPUs, quota and files are repaired, but its environment "
     "cannot be; restart it if it reads the variables",
 )
+
+
+class Placement(Struct, frozen=True):
+    """A claim that has its pool: enough to answer the runtime, and not yet put into words."""
+
+    claim: Claim
+    pool: Pool
+    choice: Choice
+
+    def grant_and_code(self) -> tuple[Grant, str]:
+        pool, decision = self.pool, self.choice.explained()
+        grant = _grant(self.claim, pool.name, pool.cpus, decision.reason, decision.verdicts)
+        return grant, decision.code
 
 
 class Intake:
@@ -61,16 +74,16 @@ class Intake:
             raise RefusalError("host", str(error)) from None
         return claim
 
-    def choose(self, claim: Claim) -> tuple[Pool, Choice]:
+    def choose(self, claim: Claim) -> Placement:
         choice = self._node.choose(claim.request)
         if choice.pool is None:
             decision = choice.explained()
             raise RefusalError(decision.code, decision.reason, decision.verdicts)
-        return choice.pool, choice
+        return Placement(claim, choice.pool, choice)
 
-    def enter(self, claim: Claim, pool: Pool, choice: Choice) -> Grant:
+    def enter(self, placement: Placement) -> Grant:
         """The last step of a creation: the ledger, the record and the container's files."""
-        grant, code = _chosen_grant(claim, pool, choice)
+        grant, code = placement.grant_and_code()
         self._node.grants.put(grant)
         self._announce(grant, code)
         return grant
@@ -99,7 +112,7 @@ class Intake:
                 grant, code = _grant(claim, name, shared, "it already had these CPUs"), "kept"
             else:
                 claim = self._locality.complete(pod, container, claim)
-                grant, code = _chosen_grant(claim, *self.choose(claim))
+                grant, code = self.choose(claim).grant_and_code()
         except RefusalError as refusal:
             self.unserved[container.id] = nri.Event(pod=pod, container=container)
             message = f"{claims.identify(pod, container).name} runs without a pool: {refusal}"
@@ -141,11 +154,6 @@ class Intake:
             pools = self._node.ledger.pools_of_tenant(request.tenant)
             if len(pools) > 1:
                 log.warning("%s is split across pools %s", request.tenant, ", ".join(pools))
-
-
-def _chosen_grant(claim: Claim, pool: Pool, choice: Choice) -> tuple[Grant, str]:
-    decision = choice.explained()
-    return _grant(claim, pool.name, pool.cpus, decision.reason, decision.verdicts), decision.code
 
 
 def _grant(

@@ -1,13 +1,14 @@
 """The moves that nobody asks for: interrupted ones, stranded containers, and `onChange: move`."""
 
 import asyncio
+from collections.abc import Callable
 from typing import NoReturn
 
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.moves import MoveOptions, Mover
 from nodeplugin.daemon.node import Node
 from nodeplugin.placement.grant import Grant
-from nodeplugin.placement.moves import Step, is_outdated
+from nodeplugin.placement.moves import is_outdated
 
 RETRY_SECONDS = 5.0
 
@@ -19,27 +20,36 @@ class UnpromptedMoves:
         self._stuck: set[str] = set()
 
     async def run(self) -> NoReturn:
+        node = self._node
         while True:
-            steps = await self._move_those_due() if self._node.connected else None
-            if self._node.connected:
-                self._report(
-                    {step.before.id: step.reason for step in steps or () if not step.after}
-                )
-            if self._stuck:
-                self._changed.clear()  # or undoing a move would start the next try at once
-            elif steps is not None:
-                await asyncio.sleep(1)
-            idle = steps is None and not self._stuck
-            await wait_for_event(self._changed, None if idle else RETRY_SECONDS)
+            if not node.connected:
+                await wait_for_event(self._changed, None)
+            elif self._any_due(_is_stranded) or self._any_due(self._must_follow_config):
+                await self._move_those_due()
+                await self._pause()
+            else:
+                self._report({})
+                await wait_for_event(self._changed, None)
 
-    async def _move_those_due(self) -> list[Step] | None:
-        """None when no move was due."""
-        node, steps = self._node, None
+    def _any_due(self, wanted: Callable[[Grant], bool]) -> bool:
+        node = self._node
+        return any(wanted(g) or (g.leaving is not None and not node.moving) for g in node.ledger)
+
+    async def _move_those_due(self) -> None:
+        steps = []
         # A stranded container has had its cpuset changed already, so it has no pins to lose.
         for wanted, force in ((_is_stranded, True), (self._must_follow_config, False)):
-            if any(wanted(g) or (g.leaving is not None and not node.moving) for g in node.ledger):
-                steps = [*(steps or ()), *await self._mover.move(wanted, MoveOptions(force=force))]
-        return steps
+            if self._any_due(wanted):
+                steps += await self._mover.move(wanted, MoveOptions(force=force))
+        if self._node.connected:  # losing the runtime is a problem of its own
+            self._report({step.before.id: step.reason for step in steps if not step.after})
+
+    async def _pause(self) -> None:
+        if self._stuck:
+            self._changed.clear()  # or undoing a move would start the next try at once
+            await wait_for_event(self._changed, RETRY_SECONDS)
+        else:
+            await asyncio.sleep(1)
 
     def _must_follow_config(self, grant: Grant) -> bool:
         node = self._node

@@ -79,10 +79,8 @@ class Upkeep:
         if grant is None or container_id in node.moving:
             return
         repaired, faults = [], []
-        if grant.leaving is None:
-            node.grants.repair_files(grant)
-            if node.problems.get("run_dir", container_id):
-                self._due.add(container_id)
+        if grant.leaving is None and not node.grants.repair_files(grant):
+            self._due.add(container_id)
         for kind, repair in (
             ("pod_quota", enforcer.lift_pod_quota),
             ("container_quota", enforcer.lift_container_quota),

@@ -105,7 +105,8 @@ class Choice:
             reason = f"waiting up to {seconds:g}s for its first choice ({passed})"
             return Decision(None, "first_choice_unavailable", reason, verdicts)
         code = "first_choice" if self._is_first_choice(best) else "fallback"
-        return Decision(self.pool, code, self._judge.describe(best, best), verdicts)
+        merits = next(verdict.reason for verdict in verdicts if verdict.usable)
+        return Decision(self.pool, code, merits, verdicts)
 
     def _verdicts(self) -> tuple[Verdict, ...]:
         known = {pool.name for pool in self._layout.pools} | {ANY_POOL}

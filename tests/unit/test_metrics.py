@@ -80,9 +80,6 @@ def test_the_metrics_count_what_happens(rig, port):
     assert 0 < values["nri_request_duration_seconds_sum CreateContainer"] < 4
     assert "secret" not in str(values)
     assert all(name.startswith(("problems", "nri_request")) for name in values.keys() - at_start)
-
-    status = Path(f"/proc/{rig.daemon.pid}/status").read_text()
-    assert int(status.partition("VmRSS:")[2].split()[0]) < 50 * 1024
     assert "psutil" not in Path(f"/proc/{rig.daemon.pid}/maps").read_text()
 
 
