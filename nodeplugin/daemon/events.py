@@ -2,11 +2,8 @@
 
 import logging
 import os
-import time
 from collections import deque
 from collections.abc import Callable
-
-from msgspec import structs
 
 from nodeplugin import names
 from nodeplugin.daemon import claims, replies
@@ -88,11 +85,15 @@ class Events:
         found = [(pods.get(container.pod_sandbox_id, nri.Pod()), container) for container in live]
         for pod, container in found:  # all exclusive CPUs are known before any pool is given out
             self._observe(pod, container, container.linux.resources.cpu.cpus)
+        self._intake.unstarted.clear()
         for pod, container in found:
-            if not (grant := node.ledger.get(container.id)):
+            if grant := node.ledger.get(container.id):
+                if (current := as_found(grant, container)) != grant:
+                    node.grants.put(current, publish=grant.leaving is None)
+            elif container.state != nri.Container.CREATED:
                 self._adopt_if_asked(pod, container)
-            elif (current := as_found(grant, container)) != grant:
-                node.grants.put(current, publish=grant.leaving is None)
+            elif not self._left_to_crio(pod, container):
+                self._intake.unstarted[container.id] = nri.Event(pod=pod, container=container)
         node.withdraw_unusable_cpus()
         node.grants.clear_unowned_tickets()
         return [update for container in live if (update := self._repair(container))]
@@ -177,7 +178,7 @@ class Events:
     def starting(self, pod: nri.Pod, container: nri.Container) -> None:
         node = self._node
         self._observe(pod, container, container.linux.resources.cpu.cpus)
-        # One that asked and has no grant was created while we were connecting.
+        # One that asked and has no grant was created without us.
         grant = node.ledger.get(container.id) or self._adopt_if_asked(pod, container)
         if grant and not grant.bound:
             if node.grants.lacks_files(grant):
@@ -185,8 +186,12 @@ class Events:
             if not node.run_dir.is_published(grant.site.ticket):  # CRI-O starts it all the same
                 message = f"cannot write its files in {node.run_dir.path}; make room there"
                 raise OperationError(f"{grant.request.name}: {message}")
-            node.grants.put(structs.replace(grant, started_at=time.monotonic()), publish=False)
-            node.memory.remember(grant.request.sticky_key, grant.pool)
+            self._intake.bind(grant)
+
+    def started(self, pod: nri.Pod, container: nri.Container) -> None:
+        self.changed(pod, container)
+        if (grant := self._node.ledger.get(container.id)) and not grant.bound:
+            self._intake.bind(grant)  # we connected in the middle of its start
 
     def changed(self, pod: nri.Pod, container: nri.Container) -> None:
         if not self._node.ledger.get(container.id):

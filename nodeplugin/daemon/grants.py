@@ -47,6 +47,9 @@ class Grants:
         if self._ticket_owners.setdefault(grant.site.ticket, grant.id) == grant.id:
             self._run_dir.publish(grant)
 
+    def is_taken(self, ticket: str | None) -> bool:
+        return ticket in self._ticket_owners
+
     def lacks_files(self, grant: Grant) -> bool:
         return grant.id in self._unsaved or not self._run_dir.is_published(grant.site.ticket)
 

@@ -47,6 +47,8 @@ class Intake:
         self._node, self._enforcer, self._locality = node, enforcer, locality
         # Containers that asked, exist, and have no pool yet.
         self.unserved: dict[str, nri.Event] = {}
+        # Found created, with no grant. Most never run, and their tickets go to other containers.
+        self.unstarted: dict[str, nri.Event] = {}
         # Pod UIDs and container names that the kubelet says have no exclusive CPUs.
         self.disowned: dict[tuple[str, str], str] = {}
 
@@ -88,6 +90,11 @@ class Intake:
         self._announce(grant, code)
         return grant
 
+    def bind(self, grant: Grant) -> None:
+        """Note that its container has started."""
+        self._node.grants.put(structs.replace(grant, started_at=time.monotonic()), publish=False)
+        self._node.memory.remember(grant.request.sticky_key, grant.pool)
+
     def refuse(self, pod: nri.Pod, container: nri.Container, error: Exception) -> OperationError:
         """Any failure must refuse: were we to hang up, it would start without its pool."""
         request = claims.identify(pod, container)
@@ -101,6 +108,7 @@ class Intake:
     def adopt(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant | None:
         """For a container that exists and has no grant. If it cannot have one, that is reported."""
         node = self._node
+        self.unstarted.pop(container.id, None)
         cpuset = claims.cpus_or_none(container.linux.resources.cpu.cpus)
         exclusive = self._exclusive_part(container, cpuset)
         try:
@@ -127,6 +135,7 @@ class Intake:
         return grant
 
     def forget(self, container_id: str) -> None:
+        self.unstarted.pop(container_id, None)
         if self.unserved.pop(container_id, None):
             self._node.problems.forget(container_id)
 

@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from nodeplugin.daemon.background import wait_for_event
-from nodeplugin.daemon.claims import find_proof
+from nodeplugin.daemon.claims import Proof, find_proof, locate
 from nodeplugin.daemon.enforce import Enforcer
 from nodeplugin.daemon.intake import Intake
 from nodeplugin.daemon.node import Node
 from nodeplugin.errors import OperationError
+from nodeplugin.placement.grant import Site
+from nodeplugin.stubs import nri_pb2 as nri
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,8 @@ class Upkeep:
             await wait_for_event(self._wake, pause)
             if time.monotonic() >= next_full_pass:
                 next_full_pass = time.monotonic() + DRIFT_SECONDS
-                self._roll_back_unstarted()
+                if node.connected:  # otherwise the next Synchronize tells
+                    self._settle_unstarted()
                 await self._look_for_drift()
             if node.connected:
                 self._serve_stragglers()
@@ -61,17 +64,35 @@ class Upkeep:
             if not count % SLICE_CONTAINERS:
                 await asyncio.sleep(0)
 
-    def _roll_back_unstarted(self) -> None:
-        for grant in self._node.ledger:
-            late = not grant.bound and time.monotonic() - grant.granted_at > START_SECONDS
-            if late and self._node.connected:  # otherwise we may have missed its start
-                self._node.grants.release(grant.id, "it never started")
+    def _settle_unstarted(self) -> None:
+        """The kernel is asked, as the runtime drops the events just after its Synchronize."""
+        node = self._node
+        for grant in node.ledger:
+            if not grant.bound and time.monotonic() - grant.granted_at > START_SECONDS:
+                if self._has_process(grant.site):
+                    self._intake.bind(grant)
+                else:
+                    node.grants.release(grant.id, "it never started")
+        for event in list(self._intake.unstarted.values()):
+            pod, container = event.pod, event.container
+            proof = find_proof(container, node.run_dir)
+            if not proof or node.grants.is_taken(proof.ticket):
+                continue  # under CRI-O, even one that never runs has a process
+            if self._has_process(locate(pod, container)):
+                container.state = nri.Container.RUNNING
+                self._adopt(event, proof)
+
+    def _has_process(self, site: Site) -> bool:
+        return bool(site.cgroup and self._node.cgroups.threads_below(site.cgroup))
 
     def _serve_stragglers(self) -> None:
         for event in list(self._intake.unserved.values()):
-            proof = find_proof(event.container, self._node.run_dir)
-            if proof and self._intake.adopt(event.pod, event.container, proof):
-                self._due.add(event.container.id)
+            if proof := find_proof(event.container, self._node.run_dir):
+                self._adopt(event, proof)
+
+    def _adopt(self, event: nri.Event, proof: Proof) -> None:
+        if self._intake.adopt(event.pod, event.container, proof):
+            self._due.add(event.container.id)
 
     async def _repair(self, container_id: str) -> None:
         node, enforcer = self._node, self._enforcer

@@ -13,12 +13,18 @@ from tests.standins.rig import RESOURCE, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
 QUICK_UPKEEP = "import nodeplugin.daemon.upkeep as u; u.DRIFT_SECONDS = u.START_SECONDS = 0.2"
+NO_SUCH_THREAD = str(2**30)
 PLAIN_FILE_CGROUPS = "import os; os.rmdir = lambda path: os.rename(path, f'{path}.removed')"
 
 
 def written(root):
     files = (p for d in ("run/tickets", "run/grants", "cgroup") for p in (root / d).rglob("*"))
     return {p: (p.stat().st_ino, p.stat().st_mtime_ns) for p in files}
+
+
+def wait_for_drift_check(rig):
+    rig.runtime.create(marker := rig.container(exclusive="6"))  # only that check rolls it back
+    eventually(lambda: marker.id not in [each["id"] for each in rig.status()["containers"]])
 
 
 def test_a_restart_changes_nothing_when_nothing_has_drifted(rig):
@@ -29,9 +35,7 @@ def test_a_restart_changes_nothing_when_nothing_has_drifted(rig):
     before = rig.status()["containers"], written(rig.root)
     assert rig.restart(prelude=QUICK_UPKEEP) == []
     rig.daemon.send_signal(signal.SIGHUP)
-    marker = rig.container(exclusive="6")  # rolled back only by a full drift check
-    rig.runtime.create(marker)
-    eventually(lambda: len(rig.status()["containers"]) == 2)
+    wait_for_drift_check(rig)
     after = written(rig.root)
     assert rig.status()["containers"] == before[0]
     assert {p: after[p] for p in before[1] if p.is_file()} == {
@@ -90,6 +94,45 @@ def test_a_kill_just_after_the_answer_leaves_the_pool_and_the_files_follow(rig):
     assert rig.problems() == {}
 
 
+def test_a_leftover_that_never_started_leaves_its_tickets_next_holder_alone(rig):
+    rig.start(TWO_POOLS)
+    rig.runtime.create(leftover := rig.container(exclusive="12", ticket=0))
+    rig.runtime.event("StopPodSandbox", pod=rig.runtime.pods[leftover.pod_sandbox_id])
+    write(rig.runtime.cgroup(leftover) / "cgroup.threads", NO_SUCH_THREAD)  # as under CRI-O
+    app = rig.run(ticket=0)
+    rig.restart(prelude=QUICK_UPKEEP)
+    wait_for_drift_check(rig)
+    assert rig.files(app) == {"shared": "2-3", "exclusive": "4-5", "pool": "numa0"}
+    assert [each["id"] for each in rig.status()["containers"]] == [app.id]
+
+
+def test_a_start_whose_first_half_we_missed_binds_the_grant(rig):
+    rig.start().runtime.create(app := rig.container())
+    rig.restart()
+    rig.runtime.event("PostStartContainer", app)
+    assert rig.status()["containers"][0]["state"] == "bound"
+
+
+def test_a_running_container_whose_start_we_never_heard_of_is_not_rolled_back(rig):
+    app = rig.start(prelude=QUICK_UPKEEP).container()
+    write(rig.runtime.cgroup(app) / "cgroup.threads", NO_SUCH_THREAD)
+    rig.runtime.create(app)
+    eventually(lambda: [each["state"] for each in rig.status()["containers"]] != ["assumed"])
+    assert [each["state"] for each in rig.status()["containers"]] == ["bound"]
+    assert rig.files(app)["shared"] == "2-3"
+
+
+def test_a_container_found_unstarted_is_served_once_it_runs_even_with_no_event(rig):
+    rig.runtime.slip_in(app := rig.container())
+    app.state = nri.Container.CREATED
+    rig.start(prelude=QUICK_UPKEEP)
+    wait_for_drift_check(rig)
+    assert (rig.status()["containers"], rig.problems()) == ([], {})
+    write(rig.runtime.cgroup(app) / "cgroup.threads", NO_SUCH_THREAD)
+    eventually(lambda: (cpuset(app), rig.files(app).get("shared")) == ("2-5", "2-3"))
+    assert list(rig.problems()) == ["started_without_pool"]
+
+
 def test_a_start_that_is_reported_after_the_stop_takes_no_pool(rig):
     app = rig.start().run()
     rig.runtime.event("StopContainer", app)
@@ -116,7 +159,7 @@ def test_a_cap_goes_when_its_container_ends(rig, stop_is_heard):
     for name in ("cgroup.threads", "cgroup.type", "cpu.max"):
         write(cap / name, "")
     write(cap.parent / "cgroup.subtree_control", "cpu")
-    threads = write(cap.parent / "cgroup.threads", str(2**30))  # above any real id
+    threads = write(cap.parent / "cgroup.threads", NO_SUCH_THREAD)
     rig.runtime.start(app)
     eventually(lambda: (cap / "cpu.max").read_text() == "20000 100000")
     if stop_is_heard:
