@@ -1,4 +1,4 @@
-"""Which of the documented limits, if any, made a pod fail."""
+"""Which of the documented limits, if any, made a pod fail or restart."""
 
 import math
 import re
@@ -27,6 +27,14 @@ def behind_failure(faults, name, message, has_run):
         # Its CPU manager admits pods before it forgets those deleted just before its restart.
         return "a new kubelet found no exclusive CPU for it"
     return None
+
+
+def has_second_shim(running):
+    """containerd makes one when the pod's takes 100 ms to dial. Its restart then ends the pod."""
+    if running.node.runtime.name != "containerd":
+        return False
+    siblings = running.node.sh(f"pgrep -P $(ps -o ppid= -p {running.pid})").split()
+    return siblings == [str(running.pid)]  # the sandbox's process is not among them
 
 
 def _denial(log, name):

@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import random
+import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import BUDGET_RESOURCE
@@ -60,6 +62,7 @@ class _Soak:
         self.live = {"mixed": [], "plain": []}
         self.seen = {}  # each pod's container id at the last check
         self.excused = set()  # pods whose pool thread a stated limit has displaced
+        self.second_shim = set()  # pods that containerd's next restart will replace
         self.numbers = itertools.count()
 
     def run(self, count, spare_daemon):
@@ -80,14 +83,21 @@ class _Soak:
             self.say(f"{outcome.faults.total():4} {', '.join(names)}")
             self._settle_and_check()
         if outcome.violations:
-            for title, text in self.cluster.diagnostics().items():
-                self.say(f"--- {title}\n{text}")
+            self._show_evidence()
         else:
             self.cluster.delete_pods()
             self.live = {"mixed": [], "plain": []}
             self._settle_and_check()
             self._check_footprint()
         return outcome
+
+    def _show_evidence(self):
+        for title, text in self.cluster.diagnostics().items():
+            self.say(f"--- {title}\n{text}")
+        directory = Path(tempfile.mkdtemp(prefix="nodeplugin-soak-"))
+        for name in ("daemon", "kubelet", self.node.runtime.name):
+            (directory / f"{name}.log").write_text(self.node.log(name))
+        self.say(f"the whole logs are in {directory}")
 
     def _change_pods(self):
         for kind, names in self.live.items():
@@ -165,6 +175,13 @@ class _Soak:
             self.outcome.violations.append(f"{name} failed: {message}")
         self._delete(name)
 
+    def _account_for_restart(self, name):
+        if name in self.second_shim:
+            self.second_shim.remove(name)
+            self.outcome.limits["pod restarted: containerd had given it a second shim"] += 1
+        elif name not in self.faults.crashed:
+            self.outcome.violations.append(f"{name} was restarted")
+
     def _check_history(self, pods):
         """What must never have happened, even for a moment."""
         for each in pods:
@@ -172,8 +189,9 @@ class _Soak:
             running = real.Running(self.cluster, name)
             if self.seen.setdefault(name, running.id) != running.id:
                 self.seen[name] = running.id
-                if name not in self.faults.crashed:
-                    self.outcome.violations.append(f"{name} was restarted")
+                self._account_for_restart(name)
+            if limits.has_second_shim(running):
+                self.second_shim.add(name)
             if name in self.live["mixed"] and running.cpus_seen("chores") & running.exclusive():
                 if name in self.excused:
                     self.outcome.limits[
