@@ -176,10 +176,12 @@ class _Soak:
         self._delete(name)
 
     def _account_for_restart(self, name):
+        if name in self.faults.crashed:
+            return
         if name in self.second_shim:
             self.second_shim.remove(name)
             self.outcome.limits["pod restarted: containerd had given it a second shim"] += 1
-        elif name not in self.faults.crashed:
+        else:
             self.outcome.violations.append(f"{name} was restarted")
 
     def _check_history(self, pods):
