@@ -162,6 +162,7 @@ def test_verify_never_passes_what_it_cannot_see(rig, ask):
 def test_top_redraws_on_a_terminal_until_interrupted(rig, ask):
     terminal, screen = os.openpty()
     argv = [sys.executable, "-m", "nodeplugin", "top", "--interval=0.1", f"--run-dir={rig.run_dir}"]
+    argv = ["env", "--default-signal=INT", *argv]  # tests run in the background would ignore it
     environment = os.environ | {"TERM": "xterm"}
     with (
         subprocess.Popen(argv, stdout=screen, env=environment) as top,
