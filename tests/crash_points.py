@@ -4,7 +4,8 @@ STEPS = ("recorded", "widened", "files written", "re-pinned", "narrowing recorde
 
 _PRELUDE = """
 import os, pathlib
-from nodeplugin.daemon import enforce, moves
+from nodeplugin.daemon.enforcement import enforce
+from nodeplugin.daemon.enforcement import moves
 
 def reached(step):
     trap = pathlib.Path({trap!r})

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
+from nodeplugin.config.kubelet import KubeletSettings, Version
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.kubelet_settings import KubeletSettings, Version
 from nodeplugin.pools import Layout
 
 

@@ -6,13 +6,13 @@ from nodeplugin import remedies
 from nodeplugin.checks.facts import CpuManagerState, KubeletFacts, NodeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
 from nodeplugin.checks.layout import layout_of
-from nodeplugin.cpuset import CpuSet
-from nodeplugin.kubelet_settings import (
+from nodeplugin.config.kubelet import (
     ALPHA_OPTIONS_GATE,
     STRICT_OPTION,
     STRICT_SINCE,
     STRICT_UNGATED_SINCE,
 )
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.phrases import dotted, some
 from nodeplugin.text import quote
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from nodeplugin import remedies
 from nodeplugin.checks.facts import DaemonFacts, KubeletFacts, NodeFacts
+from nodeplugin.checks.gather import survey
+from nodeplugin.checks.gather.runtime_config import find_runtime, listens
 from nodeplugin.checks.node import Diagnosis, diagnose
 from nodeplugin.cli import bundle, client, options
 from nodeplugin.cli.findings import has_errors, print_findings, tally
@@ -16,9 +18,8 @@ from nodeplugin.cli.output import console, print_item, print_json
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.host import procfs, survey
+from nodeplugin.host import procfs
 from nodeplugin.host.kubelet_config import Kubelet, find_kubelet, given_kubelet
-from nodeplugin.host.runtime_config import find_runtime, listens
 from nodeplugin.host.sysfs import read_machine
 from nodeplugin.phrases import dotted, plural
 from nodeplugin.pools import Layout

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from nodeplugin.admission.objects import Pod
-from nodeplugin.documents import Value, dig, objects
+from nodeplugin.config.documents import Value, dig, objects
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.yaml_files import read_documents
 from nodeplugin.text import quote

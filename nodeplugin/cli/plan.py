@@ -11,11 +11,11 @@ from pathlib import Path
 from nodeplugin.cli import options
 from nodeplugin.cli.cpu_map import cpu_map
 from nodeplugin.cli.output import console, print_command, print_item, print_json, table
+from nodeplugin.config.kubelet import Version
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.kubelet_config import find_kubelet
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.versions import installed_version, parse_version, running_version
-from nodeplugin.kubelet_settings import Version
 from nodeplugin.phrases import plural
 from nodeplugin.planning import files
 from nodeplugin.planning.cores import SPLITS, Plan, Split, Wanted, propose

@@ -58,7 +58,7 @@ def main(args: argparse.Namespace) -> int:
 
         import grpc  # noqa: F401
 
-    from nodeplugin.daemon.logs import start_logging
+    from nodeplugin.cli.logs import start_logging
     from nodeplugin.daemon.main import serve
     from nodeplugin.daemon.node import Settings
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nodeplugin.checks.gather.observe import observe
 from nodeplugin.checks.observed import Observation, Promise
 from nodeplugin.cli import client, options
 from nodeplugin.cli.output import container_name
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.cgroups import Cgroups
-from nodeplugin.host.observe import observe
-from nodeplugin.host.run_dir import peek_grants
 from nodeplugin.host.sysfs import read_online
 from nodeplugin.placement.grant import Grant
+from nodeplugin.store.run_dir import peek_grants
 from nodeplugin.text import parse_duration, quote
 
 MAX_SECONDS = 3600

@@ -13,7 +13,7 @@ from nodeplugin.admission.reviewer import Reviewer
 from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, Policy
 from nodeplugin.admission.server import serve
 from nodeplugin.cli import options
-from nodeplugin.daemon.logs import start_logging
+from nodeplugin.cli.logs import start_logging
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
 

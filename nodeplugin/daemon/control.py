@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from nodeplugin.daemon import reports
-from nodeplugin.daemon.moves import DEFAULT_GRACE_SECONDS, MoveOptions, Mover
+from nodeplugin.daemon.enforcement.moves import DEFAULT_GRACE_SECONDS, MoveOptions, Mover
 from nodeplugin.daemon.node import Node
 from nodeplugin.daemon.reload import Reloader
+from nodeplugin.daemon.reporting import reports
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.names import CONTROL_SOCKET
 from nodeplugin.placement.forecast import Ask

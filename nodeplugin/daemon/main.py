@@ -12,25 +12,25 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.control import Control
-from nodeplugin.daemon.enforce import Enforcer
-from nodeplugin.daemon.events import Events
-from nodeplugin.daemon.intake import Intake
-from nodeplugin.daemon.kubelet_checks import KubeletChecks
-from nodeplugin.daemon.locality import Locality
-from nodeplugin.daemon.moves import Mover
+from nodeplugin.daemon.enforcement.enforce import Enforcer
+from nodeplugin.daemon.enforcement.moves import Mover
+from nodeplugin.daemon.enforcement.sweep import Sweep
+from nodeplugin.daemon.enforcement.unprompted_moves import UnpromptedMoves
+from nodeplugin.daemon.enforcement.upkeep import Upkeep
+from nodeplugin.daemon.frontends.tickets import Offers
+from nodeplugin.daemon.granting.confirm import KubeletChecks
+from nodeplugin.daemon.granting.intake import Intake
+from nodeplugin.daemon.granting.locality import Locality
 from nodeplugin.daemon.node import Node, Settings
-from nodeplugin.daemon.offers import Offers
 from nodeplugin.daemon.reload import Reloader, describe_pools
-from nodeplugin.daemon.sweep import Sweep
-from nodeplugin.daemon.unprompted_moves import UnpromptedMoves
-from nodeplugin.daemon.upkeep import Upkeep
+from nodeplugin.daemon.runtime.events import Events
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host import systemd, threads
 from nodeplugin.host.files import DamagedFileError, file_identity
-from nodeplugin.host.run_dir import Offer, RunDir, load_offer
 from nodeplugin.kubelet.registration import socket_path
 from nodeplugin.nri.connection import stay_connected
 from nodeplugin.pools import Layout
+from nodeplugin.store.run_dir import Offer, RunDir, load_offer
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,9 @@ async def serve(settings: Settings) -> None:
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGHUP, systemd.notify, "READY=1")  # until there is a reloader
     if settings.metrics_address:
-        from nodeplugin.daemon.metrics import serve_metrics  # takes memory, so only if wanted
+        from nodeplugin.daemon.reporting.metrics import (
+            serve_metrics,  # takes memory, so only if wanted
+        )
 
         await serve_metrics(settings.metrics_address, node)
     async with asyncio.TaskGroup() as group:

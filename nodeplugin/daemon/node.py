@@ -11,17 +11,17 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.grants import Grants
-from nodeplugin.daemon.memory import Memory
-from nodeplugin.daemon.problems import Problems
-from nodeplugin.daemon.refusals import Refusals
+from nodeplugin.daemon.state.containers import Grants
+from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.problems import Problems
+from nodeplugin.daemon.state.refusals import Refusals
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.config_file import ConfigSource
-from nodeplugin.host.run_dir import RunDir
-from nodeplugin.host.state_dir import StateDir
 from nodeplugin.placement.decide import Choice
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.pools import Layout
+from nodeplugin.store.run_dir import RunDir
+from nodeplugin.store.state_dir import StateDir
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from functools import partial
 from typing import NoReturn
 
 from nodeplugin.daemon.background import Workers, wait_for_event
-from nodeplugin.daemon.kubelet_checks import KubeletChecks
+from nodeplugin.daemon.enforcement.upkeep import Upkeep
+from nodeplugin.daemon.granting.confirm import KubeletChecks
 from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.upkeep import Upkeep
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import systemd
 from nodeplugin.host.files import file_identity

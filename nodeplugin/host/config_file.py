@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nodeplugin import names, profile
-from nodeplugin.config import Config, parse_config
+from nodeplugin import names
+from nodeplugin.config import Config, parse_config, profile
+from nodeplugin.config.documents import Value, dig, objects
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.documents import Value, dig, objects
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.kubelet_config import Kubelet, find_kubelet
 from nodeplugin.host.sysfs import read_machine

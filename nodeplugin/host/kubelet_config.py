@@ -8,13 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodeplugin.documents import Value
-from nodeplugin.errors import BadInputError
-from nodeplugin.host import procfs
-from nodeplugin.host.procfs import Process
-from nodeplugin.host.sysfs import read_text
-from nodeplugin.host.yaml_files import blaming, read_documents
-from nodeplugin.kubelet_settings import (
+from nodeplugin.config.documents import Value
+from nodeplugin.config.kubelet import (
     Fields,
     KubeletSettings,
     file_fields,
@@ -22,6 +17,11 @@ from nodeplugin.kubelet_settings import (
     parse_flags,
     rancher_flags,
 )
+from nodeplugin.errors import BadInputError
+from nodeplugin.host import procfs
+from nodeplugin.host.procfs import Process
+from nodeplugin.host.sysfs import read_text
+from nodeplugin.host.yaml_files import blaming, read_documents
 
 DEFAULT_ROOT = Path("/var/lib/kubelet")
 Flags = list[tuple[str, str]]

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from nodeplugin.config.kubelet import Version
 from nodeplugin.host.procfs import Process
-from nodeplugin.kubelet_settings import Version
 
 
 def parse_version(text: str) -> Version | None:

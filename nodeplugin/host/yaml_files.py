@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nodeplugin.documents import MAX_BYTES, Value, parse_documents
+from nodeplugin.config.documents import MAX_BYTES, Value, parse_documents
 from nodeplugin.errors import BadInputError
 
 

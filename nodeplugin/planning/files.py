@@ -2,8 +2,8 @@
 
 import yaml
 
-from nodeplugin import profile
-from nodeplugin.kubelet_settings import (
+from nodeplugin.config import profile
+from nodeplugin.config.kubelet import (
     ALPHA_OPTIONS_GATE,
     STRICT_OPTION,
     STRICT_SINCE,

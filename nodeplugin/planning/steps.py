@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from nodeplugin import remedies
-from nodeplugin.kubelet_settings import STRICT_OPTION, STRICT_SINCE, Version
+from nodeplugin.config.kubelet import STRICT_OPTION, STRICT_SINCE, Version
 from nodeplugin.planning import files
 from nodeplugin.planning.cores import Plan
 

@@ -12,15 +12,15 @@ from nodeplugin import names
 from nodeplugin.admission import coschedule, rules
 from nodeplugin.admission.objects import Review
 from nodeplugin.config import parse_config
+from nodeplugin.config.documents import parse_documents
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.documents import parse_documents
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.files import DamagedFileError
-from nodeplugin.host.run_dir import RunDir, load_offer
-from nodeplugin.host.state_dir import StateDir
 from nodeplugin.nri import wire
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.wishes import nics_named, parse_wishes, unknown_keys
+from nodeplugin.store.run_dir import RunDir, load_offer
+from nodeplugin.store.state_dir import StateDir
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import MEMORY
 

@@ -195,7 +195,7 @@ def test_a_stalled_cgroup_write_is_refused_before_the_runtime_gives_up(rig):
 
 def test_nothing_starts_without_its_files_while_the_run_directory_takes_no_writes(rig):
     full = (
-        "import os, nodeplugin.host.files as f, nodeplugin.host.run_dir as r\n"
+        "import os, nodeplugin.host.files as f, nodeplugin.store.run_dir as r\n"
         "def replace(*arguments):\n"
         f"    if os.path.exists('{rig.root}/full'): raise OSError(28, os.strerror(28))\n"
         "    f.replace_file(*arguments)\n"

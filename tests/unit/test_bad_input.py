@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.files import DamagedFileError
-from nodeplugin.host.state_dir import StateDir
 from nodeplugin.nri import plugin, wire
 from nodeplugin.placement.wishes import parse_wishes
+from nodeplugin.store.state_dir import StateDir
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.fuzz import targets
 

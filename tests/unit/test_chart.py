@@ -9,7 +9,7 @@ import yaml
 from cryptography import x509
 
 from nodeplugin import config, names
-from nodeplugin.documents import parse_documents
+from nodeplugin.config.documents import parse_documents
 from testbed import ClusterError
 from tests.admission_support import self_signed
 from tools import chart, image

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeplugin.config import parse_config
+from nodeplugin.config.documents import parse_documents
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.documents import parse_documents
 from nodeplugin.errors import BadInputError
 from tests.machines import build_machine, cpus, write_sysfs
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeplugin.host.runtime_config import find_runtime
+from nodeplugin.checks.gather.runtime_config import find_runtime
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import build_machine, cpus, write, write_sysfs
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from nodeplugin.daemon.http import MAX_CONNECTIONS
+from nodeplugin.daemon.reporting.http import MAX_CONNECTIONS
 from tests.machines import TWO_POOLS, write
 from tests.standins.rig import eventually
 from tests.standins.runtime import RefusedError

@@ -139,7 +139,7 @@ def test_a_move_that_cannot_narrow_shows_as_pending_until_it_can(rig, prelude):
 
 
 def test_a_move_that_keeps_failing_is_reported_once_and_until_it_is_not_needed(rig, prelude):
-    quick = "import nodeplugin.daemon.unprompted_moves as m; m.RETRY_SECONDS = 0.05\n"
+    quick = "import nodeplugin.daemon.enforcement.unprompted_moves as m; m.RETRY_SECONDS = 0.05\n"
     app = rig.start({"sharedCpus": "2", "onChange": "move"}, prelude=prelude + quick).run()
     tries = []
 

@@ -11,15 +11,15 @@ from msgspec import structs
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.grants import Grants
-from nodeplugin.daemon.problems import Problems
-from nodeplugin.host.run_dir import RunDir
+from nodeplugin.daemon.state.containers import Grants
+from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.placement.decide import decide
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.moves import plan_moves
 from nodeplugin.placement.wishes import Wishes
 from nodeplugin.pools import resolve_layout
+from nodeplugin.store.run_dir import RunDir
 from nodeplugin.topology import LEVELS
 from tests.machines import build_machine
 

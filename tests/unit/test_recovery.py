@@ -12,7 +12,9 @@ from tests.machines import TWO_POOLS, write
 from tests.standins.rig import RESOURCE, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
-QUICK_UPKEEP = "import nodeplugin.daemon.upkeep as u; u.DRIFT_SECONDS = u.START_SECONDS = 0.2"
+QUICK_UPKEEP = (
+    "import nodeplugin.daemon.enforcement.upkeep as u; u.DRIFT_SECONDS = u.START_SECONDS = 0.2"
+)
 NO_SUCH_THREAD = str(2**30)
 PLAIN_FILE_CGROUPS = "import os; os.rmdir = lambda path: os.rename(path, f'{path}.removed')"
 

@@ -11,10 +11,10 @@ from msgspec import structs
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.background import wait_for_event
-from nodeplugin.daemon.enforce import Enforcer
-from nodeplugin.daemon.intake import Intake
+from nodeplugin.daemon.enforcement.enforce import Enforcer
+from nodeplugin.daemon.enforcement.upkeep import Upkeep
+from nodeplugin.daemon.granting.intake import Intake
 from nodeplugin.daemon.node import Holder, Node
-from nodeplugin.daemon.upkeep import Upkeep
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet import pod_resources
 from nodeplugin.kubelet.pod_resources import Allocation, ListedPod

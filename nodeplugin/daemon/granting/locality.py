@@ -8,9 +8,9 @@ from msgspec import structs
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.background import Workers
-from nodeplugin.daemon.claims import Claim, environment
+from nodeplugin.daemon.granting.claims import Claim, environment
 from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.refusals import RefusalError
+from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.errors import OperationError
 from nodeplugin.host.devices import DeviceNode, Devices
 from nodeplugin.placement.wishes import Near, nics_named

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from nodeplugin.daemon.background import wait_for_event
-from nodeplugin.daemon.claims import Proof, find_proof, locate
-from nodeplugin.daemon.enforce import Enforcer
-from nodeplugin.daemon.intake import Intake
+from nodeplugin.daemon.enforcement.enforce import Enforcer
+from nodeplugin.daemon.granting.claims import Proof, find_proof, locate
+from nodeplugin.daemon.granting.intake import Intake
 from nodeplugin.daemon.node import Node
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.grant import Site

@@ -6,13 +6,13 @@ from msgspec import Struct, structs
 
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.refusals import RefusalError
+from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.cgroups import cgroup_path
-from nodeplugin.host.run_dir import TICKET, RunDir
 from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET, why_not_exclusive
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.wishes import parse_wishes, unknown_keys
+from nodeplugin.store.run_dir import TICKET, RunDir
 from nodeplugin.stubs import nri_pb2 as nri
 from nodeplugin.text import quote
 

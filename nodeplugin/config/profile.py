@@ -3,9 +3,9 @@
 import re
 
 from nodeplugin import names
-from nodeplugin.config import parse_cpus
+from nodeplugin.config.documents import Value, dig, parse_documents
+from nodeplugin.config.settings import parse_cpus
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.documents import Value, dig, parse_documents
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
 

@@ -6,14 +6,15 @@ from collections import deque
 from collections.abc import Callable
 
 from nodeplugin import names
-from nodeplugin.daemon import claims, replies
-from nodeplugin.daemon.claims import Claim
-from nodeplugin.daemon.enforce import Enforcer
-from nodeplugin.daemon.intake import Intake, Placement, as_found
-from nodeplugin.daemon.kubelet_checks import KubeletChecks
-from nodeplugin.daemon.locality import Locality
+from nodeplugin.daemon.enforcement.enforce import Enforcer
+from nodeplugin.daemon.enforcement.upkeep import Upkeep
+from nodeplugin.daemon.granting import claims
+from nodeplugin.daemon.granting.claims import Claim
+from nodeplugin.daemon.granting.confirm import KubeletChecks
+from nodeplugin.daemon.granting.intake import Intake, Placement, as_found
+from nodeplugin.daemon.granting.locality import Locality
 from nodeplugin.daemon.node import Holder, Node, Runtime
-from nodeplugin.daemon.upkeep import Upkeep
+from nodeplugin.daemon.runtime import replies
 from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nodeplugin import names
+from nodeplugin.config.documents import Value
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.documents import Value
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, suggest
 from nodeplugin.topology import LEVELS, Level

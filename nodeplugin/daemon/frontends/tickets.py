@@ -11,11 +11,11 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.node import Node
-from nodeplugin.host.run_dir import Offer
 from nodeplugin.kubelet.device_plugin import DevicePlugin
 from nodeplugin.kubelet.registration import Registration
 from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.pools import Layout
+from nodeplugin.store.run_dir import Offer
 
 log = logging.getLogger(__name__)
 

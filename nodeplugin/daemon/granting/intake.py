@@ -8,12 +8,12 @@ from msgspec import Struct, structs
 from nodeplugin import names
 from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.daemon import claims
-from nodeplugin.daemon.claims import Claim, Proof
-from nodeplugin.daemon.enforce import Enforcer
-from nodeplugin.daemon.locality import Locality
+from nodeplugin.daemon.enforcement.enforce import Enforcer
+from nodeplugin.daemon.granting import claims
+from nodeplugin.daemon.granting.claims import Claim, Proof
+from nodeplugin.daemon.granting.locality import Locality
 from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.refusals import RefusalError
+from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import Choice
 from nodeplugin.placement.eligibility import shares_match

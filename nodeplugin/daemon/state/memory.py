@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from nodeplugin.daemon.background import Workers, wait_for_event
-from nodeplugin.daemon.problems import Problems
+from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import DamagedFileError
-from nodeplugin.host.state_dir import StateDir
+from nodeplugin.store.state_dir import StateDir
 
 log = logging.getLogger(__name__)
 

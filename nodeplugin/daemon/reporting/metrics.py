@@ -10,11 +10,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from nodeplugin.daemon.exposition import CONTENT_TYPE, counter, counters, gauge, gauges, histograms
-from nodeplugin.daemon.http import Page, serve_pages
 from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.pool_use import PoolUse
-from nodeplugin.daemon.reports import open_problems
+from nodeplugin.daemon.reporting.exposition import (
+    CONTENT_TYPE,
+    counter,
+    counters,
+    gauge,
+    gauges,
+    histograms,
+)
+from nodeplugin.daemon.reporting.http import Page, serve_pages
+from nodeplugin.daemon.reporting.pool_use import PoolUse
+from nodeplugin.daemon.reporting.reports import open_problems
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.text import printable

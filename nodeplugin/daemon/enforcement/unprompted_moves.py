@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from nodeplugin.daemon.background import wait_for_event
-from nodeplugin.daemon.moves import MoveOptions, Mover
+from nodeplugin.daemon.enforcement.moves import MoveOptions, Mover
 from nodeplugin.daemon.node import Node
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.moves import is_outdated

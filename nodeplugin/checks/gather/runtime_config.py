@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nodeplugin.checks.facts import RuntimeFacts
+from nodeplugin.config.kubelet import Version, parse_flags
 from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.versions import running_version, version_of
-from nodeplugin.kubelet_settings import Version, parse_flags
 
 
 def find_runtime(proc: Path) -> RuntimeFacts | None:

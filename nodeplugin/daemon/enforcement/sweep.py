@@ -6,7 +6,7 @@ from functools import partial
 from typing import NoReturn
 
 from nodeplugin.daemon.background import Workers, wait_for_event
-from nodeplugin.daemon.caps import Caps
+from nodeplugin.daemon.enforcement.caps import Caps
 from nodeplugin.daemon.node import Node
 from nodeplugin.host import threads
 from nodeplugin.host.cgroups import CAP_NAME

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.problems import Problem
-from nodeplugin.daemon.refusals import Refusal
+from nodeplugin.daemon.state.problems import Problem
+from nodeplugin.daemon.state.refusals import Refusal
 from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
 from nodeplugin.placement.grant import Grant, Request, Verdict

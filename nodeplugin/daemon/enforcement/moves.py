@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from nodeplugin.daemon.background import Workers
-from nodeplugin.daemon.enforce import Enforcer
+from nodeplugin.daemon.enforcement.enforce import Enforcer
 from nodeplugin.daemon.node import Node
 from nodeplugin.errors import OperationError
 from nodeplugin.host import threads

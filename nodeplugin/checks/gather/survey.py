@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from nodeplugin.checks.facts import CgroupFacts, CpuManagerState, KubeletFacts, Placed
+from nodeplugin.config.kubelet import Version
 from nodeplugin.host import procfs
 from nodeplugin.host.kubelet_config import Kubelet
 from nodeplugin.host.sysfs import read_cpus, read_text
 from nodeplugin.host.versions import parse_version, running_version
-from nodeplugin.kubelet_settings import Version
 
 _CONTROLLERS = ("cpu", "cpuset")
 _PARTITIONING = "/etc/kubernetes/openshift-workload-pinning"

@@ -6,10 +6,10 @@ Only the keys named here are kept, so a token in the same file or command line g
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nodeplugin import profile
-from nodeplugin.config import parse_cpus
+from nodeplugin.config import profile
+from nodeplugin.config.documents import Value, dig, objects, parse_documents
+from nodeplugin.config.settings import parse_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.documents import Value, dig, objects, parse_documents
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
 

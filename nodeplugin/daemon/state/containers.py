@@ -4,10 +4,10 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from nodeplugin.daemon.problems import Problems
-from nodeplugin.host.run_dir import RunDir
+from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.ledger import Ledger
+from nodeplugin.store.run_dir import RunDir
 
 log = logging.getLogger(__name__)
 

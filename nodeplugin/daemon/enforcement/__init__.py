@@ -1,0 +1,1 @@
+"""Makes the kernel agree with the grants. Internal."""

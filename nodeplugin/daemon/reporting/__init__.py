@@ -1,0 +1,1 @@
+"""Reports and metrics, which only read. Internal."""

@@ -1,0 +1,1 @@
+"""NRI calls in, replies out. Internal."""
