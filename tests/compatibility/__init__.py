@@ -1,0 +1,12 @@
+"""What each release offered to other programs, and what it stored. See hack/record-release.
+
+This package also runs in a checkout of any release, so it imports modules by their released names.
+"""
+
+from pathlib import Path
+
+RELEASES = Path(__file__).parent / "releases"
+
+
+def read_list(release, name):
+    return (release / f"{name}.txt").read_text().splitlines()

@@ -1,0 +1,61 @@
+"""Commands and their flags, from the parser that would print each one's help."""
+
+import argparse
+import contextlib
+from unittest import mock
+
+from nodeplugin.cli import main
+
+_TAKES = {0: "", None: " VALUE", "?": " [VALUE]"}
+
+
+def collect():
+    for command, parser in _parsers().items():
+        yield command
+        positionals = [action for action in parser._actions if not action.option_strings]
+        for action in parser._actions:
+            for name in action.option_strings or [f"argument{positionals.index(action) + 1}"]:
+                yield from (f"{command} {name}{fact}" for fact in _facts(action))
+
+
+def required():
+    """A line is a command, and then the flags of which it needs one."""
+    for command, parser in _parsers().items():
+        groups = [g._group_actions for g in parser._mutually_exclusive_groups if g.required]
+        for group in groups + [[action] for action in parser._actions if action.required]:
+            names = (name for action in group for name in action.option_strings or ["argument"])
+            yield " ".join([command, *names])
+
+
+def newly_required(released_flags, released_required):
+    """The lines of `required` that a command line of the release may fail to meet."""
+    earlier = [set(line.split()) for line in released_required]
+    return [
+        line
+        for line in required()
+        if line.split()[0] in released_flags and not any(e <= set(line.split()) for e in earlier)
+    ]
+
+
+def _facts(action):
+    yield _TAKES.get(action.nargs, " VALUE...")
+    if isinstance(action, argparse._AppendAction):
+        yield " repeats"
+    if action.nargs != 0 and action.default not in (None, []):
+        yield f" default {action.default}"
+    yield from (f" choice {choice}" for choice in action.choices or ())
+
+
+def _parsers():
+    top = _parser()
+    (commands,) = (a.choices for a in top._actions if isinstance(a, argparse._SubParsersAction))
+    return {"nodeplugin": top} | {command: _parser(command) for command in commands}
+
+
+def _parser(*command):
+    with (
+        mock.patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help,
+        contextlib.suppress(SystemExit),
+    ):
+        main([*command, "--help"])
+    return print_help.call_args.args[0]
