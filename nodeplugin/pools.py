@@ -1,13 +1,16 @@
 """The pools that a config gives on one machine."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
-from nodeplugin.topology import Machine
+from nodeplugin.topology import REMOTE_DISTANCE, Machine
+
+_MAX_CACHED = 1024
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,12 @@ class Layout:
     machine: Machine
     config: Config
     pools: tuple[Pool, ...]
+    # What `splitBy` divided the machine into, with the CPUs that have gone offline since.
+    domains: Mapping[str, CpuSet] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Pool]:
+        return {pool.name: pool for pool in self.pools}
 
     @cached_property
     def cpus(self) -> CpuSet:
@@ -37,9 +46,46 @@ class Layout:
         """Pools keep their names, even when nothing is left of them."""
         return replace(self, pools=tuple(replace(p, cpus=p.cpus - cpus) for p in self.pools))
 
+    def within(self, span: CpuSet) -> frozenset[str]:
+        """The names of the pools that have no CPU outside it."""
+        if span not in self._within:
+            if len(self._within) >= _MAX_CACHED:
+                self._within.clear()
+            self._within[span] = frozenset(p.name for p in self.pools if p.cpus <= span)
+        return self._within[span]
 
-def resolve_layout(config: Config, machine: Machine, may_be_offline: CpuSet = NO_CPUS) -> Layout:
-    """`may_be_offline` names CPUs that were in a pool before they went offline."""
+    def distances(self, farthest_first: Sequence[tuple[int, CpuSet]]) -> Sequence[int]:
+        """For each pool, the kernel's NUMA distance to its farthest CPU."""
+        key = tuple(farthest_first)
+        if key not in self._distances:
+            if len(self._distances) >= _MAX_CACHED:
+                self._distances.clear()
+            self._distances[key] = [
+                next((far for far, there in key if there.overlaps(pool.cpus)), REMOTE_DISTANCE)
+                for pool in self.pools
+            ]
+        return self._distances[key]
+
+    @cached_property
+    def sizes(self) -> Sequence[int]:
+        return [len(pool.cpus) for pool in self.pools]
+
+    @cached_property
+    def _within(self) -> dict[CpuSet, frozenset[str]]:
+        return {}
+
+    @cached_property
+    def _distances(self) -> dict[object, list[int]]:
+        return {}
+
+
+def resolve_layout(
+    config: Config,
+    machine: Machine,
+    may_be_offline: CpuSet = NO_CPUS,
+    known_domains: Mapping[str, CpuSet] | None = None,
+) -> Layout:
+    """The last two come from a layout that has served, and keep CPU hotplug from changing it."""
     lists = {f"pool {quote(pool.name)} cpus": pool.cpus for pool in config.pools}
     lists |= {"sharedCpus": config.shared_cpus, "reservedCpus": config.reserved_cpus}
     faults = []
@@ -56,17 +102,34 @@ def resolve_layout(config: Config, machine: Machine, may_be_offline: CpuSet = NO
             )
     if faults:
         raise BadInputError("\n".join(faults))
-    return Layout(machine, config, config.pools or _split(config, machine))
-
-
-def _split(config: Config, machine: Machine) -> tuple[Pool, ...]:
-    shared = config.shared_cpus
-    if config.split_by == "none":
-        return (Pool("default", shared),)
-    domains = machine.domains[config.split_by]
+    if config.pools or config.split_by == "none":
+        return Layout(machine, config, config.pools or (Pool("default", config.shared_cpus),))
+    shared, domains = config.shared_cpus, machine.domains[config.split_by]
     if outside := shared & machine.online - CpuSet.union(domains.values()):
         raise BadInputError(
             f"splitBy {quote(config.split_by)}: this machine shows no such level for CPU "
             f"{outside}; use numa, socket or none"
         )
-    return tuple(Pool(name, cpus & shared) for name, cpus in domains.items() if cpus & shared)
+    known = {n: cpus for n, cpus in (known_domains or {}).items() if n.startswith(config.split_by)}
+    domains = _as_known(domains, known, machine.online) or domains
+    pools = tuple(Pool(name, cpus & shared) for name, cpus in domains.items() if cpus & shared)
+    return Layout(machine, config, pools, domains)
+
+
+def _as_known(
+    found: Mapping[str, CpuSet], known: Mapping[str, CpuSet], online: CpuSet
+) -> Mapping[str, CpuSet] | None:
+    """The kernel leaves offline CPUs out, which can rename a domain. None on other hardware."""
+    name_of = {cpu: name for name, cpus in known.items() for cpu in cpus}
+    all_known, merged = CpuSet.union(known.values()), dict(known)
+    for name, cpus in found.items():
+        if old := name_of.get((cpus & all_known).first):
+            renumbered = name.startswith("numa") and name != old  # hotplug never does that
+            if renumbered or known[old] & online != cpus & all_known:
+                return None
+            merged[old] |= cpus
+        elif name in merged:
+            return None
+        else:
+            merged[name] = cpus
+    return merged

@@ -14,7 +14,7 @@ LEVELS: tuple[Level, ...] = ("l3", "numa", "socket")
 # The kernel's own defaults, for machines that publish no distances.
 LOCAL_DISTANCE = 10
 REMOTE_DISTANCE = 20
-_MAX_SURROUNDINGS = 256
+_MAX_SURROUNDINGS = 1024
 
 
 class Surroundings(NamedTuple):
@@ -53,11 +53,12 @@ class Machine:
 
     def span(self, level: Level, cpus: CpuSet) -> CpuSet:
         """Every CPU that shares `level` with one of `cpus`."""
-        return CpuSet.union(domain for domain in self.domains[level].values() if domain & cpus)
+        domain_of = self._domain_of[level]
+        return CpuSet.union(domain_of[cpu] for cpu in cpus if cpu in domain_of)
 
     def surroundings(self, cpus: CpuSet) -> Surroundings:
         """Worked out once for all sets that touch the same caches, nodes and sockets."""
-        key = tuple(map(cpus.overlaps, self._all_domains))
+        key = frozenset(map(self._cell_of.get, cpus))
         if key not in self._surroundings:
             if len(self._surroundings) >= _MAX_SURROUNDINGS:
                 self._surroundings.clear()
@@ -67,15 +68,26 @@ class Machine:
                 distance = min((self.distance(h, node) for h in home), default=REMOTE_DISTANCE)
                 rings[distance] = rings.get(distance, there) | there
             spans = {level: self.span(level, cpus) for level in LEVELS}
-            self._surroundings[key] = Surroundings(spans, sorted(rings.items(), reverse=True))
+            farthest_first = tuple(sorted(rings.items(), reverse=True))
+            self._surroundings[key] = Surroundings(spans, farthest_first)
         return self._surroundings[key]
 
     @cached_property
-    def _all_domains(self) -> list[CpuSet]:
-        return list({cpus: None for level in self.domains.values() for cpus in level.values()})
+    def _domain_of(self) -> Mapping[Level, Mapping[int, CpuSet]]:
+        return {
+            level: {cpu: domain for domain in domains.values() for cpu in domain}
+            for level, domains in self.domains.items()
+        }
 
     @cached_property
-    def _surroundings(self) -> dict[tuple[bool, ...], Surroundings]:
+    def _cell_of(self) -> Mapping[int, int]:
+        """For each CPU, the first one with the same cache, node and socket."""
+        first: dict[object, int] = {}
+        levels = self._domain_of.values()
+        return {c: first.setdefault(tuple(of.get(c) for of in levels), c) for c in self.online}
+
+    @cached_property
+    def _surroundings(self) -> dict[frozenset[int | None], Surroundings]:
         return {}
 
     def distance(self, node: int, other: int) -> int:

@@ -4,8 +4,7 @@ STEPS = ("recorded", "widened", "files written", "re-pinned", "narrowing recorde
 
 _PRELUDE = """
 import os, pathlib
-from nodeplugin.daemon.enforcement import enforce
-from nodeplugin.daemon.enforcement import moves
+from nodeplugin.daemon.enforcement import enforce, moves
 
 def reached(step):
     trap = pathlib.Path({trap!r})

@@ -42,6 +42,7 @@ class Cgroups:
         self.v2 = (root / "cgroup.controllers").exists()
         cpu = "cpu,cpuacct" if (root / "cpu,cpuacct").exists() else "cpu"
         self._mounts = {"cpu": f"{root}/{cpu}", "cpuset": f"{root}/cpuset"}
+        self.no_quota = "max" if self.v2 else "-1"
         self._threads_file = "cgroup.threads" if self.v2 else "tasks"
 
     def directory(self, controller: str, path: str) -> str:
@@ -71,9 +72,16 @@ class Cgroups:
         except OSError:
             return None
 
-    def lift_quota(self, path: str) -> None:
+    def quota(self, path: str) -> str:
+        """In the kernel's own words, which `set_quota` takes back."""
+        return read_start(self.quota_file(path)).decode().strip()
+
+    def set_quota(self, path: str, quota: str) -> None:
         """May wait for the kernel's cgroup lock, as every write here may."""
-        _write(self.quota_file(path), "max" if self.v2 else "-1")
+        _write(self.quota_file(path), quota)
+
+    def lift_quota(self, path: str) -> None:
+        self.set_quota(path, self.no_quota)
 
     def threads(self, path: str) -> list[int]:
         """Those directly in the cgroup. The kernel shows 0 for one outside our PID namespace."""

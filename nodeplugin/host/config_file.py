@@ -1,5 +1,6 @@
 """Where the config comes from: a file or flags. Start, reload and `pools` all read it here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,10 +25,12 @@ class ConfigSource:
     prototype: bool = False  # that flag was --mutual-cpus
     kubelet: Kubelet | None = None  # for `sharedCpus: auto`, when the caller has one already
 
-    def load(self, may_be_offline: CpuSet = NO_CPUS) -> Layout:
+    def load(
+        self, may_be_offline: CpuSet = NO_CPUS, known_domains: Mapping[str, CpuSet] | None = None
+    ) -> Layout:
         machine = read_machine(self.sysfs)
         with blaming(self.path or ("--mutual-cpus" if self.prototype else "--shared-cpus")):
-            return resolve_layout(self._read(), machine, may_be_offline)
+            return resolve_layout(self._read(), machine, may_be_offline, known_domains)
 
     def _read(self) -> Config:
         documents: list[Value] = [{"sharedCpus": self.shared_cpus}]

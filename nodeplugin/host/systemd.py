@@ -24,6 +24,11 @@ def watchdog_seconds() -> float | None:
 
 def lift_unit_quota(unit: str) -> None:
     """Without this, `systemctl daemon-reload` writes the old quota back. Waits for the bus."""
+    set_unit_quota(unit, None)
+
+
+def set_unit_quota(unit: str, percent: int | None) -> None:
+    """Of one CPU; None is unlimited."""
     from jeepney import DBusAddress, DBusErrorResponse, new_method_call
     from jeepney.io.blocking import open_dbus_connection
     from jeepney.wrappers import unwrap_msg
@@ -31,7 +36,8 @@ def lift_unit_quota(unit: str) -> None:
     manager = DBusAddress(
         "/org/freedesktop/systemd1", "org.freedesktop.systemd1", "org.freedesktop.systemd1.Manager"
     )
-    body = (unit, True, [("CPUQuotaPerSecUSec", ("t", _INFINITY))])
+    microseconds = _INFINITY if percent is None else percent * 10_000
+    body = (unit, True, [("CPUQuotaPerSecUSec", ("t", microseconds))])
     try:
         with open_dbus_connection("SYSTEM", auth_timeout=5) as bus:
             call = new_method_call(manager, "SetUnitProperties", "sba(sv)", body)

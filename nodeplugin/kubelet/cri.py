@@ -6,6 +6,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import cri_pb2 as cri
 
+TIMEOUT_SECONDS = 20.0
 _SOCKETS = {
     "containerd": ("/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"),
     "cri-o": ("/var/run/crio/crio.sock",),
@@ -19,8 +20,12 @@ def find_socket(runtime: str, version: str) -> Path:
     return next((path for path in paths if path.exists()), paths[0])
 
 
-async def set_cpuset(socket: Path, container_id: str, cpus: CpuSet) -> None:
-    """The call comes back to us as UpdateContainer, so never make it from an NRI handler."""
-    linux = cri.UpdateRequest.Linux(cpuset_cpus=str(cpus), cpu_quota=-1)
+async def set_cpuset(socket: Path, container_id: str, cpus: CpuSet, quota: int = -1) -> None:
+    """The call comes back to us as UpdateContainer, so never make it from an NRI handler.
+
+    `quota` is in microseconds; -1 lifts it and 0 leaves it as it is.
+    """
+    linux = cri.UpdateRequest.Linux(cpuset_cpus=str(cpus), cpu_quota=quota)
     request = cri.UpdateRequest(container_id=container_id, linux=linux)
-    await rpc.call(socket, "/runtime.v1.RuntimeService/UpdateContainerResources", request, 20)
+    method = "/runtime.v1.RuntimeService/UpdateContainerResources"
+    await rpc.call(socket, method, request, TIMEOUT_SECONDS)

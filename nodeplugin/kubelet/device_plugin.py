@@ -12,6 +12,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.stubs import deviceplugin_pb2 as api
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+_SLICE_DEVICES = 500
 
 
 class DevicePlugin:
@@ -69,9 +70,7 @@ class DevicePlugin:
             while True:
                 changed.clear()
                 if self._count is not None:
-                    # Always Healthy: the kubelet fails a pod for good over an Unhealthy device.
-                    devices = (api.Device(id=str(n), health="Healthy") for n in range(self._count))
-                    yield api.Devices(devices=devices).SerializeToString()
+                    yield await _device_list(self._count)
                 await changed.wait()
         finally:
             self._watchers.discard(changed)
@@ -106,6 +105,18 @@ class DevicePlugin:
         if reason:
             await context.abort(grpc.StatusCode.UNAVAILABLE, f"nodeplugin: {reason}")
         return b""
+
+
+async def _device_list(count: int) -> bytes:
+    """Always Healthy: the kubelet fails a pod for good over an Unhealthy device."""
+    parts = []
+    for first in range(0, count, _SLICE_DEVICES):
+        if first:
+            await asyncio.sleep(0)  # lets an NRI call in
+        ids = range(first, min(first + _SLICE_DEVICES, count))
+        devices = (api.Device(id=str(number), health="Healthy") for number in ids)
+        parts.append(api.Devices(devices=devices).SerializeToString())
+    return b"".join(parts)  # to protobuf, messages in a row are one message
 
 
 async def _numbers(devices: api.Ids, context: _Context) -> list[int]:

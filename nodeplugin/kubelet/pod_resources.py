@@ -1,5 +1,6 @@
 """What the kubelet says it can hand out, and what it has handed out."""
 
+import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from nodeplugin.stubs import podresources_pb2 as api
 
 _SERVICE = "/v1.PodResourcesLister/"
 _TIMEOUT_SECONDS = 3
+_SLICE_PODS = 50
 
 
 class Allocation(NamedTuple):
@@ -36,10 +38,13 @@ async def allocatable_cpus(kubelet_dir: Path) -> CpuSet:
 
 async def list_pods(kubelet_dir: Path) -> list[ListedPod]:
     reply = await rpc.call(socket_path(kubelet_dir), _SERVICE + "List", None, _TIMEOUT_SECONDS)
-    return [
-        ListedPod(pod.namespace, pod.name, {c.name: _allocation(c) for c in pod.containers})
-        for pod in api.Pods.FromString(reply).pods
-    ]
+    pods = []
+    for count, pod in enumerate(api.Pods.FromString(reply).pods, 1):
+        containers = {each.name: _allocation(each) for each in pod.containers}
+        pods.append(ListedPod(pod.namespace, pod.name, containers))
+        if not count % _SLICE_PODS:
+            await asyncio.sleep(0)  # lets an NRI call in
+    return pods
 
 
 def _allocation(container: api.Container) -> Allocation:

@@ -50,7 +50,7 @@ class Registration:
             while True:
                 try:
                     await self._register_and_wait()
-                except OperationError as error:
+                except (OperationError, OSError) as error:
                     self._on_change(self._plugin.resource, str(error))
                 await asyncio.sleep(RETRY_SECONDS)
         finally:

@@ -15,6 +15,10 @@ _OPTIONS = [
 ]
 
 
+class NoAnswerError(OperationError):
+    """The peer took the call, and did not answer in time."""
+
+
 async def call(socket: Path, method: str, request: Message | None, timeout: float) -> bytes:
     """A channel for each call: they are rare, and the peer may have restarted since the last."""
     try:
@@ -24,4 +28,6 @@ async def call(socket: Path, method: str, request: Message | None, timeout: floa
     except grpc.aio.AioRpcError as error:
         unreachable = "failed to connect" in (error.details() or "")
         detail = "nothing listens there" if unreachable else error.details()
-        raise OperationError(f"{method.rpartition('/')[2]} at {socket} failed: {detail}") from None
+        late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        kind = NoAnswerError if late else OperationError
+        raise kind(f"{method.rpartition('/')[2]} at {socket} failed: {detail}") from None

@@ -1,18 +1,22 @@
 """The one function that chooses a pool, with a verdict on each."""
 
+import heapq
 from collections.abc import Set
+from itertools import islice
+from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from nodeplugin.config import Pool
-from nodeplugin.cpuset import CpuSet
 from nodeplugin.placement.grant import Request, Verdict
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.wishes import ANY_POOL
 from nodeplugin.pools import Layout
-from nodeplugin.topology import REMOTE_DISTANCE
 
 BUDGET_PER_CPU = 100
+# A grant keeps this many, so that its memory and its record do not grow with the pools.
+KEPT_VERDICTS = 16
+_SUMMARY_VERDICTS = 8
 
 
 class Decision(Struct, frozen=True):
@@ -22,7 +26,7 @@ class Decision(Struct, frozen=True):
     verdicts: tuple[Verdict, ...] = ()
 
 
-class _Rank(Struct, frozen=True, order=True):
+class _Rank(NamedTuple):
     """Lower is better, and earlier fields weigh more."""
 
     position: int
@@ -38,7 +42,10 @@ class _Rank(Struct, frozen=True, order=True):
     @property
     def preference(self) -> tuple[object, ...]:
         """The part that does not depend on how busy the pool is."""
-        return structs.astuple(self)[: self.__struct_fields__.index("load")]
+        return self[: self._fields.index("load")]
+
+
+_Row = tuple[int, int, bool, bool, bool, int, float, int, str]  # a _Rank, but cheaper to make
 
 
 def decide(
@@ -63,29 +70,36 @@ class Choice:
         request: Request,
         last_pool: str | None,
         waited: float,
+        keep: int | None = None,
+        moving: bool = False,
     ) -> None:
-        """`last_pool` is the sticky key's; `waited` is the time since the first refusal."""
+        """`last_pool` is the sticky key's; `waited` is the time since the first refusal.
+
+        With `keep`, only that many pools get a verdict: the chosen one and the best of the rest.
+        A container that is `moving` is on the node already, so a full node does not keep it out.
+        """
         self.pool: Pool | None = None
-        self._layout, self._wishes = layout, request.wishes
-        self._outright = _refuse_outright(layout, ledger, request)
+        self._layout, self._wishes, self._keep = layout, request.wishes, keep
+        self._outright = _refuse_outright(layout, 0 if moving else len(ledger), request)
         if self._outright:
             return
         self._judge = judge = _Judge(layout, cordoned, ledger, request, last_pool)
-        self._excluded: list[Verdict] = []
-        self._ranked: list[tuple[_Rank, Pool, str | None]] = []  # with why it is unavailable
-        for pool in layout.pools:
-            if why := judge.excluded(pool):
-                self._excluded.append(Verdict(pool.name, False, why))
-            else:
-                self._ranked.append((judge.rank(pool), pool, judge.unavailable(pool)))
-        self._ranked.sort()
+        self._ranked: list[tuple[_Rank, str | None]] = []  # with why it is unavailable
         self._best: _Rank | None = None
-        for rank, pool, why in self._ranked:
-            if why is None:
+        rows = judge.ranks()
+        heapq.heapify(rows)
+        while rows and not (self._best and keep and len(self._ranked) >= keep):
+            rank = _Rank._make(heapq.heappop(rows))
+            why = judge.unavailable(layout.by_name[rank.name])
+            self._ranked.append((rank, why))
+            if why is None and self._best is None:
                 self._best = rank
-                if waited >= self._wishes.fallback_after or self._is_first_choice(rank):
-                    self.pool = pool
-                break
+        if self._best and (
+            waited >= self._wishes.fallback_after or self._is_first_choice(self._best)
+        ):
+            self.pool = layout.by_name[self._best.name]
+        if keep and len(self._ranked) > keep:
+            del self._ranked[keep - 1 : -1]
 
     def _is_first_choice(self, rank: _Rank) -> bool:
         if self._wishes.pools:
@@ -97,7 +111,8 @@ class Choice:
             return self._outright
         best, verdicts = self._best, self._verdicts()
         if best is None:
-            reason = f"no pool can take it ({_summary(verdicts)})"
+            left_out = len(self._layout.by_name.keys() - {verdict.pool for verdict in verdicts})
+            reason = f"no pool can take it ({_summary(verdicts, left_out) or 'there is none'})"
             return Decision(None, "no_pool", reason, verdicts)
         if self.pool is None:
             passed = _summary(tuple(verdict for verdict in verdicts if not verdict.usable))
@@ -109,19 +124,20 @@ class Choice:
         return Decision(self.pool, code, merits, verdicts)
 
     def _verdicts(self) -> tuple[Verdict, ...]:
-        known = {pool.name for pool in self._layout.pools} | {ANY_POOL}
-        absent = (name for name in self._wishes.pools if name not in known)
-        return (
-            *(
-                Verdict(pool.name, not why, why or self._judge.describe(rank, self._best or rank))
-                for rank, pool, why in self._ranked
-            ),
-            *self._excluded,
-            *(Verdict(name, False, "not on this node") for name in absent),
-        )
+        judge, layout = self._judge, self._layout
+        verdicts = [
+            Verdict(rank.name, not why, why or judge.describe(rank, self._best or rank))
+            for rank, why in self._ranked
+        ]
+        if self._wishes.pools or self._wishes.required:
+            excluded = (Verdict(p.name, False, w) for p in layout.pools if (w := judge.excluded(p)))
+            absent = (n for n in self._wishes.pools if n not in layout.by_name and n != ANY_POOL)
+            verdicts += islice(excluded, self._keep and self._keep - len(verdicts))
+            verdicts += [Verdict(n, False, "not on this node") for n in islice(absent, self._keep)]
+        return tuple(verdicts)
 
 
-def _refuse_outright(layout: Layout, ledger: Ledger, request: Request) -> Decision | None:
+def _refuse_outright(layout: Layout, containers: int, request: Request) -> Decision | None:
     wishes, config = request.wishes, layout.config
     if wishes.exclusive_pool and not config.allow_exclusive_pools:
         reason = "nodeplugin.io/exclusive-pool needs allowExclusivePools: true in the node's config"
@@ -129,14 +145,16 @@ def _refuse_outright(layout: Layout, ledger: Ledger, request: Request) -> Decisi
     if wishes.near and wishes.required and not request.device_cpus:
         reason = f"the locality of {wishes.near} is unknown, and required-topology needs it"
         return Decision(None, "unknown_locality", reason)
-    if len(ledger) >= config.max_containers:
+    if containers >= config.max_containers:
         reason = f"the node is full, with maxContainers {config.max_containers}"
         return Decision(None, "no_pool", reason)
     return None
 
 
-def _summary(verdicts: tuple[Verdict, ...]) -> str:
-    return "; ".join(f"{verdict.pool}: {verdict.reason}" for verdict in verdicts)
+def _summary(verdicts: tuple[Verdict, ...], left_out: int = 0) -> str:
+    told = [f"{verdict.pool}: {verdict.reason}" for verdict in verdicts[:_SUMMARY_VERDICTS]]
+    more = len(verdicts) - len(told) + left_out
+    return "; ".join([*told, f"and {more} more"] if more else told)
 
 
 class _Judge:
@@ -151,11 +169,10 @@ class _Judge:
         last_pool: str | None,
     ) -> None:
         self._cordoned, self._ledger, self._request = cordoned, ledger, request
-        self._last_pool = last_pool
+        self._layout, self._last_pool = layout, last_pool
         self._wishes = wishes = request.wishes
-        machine = layout.machine
         anchor = request.device_cpus or request.exclusive
-        self._spans, self._farthest_first = machine.surroundings(anchor)
+        self._spans, self._farthest_first = layout.machine.surroundings(anchor)
         self._group = ledger.pools_of_tenant(request.tenant) if wishes.group else {}
         self._pod = ledger.pools_of_pod(request.pod_uid)
 
@@ -194,30 +211,38 @@ class _Judge:
             return "has other users, and exclusive-pool is set"
         return None
 
-    def rank(self, pool: Pool) -> _Rank:
-        listed = self._wishes.pools or (ANY_POOL,)
-        outside = not pool.cpus <= self._spans[self._wishes.preferred]
-        distance = self._distance(pool.cpus)
-        return _Rank(
-            position=listed.index(pool.name if pool.name in listed else ANY_POOL),
-            group=-self._group.get(pool.name, 0),
-            outside=outside,
-            pod=pool.name not in self._pod,
-            sticky=pool.name != self._last_pool,
-            distance_if_outside=distance if outside else 0,
-            load=self._ledger.containers(pool.name) / max(len(pool.cpus), 1),
-            distance=distance,
-            name=pool.name,
-        )
-
-    def _distance(self, cpus: CpuSet) -> int:
-        """Zero for a shared L3; otherwise the kernel's NUMA distance to the farthest CPU."""
-        if cpus <= self._spans["l3"]:
-            return 0
-        for distance, there in self._farthest_first:
-            if there.overlaps(cpus):
-                return distance
-        return REMOTE_DISTANCE
+    def ranks(self) -> list[_Row]:
+        """Of the pools that are not excluded. This is all the work that grows with the pools."""
+        layout, wishes = self._layout, self._wishes
+        positions = {name: position for position, name in enumerate(wishes.pools)}
+        elsewhere = positions.get(ANY_POOL, 0)
+        preferred = layout.within(self._spans[wishes.preferred])
+        same_cache = layout.within(self._spans["l3"])
+        group, pod, last = self._group, self._pod, self._last_pool
+        containers = self._ledger.containers_by_pool()
+        narrowed = wishes.pools or wishes.required
+        distances = layout.distances(self._farthest_first)
+        rows: list[_Row] = []
+        for pool, size, numa_distance in zip(layout.pools, layout.sizes, distances, strict=True):
+            if narrowed and self.excluded(pool):
+                continue
+            name = pool.name
+            outside = name not in preferred
+            distance = 0 if name in same_cache else numa_distance
+            rows.append(
+                (
+                    positions.get(name, elsewhere),
+                    -group[name] if name in group else 0,
+                    outside,
+                    name not in pod,
+                    name != last,
+                    distance if outside else 0,
+                    containers.get(name, 0) / (size or 1),
+                    distance,
+                    name,
+                )
+            )
+        return rows
 
     def describe(self, rank: _Rank, winner: _Rank) -> str:
         level = self._wishes.preferred

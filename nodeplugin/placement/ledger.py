@@ -23,6 +23,11 @@ class _Tally(Generic[_Key]):
         if not row:
             del self.rows[key]
 
+    def copy(self) -> "_Tally[_Key]":
+        tally = _Tally[_Key]()
+        tally.rows = {key: row.copy() for key, row in self.rows.items()}
+        return tally
+
     def __getitem__(self, key: _Key) -> Mapping[str, int]:
         return self.rows.get(key, {})
 
@@ -57,8 +62,9 @@ class Ledger:
 
     def _count(self, grant: Grant, sign: int) -> None:
         request = grant.request
-        self._load.add(grant.pool, "containers", sign)
-        self._load.add(grant.pool, "budget", sign * request.budget)
+        self._load.add("containers", grant.pool, sign)
+        if request.budget:
+            self._load.add("budget", grant.pool, sign * request.budget)
         self._pools_by_pod.add(request.pod_uid, grant.pool, sign)
         self._pools_by_tenant.add(request.tenant, grant.pool, sign)
         self._tenants_by_cpus.add(grant.pool_cpus, request.tenant, sign)
@@ -72,10 +78,13 @@ class Ledger:
         return self._grants.get(self._slots.get(slot, ""))
 
     def containers(self, pool: str) -> int:
-        return self._load[pool].get("containers", 0)
+        return self._load["containers"].get(pool, 0)
+
+    def containers_by_pool(self) -> Mapping[str, int]:
+        return self._load["containers"]
 
     def budget(self, pool: str) -> int:
-        return self._load[pool].get("budget", 0)
+        return self._load["budget"].get(pool, 0)
 
     def pools_of_pod(self, pod_uid: str) -> Mapping[str, int]:
         return self._pools_by_pod[pod_uid]
@@ -97,8 +106,7 @@ class Ledger:
 
     def copy(self) -> "Ledger":
         ledger = Ledger()
-        for grant in self:
-            ledger.put(grant)
+        vars(ledger).update({name: index.copy() for name, index in vars(self).items()})
         return ledger
 
     def __iter__(self) -> Iterator[Grant]:

@@ -1,17 +1,19 @@
 """Where running containers go in a drain or an apply."""
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import structs
 
-from nodeplugin.config import MAX_CONTAINERS
-from nodeplugin.placement.decide import Decision, decide
-from nodeplugin.placement.grant import Grant
+from nodeplugin.config import Pool
+from nodeplugin.placement.decide import KEPT_VERDICTS, Choice, Decision
+from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
+
+_MEMBERS_TOLD_IN_FULL = 8  # the rest of a large group is judged against its chosen pool alone
 
 
 class Step(NamedTuple):
@@ -22,72 +24,111 @@ class Step(NamedTuple):
 
 def is_outdated(layout: Layout, grant: Grant) -> bool:
     """Its pool is gone, or has other CPUs now."""
-    current = any(p.name == grant.pool and p.cpus == grant.shared for p in layout.pools)
-    return not (current and grant.shared)
+    pool = layout.by_name.get(grant.pool)
+    return not (pool and pool.cpus == grant.shared and grant.shared)
 
 
 def plan_moves(
     layout: Layout, cordoned: Set[str], ledger: Ledger, grants: Iterable[Grant], leave: bool
 ) -> list[Step]:
     """With `leave` the grants must change pool; without, they follow their own where they can."""
-    layout = replace(layout, config=replace(layout.config, max_containers=MAX_CONTAINERS + 1))
-    trial = ledger.copy()
-    steps = []
-    units: dict[str, list[Grant]] = {}
-    for grant in sorted(grants, key=lambda grant: (grant.request.name, grant.id)):
-        if not leave and (step := _follow_own_pool(layout, trial, grant)):
-            steps.append(step)
-        else:
-            key = grant.request.tenant if grant.request.wishes.group else grant.id
-            units.setdefault(key, []).append(grant)
-    for members in units.values():
-        steps += _move_together(layout, cordoned, trial, members)
+    trial, steps = ledger.copy(), []
+    for unit in plan_in_units(lambda: (layout, cordoned), trial, grants, leave):
+        steps += unit
+        for step in unit:
+            trial.put(step.after or step.before)
     return steps
 
 
-def _follow_own_pool(layout: Layout, trial: Ledger, grant: Grant) -> Step | None:
+def plan_in_units(
+    pools_now: Callable[[], tuple[Layout, Set[str]]],
+    ledger: Ledger,
+    grants: Iterable[Grant],
+    leave: bool,
+) -> Iterator[list[Step]]:
+    """One container or group at a time, each against the pools and the ledger as they are then.
+
+    The caller enters each unit in the ledger before it takes the next, and may pause in between.
+    """
+    units: dict[str, list[str]] = {}
+    for listed in sorted(grants, key=lambda grant: (grant.request.name, grant.id)):
+        if not (grant := ledger.get(listed.id)):
+            continue
+        step = None if leave else _follow_own_pool(pools_now()[0], ledger, grant)
+        if not step:
+            key = grant.request.tenant if grant.request.wishes.group else grant.id
+            units.setdefault(key, []).append(grant.id)
+        yield [step] if step else []
+    for ids in units.values():
+        if members := [grant for each in ids if (grant := ledger.get(each))]:
+            yield _move_together(*pools_now(), ledger, members)
+
+
+def _ask(
+    layout: Layout,
+    cordoned: Set[str],
+    ledger: Ledger,
+    request: Request,
+    keep: int | None = KEPT_VERDICTS,
+) -> Decision:
+    return Choice(layout, cordoned, ledger, request, None, math.inf, keep, moving=True).explained()
+
+
+def _only(layout: Layout, pool: Pool) -> Layout:
+    return Layout(layout.machine, layout.config, (pool,))
+
+
+def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> Step | None:
     """Cordons and limits keep newcomers out; they evict nobody."""
-    own = tuple(replace(p, max_containers=None) for p in layout.pools if p.name == grant.pool)
-    request = structs.replace(grant.request, budget=0)
-    trial.remove(grant.id)
-    pool = decide(replace(layout, pools=own), set(), trial, request, waited=math.inf).pool
-    after = pool and structs.replace(grant, shared=pool.cpus)
-    trial.put(after or grant)
-    return Step(grant, after, "its pool's CPUs changed") if after else None
+    if not (own := layout.by_name.get(grant.pool)):
+        return None
+    alone = _only(layout, replace(own, max_containers=None))
+    if not _ask(alone, set(), ledger, structs.replace(grant.request, budget=0)).pool:
+        return None
+    return Step(grant, structs.replace(grant, shared=own.cpus), "its pool's CPUs changed")
 
 
 def _move_together(
-    layout: Layout, cordoned: Set[str], trial: Ledger, members: list[Grant]
+    layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant]
 ) -> list[Step]:
-    def ask(member: Grant) -> Decision:
-        return decide(layout, cordoned, trial, member.request, waited=math.inf)
+    """Leaves the ledger as it found it."""
 
     def take_out() -> None:
         for member in members:
-            trial.remove(member.id)
+            ledger.remove(member.id)
 
-    pools = {pool.name: pool for pool in layout.pools}
-    take_out()
-    first = ask(members[0])
-    for pool in (pools[verdict.pool] for verdict in first.verdicts if verdict.usable):
-        steps = []
-        for member in members:
-            decision = ask(member)
-            if not any(v.usable and v.pool == pool.name for v in decision.verdicts):
-                break
-            reason = decision.reason if decision.pool == pool else "it takes the whole group"
-            after = structs.replace(
-                member, pool=pool.name, shared=pool.cpus, reason=reason, verdicts=decision.verdicts
-            )
-            trial.put(after)
-            steps.append(Step(member, after, reason))
-        else:
-            return steps
+    try:
         take_out()
-    refusals = [ask(member) for member in members]
-    for member in members:
-        trial.put(member)
-    return [
-        Step(member, None, "no one pool can take its whole group" if own.pool else own.reason)
-        for member, own in zip(members, refusals, strict=True)
-    ]
+        first = _ask(layout, cordoned, ledger, members[0].request, None if members[1:] else 1)
+        for pool in (layout.by_name[v.pool] for v in first.verdicts if v.usable):
+            if steps := _fit(layout, cordoned, ledger, members, pool):
+                return steps
+            take_out()
+        told = members[:_MEMBERS_TOLD_IN_FULL]
+        own = {member.id: _ask(layout, cordoned, ledger, member.request) for member in told}
+        refusals = {key: decision.reason for key, decision in own.items() if not decision.pool}
+        together = "no one pool can take its whole group"
+        return [Step(member, None, refusals.get(member.id, together)) for member in members]
+    finally:
+        for member in members:
+            ledger.put(member)
+
+
+def _fit(
+    layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pool: Pool
+) -> list[Step]:
+    """Enter the members in the pool one by one. Empty if it cannot take them all."""
+    alone, steps = _only(layout, pool), []
+    for count, member in enumerate(members):
+        decision = _ask(alone, cordoned, ledger, member.request)
+        if not decision.pool:
+            return []
+        if count < _MEMBERS_TOLD_IN_FULL:
+            decision = _ask(layout, cordoned, ledger, member.request)
+        reason = decision.reason if decision.pool == pool else "it takes the whole group"
+        after = structs.replace(
+            member, pool=pool.name, shared=pool.cpus, reason=reason, verdicts=decision.verdicts
+        )
+        ledger.put(after)
+        steps.append(Step(member, after, reason))
+    return steps

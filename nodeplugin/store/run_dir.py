@@ -1,47 +1,22 @@
-"""The run directory: tickets, budgets and grant records. It lasts until the next boot."""
+"""The run directory: tickets, budgets and records. It lasts until the next boot."""
 
 import contextlib
 import fcntl
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
 
-from msgspec import Struct
-
-from nodeplugin import names
-from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
-from nodeplugin.host.files import (
-    DamagedFileError,
-    encode_record,
-    peek_record,
-    read_file,
-    read_record,
-    replace_file,
-)
+from nodeplugin.host.files import DamagedFileError, peek_record, read_file, replace_file
 from nodeplugin.placement.grant import Grant
+from nodeplugin.store import versioned
+from nodeplugin.store.records import TICKET as TICKET
+from nodeplugin.store.records import Disowning, Grace, GrantRecord, Overwritten
+from nodeplugin.store.records import Offer as Offer
+from nodeplugin.store.versioned import Folder
 
-TICKET = re.compile(rf"{names.RESOURCE_NAME}/[0-9]{{1,7}}")
 _LIVE_FILES = ("exclusive", "pool", "shared")  # `shared` is last, as workloads watch that one
-
-
-class _GrantRecord(Struct):
-    version: Literal[1]
-    grant: Grant
-
-    def __post_init__(self) -> None:
-        if not TICKET.fullmatch(self.grant.site.ticket):  # it becomes part of a path
-            raise ValueError("its ticket is not RESOURCE/ID")
-
-
-class Offer(Struct, frozen=True):
-    """What the kubelet has been offered in this boot."""
-
-    version: Literal[1]
-    tickets: int
-    cpus: CpuSet
+_PROBES = [f".probe{number}" for number in range(len(_LIVE_FILES) + 1)]
 
 
 class RunDir:
@@ -49,17 +24,43 @@ class RunDir:
         self.path = path.resolve()  # runtimes report a mount's source with its links resolved
         self.tickets = f"{self.path}/tickets/"
         self.budgets = f"{self.path}/budget/"
-        self._grants = self.path / "grants"
-        self._grants.mkdir(parents=True, exist_ok=True)
-        self._lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self.grants = Folder(self.path / "grants", GrantRecord)
+        self.moves = Folder(self.path / "moves", Grace)
+        self.disowned = Folder(self.path / "disowned", Disowning)
+        self.journal = Folder(self.path / "journal", Overwritten)
+        self._folders = [f.path for f in (self.grants, self.moves, self.disowned, self.journal)]
+        self._lock = self._open_lock()
+        with contextlib.suppress(OSError):  # whoever gets the lock reports it
+            self.grants.path.mkdir(exist_ok=True)
+
+    def _open_lock(self) -> int:
+        self.path.mkdir(parents=True, exist_ok=True)
+        return os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
 
     def try_lock(self) -> bool:
-        """Held until the process ends."""
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        """Held until the process ends. If the file was removed, its successor is locked."""
+        if not _flock(self._lock):
             return False
-        return True
+        if self._lock_is_in_place():
+            return True
+        removed, self._lock = self._lock, self._open_lock()
+        try:
+            return _flock(self._lock)
+        finally:
+            os.close(removed)  # only now, or a daemon that waits on it could get ahead of us
+
+    def _lock_is_in_place(self) -> bool:
+        try:
+            return os.path.samestat(os.stat(f"{self.path}/lock"), os.fstat(self._lock))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def is_whole(self) -> bool:
+        return self._lock_is_in_place() and all(map(os.path.isdir, self._folders))
+
+    def make_folders(self) -> None:
+        for folder in self._folders:
+            folder.mkdir(exist_ok=True)
 
     def ticket_directory(self, resource: str, devices: Sequence[int]) -> Path:
         return Path(self.tickets, resource, str(min(devices)))
@@ -68,22 +69,28 @@ class RunDir:
         return Path(self.budgets, str(len(devices)))
 
     def why_unwritable(self) -> str | None:
+        """Tries as many files as a creation writes, since a disk can have room for fewer."""
         try:
-            replace_file(self.path, ".probe", b"\n")
-            os.unlink(self.path / ".probe")
+            for name in _PROBES:
+                replace_file(self.grants.path, name, b"\n")
         except OSError as error:
             return f"cannot write in {self.path}: {error.strerror}"
+        finally:
+            for name in _PROBES:
+                with contextlib.suppress(OSError):
+                    os.unlink(f"{self.grants.path}/{name}")
         return None
 
-    def publish(self, grant: Grant) -> None:
-        """Bring the files that the container sees up to date."""
+    def publish(self, grant: Grant, compare: bool = True) -> None:
+        """Bring the files that the container sees up to date. A new one's need no comparing."""
         directory = self.tickets + grant.site.ticket
         values = (grant.request.exclusive, grant.pool, grant.shared)
         for name, value in zip(_LIVE_FILES, values, strict=True):
             data = f"{value}\n".encode()
-            with contextlib.suppress(FileNotFoundError):
-                if read_file(f"{directory}/{name}") == data:
-                    continue
+            if compare:
+                with contextlib.suppress(FileNotFoundError):
+                    if read_file(f"{directory}/{name}") == data:
+                        continue
             try:
                 replace_file(directory, name, data)
             except FileNotFoundError:
@@ -104,26 +111,21 @@ class RunDir:
         return [str(file.parent).removeprefix(self.tickets) for file in files]
 
     def save_grant(self, grant: Grant) -> None:
-        replace_file(self._grants, _record_name(grant.id), encode_record(_GrantRecord(1, grant)))
+        self.grants.save(grant.id, GrantRecord.of(grant))
 
     def remove_grant(self, container_id: str) -> None:
-        (self._grants / _record_name(container_id)).unlink(missing_ok=True)
+        self.grants.remove(container_id)
 
     def load_grants(self, on_damage: Callable[[str], None]) -> list[Grant]:
         """Oldest first."""
-        for half_written in self._grants.glob(".*.new"):
-            half_written.unlink()
-        grants = []
-        for path in self._grants.glob("*.json"):
-            try:
-                if record := read_record(path, _GrantRecord):
-                    grants.append(record.grant)
-            except DamagedFileError as error:
-                on_damage(str(error))
+        return self.read_grants(lambda error: on_damage(str(error)))
+
+    def read_grants(self, on_unreadable: versioned.OnUnreadable) -> list[Grant]:
+        grants = [record.value() for record in self.grants.load(on_unreadable)]
         return sorted(grants, key=lambda grant: grant.granted_at)
 
     def save_offer(self, offer: Offer) -> None:
-        replace_file(self.path, "offer.json", encode_record(offer))
+        versioned.save(self.path / "offer.json", offer)
 
 
 def peek_grants(run_dir: Path) -> list[Grant] | None:
@@ -131,16 +133,24 @@ def peek_grants(run_dir: Path) -> list[Grant] | None:
     if not os.access(run_dir / "grants", os.R_OK):
         return None
     try:
-        records = [peek_record(path, _GrantRecord) for path in run_dir.glob("grants/*.json")]
+        records = [peek_record(path, GrantRecord) for path in run_dir.glob("grants/*.json")]
     except DamagedFileError as error:
         raise OperationError(f"{error}; start the daemon") from None
-    grants = (record.grant for record in records if record)  # a container may have just ended
+    grants = (record.value() for record in records if record)  # a container may have just ended
     return sorted(grants, key=lambda grant: grant.request.name)
 
 
 def load_offer(run_dir: Path) -> Offer | None:
-    return read_record(run_dir / "offer.json", Offer)
+    return versioned.load(run_dir / "offer.json", Offer)
 
 
-def _record_name(container_id: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", lambda char: f"%{ord(char[0]):x};", container_id) + ".json"
+def peek_offer(run_dir: Path) -> Offer | None:
+    return versioned.peek(run_dir / "offer.json", Offer)
+
+
+def _flock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

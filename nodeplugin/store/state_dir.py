@@ -1,22 +1,10 @@
-"""The state directory: cordons and the sticky history. They outlast a reboot."""
+"""The state directory: cordons, the sticky history and good configs. They outlast a reboot."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
 
-from msgspec import Struct
-
-from nodeplugin.host.files import encode_record, read_record, replace_file
-
-
-class _Cordons(Struct):
-    version: Literal[1]
-    pools: list[str]
-
-
-class _History(Struct):
-    version: Literal[1]
-    pools: dict[str, str]  # by sticky key, oldest first
+from nodeplugin.store import versioned
+from nodeplugin.store.records import Cordons, GoodConfig, GoodConfigs, History
 
 
 class StateDir:
@@ -26,19 +14,27 @@ class StateDir:
         self.path = path
 
     def load_cordons(self) -> set[str]:
-        record = read_record(self.path / "cordons.json", _Cordons)
+        record = versioned.load(self.path / "cordons.json", Cordons)
         return set(record.pools) if record else set()
 
     def save_cordons(self, pools: Iterable[str]) -> None:
-        self._save("cordons.json", _Cordons(1, sorted(pools)))
+        self._save("cordons.json", Cordons(1, sorted(pools)))
 
     def load_history(self) -> dict[str, str]:
-        record = read_record(self.path / "history.json", _History)
+        record = versioned.load(self.path / "history.json", History)
         return record.pools if record else {}
 
     def save_history(self, pools: Mapping[str, str]) -> None:
-        self._save("history.json", _History(1, dict(pools)))
+        self._save("history.json", History(1, dict(pools)))
+
+    def load_configs(self, holds_lock: bool = True) -> dict[str, GoodConfig]:
+        read = versioned.load if holds_lock else versioned.peek
+        record = read(self.path / "configs.json", GoodConfigs)
+        return record.sources if record else {}
+
+    def save_configs(self, sources: Mapping[str, GoodConfig]) -> None:
+        self._save("configs.json", GoodConfigs(1, dict(sources)))
 
     def _save(self, name: str, record: object) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        replace_file(self.path, name, encode_record(record), sync=True)
+        versioned.save(self.path / name, record, sync=True)

@@ -15,12 +15,12 @@ from nodeplugin.config import parse_config
 from nodeplugin.config.documents import parse_documents
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.files import DamagedFileError
 from nodeplugin.nri import wire
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.wishes import nics_named, parse_wishes, unknown_keys
 from nodeplugin.store.run_dir import RunDir, load_offer
 from nodeplugin.store.state_dir import StateDir
+from nodeplugin.store.versioned import UnreadableFileError
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import MEMORY
 
@@ -74,13 +74,15 @@ def state(data):
     for name, load in (
         ("cordons.json", StateDir(root).load_cordons),
         ("history.json", StateDir(root).load_history),
+        ("configs.json", StateDir(root).load_configs),
         ("offer.json", lambda: load_offer(root)),
     ):
         (root / name).write_bytes(data)
         try:
             load()
-        except DamagedFileError:
-            assert (root / name).with_suffix(".damaged").read_bytes() == data
+        except UnreadableFileError as error:
+            kept = root / name if error.newer else (root / name).with_suffix(".damaged")
+            assert kept.read_bytes() == data
     (root / "grants/c.json").write_bytes(data)
     for grant in _run_dir.load_grants(lambda message: None):
         Ledger().put(grant)

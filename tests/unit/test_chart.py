@@ -51,7 +51,7 @@ def test_the_chart_names_the_image_that_is_built():
 
 def test_the_schema_knows_each_key_of_the_daemon():
     schema = json.loads((chart.CHART / "values.schema.json").read_text())["properties"]["config"]
-    assert set(schema["properties"]) == set(config._CONFIG_KEYS)
+    assert set(schema["properties"]) == set(config.settings._CONFIG_KEYS)
     assert set(schema["properties"]["pools"]["items"]["properties"]) == set(config._POOL_KEYS)
 
 

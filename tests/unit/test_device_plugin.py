@@ -133,7 +133,10 @@ def test_bad_flags_are_refused_at_the_start(rig, flag, why):
 
 
 def test_openshifts_own_resource_is_left_to_its_kubelet(rig):
-    marker = f"import nodeplugin.daemon.frontends.tickets as o; o.OPENSHIFT_MARKER = o.Path('{rig.config_file}')"
+    marker = (
+        "from nodeplugin.daemon.frontends import tickets\n"
+        f"tickets.OPENSHIFT_MARKER = tickets.Path('{rig.config_file}')"
+    )
     rig.start(prelude=marker)
     assert set(rig.kubelet.plugins) == EVERY_RESOURCE - {names.OPENSHIFT_RESOURCE}
 

@@ -1,0 +1,230 @@
+"""The format of each file that we store. A field here is a promise to every later release.
+
+Version 1 of `grants/`, `offer.json`, `cordons.json` and `history.json` never gains a field: a
+daemon that is rolled back would drop it. New facts go in new files.
+"""
+
+import re
+from sys import intern
+from typing import Literal
+
+from msgspec import Struct, field
+
+from nodeplugin import names
+from nodeplugin.config import Config, Pool
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.placement.grant import Grant, Request, Site, Verdict
+from nodeplugin.placement.wishes import Near, Wishes
+from nodeplugin.pools import Layout
+
+VERSION = 1  # the newest that this release reads, of any file
+TICKET = re.compile(rf"{names.RESOURCE_NAME}/[0-9]{{1,7}}")
+_Level = Literal["l3", "numa", "socket"]
+
+
+class Offer(Struct, frozen=True):
+    """What the kubelet has been offered in this boot."""
+
+    version: Literal[1]
+    tickets: int
+    cpus: CpuSet
+
+
+class Cordons(Struct):
+    version: Literal[1]
+    pools: list[str]
+
+
+class History(Struct):
+    version: Literal[1]
+    pools: dict[str, str]  # by sticky key, oldest first
+
+
+class Grace(Struct, frozen=True):
+    """How long a container in a move keeps both pools."""
+
+    version: Literal[1]
+    container_id: str
+    seconds: float
+    ends_at: float | None = None  # on the monotonic clock; None until its files have told it
+
+
+class Disowning(Struct, frozen=True):
+    """The kubelet said that a container to which we had given a pool has no exclusive CPUs."""
+
+    version: Literal[1]
+    pod_uid: str
+    container: str
+    container_id: str
+    owed: CpuSet | None  # its own cpuset, until it has that and its quotas back
+
+
+class Overwritten(Struct, frozen=True):
+    """A setting of the node that we changed."""
+
+    version: Literal[1]
+    setting: str
+    target: str
+    original: str
+    ours: str
+    users: tuple[str, ...]  # the UIDs of the pods that need our value
+
+
+class _Near(Struct):
+    kind: str
+    target: str
+
+
+class _Wishes(Struct, omit_defaults=True):
+    pools: tuple[str, ...] = ()
+    fallback_after: float = 0.0
+    preferred: _Level = "numa"
+    required: _Level | None = None
+    near: _Near | None = None
+    sticky_key: str = ""
+    group: str = ""
+    exclusive_pool: bool = False
+    coschedule: Literal["preferred", "required", "isolate"] = "preferred"
+    guard_after: float | None = None
+
+    @classmethod
+    def of(cls, w: Wishes) -> "_Wishes":
+        near = _Near(w.near.kind, w.near.target) if w.near else None
+        return cls(
+            w.pools, w.fallback_after, w.preferred, w.required, near, w.sticky_key, w.group,
+            w.exclusive_pool, w.coschedule, w.guard_after,
+        )  # fmt: skip
+
+    def value(self) -> Wishes:
+        near = Near(self.near.kind, self.near.target) if self.near else None
+        return Wishes(
+            self.pools, self.fallback_after, self.preferred, self.required, near, self.sticky_key,
+            self.group, self.exclusive_pool, self.coschedule, self.guard_after,
+        )  # fmt: skip
+
+
+class _Request(Struct):
+    container_id: str
+    namespace: str
+    pod: str
+    pod_uid: str
+    container: str
+    exclusive: CpuSet
+    wishes: _Wishes = field(default_factory=_Wishes)
+    budget: int = 0
+    device_cpus: CpuSet = NO_CPUS
+
+    @classmethod
+    def of(cls, r: Request) -> "_Request":
+        return cls(
+            r.container_id, r.namespace, r.pod, r.pod_uid, r.container, r.exclusive,
+            _Wishes.of(r.wishes), r.budget, r.device_cpus,
+        )  # fmt: skip
+
+    def value(self) -> Request:
+        return Request(
+            self.container_id, self.namespace, self.pod, self.pod_uid, self.container,
+            self.exclusive, self.wishes.value(), self.budget, self.device_cpus,
+        )  # fmt: skip
+
+
+class _Site(Struct):
+    sandbox_id: str = ""
+    pod_cgroup: str = ""
+    cgroup: str = ""
+    ticket: str = ""
+    had_quota: bool = False
+
+    @classmethod
+    def of(cls, site: Site) -> "_Site":
+        return cls(site.sandbox_id, site.pod_cgroup, site.cgroup, site.ticket, site.had_quota)
+
+    def value(self) -> Site:
+        return Site(self.sandbox_id, self.pod_cgroup, self.cgroup, self.ticket, self.had_quota)
+
+
+class _Verdict(Struct):
+    pool: str
+    usable: bool
+    reason: str
+
+
+class _Grant(Struct):
+    request: _Request
+    pool: str
+    shared: CpuSet
+    site: _Site = field(default_factory=_Site)
+    reason: str = ""
+    verdicts: tuple[_Verdict, ...] = ()
+    granted_at: float = 0.0
+    started_at: float | None = None
+    leaving: CpuSet | None = None
+    notes: tuple[tuple[str, str], ...] = ()
+
+
+class GrantRecord(Struct):
+    version: Literal[1]
+    grant: _Grant
+
+    def __post_init__(self) -> None:
+        if not TICKET.fullmatch(self.grant.site.ticket):  # it becomes part of a path
+            raise ValueError("its ticket is not RESOURCE/ID")
+
+    @classmethod
+    def of(cls, g: Grant) -> "GrantRecord":
+        verdicts = tuple([_Verdict(v.pool, v.usable, v.reason) for v in g.verdicts])
+        stored = _Grant(
+            _Request.of(g.request), g.pool, g.shared, _Site.of(g.site), g.reason, verdicts,
+            g.granted_at, g.started_at, g.leaving, g.notes,
+        )  # fmt: skip
+        return cls(1, stored)
+
+    def value(self) -> Grant:
+        g = self.grant
+        verdicts = tuple(Verdict(intern(v.pool), v.usable, intern(v.reason)) for v in g.verdicts)
+        return Grant(
+            g.request.value(), g.pool, g.shared, g.site.value(), g.reason, verdicts,
+            g.granted_at, g.started_at, g.leaving, g.notes,
+        )  # fmt: skip
+
+
+class _Pool(Struct):
+    name: str
+    cpus: CpuSet
+    max_containers: int | None
+
+
+class GoodConfig(Struct):
+    """A config that has served, with the parts of the machine that its pools are named after."""
+
+    shared_cpus: CpuSet
+    split_by: _Level | Literal["none"]
+    pools: tuple[_Pool, ...]
+    reserved_cpus: CpuSet
+    resources: tuple[str, ...]
+    max_containers: int
+    on_change: Literal["keep", "move"]
+    allow_exclusive_pools: bool
+    auto: bool
+    domains: dict[str, CpuSet]
+
+    @classmethod
+    def of(cls, layout: Layout) -> "GoodConfig":
+        c = layout.config
+        pools = tuple(_Pool(pool.name, pool.cpus, pool.max_containers) for pool in c.pools)
+        return cls(
+            c.shared_cpus, c.split_by, pools, c.reserved_cpus, c.resources, c.max_containers,
+            c.on_change, c.allow_exclusive_pools, c.auto, dict(layout.domains),
+        )  # fmt: skip
+
+    def value(self) -> Config:
+        pools = tuple(Pool(pool.name, pool.cpus, pool.max_containers) for pool in self.pools)
+        return Config(
+            self.shared_cpus, self.split_by, pools, self.reserved_cpus, self.resources,
+            self.max_containers, self.on_change, self.allow_exclusive_pools, self.auto,
+        )  # fmt: skip
+
+
+class GoodConfigs(Struct):
+    version: Literal[1]
+    sources: dict[str, GoodConfig]  # by the file or the flag, oldest first
