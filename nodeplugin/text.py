@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 from nodeplugin.errors import BadInputError
+
+MAX_FAULTS = 10
 
 _SECONDS_PER = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)"
@@ -16,9 +19,23 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def shorten(value: object, limit: int = 120) -> str:
+    """The start of a value, escaped. Escapes count towards the limit."""
+    text = printable(str(value)[: limit + 1])
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
 def quote(value: object, limit: int = 120) -> str:
-    text = str(value)
-    return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'
+    return f'"{shorten(value, limit)}"'
+
+
+def first_faults(faults: Iterable[str]) -> list[str]:
+    """The first few, then a count of the rest. A list that was cut comes back unchanged."""
+    remaining = iter(faults)
+    first = list(islice(remaining, MAX_FAULTS + 1))
+    if more := sum(1 for _ in remaining):
+        first[-1] = f"and {more + 1} more faults"
+    return first
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
