@@ -3,47 +3,44 @@
 Scalars stay text, because YAML would read the CPU list `010` as eight and `2.10` as 2.1.
 """
 
-import codecs
+import json
 from typing import TypeAlias
 
 import yaml
 
+from nodeplugin.config import yaml_loader
 from nodeplugin.errors import BadInputError
-from nodeplugin.text import printable, quote
+from nodeplugin.text import quote, shorten
 
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 
-MAX_BYTES = 1024 * 1024
-MAX_VALUES = 20_000  # with aliases expanded
-MAX_DEPTH = 32
+MAX_BYTES = yaml_loader.MAX_BYTES
+MAX_VALUES = yaml_loader.MAX_VALUES
+MAX_DEPTH = yaml_loader.MAX_DEPTH
 
 
 def decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise BadInputError("the file is over 1 MiB; check that it is the right one")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    # Keys and values are ASCII, so a stray byte is either in a comment or gets quoted back.
-    text = data.decode(encoding, errors="replace")
-    return text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
+    # Our keys and values are ASCII, so a stray byte is either in a comment or gets quoted back.
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return text.rstrip("\x1a")  # the end-of-file mark of DOS
 
 
 def parse_documents(data: bytes) -> list[Value]:
     """Every non-empty document in the file."""
-    text = decode(data).replace("\t", "    ")  # YAML rejects tabs, which JSON files often have
+    text = decode(data)
     try:
-        _check_size(text)
         reader = _Reader()
-        found = [reader.read(node, 0) for node in yaml.compose_all(text, yaml.SafeLoader)]
+        found = [reader.read(node, 0) for node in yaml.compose_all(text, yaml_loader.Loader)]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
-        source = "".join(text.splitlines()[line : line + 1]).strip()
-        problem = printable(error.problem or "")
+        source = "".join(text.splitlines()[line : line + 1])
+        problem = shorten(error.problem or "")
+        if source.startswith("\t"):
+            problem += "; a tab counts as four spaces, so try indenting with spaces"
+        source = source.strip()
         raise BadInputError(f"line {line + 1} {quote(source)} is not YAML: {problem}") from None
     except yaml.YAMLError:
         raise BadInputError("the file holds control characters; save it as plain text") from None
@@ -67,35 +64,25 @@ def objects(documents: list[Value]) -> list[Value]:
     return found
 
 
-def _check_size(text: str) -> None:
-    """Stop early, as composing is recursive and keeps every value."""
-    depth = 0
-    for values, event in enumerate(yaml.parse(text, yaml.SafeLoader)):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        _check_limits(values, depth)
-
-
-def _check_limits(values: int, depth: int) -> None:
-    if values > MAX_VALUES or depth > MAX_DEPTH:
-        raise BadInputError(
-            f"the file has over {MAX_VALUES} values or {MAX_DEPTH} levels; "
-            "check that it is the right one"
-        )
-
-
 class _Reader:
+    """Nodes into values. An alias counts as all that it stands for, each time."""
+
     def __init__(self) -> None:
-        self._values = 0
+        self._tally = yaml_loader.Tally()
 
     def read(self, node: yaml.Node, depth: int) -> Value:
-        self._values += 1
-        _check_limits(self._values, depth)
-        if isinstance(node, yaml.SequenceNode):
-            return [self.read(item, depth + 1) for item in node.value]
+        self._tally.add_value(depth)
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") else self._text(node)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
-        return None if node.tag.endswith(":null") else str(node.value)
+        return [self.read(item, depth + 1) for item in node.value]
+
+    def _text(self, node: yaml.ScalarNode) -> str:
+        text: str = node.value
+        self._tally.add_text(text)
+        # JSON escapes an emoji as two surrogates. PyYAML leaves them apart, and UTF-8 has none.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> Value:
         merged: dict[str, Value] = {}
@@ -104,11 +91,22 @@ class _Reader:
             line = key_node.start_mark.line + 1
             if not isinstance(key_node, yaml.ScalarNode):
                 raise BadInputError(f"line {line}: a key must be plain text; is it a template?")
-            key, value = key_node.value, self.read(value_node, depth + 1)
-            if key == "<<" and isinstance(value, dict):
-                merged |= value
+            key, value = self._text(key_node), self.read(value_node, depth + 1)
+            if key == "<<" and (inherited := _merge(value)) is not None:
+                merged |= inherited
             elif key in own:
                 raise BadInputError(f"line {line}: key {quote(key)} appears twice; keep one")
             else:
                 own[key] = value
         return merged | own
+
+
+def _merge(value: Value) -> dict[str, Value] | None:
+    """The keys of a map, or of a list of maps in which the earlier wins. None for anything else."""
+    merged: dict[str, Value] = {}
+    for source in value if isinstance(value, list) else [value]:
+        if not isinstance(source, dict):
+            return None
+        for key, item in source.items():
+            merged.setdefault(key, item)
+    return merged
