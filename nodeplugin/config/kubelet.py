@@ -60,15 +60,27 @@ class KubeletSettings:
 
 def file_fields(documents: list[Value]) -> Fields:
     """The settings in one file, whichever object wraps them."""
-    found = [inner for each in objects(documents) if (inner := _unwrap(each)) is not None]
+    given = objects(documents)
+    # Counted before they are read, as each embedded file may be as large as the limits allow.
+    _at_most_one(sum(map(_embeds_a_file, given)))
+    found = [inner for each in given if (inner := _unwrap(each)) is not None]
     if not found:
         raise BadInputError(
             "it holds no kubelet settings; give a KubeletConfiguration, a KubeletConfig or a "
             f"{profile.KIND}"
         )
-    if len(found) > 1:
-        raise BadInputError(f"it holds {len(found)} kubelet configs; keep this node's")
+    _at_most_one(len(found))
     return {key: found[0][key] for key in _KEY_OF_FLAG.values() if key in found[0]}
+
+
+def _at_most_one(configs: int) -> None:
+    if configs > 1:
+        raise BadInputError(f"it holds {configs} kubelet configs; keep this node's")
+
+
+def _embeds_a_file(document: Value) -> bool:
+    is_map = dig(document, "kind") == "ConfigMap"
+    return profile.is_profile(document) or (is_map and bool(dig(document, "data", "kubelet")))
 
 
 def _unwrap(document: Value) -> Fields | None:
@@ -110,8 +122,9 @@ def rancher_flags(configs: Iterable[Value], argv: Iterable[str]) -> list[tuple[s
     for config in configs:
         for key in ("kubelet-arg", "kubelet-arg+"):
             if (value := dig(config, key)) is not None:
-                earlier = words if key.endswith("+") else []
-                words = earlier + (value if isinstance(value, list) else [value])
+                if not key.endswith("+"):
+                    words.clear()
+                words += value if isinstance(value, list) else [value]
     words += [value for name, value in parse_flags(argv) if name == "kubelet-arg"]
     return parse_flags(f"--{word}" for word in words)
 

@@ -7,12 +7,12 @@ from nodeplugin.config.documents import Value, dig, parse_documents
 from nodeplugin.config.settings import parse_cpus
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.text import quote
+from nodeplugin.text import quote, shorten
 
 KIND = "PerformanceProfile"
 SPLIT_ANNOTATION = names.PREFIX + "split-by"  # a profile has no field for it
 KUBELET_ANNOTATION = "kubeletconfig.experimental"
-_PLACEHOLDER = re.compile(r"\$|\{\{|<.*>")
+_PLACEHOLDER = re.compile(r"\$|\{\{|<[^<>\n]*>")
 
 
 def is_profile(document: Value) -> bool:
@@ -31,7 +31,7 @@ def as_config(profile: Value) -> Value:
         if both := sets["shared"] & sets[other]:
             raise BadInputError(
                 f"spec.cpu.shared {quote(sets['shared'])} and spec.cpu.{other} "
-                f"{quote(sets[other])} overlap on CPU {both}; keep each CPU in one set"
+                f"{quote(sets[other])} overlap on CPU {shorten(both)}; keep each CPU in one set"
             )
     return {
         "sharedCpus": str(sets["shared"]),

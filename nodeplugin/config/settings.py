@@ -9,7 +9,7 @@ from nodeplugin import names
 from nodeplugin.config.documents import Value
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.text import quote, suggest
+from nodeplugin.text import first_faults, quote, suggest
 from nodeplugin.topology import LEVELS, Level
 
 MAX_CONTAINERS = 10_000
@@ -36,8 +36,11 @@ class Config:
 
 
 def parse_config(document: Value) -> Config:
-    """Raise one BadInputError with a line for each fault."""
-    fields = _read_fields(document, _CONFIG_KEYS)
+    """Raise one BadInputError with a line for each of the first faults."""
+    try:
+        fields = _read_fields(document, _CONFIG_KEYS)
+    except BadInputError as error:  # cut only here, so that the count takes in those of each pool
+        raise BadInputError("\n".join(first_faults(str(error).splitlines()))) from None
     if "pools" in fields and ("shared_cpus" in fields or fields.get("split_by", "none") != "none"):
         raise BadInputError('"pools" takes the place of "sharedCpus" and "splitBy"; keep one form')
     if "pools" not in fields and "shared_cpus" not in fields:
@@ -150,7 +153,9 @@ def _pool(value: Value) -> Pool:
 def _pools(value: Value) -> tuple[Pool, ...]:
     if not isinstance(value, list) or not value:
         raise BadInputError(f"{quote(value)} must be a list such as [{{name: fast, cpus: 2-3}}]")
-    pools: list[Pool] = []
+    pools: dict[str, Pool] = {}
+    owners: dict[int, Pool] = {}  # by CPU
+    taken = NO_CPUS
     faults = []
     for position, item in enumerate(value, 1):
         try:
@@ -158,17 +163,24 @@ def _pools(value: Value) -> tuple[Pool, ...]:
         except BadInputError as error:
             faults += [f"entry {position}: {line}" for line in str(error).splitlines()]
             continue
-        if clash := next((p for p in pools if p.name == pool.name or p.cpus & pool.cpus), None):
-            faults.append(
-                f"two pools are named {quote(pool.name)}; rename one"
-                if clash.name == pool.name
-                else f"{quote(clash.name)} and {quote(pool.name)} overlap on CPUs "
-                f"{quote(clash.cpus & pool.cpus)}; give each CPU to one pool"
-            )
-        pools.append(pool)
+        if pool.name in pools:
+            faults.append(f"two pools are named {quote(pool.name)}; rename one")
+        elif pool.cpus.overlaps(taken):
+            faults.append(_overlap(owners[(pool.cpus & taken).first], pool))
+        pools[pool.name] = pool
+        owners |= dict.fromkeys(pool.cpus - taken, pool)
+        taken |= pool.cpus
     if faults:
         raise BadInputError("\n".join(faults))
-    return tuple(pools)
+    return tuple(pools.values())
+
+
+def _overlap(earlier: Pool, later: Pool) -> str:
+    both = earlier.cpus & later.cpus
+    # Spelling out thousands of CPUs for each of thousands of pools would take many seconds.
+    cpus = f"CPUs {quote(both)}" if len(both) <= 64 else f"{len(both)} CPUs, from {both.first} up"
+    pair = f"{quote(earlier.name)} and {quote(later.name)}"
+    return f"{pair} overlap on {cpus}; give each CPU to one pool"
 
 
 _POOL_KEYS: _Keys = {

@@ -6,21 +6,26 @@ from pathlib import Path
 
 from nodeplugin.config.documents import MAX_BYTES, Value, parse_documents
 from nodeplugin.errors import BadInputError
+from nodeplugin.text import first_faults, shorten
 
 
 def read_documents(path: Path) -> list[Value]:
     try:
         with path.open("rb") as file:
-            return parse_documents(file.read(MAX_BYTES + 1))
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInputError(f"cannot read it ({error.strerror}); check the path") from None
+    except ValueError:  # one file may name another
+        raise BadInputError("no file can have this name; check the path") from None
+    return parse_documents(data)
 
 
 @contextmanager
 def blaming(origin: object) -> Iterator[None]:
-    """Put `origin` before each line of a BadInputError."""
+    """Put `origin` before each line of a BadInputError, and cut a long list of them."""
     try:
         yield
     except BadInputError as error:
-        lines = (f"{origin}: {line}" for line in str(error).splitlines())
+        name = shorten(origin, 400)
+        lines = (f"{name}: {line}" for line in first_faults(str(error).splitlines()))
         raise BadInputError("\n".join(lines)) from None
