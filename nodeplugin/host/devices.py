@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from nodeplugin.errors import OperationError
 from nodeplugin.host.sysfs import read_text
+from nodeplugin.text import shorten
 
 UNKNOWN_NODE = -1
 _NETNS_SECONDS = 60
@@ -32,7 +33,7 @@ class Devices:
 
     def pci(self, address: str) -> set[int]:
         address = address.lower() if address.count(":") == 2 else f"0000:{address.lower()}"
-        if not re.fullmatch(r"[0-9a-f:]+\.[0-7]", address):
+        if not re.fullmatch(r"[0-9a-f:]{1,16}\.[0-7]", address):
             return set()
         return self._nodes([self._sysfs / "bus/pci/devices" / address])
 
@@ -67,7 +68,7 @@ class Devices:
         return self._nodes(p for p in interfaces.glob("*") if read_text(p / "ifindex") == index)
 
     def _behind_device_node(self, node: DeviceNode) -> Iterable[Path]:
-        if group := re.fullmatch(r"/dev/vfio/(?:noiommu-)?([0-9]+)", node.path):
+        if group := re.fullmatch(r"/dev/vfio/(?:noiommu-)?([0-9]{1,10})", node.path):
             return (self._sysfs / f"kernel/iommu_groups/{group[1]}/devices").glob("*")
         return [self._sysfs / "dev" / ("block" if node.block else "char") / node.number]
 
@@ -126,10 +127,15 @@ def _describe_link(netns: str, name: str) -> dict[str, object] | None:
     command = [sys.executable, "-P", str(Path(__file__).with_name("netns_link.py")), netns, name]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_NETNS_SECONDS)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise OperationError(f"cannot look into {netns}: {error}") from None
+    except subprocess.TimeoutExpired:
+        raise _cannot_look(netns, f"no answer in {_NETNS_SECONDS} s") from None
+    except OSError as error:
+        raise _cannot_look(netns, error) from None
     if done.returncode:
-        last_line = done.stderr.strip().rpartition("\n")[2]
-        raise OperationError(f"cannot look into {netns}: {last_line}")
+        raise _cannot_look(netns, done.stderr.strip().rpartition("\n")[2])
     link: dict[str, object] | None = json.loads(done.stdout)
     return link
+
+
+def _cannot_look(netns: str, cause: object) -> OperationError:
+    return OperationError(f"cannot look into {shorten(netns)}: {shorten(cause, 200)}")

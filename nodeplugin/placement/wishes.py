@@ -8,12 +8,14 @@ from msgspec import Struct
 
 from nodeplugin import names
 from nodeplugin.errors import BadInputError
-from nodeplugin.text import parse_duration, quote, suggest
+from nodeplugin.phrases import plural
+from nodeplugin.text import parse_duration, quote, shorten, suggest
 from nodeplugin.topology import LEVELS, Level
 
 ANY_POOL = "*"
 MAX_VALUE_LENGTH = 1024
 
+_MAX_UNKNOWN_KEYS = 8
 _NEAR_TARGETS = {
     "resource": names.RESOURCE_NAME,
     "nic": r"(?!\.\.?$)[!-.0-9;-~]{1,15}",  # the kernel's rule, in ASCII: no slash, colon or space
@@ -27,7 +29,8 @@ class Near(Struct, frozen=True):
     target: str
 
     def __str__(self) -> str:
-        return f"{self.kind}:{self.target}"
+        """For messages, so escaped and cut: a volume's path may hold anything."""
+        return shorten(f"{self.kind}:{self.target}")
 
 
 class Wishes(Struct, frozen=True, omit_defaults=True):
@@ -43,37 +46,63 @@ class Wishes(Struct, frozen=True, omit_defaults=True):
     guard_after: float | None = None  # seconds from the start; None is no guard
 
 
+class PodWishes:
+    """The wishes of all of a pod's containers, with each annotation read once at most."""
+
+    def __init__(self, annotations: Mapping[str, str], labels: Mapping[str, str]) -> None:
+        self._annotations = annotations
+        self._group = labels.get(names.GROUP_LABEL, "")
+        self._keys: dict[str, dict[str, str]] = {"": {}}  # by container, then by word
+        for key, word, container in _our_keys(annotations):
+            if word in _KEYS:
+                self._keys.setdefault(container, {})[word] = key
+        self._values: dict[str, Any] = {}  # by key, as are the faults
+        self._faults: dict[str, str] = {}
+
+    def of(self, container: str) -> Wishes:
+        if faults := self.faults(container):
+            raise BadInputError("; ".join(faults))
+        chosen = self._chosen(container).items()
+        return Wishes(group=self._group, **{_KEYS[w][0]: self._values[key] for w, key in chosen})
+
+    def faults(self, container: str) -> list[str]:
+        chosen = self._chosen(container)
+        for word, key in chosen.items():
+            if key not in self._values and key not in self._faults:
+                self._read(word, key)
+        return [self._faults[key] for key in chosen.values() if key in self._faults]
+
+    def _chosen(self, container: str) -> dict[str, str]:
+        return self._keys[""] | self._keys.get(container, {})
+
+    def _read(self, word: str, key: str) -> None:
+        _, read = _KEYS[word]
+        try:
+            self._values[key] = read(_bounded(self._annotations[key]))
+        except BadInputError as error:
+            self._faults[key] = f"annotation {shorten(key)}: {error}"
+
+
 def parse_wishes(
     annotations: Mapping[str, str], labels: Mapping[str, str], container: str
 ) -> Wishes:
     """One container's wishes. A key with its name as suffix beats the pod's."""
-    group = labels.get(names.GROUP_LABEL, "")
     if not annotations:
-        return Wishes(group=group)
-    fields: dict[str, Any] = {}
-    faults = []
-    ours = sorted(_our_keys(annotations), key=lambda found: found[2])  # the pod's come first
-    chosen = {word: key for key, word, suffix in ours if suffix in ("", container)}
-    for word, key in chosen.items():
-        if word in _KEYS:
-            field, read = _KEYS[word]
-            try:
-                fields[field] = read(_bounded(annotations[key]))
-            except BadInputError as error:
-                faults.append(f"annotation {key}: {error}")
-    if faults:
-        raise BadInputError("; ".join(faults))
-    return Wishes(group=group, **fields)
+        return Wishes(group=labels.get(names.GROUP_LABEL, ""))
+    return PodWishes(annotations, labels).of(container)
 
 
 def unknown_keys(annotations: Mapping[str, str]) -> list[str]:
-    """A message for each annotation under our prefix that this release does not know."""
+    """Messages for the first annotations under our prefix that this release does not know."""
     misplaced = {"group": "it is a label", "shared-cpu-percent": "it is a resource limit"}
     unknown = sorted((key, word) for key, word, _ in _our_keys(annotations) if word not in _KEYS)
-    return [
+    messages = [
         f"unknown annotation {quote(key)}; {misplaced.get(word) or suggest(word, _KEYS)}"
-        for key, word in unknown[:8]
+        for key, word in unknown[:_MAX_UNKNOWN_KEYS]
     ]
+    if more := len(unknown) - len(messages):
+        messages.append(f"and {plural(more, 'more unknown annotation')}")
+    return messages
 
 
 def nics_named(annotations: Mapping[str, str]) -> set[Near]:
