@@ -12,7 +12,7 @@ from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Namespace, Node, Pod, PodList
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.text import quote
+from nodeplugin.text import quote, shorten
 
 T = TypeVar("T")
 
@@ -70,6 +70,6 @@ class ApiClient:
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             cause = str(error) or "no answer in time"
         raise OperationError(
-            f"cannot read {quote(path, 400)} from the API server ({cause}); "
+            f"cannot read {quote(path, 400)} from the API server ({shorten(cause, 400)}); "
             "try again, and check the webhook's ClusterRole if it lasts"
         )

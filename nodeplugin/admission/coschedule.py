@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from nodeplugin import names
 from nodeplugin.admission.objects import Container, Json, Node, Pod
 from nodeplugin.errors import BadInputError
-from nodeplugin.placement.wishes import parse_wishes
+from nodeplugin.placement.wishes import PodWishes
 
 MEMBER_LABEL = names.PREFIX + "member"
 
@@ -80,8 +80,9 @@ def warnings(pod: Pod, askers: Sequence[Container]) -> list[str]:
 
 def _mode(pod: Pod, askers: Sequence[Container]) -> str | None:
     """The strictest that any container asks for, as a pod is scheduled whole."""
+    wishes = PodWishes(pod.metadata.annotations, {})
     try:
-        modes = [parse_wishes(pod.metadata.annotations, {}, c.name).coschedule for c in askers]
+        modes = [wishes.of(container.name).coschedule for container in askers]
     except BadInputError:
         return None
     return max(modes, key=_MODES.index, default=None)

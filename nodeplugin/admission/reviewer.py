@@ -9,6 +9,8 @@ import msgspec
 from nodeplugin.admission import coschedule, rules
 from nodeplugin.admission.api_client import ApiClient
 from nodeplugin.admission.objects import Json, Request
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
 
@@ -19,23 +21,23 @@ class Reviewer:
         self._api = api
 
     async def validate(self, request: Request) -> Json:
-        pod, policy = request.object, self._policy
-        askers = policy.askers(pod)
-        faults = rules.spec_faults(pod, policy)
-        if askers and not policy.any_namespace:
-            namespace = await self._api.namespace(request.namespace)
-            faults += rules.namespace_faults(pod, policy, request.namespace, namespace)
-        if askers and pod.spec.node_name:
-            faults += rules.node_faults(pod, policy, await self._api.node(pod.spec.node_name))
+        pod = request.object
+        try:
+            faults = await self._faults(request)
+        except BadInputError as error:  # a refusal, as failurePolicy may let an error through
+            faults = [str(error)]
         if not faults:
-            return {"allowed": True, "warnings": coschedule.warnings(pod, askers)}
+            return {"allowed": True, "warnings": coschedule.warnings(pod, self._policy.askers(pod))}
         message = ". ".join(faults)
         log.info("%s: refused: %s", _label(request), message)
         return {"allowed": False, "status": {"code": 403, "message": message}}
 
     async def mutate(self, request: Request) -> Json:
         pod = request.object
-        joins = coschedule.membership(pod, request.namespace, self._policy.askers(pod))
+        try:
+            joins = coschedule.membership(pod, request.namespace, self._policy.askers(pod))
+        except BadInputError:  # validation will refuse it
+            joins = None
         if joins is None:
             return {"allowed": True}
         # A preference cannot hang on a cordoned node, so it needs no lookup that could fail.
@@ -49,7 +51,18 @@ class Reviewer:
         patch = b64encode(msgspec.json.encode(operations)).decode()
         return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
 
+    async def _faults(self, request: Request) -> list[str]:
+        pod, policy = request.object, self._policy
+        askers = policy.askers(pod)
+        faults = rules.spec_faults(pod, policy)
+        if askers and not policy.any_namespace:
+            namespace = await self._api.namespace(request.namespace)
+            faults += rules.namespace_faults(pod, policy, request.namespace, namespace)
+        if askers and pod.spec.node_name:
+            faults += rules.node_faults(pod, policy, await self._api.node(pod.spec.node_name))
+        return faults
+
 
 def _label(request: Request) -> str:
     metadata = request.object.metadata
-    return f"{request.namespace}/{metadata.name or metadata.generate_name}"
+    return shorten(f"{request.namespace}/{metadata.name or metadata.generate_name}", 320)

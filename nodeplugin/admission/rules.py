@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod, quantity
-from nodeplugin.errors import BadInputError
+from nodeplugin.phrases import some
 from nodeplugin.placement import eligibility
-from nodeplugin.placement.wishes import parse_wishes, unknown_keys
-from nodeplugin.text import quote
+from nodeplugin.placement.wishes import PodWishes, unknown_keys
+from nodeplugin.text import first_faults, quote, shorten
 
 NAMESPACE_ANNOTATION = "workload.mixedcpus.openshift.io/allowed"
+
+_MAX_NAME = 63  # of a container or a namespace, in Kubernetes
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,21 +30,12 @@ class Policy:
 
 
 def spec_faults(pod: Pod, policy: Policy) -> list[str]:
-    """Every fault that shows in the pod itself. A pod that asks for nothing has none."""
+    """The first faults that show in the pod itself. A pod that asks for nothing has none."""
     askers = policy.askers(pod)
     if not askers:
         return []
-    faults = [
-        _about([container], rule)
-        for container in askers
-        for rule in _container_faults(container, pod, policy)
-    ]
-    # Pod-level resources decide the QoS class, so the containers' own no longer say anything.
-    if pod.spec.resources.limits or pod.spec.resources.requests:
-        faults.append(_about(askers, eligibility.POD_LEVEL_RESOURCES))
-    elif loose := [container for container in pod.all_containers if not _guaranteed(container)]:
-        faults.append(_about(askers, f"{eligibility.NOT_GUARANTEED} (fix {_named(loose)})"))
-    return [*faults, *_value_faults(pod), *(_about(askers, rule) for rule in _key_faults(pod))]
+    faults = first_faults(_spec_faults(pod, policy, askers))
+    return faults + [_about(askers, rule) for rule in unknown_keys(pod.metadata.annotations)]
 
 
 def namespace_faults(pod: Pod, policy: Policy, name: str, namespace: Namespace | None) -> list[str]:
@@ -51,7 +44,7 @@ def namespace_faults(pod: Pod, policy: Policy, name: str, namespace: Namespace |
         return []
     rule = (
         f"namespace {quote(name)} does not allow shared CPUs; an administrator can run "
-        f"kubectl annotate namespace {name} {NAMESPACE_ANNOTATION}=true"
+        f"kubectl annotate namespace {shorten(name, _MAX_NAME)} {NAMESPACE_ANNOTATION}=true"
     )
     return [_about(policy.askers(pod), rule)]
 
@@ -59,7 +52,7 @@ def namespace_faults(pod: Pod, policy: Policy, name: str, namespace: Namespace |
 def node_faults(pod: Pod, policy: Policy, node: Node | None) -> list[str]:
     """For a pod with `spec.nodeName`. The kubelet would start it without what it does not know."""
     offered = node.status.allocatable if node else {}
-    return [
+    return first_faults(
         _about(
             [container],
             f"spec.nodeName {quote(pod.spec.node_name)} names "
@@ -69,10 +62,25 @@ def node_faults(pod: Pod, policy: Policy, node: Node | None) -> list[str]:
         for container in policy.askers(pod)
         for resource in container.asks_for(policy.resources)
         if not quantity(offered, resource)
-    ]
+    )
 
 
-def _container_faults(container: Container, pod: Pod, policy: Policy) -> Iterator[str]:
+def _spec_faults(pod: Pod, policy: Policy, askers: list[Container]) -> Iterator[str]:
+    ordinary_inits = {c.name for c in pod.spec.init_containers if c.restart_policy != "Always"}
+    for container in askers:
+        for rule in _container_faults(container, policy, container.name in ordinary_inits):
+            yield _about([container], rule)
+    # Pod-level resources decide the QoS class, so the containers' own no longer say anything.
+    if pod.spec.resources.limits or pod.spec.resources.requests:
+        yield _about(askers, eligibility.POD_LEVEL_RESOURCES)
+    elif loose := [container for container in pod.all_containers if not _guaranteed(container)]:
+        yield _about(askers, f"{eligibility.NOT_GUARANTEED} (fix {_named(loose)})")
+    yield from _value_faults(pod)
+    named = _named(askers)
+    yield from (f"{named}: {rule}" for rule in _key_faults(pod))
+
+
+def _container_faults(container: Container, policy: Policy, ordinary_init: bool) -> Iterator[str]:
     limits = container.resources.limits
     held = container.asks_for(policy.tickets)
     if not held:
@@ -84,7 +92,7 @@ def _container_faults(container: Container, pod: Pod, policy: Policy) -> Iterato
     cpus = quantity(limits, "cpu")
     if cpus != cpus.to_integral_value():
         yield f"{eligibility.FRACTIONAL_CPU} in place of {limits['cpu']}"
-    if container in pod.spec.init_containers and container.restart_policy != "Always":
+    if ordinary_init:
         yield eligibility.INIT_CONTAINER
 
 
@@ -95,33 +103,26 @@ def _guaranteed(container: Container) -> bool:
 
 
 def _value_faults(pod: Pod) -> Iterator[str]:
+    wishes = PodWishes(pod.metadata.annotations, pod.metadata.labels)
     affected: dict[str, list[Container]] = {}
     for container in pod.all_containers:
-        if fault := _value_fault(pod, container.name):
+        for fault in wishes.faults(container.name):
             affected.setdefault(fault, []).append(container)
     # A bad value for the whole pod counts even when every container has its own.
-    if not affected and (fault := _value_fault(pod, "")):
-        affected[fault] = list(pod.all_containers)
+    if not affected:
+        affected = {fault: list(pod.all_containers) for fault in wishes.faults("")}
     return (_about(containers, fault) for fault, containers in affected.items())
 
 
-def _value_fault(pod: Pod, container: str) -> str | None:
-    try:
-        parse_wishes(pod.metadata.annotations, pod.metadata.labels, container)
-    except BadInputError as error:
-        return str(error)
-    return None
-
-
 def _key_faults(pod: Pod) -> Iterator[str]:
-    yield from unknown_keys(pod.metadata.annotations)
-    containers = [container.name for container in pod.all_containers]
+    containers = {container.name for container in pod.all_containers}
+    choices = some(shorten(container.name, _MAX_NAME) for container in pod.all_containers)
     for key in pod.metadata.annotations:
         suffix = key.removeprefix(names.PREFIX).partition(".")[2]
         if key.startswith(names.PREFIX) and suffix and suffix not in containers:
             yield (
                 f"annotation {quote(key)} is for a container that the pod lacks; "
-                f"end it in one of {', '.join(containers)}"
+                f"end it in one of {choices}"
             )
     for key in pod.metadata.labels:
         if key.startswith(names.PREFIX) and key not in (names.GROUP_LABEL, MEMBER_LABEL):
@@ -129,7 +130,7 @@ def _key_faults(pod: Pod) -> Iterator[str]:
 
 
 def _named(containers: list[Container]) -> str:
-    listed = ", ".join(quote(container.name) for container in containers)
+    listed = some(quote(container.name, _MAX_NAME) for container in containers)
     return f"container{'s' if len(containers) > 1 else ''} {listed}"
 
 

@@ -12,8 +12,8 @@ from aiohttp import web
 
 from nodeplugin.admission.objects import Json, Request, Review
 from nodeplugin.admission.reviewer import Reviewer
-from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.text import printable
+from nodeplugin.errors import OperationError
+from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ async def _review(decide: Callable[[Request], Awaitable[Json]], call: web.Reques
     try:
         request = msgspec.json.decode(await call.read(), type=Review).request
         response = {"uid": request.uid, **await decide(request)}
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, BadInputError) as error:
-        reason = f"expected an AdmissionReview of a pod: {printable(str(error))}"
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        reason = f"expected an AdmissionReview of a pod: {shorten(error, 400)}"
         return web.Response(status=400, text=reason)
     except OperationError as error:
         # An error and not a refusal, so that the configured failurePolicy decides.

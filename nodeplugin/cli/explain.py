@@ -16,8 +16,8 @@ from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
 from nodeplugin.placement.forecast import Ask
-from nodeplugin.placement.wishes import parse_wishes
-from nodeplugin.text import quote
+from nodeplugin.placement.wishes import PodWishes
+from nodeplugin.text import first_faults, quote
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -101,12 +101,12 @@ def _forecast(
     args: argparse.Namespace, policy: Policy, namespace: str, name: str, pod: Pod
 ) -> dict[str, Any]:
     faults = spec_faults(pod, policy)
-    faults += [
+    faults += first_faults(
         f"container {quote(container.name)}: this node does not serve {resource}"
         for container in pod.all_containers
         for resource in container.asks_for((*names.DEFAULT_RESOURCES, names.PROTOTYPE_RESOURCE))
         if resource not in policy.tickets
-    ]
+    )
     outcomes = []
     if not faults and (asks := _asks(args.sysfs, policy, namespace, name, pod)):
         answer = client.call(args.run_dir, "forecast", asks=msgspec.to_builtins(asks))
@@ -119,8 +119,9 @@ def _forecast(
 
 def _asks(sysfs: Path, policy: Policy, namespace: str, name: str, pod: Pod) -> list[Ask]:
     asks = []
+    pod_wishes = PodWishes(pod.metadata.annotations, pod.metadata.labels)
     for container in policy.askers(pod):
-        wishes = parse_wishes(pod.metadata.annotations, pod.metadata.labels, container.name)
+        wishes = pod_wishes.of(container.name)
         limits, nodes = container.resources.limits, None
         if wishes.near and wishes.near.kind == "pci":  # other devices come with the container
             nodes = tuple(sorted(Devices(sysfs).pci(wishes.near.target)))

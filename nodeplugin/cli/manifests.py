@@ -4,11 +4,14 @@ from pathlib import Path
 
 import msgspec
 
+from nodeplugin import names
 from nodeplugin.admission.objects import Pod
 from nodeplugin.config.documents import Value, dig, objects
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.yaml_files import read_documents
-from nodeplugin.text import quote
+from nodeplugin.text import quote, shorten
+
+_MAX_NAME = 253  # no name in Kubernetes is longer
 
 
 def read_pods(path: Path) -> list[tuple[str, str, Pod]]:
@@ -22,13 +25,23 @@ def read_pods(path: Path) -> list[tuple[str, str, Pod]]:
         try:
             pod = msgspec.convert(_without_nulls(template), Pod)
         except msgspec.ValidationError as error:
-            raise BadInputError(f"{quote(name)} is not a valid pod: {error}") from None
+            cause = shorten(error, 400)
+            raise BadInputError(f"{quote(name)} is not a valid pod: {cause}") from None
         if not pod.spec.containers:
             raise BadInputError(f"{quote(name)} has no spec.containers; check the indentation")
+        group = pod.metadata.labels.get(names.GROUP_LABEL, "")
+        _check_names(str(namespace), str(name), group, *(c.name for c in pod.all_containers))
         found.append((str(namespace), str(name), pod))
     if not found:
         raise BadInputError("it holds no pod; give a Pod, or a workload such as a Deployment")
     return found
+
+
+def _check_names(*given: str) -> None:
+    """The question to the daemon repeats them for each container, and so does the report."""
+    for name in given:
+        if len(name) > _MAX_NAME:
+            raise BadInputError(f"name {quote(name)} is over {_MAX_NAME} characters; shorten it")
 
 
 def _template(document: Value) -> Value:

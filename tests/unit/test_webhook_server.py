@@ -186,6 +186,25 @@ def test_what_is_no_review_gets_a_400(webhook, case):
     assert "expected an AdmissionReview" in reason
 
 
+@pytest.mark.parametrize("resource", ["cpu", RESOURCE])
+def test_a_bad_quantity_is_a_refusal_and_not_an_error(webhook, resource):
+    manifest = pod("p", container(limits={resource: "1" * 8000 + "!"}))
+    assert webhook.review("/mutate", manifest)["allowed"]
+    response = webhook.review("/validate", manifest)
+    assert not response["allowed"]
+    assert "is not a quantity" in response["status"]["message"]
+
+
+def test_a_reply_stays_short_however_many_faults_a_pod_has(webhook):
+    strays = {f"nodeplugin.io/pool.gone{n}": "a" for n in range(900)}
+    manifest = pod("p", *(container(f"c{n}") for n in range(50)), annotations=strays)
+    status, body = webhook.post("/validate", manifest, "closed")
+    assert status == 200
+    assert len(body) < 3000
+    assert "and 890 more faults" in body
+    assert "does not allow shared CPUs" in body
+
+
 def test_text_from_a_pod_cannot_forge_a_log_line(webhook):
     manifest = pod("p\nforged", annotations={"nodeplugin.io/guard": "\x1b[2J\nforged"})
     assert not webhook.review("/validate", manifest)["allowed"]
