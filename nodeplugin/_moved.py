@@ -20,6 +20,7 @@ MOVED = {
     "daemon.memory": "daemon.state.memory",
     "daemon.metrics": "daemon.reporting.metrics",
     "daemon.moves": "daemon.enforcement.moves",
+    "daemon.node": "daemon.settings",
     "daemon.offers": "daemon.frontends.tickets",
     "daemon.pool_use": "daemon.reporting.pool_use",
     "daemon.problems": "daemon.state.problems",

@@ -8,6 +8,7 @@ BUDGET_RESOURCE = PREFIX + "shared-cpu-percent"
 GROUP_LABEL = PREFIX + "group"
 
 CONTROL_SOCKET = "control.sock"  # in the run directory
+MAX_CONTROL_REQUEST_BYTES = 1024 * 1024
 TICKET_MOUNT = "/run/shared-cpus"
 BUDGET_MOUNT = "/run/shared-cpu-percent"
 

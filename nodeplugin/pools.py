@@ -7,7 +7,7 @@ from functools import cached_property
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.text import quote
+from nodeplugin.text import quote, shorten
 from nodeplugin.topology import REMOTE_DISTANCE, Machine
 
 _MAX_CACHED = 1024
@@ -91,13 +91,16 @@ def resolve_layout(
     faults = []
     for key, cpus in lists.items():
         missing = cpus - machine.online - may_be_offline
+        if may_be_offline and key == "reservedCpus":  # as when SMT is switched off under us
+            missing -= machine.offline
+        includes = f"{key} {quote(cpus)} includes" if missing else ""
         if offline := missing & machine.offline:
             faults.append(
-                f"{key} {quote(cpus)} includes offline CPU {offline}; remove it or bring it online"
+                f"{includes} offline CPU {shorten(offline)}; remove it or bring it online"
             )
         if absent := missing - machine.offline:
             faults.append(
-                f"{key} {quote(cpus)} includes CPU {absent}, which this machine does not have; "
+                f"{includes} CPU {shorten(absent)}, which this machine does not have; "
                 f"choose from {machine.online}"
             )
     if faults:
@@ -108,7 +111,7 @@ def resolve_layout(
     if outside := shared & machine.online - CpuSet.union(domains.values()):
         raise BadInputError(
             f"splitBy {quote(config.split_by)}: this machine shows no such level for CPU "
-            f"{outside}; use numa, socket or none"
+            f"{shorten(outside)}; use numa, socket or none"
         )
     known = {n: cpus for n, cpus in (known_domains or {}).items() if n.startswith(config.split_by)}
     domains = _as_known(domains, known, machine.online) or domains

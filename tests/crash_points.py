@@ -4,7 +4,7 @@ STEPS = ("recorded", "widened", "files written", "re-pinned", "narrowing recorde
 
 _PRELUDE = """
 import os, pathlib
-from nodeplugin.daemon.enforcement import enforce, moves
+from nodeplugin.daemon.enforcement import enforce, move_steps as moves
 
 def reached(step):
     trap = pathlib.Path({trap!r})

@@ -69,6 +69,7 @@ class DaemonFacts:
     unready: str | None = None
     problems: tuple[str, ...] = ()
     has_budgets: bool = False
+    config_fault: str | None = None  # why it serves its last good config
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from nodeplugin.checks.facts import NodeFacts, RuntimeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
 from nodeplugin.checks.kubelet import kubelet_of
 from nodeplugin.phrases import dotted
+from nodeplugin.text import shorten
 
 _NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26)}
 _NRI_SWITCH = {
@@ -71,7 +72,7 @@ def cgroup_driver(facts: NodeFacts) -> Iterator[Finding]:
     kubelet = kubelet_of(facts)
     runtime = known(facts.runtime, "found no running containerd or CRI-O")
     theirs = known(runtime.cgroup_driver, f"cannot read {runtime.config}")
-    ours = kubelet.settings.cgroup_driver
+    ours = shorten(kubelet.settings.cgroup_driver)
     follows = (kubelet.version or ()) >= _KUBELET_ASKS_SINCE and (
         runtime.version or ()
     ) >= _RUNTIME_TELLS_SINCE[runtime.name]
@@ -128,6 +129,9 @@ def daemon(facts: NodeFacts) -> Iterator[Finding]:
             f"the daemon is not ready: {found.unready}",
             "clear the other errors here; it keeps trying by itself",
         )
+    if found.config_fault:
+        fix = "mend the daemon's config; it reads it again by itself"
+        yield Finding("config-invalid", "error", found.config_fault, fix, "nodeplugin status")
     for problem in found.problems:
         fix = "do as the message says; the problem clears when its cause does"
         yield Finding("daemon-problem", "warning", problem, fix, "nodeplugin status")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.names import CONTROL_SOCKET
+from nodeplugin.names import CONTROL_SOCKET, MAX_CONTROL_REQUEST_BYTES
 
 ANSWER_SECONDS = 20.0
 
@@ -17,11 +17,14 @@ def call(
 ) -> Any:
     """A call that reports `progress` may take any time; the others must answer promptly."""
     path = run_dir / CONTROL_SOCKET
+    request = json.dumps({"command": command, **arguments}).encode() + b"\n"
+    if len(request) > MAX_CONTROL_REQUEST_BYTES:
+        raise BadInputError("the question to the daemon is over 1 MiB; ask about fewer containers")
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(ANSWER_SECONDS)
             connection.connect(str(path))
-            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            connection.sendall(request)
             for line in connection.makefile("rb"):
                 message = json.loads(line)
                 if "result" in message:

@@ -91,10 +91,13 @@ def _ask_daemon(run_dir: Path) -> tuple[Status | None, DaemonFacts]:
     except OperationError as error:
         has_run = os.path.exists(run_dir / "lock") and os.access(run_dir, os.W_OK)
         return None, DaemonFacts(silent=str(error), has_run=has_run)
-    messages = (problem["message"] for problem in status["problems"])
-    others = tuple(message for message in messages if message != status["reason"])
-    budgets = any(container["budget"] for container in status["containers"])
-    return status, DaemonFacts(unready=status["reason"], problems=others, has_budgets=budgets)
+    problems = [each for each in status["problems"] if each["message"] != status["reason"]]
+    return status, DaemonFacts(
+        unready=status["reason"],
+        problems=tuple(each["message"] for each in problems if each["kind"] != "config"),
+        has_budgets=any(container["budget"] for container in status["containers"]),
+        config_fault=next((each["message"] for each in problems if each["kind"] == "config"), None),
+    )
 
 
 def _gather(

@@ -1,6 +1,7 @@
 """`nodeplugin run`."""
 
 import argparse
+import asyncio
 import contextlib
 import os
 import re
@@ -52,15 +53,13 @@ def main(args: argparse.Namespace) -> int:
     # gRPC reads these as it is imported. Its own log would write, and block, from any thread.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # Libraries import these if they can. The daemon uses none, and TLS alone is a tenth of it.
-    with _hidden("ssl", "grpc_tools", "google.auth"):
-        import asyncio
-
+    # Libraries import these if they can. The daemon uses neither.
+    with _hidden("grpc_tools", "google.auth"):
         import grpc  # noqa: F401
 
     from nodeplugin.cli.logs import start_logging
     from nodeplugin.daemon.main import serve
-    from nodeplugin.daemon.node import Settings
+    from nodeplugin.daemon.settings import Settings
 
     start_logging(as_json=args.log_format == "json")
     settings = Settings(

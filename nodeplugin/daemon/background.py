@@ -1,21 +1,46 @@
-"""Work beside the NRI calls: blocking calls on threads, and waits that an event cuts short."""
+"""Work beside the NRI calls: blocking calls on threads, long ones in slices, and lasting jobs."""
 
 import asyncio
 import contextlib
+import errno
+import logging
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from nodeplugin.errors import OperationError
+
+log = logging.getLogger(__name__)
+
 _Result = TypeVar("_Result")
+SLICE_SECONDS = 0.001
+FIRST_RETRY_SECONDS = 0.1
+LAST_RETRY_SECONDS = 10.0
+RECOVERED_SECONDS = 5.0  # without another error
+
+
+class MustStopError(OperationError):
+    """The one error that ends the daemon: it is no longer the node's only one."""
 
 
 class Workers:
     """A thread for each call. Unlike an executor's, a stuck one does not keep us from exiting."""
 
-    def __init__(self, limit: int) -> None:
-        self._free = asyncio.Semaphore(limit)
+    def __init__(self, limit: int, patience: float | None = None) -> None:
+        self._free, self._patience = asyncio.Semaphore(limit), patience
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
+        """Raises an OSError once `patience` seconds are over; the call itself goes on."""
+        try:
+            async with asyncio.timeout(self._patience) as limit:
+                return await self._run(work)
+        except TimeoutError:
+            if limit.expired():
+                raise OSError(errno.ETIMEDOUT, f"no answer in {self._patience:g}s") from None
+            raise
+
+    async def _run(self, work: Callable[[], _Result]) -> _Result:
         loop = asyncio.get_running_loop()
         done: asyncio.Future[_Result] = loop.create_future()
 
@@ -38,7 +63,11 @@ class Workers:
                 loop.call_soon_threadsafe(finish, results, failure)
 
         await self._free.acquire()
-        threading.Thread(target=call, daemon=True).start()
+        try:
+            threading.Thread(target=call, daemon=True).start()
+        except RuntimeError as error:
+            self._free.release()
+            raise OSError(errno.EAGAIN, str(error)) from None
         return await done
 
 
@@ -50,3 +79,37 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
     happened = event.is_set()
     event.clear()
     return happened
+
+
+async def in_slices(items: Iterable[_Result]) -> AsyncIterator[_Result]:
+    """Lets an NRI call in whenever making and handling the items has taken a millisecond."""
+    pause_at = time.monotonic() + SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + SLICE_SECONDS
+
+
+async def keep_running(
+    job: Callable[[], Awaitable[object]], report: Callable[[Exception | None], None]
+) -> None:
+    """Start the job again after each error. `report` gets the error, and None once it is over."""
+    loop, delay, last = asyncio.get_running_loop(), FIRST_RETRY_SECONDS, ""
+    while True:
+        began, recovered = loop.time(), loop.call_later(RECOVERED_SECONDS, report, None)
+        try:
+            await job()
+            return
+        except MustStopError:
+            raise
+        except Exception as error:
+            if repr(error) != last and not isinstance(error, OSError | OperationError):
+                log.exception("a background job failed")
+            last = repr(error)
+            report(error)
+        finally:
+            recovered.cancel()
+        lasted = loop.time() - began > RECOVERED_SECONDS
+        delay = FIRST_RETRY_SECONDS if lasted else min(2 * delay, LAST_RETRY_SECONDS)
+        await asyncio.sleep(delay)

@@ -3,21 +3,35 @@
 import asyncio
 import contextlib
 import json
+import logging
 from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 
-from nodeplugin.daemon.enforcement.moves import DEFAULT_GRACE_SECONDS, MoveOptions, Mover
-from nodeplugin.daemon.node import Node
+from nodeplugin.daemon.background import in_slices, wait_for_event
+from nodeplugin.daemon.enforcement.move_steps import DEFAULT_GRACE_SECONDS, MoveOptions
+from nodeplugin.daemon.enforcement.moves import Mover
 from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting import reports
+from nodeplugin.daemon.reporting.reports import Reports
+from nodeplugin.daemon.state.changes import Changes, RunDirRemade
+from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.names import CONTROL_SOCKET
+from nodeplugin.host.files import file_identity
+from nodeplugin.names import MAX_CONTROL_REQUEST_BYTES
+from nodeplugin.phrases import some
 from nodeplugin.placement.forecast import Ask
-from nodeplugin.text import quote
+from nodeplugin.text import quote, shorten
 
-MAX_REQUEST_BYTES = 1024 * 1024
+log = logging.getLogger(__name__)
+
+MAX_CLIENTS = 32  # of those yet to ask, and again of those being answered
 REQUEST_SECONDS = 5.0
+READING_SECONDS = 20.0
+# A client takes 20 s of silence for a dead daemon, until it has heard of any progress.
+SILENT_SECONDS = 5.0
 
 
 class _Call(msgspec.Struct):
@@ -31,72 +45,137 @@ class _Call(msgspec.Struct):
     force: bool = False
 
 
-class Control:
-    def __init__(self, node: Node, mover: Mover, reloader: Reloader) -> None:
-        self._node, self._mover, self._reloader = node, mover, reloader
+class _Client:
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        self._reminder = asyncio.get_running_loop().call_later(
+            SILENT_SECONDS, self.progress, "still working on it"
+        )
 
-    async def run(self) -> None:
-        path = self._node.run_dir.path / CONTROL_SOCKET
-        server = await asyncio.start_unix_server(self._serve, path, limit=MAX_REQUEST_BYTES)
-        path.chmod(0o600)
-        try:
-            await asyncio.Event().wait()
-        finally:
-            server.close()
-            path.unlink(missing_ok=True)
+    def progress(self, line: str) -> None:
+        self._reminder.cancel()
+        if not self._writer.is_closing():  # a move goes on when its client has left
+            self._writer.write(json.dumps({"progress": line}).encode() + b"\n")
+
+    async def finish(self, **message: object) -> None:
+        self._reminder.cancel()
+        parts = [part async for part in in_slices(json.JSONEncoder().iterencode(message))]
+        if not self._writer.is_closing():
+            self._writer.write("".join([*parts, "\n"]).encode())
+            self._writer.close()
+            async with asyncio.timeout(READING_SECONDS):
+                await self._writer.wait_closed()
+
+
+class Control:
+    def __init__(
+        self,
+        path: Path,
+        reports: Reports,
+        memory: Memory,
+        mover: Mover,
+        reloader: Reloader,
+        changes: Changes,
+    ) -> None:
+        self._path, self._reports, self._mover, self._reloader = path, reports, mover, reloader
+        self._memory = memory
+        self._remade = changes.watch(RunDirRemade)
+        self._silent: dict[asyncio.StreamWriter, None] = {}  # oldest first
+        self._answering = 0
+
+    async def run(self) -> NoReturn:
+        path = self._path
+        while True:
+            self._remade.clear()
+            with contextlib.suppress(FileNotFoundError):
+                path.unlink()
+            server = await asyncio.start_unix_server(
+                self._serve, path, limit=MAX_CONTROL_REQUEST_BYTES
+            )
+            ours = file_identity(path)
+            try:
+                path.chmod(0o600)
+                await wait_for_event(self._remade, None)
+            finally:
+                server.close()
+                if file_identity(path) == ours:  # another daemon may have taken over
+                    path.unlink(missing_ok=True)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        def send(**message: object) -> None:
-            if not writer.is_closing():  # a move goes on when its client has left
-                writer.write(json.dumps(message).encode() + b"\n")
+        try:
+            with contextlib.suppress(OSError, asyncio.CancelledError):
+                await self._converse(reader, writer)
+        finally:
+            if not writer.is_closing() or writer.transport.get_write_buffer_size():
+                writer.transport.abort()
 
-        with contextlib.closing(writer), contextlib.suppress(asyncio.CancelledError):
-            try:
-                async with asyncio.timeout(REQUEST_SECONDS):
-                    call = msgspec.json.decode(await reader.readline(), type=_Call)
-            except (OSError, ValueError, msgspec.DecodeError) as error:
-                send(error=f"unreadable request: {error}", badInput=True)
-                return
-            try:
-                send(result=await self._answer(call, lambda line: send(progress=line)))
-            except (BadInputError, OperationError) as error:
-                send(error=str(error), badInput=isinstance(error, BadInputError))
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            call = msgspec.json.decode(await self._read_request(reader, writer), type=_Call)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            await _Client(writer).finish(
+                error=f"unreadable request: {shorten(error)}", badInput=True
+            )
+            return
+        client = _Client(writer)
+        self._answering += 1
+        try:
+            if self._answering > MAX_CLIENTS:
+                raise OperationError(f"{MAX_CLIENTS} commands are running; try again when they end")
+            result = await self._answer(call, client.progress)
+        except (BadInputError, OperationError) as error:
+            await client.finish(error=str(error), badInput=isinstance(error, BadInputError))
+        except Exception as error:
+            log.exception("failed to answer %s", quote(call.command))
+            fault = f"internal error {shorten(repr(error))}; see the daemon's log"
+            await client.finish(error=fault, badInput=False)
+        else:
+            await client.finish(result=result)
+        finally:
+            self._answering -= 1
+
+    async def _read_request(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> bytes:
+        if len(self._silent) >= MAX_CLIENTS:  # the oldest goes, or idlers could use up our files
+            del self._silent[oldest := next(iter(self._silent))]
+            oldest.transport.abort()
+        self._silent[writer] = None
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                return await reader.readline()
+        finally:
+            self._silent.pop(writer, None)
 
     async def _answer(self, call: _Call, progress: Callable[[str], None]) -> object:
-        node = self._node
         grace = DEFAULT_GRACE_SECONDS if call.grace is None else call.grace
         options = MoveOptions(grace, call.dry_run, call.force, progress)
         match call.command:
             case "status":
-                return reports.status(node)
+                return await self._reports.status()
             case "explain":
-                return reports.explain(node, call.namespace, call.pod)
+                return await self._reports.explain(call.namespace, call.pod)
             case "forecast":
-                return await reports.forecast(node, call.asks)
+                return await self._reports.forecast(call.asks)
             case "cordon" | "uncordon":
                 cordoned = call.command == "cordon"
-                await node.memory.set_cordon(self._known_pool(call.pool), cordoned)
-                node.changed()
-                count = node.ledger.containers(call.pool)
+                await self._memory.set_cordon(self._known_pool(call.pool), cordoned)
+                count = self._reports.containers.ledger.containers(call.pool)
                 return {"pool": call.pool, "cordoned": cordoned, "containers": count}
             case "drain":
                 steps = await self._mover.drain(self._known_pool(call.pool), options)
-                return reports.moves(steps, call.dry_run)
+                return await reports.moves(steps, call.dry_run)
             case "apply":
-                await self._reloader.reload()  # the file may be newer than our last look
-                if fault := node.problems.get("config"):
-                    raise OperationError(f"{fault}, and nothing was moved")
-                return reports.moves(await self._mover.apply(options), call.dry_run)
+                if fault := await self._reloader.reload():  # it may be newer than our last look
+                    raise OperationError(
+                        f"{fault}; the last good config stays in force, and nothing was moved"
+                    )
+                return await reports.moves(await self._mover.apply(options), call.dry_run)
         raise BadInputError(f"the daemon has no command {quote(call.command)}; is it older?")
 
     def _known_pool(self, name: str) -> str:
         """A pool that has left the config can still have containers or a cordon."""
-        node = self._node
-        known = [pool.name for pool in node.layout.pools]
-        if (
-            name not in known
-            and name not in node.memory.cordoned
-            and not node.ledger.containers(name)
-        ):
-            raise BadInputError(f"no pool {quote(name)} among {', '.join(known)}")
-        return name
+        known, ledger = self._reports.pools.usable.by_name, self._reports.containers.ledger
+        if name in known or name in self._memory.cordoned or ledger.containers(name):
+            return name
+        raise BadInputError(f"no pool {quote(name)} among {some(known, 16)}")

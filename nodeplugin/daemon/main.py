@@ -1,53 +1,39 @@
-"""Starts the daemon's parts, and stops them all when one fails or a signal comes."""
+"""Stand by, take over, run the jobs, and stop."""
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
-from collections.abc import Coroutine
-from typing import NoReturn
+import sys
+from functools import partial
 
-from nodeplugin import names
-from nodeplugin.cpuset import NO_CPUS
-from nodeplugin.daemon.background import wait_for_event
-from nodeplugin.daemon.control import Control
-from nodeplugin.daemon.enforcement.enforce import Enforcer
-from nodeplugin.daemon.enforcement.moves import Mover
-from nodeplugin.daemon.enforcement.sweep import Sweep
-from nodeplugin.daemon.enforcement.unprompted_moves import UnpromptedMoves
-from nodeplugin.daemon.enforcement.upkeep import Upkeep
-from nodeplugin.daemon.frontends.tickets import Offers
-from nodeplugin.daemon.granting.confirm import KubeletChecks
-from nodeplugin.daemon.granting.intake import Intake
-from nodeplugin.daemon.granting.locality import Locality
-from nodeplugin.daemon.node import Node, Settings
-from nodeplugin.daemon.reload import Reloader, describe_pools
-from nodeplugin.daemon.runtime.events import Events
-from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.host import systemd, threads
-from nodeplugin.host.files import DamagedFileError, file_identity
-from nodeplugin.kubelet.registration import socket_path
-from nodeplugin.nri.connection import stay_connected
-from nodeplugin.pools import Layout
-from nodeplugin.store.run_dir import Offer, RunDir, load_offer
+from nodeplugin.daemon import loading
+from nodeplugin.daemon.background import keep_running
+from nodeplugin.daemon.loading import Loaded
+from nodeplugin.daemon.parts import Parts
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.state.problems import Problems, Subject
+from nodeplugin.errors import OperationError
+from nodeplugin.host import systemd
+from nodeplugin.store.run_dir import RunDir, peek_offer
+from nodeplugin.store.state_dir import StateDir
 
 log = logging.getLogger(__name__)
 
-MAX_SOCKET_PATH = 107
-LOCK_RETRY_SECONDS = 0.05
-_Part = Coroutine[None, None, None]
+# Each system call of an NRI reply waits this long for a thread that is reading the config.
+THREAD_SWITCH_SECONDS = 0.0001
 
 
 async def serve(settings: Settings) -> None:
-    loaded_from = settings.source.path and file_identity(settings.source.path)
-    offer = _earlier_offer(settings)
-    # A pool CPU that has gone offline since an earlier start must not keep us from this one.
-    layout = settings.source.load(offer.cpus if offer else NO_CPUS)
-    _check_socket_paths(settings, layout)
+    good_configs = StateDir(settings.state_dir).load_configs(holds_lock=False)
+    good = good_configs.get(loading.source_name(settings.source))
+    loaded = loading.load(settings, good)
     os.umask(0o022)  # workloads that are not root read our files
+    sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     try:
-        node = Node(settings, layout, RunDir(settings.run_dir))
+        parts = Parts(settings, RunDir(settings.run_dir), loaded.layout)
     except OSError as error:
         raise OperationError(f"cannot use --run-dir {settings.run_dir}: {error.strerror}") from None
 
@@ -57,79 +43,54 @@ async def serve(settings: Settings) -> None:
     loop.add_signal_handler(signal.SIGINT, stop.set)
     loop.add_signal_handler(signal.SIGHUP, systemd.notify, "READY=1")  # until there is a reloader
     if settings.metrics_address:
-        from nodeplugin.daemon.reporting.metrics import (
-            serve_metrics,  # takes memory, so only if wanted
-        )
-
-        await serve_metrics(settings.metrics_address, node)
-    async with asyncio.TaskGroup() as group:
-        parts = (_work(node, loaded_from), _keep_systemd_informed())
-        tasks = [group.create_task(part) for part in parts]
-        await stop.wait()
-        systemd.notify("STOPPING=1")
-        for task in tasks:
-            task.cancel()
+        has_served = bool(good or peek_offer(settings.run_dir))
+        await _add_pages(parts, settings.metrics_address, has_served)
+    gc.freeze()  # or each full collection would walk all that we have imported, for 10 ms
+    try:
+        async with asyncio.TaskGroup() as group:
+            jobs = (_work(parts, loaded), _keep_systemd_informed())
+            tasks = [group.create_task(job) for job in jobs]
+            await stop.wait()
+            systemd.notify("STOPPING=1")
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as errors:
+        raise _first(errors) from None
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(node.memory.save_history(), 2)
+        await asyncio.wait_for(parts.memory.save(), 2)
     log.info("stopped; running containers keep their CPUs")
 
 
-async def _work(node: Node, loaded_from: object) -> None:
-    settings = node.settings
-    while not node.run_dir.try_lock():
-        node.problems.set("runtime", f"waiting for the daemon that holds {node.run_dir.path}/lock")
-        await asyncio.sleep(LOCK_RETRY_SECONDS)
-    node.problems.set("runtime", None)
-    log.info("starting; pools: %s", describe_pools(node.configured))
-    node.memory.load()
-    node.grants.load()
-    node.set_pools(node.configured, node.online)
+async def _add_pages(parts: Parts, address: tuple[str, int], has_served: bool) -> None:
+    # These take memory, so only if wanted.
+    from nodeplugin.daemon.reporting.metrics import Metrics
+    from nodeplugin.daemon.reporting.pages import Pages
+    from nodeplugin.daemon.reporting.pool_use import PoolUse
 
-    enforcer, locality = Enforcer(node), Locality(node)
-    intake = Intake(node, enforcer, locality)
-    upkeep = Upkeep(node, enforcer, intake)
-    kubelet = KubeletChecks(node, enforcer, intake, upkeep)
-    mover = Mover(node, enforcer, upkeep.check)
-    reloader = Reloader(node, kubelet, upkeep, loaded_from)
-    events = Events(node, enforcer, locality, intake, upkeep, kubelet)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.signal)
-    parts: list[_Part] = [
-        Offers(node, _earlier_offer(settings), kubelet.registered).run(),
-        stay_connected(settings.nri_socket, settings.plugin_name, settings.plugin_index, events),
-        Control(node, mover, reloader).run(),
-        Sweep(node).run(),
-        upkeep.run(),
-        UnpromptedMoves(node, mover).run(),
-        reloader.run(),
-        kubelet.watch_reservation(),
-        kubelet.watch_grants(),
-        enforcer.keep_telling_systemd(),
-        node.memory.keep_saved(),
-    ]
-    if settings.avoid_pools:
-        parts.append(_avoid_pools(node))
+    reports, changes = parts.reports, parts.changes
+    pool_use = PoolUse(parts.cgroups, parts.containers.ledger, reports.pools, changes)
+    metrics = Metrics(reports, pool_use, changes)
+    parts.events.on_answer = metrics.observe_nri_call
+    pages = Pages(address, metrics, parts.readiness, parts.problems)
+    parts.jobs["serving metrics"] = pages.run
+    await pages.listen(must_exist=not has_served)
+
+
+async def _work(parts: Parts, loaded: Loaded) -> None:
+    parts.take_over(await parts.custody.stand_by(loaded))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, parts.reloader.signal)
     async with asyncio.TaskGroup() as group:
-        for part in parts:
-            group.create_task(part)
+        for name, job in parts.jobs.items():
+            group.create_task(keep_running(job, partial(_report, parts.problems, name)))
 
 
-def _earlier_offer(settings: Settings) -> Offer | None:
-    try:
-        return load_offer(settings.run_dir)
-    except DamagedFileError as error:
-        log.warning("%s", error)
-        return None
+def _report(problems: Problems, job: str, error: Exception | None) -> None:
+    message = f"failed while {job} ({_first(error)!r}); trying again" if error else None
+    problems.set("background", message, Subject("node", job))
 
 
-def _check_socket_paths(settings: Settings, layout: Layout) -> None:
-    resources = (*layout.config.resources, names.BUDGET_RESOURCE)
-    paths = [("--device-plugin-dir", socket_path(settings.device_plugin_dir, r)) for r in resources]
-    paths += [("--run-dir", settings.run_dir.resolve() / names.CONTROL_SOCKET)]
-    for flag, path in [*paths, ("--nri-socket", settings.nri_socket)]:
-        if len(bytes(path)) > MAX_SOCKET_PATH:
-            raise BadInputError(
-                f'{flag}: the socket path "{path}" is over {MAX_SOCKET_PATH} bytes; shorten it'
-            )
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
 async def _keep_systemd_informed() -> None:
@@ -138,16 +99,3 @@ async def _keep_systemd_informed() -> None:
     while seconds := systemd.watchdog_seconds():
         systemd.notify("WATCHDOG=1")
         await asyncio.sleep(seconds / 2)
-
-
-async def _avoid_pools(node: Node) -> NoReturn:
-    changed = node.watch()
-    first = current = threads.affinity(0)
-    while True:
-        home = set(node.system_cpus()) or first - set(node.configured.cpus)
-        if home and home != current:
-            current = home
-            for thread in os.listdir("/proc/self/task"):
-                with contextlib.suppress(OSError):
-                    threads.pin(int(thread), home)
-        await wait_for_event(changed, None)

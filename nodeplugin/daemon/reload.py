@@ -6,94 +6,159 @@ import time
 from functools import partial
 from typing import NoReturn
 
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.daemon import loading
 from nodeplugin.daemon.background import Workers, wait_for_event
-from nodeplugin.daemon.enforcement.upkeep import Upkeep
-from nodeplugin.daemon.granting.confirm import KubeletChecks
-from nodeplugin.daemon.node import Node
+from nodeplugin.daemon.granting.reservation import Reservation
+from nodeplugin.daemon.loading import Loaded
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.state.changes import Changes, KubeletAnswered, Reloaded
+from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problems
+from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import systemd
-from nodeplugin.host.files import file_identity
 from nodeplugin.host.sysfs import read_online
+from nodeplugin.phrases import some
 from nodeplugin.pools import Layout
+from nodeplugin.store.records import GoodConfig
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 3.0
 SETTLE_SECONDS = 0.2  # so that a file is not read half written, or between unlink and rename
+READ_SECONDS = 10.0
 
 
 def describe_pools(layout: Layout) -> str:
-    return ", ".join(f"{pool.name} ({pool.cpus})" for pool in layout.pools)
+    return some((f"{pool.name} ({pool.cpus})" for pool in layout.pools), 16)
 
 
 class Reloader:
+    """A config counts as good once it has loaded and the kubelet has had its say on it."""
+
     def __init__(
-        self, node: Node, kubelet: KubeletChecks, upkeep: Upkeep, loaded_from: object
+        self,
+        settings: Settings,
+        containers: Containers,
+        pools: Pools,
+        readiness: Readiness,
+        memory: Memory,
+        reservation: Reservation,
+        problems: Problems,
+        changes: Changes,
     ) -> None:
-        """`loaded_from` is the config file's identity before it was first read."""
-        self._node, self._kubelet, self._upkeep = node, kubelet, upkeep
-        self._source = node.settings.source
-        self._seen = loaded_from
-        self._signalled = asyncio.Event()
-        self._lock = asyncio.Lock()
-        self._reader = Workers(1)
+        self._settings, self._source = settings, settings.source
+        self._containers, self._pools, self._readiness = containers, pools, readiness
+        self._memory, self._reservation = memory, reservation
+        self._problems, self._changes = problems, changes
+        self._name = loading.source_name(settings.source)
+        self._seen: object = None  # the file's identity when it was last read
+        self._kubelet_said: object = (False, None)
+        self._refused = self._signalled = False
+        self._wake = changes.watch(KubeletAnswered)
+        self._lock, self._reader = asyncio.Lock(), Workers(2, READ_SECONDS)
+
+    def start(self, while_standing_by: Layout) -> None:
+        """Read afresh, as config and CPUs may have changed while we waited for the lock."""
+        good = self._memory.good_config(self._name) or GoodConfig.of(while_standing_by)
+        loaded = loading.load(self._settings, good)
+        log.info("starting; pools: %s", describe_pools(loaded.layout))
+        self._configure(loaded.layout, loaded.layout.machine.online)
+        self._take(loaded)
 
     def signal(self) -> None:
-        self._signalled.set()
-
-    def _identity(self) -> object:
-        return self._source.path and file_identity(self._source.path)
+        self._signalled = True
+        self._wake.set()
 
     async def run(self) -> NoReturn:
-        node = self._node
-        reservation = node.kubelet_cpus
         while True:
-            if await wait_for_event(self._signalled, POLL_SECONDS):
+            await wait_for_event(self._wake, POLL_SECONDS)
+            self._follow_hotplug()
+            if self._signalled:
+                self._signalled = False
                 systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
-                await self.reload()
-                systemd.notify("READY=1")
-            elif (identity := self._identity()) != self._seen:
+                try:
+                    await self.reload()
+                finally:
+                    systemd.notify("READY=1")
+            elif (identity := loading.identity(self._source)) != self._seen:
                 await asyncio.sleep(SETTLE_SECONDS)
-                if self._identity() == identity:
+                if loading.identity(self._source) == identity:
                     await self.reload()
-            elif node.kubelet_cpus != reservation:
-                reservation = node.kubelet_cpus
-                # It may suit a config that we turned down, and `sharedCpus: auto` follows it.
-                if node.problems.get("config") or node.configured.config.auto:
-                    await self.reload()
-            await self._follow_hotplug()
+            elif self._kubelet_has_news() or self._has_new_cpus():
+                await self.reload()
 
-    async def _follow_hotplug(self) -> None:
-        node = self._node
+    def _follow_hotplug(self) -> None:
         try:
             online = read_online(self._source.sysfs)
         except BadInputError:
             return
-        if online and online != node.online:
-            self._upkeep.check(grant.id for grant in node.set_pools(node.configured, online))
-            if not online <= node.configured.machine.online:  # its place is not known yet
-                await self.reload()
+        if online and online != self._pools.online:
+            self._configure(self._pools.configured, online)
 
-    async def reload(self) -> None:
+    def _configure(self, layout: Layout, online: CpuSet) -> None:
+        self._pools.configure(layout, online)
+        self._containers.withdraw_unusable_cpus()
+
+    def _has_new_cpus(self) -> bool:
+        """Their place in the machine is not known yet."""
+        return not self._pools.online <= self._pools.configured.machine.online
+
+    def _kubelet_has_news(self) -> bool:
+        """Its reservation may suit a config that we turned down, or rule out the one in force."""
+        readiness, configured = self._readiness, self._pools.configured
+        said = readiness.kubelet_asked, readiness.kubelet_cpus
+        if said == self._kubelet_said:
+            return False
+        self._kubelet_said = said
+        self._remember()
+        return self._refused or configured.config.auto or bool(readiness.exposed_cpus(configured))
+
+    async def reload(self) -> str | None:
+        """Return why the file is not in force, if it is not."""
         async with self._lock:
-            node = self._node
-            self._seen = self._identity()
+            before = self._pools.configured
             try:
-                layout = await self._reader.run(
-                    partial(self._source.load, node.configured.named_cpus)
-                )
-                if layout.cpus != node.configured.cpus and any(node.registered.values()):
-                    await self._kubelet.ask_reservation()
-                if layout != node.configured and (fault := self._kubelet.why_unreserved(layout)):
-                    raise BadInputError(fault)
-            except BadInputError as error:
-                node.counters.reloads["refused"] += 1
-                faults = "; ".join(str(error).splitlines())
-                node.problems.set("config", f"{faults}; the last good config stays in force")
-                return
-            node.problems.set("config", None)
-            if layout != node.configured:
-                self._upkeep.check(g.id for g in node.set_pools(layout, layout.machine.online))
-                node.problems.set("pool_not_reserved", None)
-                node.counters.reloads["applied"] += 1
-                log.info("reloaded the config; pools: %s", describe_pools(layout))
+                loaded = await self._read(before)
+            except BadInputError as error:  # the machine itself cannot be read
+                loaded = Loaded(before, str(error), loading.identity(self._source))
+            except OSError as error:
+                fault = f"cannot read {self._name} ({error.strerror})"
+                loaded = Loaded(before, fault, None)  # so that the next look tries again
+            self._take(loaded)
+            if loaded.fault:
+                self._changes.publish(Reloaded("refused"))
+            elif loaded.layout != before:
+                self._changes.publish(Reloaded("applied"))
+                log.info("reloaded the config; pools: %s", describe_pools(loaded.layout))
+            return loaded.fault
+
+    async def _read(self, in_force: Layout) -> Loaded:
+        readiness = self._readiness
+        read = partial(loading.load, self._settings, GoodConfig.of(in_force))
+        loaded = await self._reader.run(read)
+        if loaded.layout.cpus != in_force.cpus and any(readiness.registered.values()):
+            await self._reservation.ask()
+        exposure = readiness.describe_exposure(loaded.layout)
+        if exposure and (good := self._memory.good_config(self._name)):
+            last = await self._reader.run(partial(loading.lay_out, self._source, good))
+            if not readiness.exposed_cpus(last):
+                return Loaded(last, loaded.fault or exposure, loaded.identity)
+        return loaded
+
+    def _take(self, loaded: Loaded) -> None:
+        layout, fault, self._seen = loaded
+        self._refused = fault is not None
+        if layout != self._pools.configured:
+            self._configure(layout, layout.machine.online)
+        self._problems.set("config", fault and f"{fault}; the last good config stays in force")
+        self._remember()
+
+    def _remember(self) -> None:
+        readiness, configured = self._readiness, self._pools.configured
+        proven = readiness.kubelet_asked and not readiness.exposed_cpus(configured)
+        if proven or not self._memory.good_config(self._name):
+            self._memory.remember_config(self._name, GoodConfig.of(configured))

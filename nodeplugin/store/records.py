@@ -19,6 +19,7 @@ from nodeplugin.pools import Layout
 
 VERSION = 1  # the newest that this release reads, of any file
 TICKET = re.compile(rf"{names.RESOURCE_NAME}/[0-9]{{1,7}}")
+_NO_WAIT = 0.0  # msgspec leaves out a default only if it is this very object
 _Level = Literal["l3", "numa", "socket"]
 
 
@@ -77,7 +78,7 @@ class _Near(Struct):
 
 class _Wishes(Struct, omit_defaults=True):
     pools: tuple[str, ...] = ()
-    fallback_after: float = 0.0
+    fallback_after: float = _NO_WAIT
     preferred: _Level = "numa"
     required: _Level | None = None
     near: _Near | None = None
@@ -91,8 +92,8 @@ class _Wishes(Struct, omit_defaults=True):
     def of(cls, w: Wishes) -> "_Wishes":
         near = _Near(w.near.kind, w.near.target) if w.near else None
         return cls(
-            w.pools, w.fallback_after, w.preferred, w.required, near, w.sticky_key, w.group,
-            w.exclusive_pool, w.coschedule, w.guard_after,
+            w.pools, w.fallback_after or _NO_WAIT, w.preferred, w.required, near, w.sticky_key,
+            w.group, w.exclusive_pool, w.coschedule, w.guard_after,
         )  # fmt: skip
 
     def value(self) -> Wishes:

@@ -21,6 +21,10 @@ from tests.standins.kubelet import Kubelet, serve
 from tests.standins.runtime import Runtime
 
 RESOURCE = names.DEFAULT_RESOURCES[0]
+QUICK_UPKEEP = """
+import nodeplugin.daemon.enforcement.upkeep as upkeep, nodeplugin.daemon.granting.stragglers as late
+upkeep.DRIFT_SECONDS = late.START_SECONDS = 0.2
+"""
 
 
 def eventually(check, timeout=15):
@@ -175,6 +179,16 @@ class Rig:
         self.runtime.create(container)
         self.runtime.start(container)
         return container
+
+    def list_pod(self, pod, container, exclusive, budget=0):
+        """Have the kubelet's pod resources API say so."""
+        ticket = container.mounts[0].source.rpartition("/")[2]
+        devices = [
+            {"resource_name": RESOURCE, "ids": [ticket]},
+            {"resource_name": names.BUDGET_RESOURCE, "ids": map(str, range(budget))},
+        ]
+        listed = {"name": container.name, "cpu_ids": exclusive, "devices": devices}
+        self.kubelet.pods.pods.add(name=pod.name, namespace=pod.namespace, containers=[listed])
 
     def files(self, container):
         return {

@@ -52,7 +52,9 @@ def test_the_chart_names_the_image_that_is_built():
 def test_the_schema_knows_each_key_of_the_daemon():
     schema = json.loads((chart.CHART / "values.schema.json").read_text())["properties"]["config"]
     assert set(schema["properties"]) == set(config.settings._CONFIG_KEYS)
-    assert set(schema["properties"]["pools"]["items"]["properties"]) == set(config._POOL_KEYS)
+    assert set(schema["properties"]["pools"]["items"]["properties"]) == set(
+        config.settings._POOL_KEYS
+    )
 
 
 @pytest.mark.parametrize(("value", "cpus"), [("0", "0"), ("010", "10"), (r"2\,5-6", "2,5-6")])

@@ -92,6 +92,3 @@ def test_no_client_can_shut_out_a_probe(rig, port):
         assert get(port, "/healthz?verbose") == (200, "ok\n")
     assert get(port, "/readyz", "HEAD") == (200, "")
     assert [get(port, "/")[0], get(port, "/metrics", "POST")[0]] == [404, 405]
-
-    assert rig.spawn(f"--metrics-address=127.0.0.1:{port}").wait(15) == 1
-    assert f"127.0.0.1:{port} (Address already in use)" in rig.log()

@@ -57,6 +57,8 @@ def test_a_cordon_diverts_newcomers_and_outlasts_a_reboot(rig, command):
 
 def test_a_cordon_that_cannot_be_saved_is_not_acknowledged(rig, command):
     rig.start(TWO_POOLS)
+    eventually(lambda: (rig.state_dir / "configs.json").exists())
+    shutil.rmtree(rig.state_dir)
     write(rig.state_dir, "a file, where a directory should be")
     code, _, err = command("cordon", "numa0")
     assert (code, str(rig.state_dir) in err) == (1, True)

@@ -5,15 +5,14 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec import structs
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.state.containers import Grants
-from nodeplugin.daemon.state.problems import Problems
-from nodeplugin.placement.decide import decide
+from nodeplugin.placement.decide import Choice, decide
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.moves import plan_moves
@@ -42,14 +41,16 @@ class Node(RuleBasedStateMachine):
         super().__init__()
         self.root = Path(tempfile.mkdtemp())
         self.run_dir = RunDir(self.root)
-        self.grants = self.restarted()
-        self.ledger = self.grants.ledger
+        self.ledger = Ledger()
         self.cordoned, self.created = set(), 0
 
-    def restarted(self):
-        grants = Grants(self.run_dir, Problems(), lambda: None)
-        grants.load()
-        return grants
+    def put(self, grant):
+        self.ledger.put(grant)
+        self.run_dir.save_grant(grant)
+
+    def release(self, container_id):
+        self.ledger.remove(container_id)
+        self.run_dir.remove_grant(container_id)
 
     @initialize(machine=MACHINES, data=st.data())
     def boot(self, machine, data):
@@ -86,6 +87,12 @@ class Node(RuleBasedStateMachine):
         for grant in data.draw(st.permutations(list(self.ledger))):
             shuffled.put(grant)
         assert decide(self.layout, self.cordoned, shuffled, request, last) == decision
+        brief = Choice(
+            self.layout, self.cordoned, self.ledger, request, last, 0, keep=2
+        ).explained()
+        assert (brief.pool, brief.code) == (decision.pool, decision.code)
+        assert set(brief.verdicts) <= set(decision.verdicts)
+        assert not brief.pool or brief.reason == decision.reason
         for level in LEVELS:
             other = structs.replace(request, wishes=structs.replace(wishes, preferred=level))
             granted = decide(self.layout, self.cordoned, self.ledger, other).pool is not None
@@ -97,14 +104,12 @@ class Node(RuleBasedStateMachine):
             earlier = listed[: listed.index(pool.name if pool.name in listed else "*")]
             assert not usable & set(earlier)
             site = Site(ticket=f"example.com/cpus/{self.created}")
-            self.grants.put(
-                Grant(request, pool.name, pool.cpus, site, decision.reason, decision.verdicts)
-            )
+            self.put(Grant(request, pool.name, pool.cpus, site, decision.reason, decision.verdicts))
 
     @precondition(lambda self: len(self.ledger))
     @rule(data=st.data())
     def remove(self, data):
-        self.grants.release(data.draw(st.sampled_from(list(self.ledger))).id)
+        self.release(data.draw(st.sampled_from(list(self.ledger))).id)
 
     @rule(pool=st.sampled_from(NAMES))
     def uncordon(self, pool):
@@ -122,11 +127,14 @@ class Node(RuleBasedStateMachine):
         for step in steps:
             if step.after:
                 assert step.after.pool not in self.cordoned
-                self.grants.put(step.after)
+                self.put(step.after)
 
     @rule()
     def restart(self):
-        assert self.restarted().ledger == self.ledger
+        restarted = Ledger()
+        for grant in self.run_dir.load_grants(pytest.fail):
+            restarted.put(grant)
+        assert restarted == self.ledger == self.ledger.copy()
 
     @invariant()
     def promises_hold(self):
@@ -149,7 +157,7 @@ class Node(RuleBasedStateMachine):
 
     def teardown(self):
         for grant in self.ledger:
-            self.grants.release(grant.id)
+            self.release(grant.id)
         left = [path.name for path in self.root.rglob("*") if path.is_file()]
         shutil.rmtree(self.root)
         assert (self.ledger == Ledger(), left) == (True, ["lock"])

@@ -9,12 +9,9 @@ import pytest
 from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import RESOURCE, cpuset, eventually, quota
+from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
-QUICK_UPKEEP = (
-    "import nodeplugin.daemon.enforcement.upkeep as u; u.DRIFT_SECONDS = u.START_SECONDS = 0.2"
-)
 NO_SUCH_THREAD = str(2**30)
 PLAIN_FILE_CGROUPS = "import os; os.rmdir = lambda path: os.rename(path, f'{path}.removed')"
 
@@ -85,15 +82,18 @@ def test_a_container_in_neither_the_list_nor_a_creation_is_caught_as_it_starts(r
     assert "started_without_pool" in rig.problems()
 
 
-def test_a_kill_just_after_the_answer_leaves_the_pool_and_the_files_follow(rig):
-    rig.start(TWO_POOLS, prelude="import os; os.sched_yield = lambda: os.kill(os.getpid(), 9)")
+def test_a_kill_just_after_the_answer_leaves_the_record_and_the_files(rig):
+    die = "import os; from nodeplugin.daemon.runtime.events import Events\n"
+    die += "Events.answered = lambda _, method, s: method == 'CreateContainer' and os._exit(9)"
+    rig.start(TWO_POOLS, prelude=die)
     rig.runtime.create(app := rig.container(rig.pod(pool="numa1")))
-    rig.daemon.wait()
-    assert (cpuset(app), rig.files(app)) == ("4-5,10-11", {})
-    app.state = nri.Container.RUNNING
-    assert rig.restart() == []
+    assert rig.daemon.wait() == 9
+    assert cpuset(app) == "4-5,10-11"
     assert rig.files(app) == {"shared": "10-11", "exclusive": "4-5", "pool": "numa1"}
-    assert rig.problems() == {}
+    assert (rig.run_dir / f"grants/{app.id}.json").exists()
+    app.state = nri.Container.RUNNING
+    assert (rig.restart(), rig.problems()) == ([], {})
+    assert rig.status()["containers"][0]["reason"].startswith("choice 1 of its list")
 
 
 def test_a_leftover_that_never_started_leaves_its_tickets_next_holder_alone(rig):
@@ -185,22 +185,17 @@ def test_a_grant_that_never_starts_is_rolled_back(rig):
     assert cpuset(rig.run(exclusive="6")) == "2,6"
 
 
-@pytest.mark.parametrize(
-    "damage", [b"", b'{"version": 99}', b"\xff" * 100, b"[" * 100_000], ids=len
-)
+@pytest.mark.parametrize("damage", [b"", b'{"version": 1}', b"\xff" * 100, b"[" * 100_000], ids=len)
 def test_damaged_files_are_set_aside_and_nothing_moves(rig, damage):
     app = rig.start(TWO_POOLS).run(rig.pod(pool="numa1"))
     rig.call("cordon", pool="numa0")
     rig.kill()
-    files = [
-        *rig.run_dir.rglob("*.json"),
-        rig.state_dir / "cordons.json",
-        rig.state_dir / "history.json",
-    ]
+    names = ("cordons.json", "history.json", "configs.json")
+    files = [*rig.run_dir.rglob("*.json"), *(rig.state_dir / name for name in names)]
     for file in files:
         file.write_bytes(damage)
     assert rig.restart() == []
-    assert [file.with_suffix(".damaged").read_bytes() for file in files] == [damage] * 4
+    assert [file.with_suffix(".damaged").read_bytes() for file in files] == [damage] * 7
     [found] = rig.status()["containers"]
     assert (found["id"], found["pool"], found["exclusive"]) == (app.id, "numa1", "4-5")
     assert list(rig.problems()) == ["damaged_file"]
@@ -246,27 +241,17 @@ def test_a_blocked_log_pipe_holds_up_nothing(rig):
         assert rig.daemon.wait(10) == 0
 
 
-def list_pod(rig, pod, container, cpus, budget=0):
-    ticket = container.mounts[0].source.rpartition("/")[2]
-    devices = [
-        {"resource_name": RESOURCE, "ids": [ticket]},
-        {"resource_name": "nodeplugin.io/shared-cpu-percent", "ids": map(str, range(budget))},
-    ]
-    listed = {"name": container.name, "cpu_ids": cpus, "devices": devices}
-    rig.kubelet.pods.pods.add(name=pod.name, namespace=pod.namespace, containers=[listed])
-
-
 def test_the_kubelet_has_the_last_word_on_exclusive_cpus(rig):
     pod = rig.start().pod()
     app = rig.run(pod)
-    list_pod(rig, pod, app, [7, 6], budget=30)  # it lost its state and allocated afresh
+    rig.list_pod(pod, app, [7, 6], budget=30)  # it lost its state and allocated afresh
     rig.runtime.update(app, "6-7")
     eventually(lambda: cpuset(app) == "2-3,6-7")
     assert (rig.files(app)["exclusive"], rig.status()["containers"][0]["budget"]) == ("6-7", 30)
 
     fooled_pod = rig.pod()
     fooled = rig.container(fooled_pod, "12-15")  # pod-level resources, and all that is left
-    list_pod(rig, fooled_pod, fooled, [])
+    rig.list_pod(fooled_pod, fooled, [])
     rig.runtime.create(fooled)
     rig.runtime.start(fooled)
     eventually(lambda: cpuset(fooled) == "12-15")
@@ -278,7 +263,7 @@ def test_the_kubelet_has_the_last_word_on_exclusive_cpus(rig):
 def test_containers_start_while_the_pod_resources_api_is_no_help(rig):
     """Scenario 15."""
     finished = rig.pod()
-    list_pod(rig, finished, rig.container(finished), [6])
+    rig.list_pod(finished, rig.container(finished), [6])
     rig.kubelet.exhausted = True
     rig.start()
     assert (cpuset(rig.run()), cpuset(rig.run(exclusive="7", mixed=False))) == ("2-5", "7")

@@ -10,14 +10,14 @@ from collections.abc import Set
 from functools import partial
 
 from nodeplugin.daemon.background import Workers
-from nodeplugin.daemon.node import Node
-from nodeplugin.host.cgroups import CAP_NAME
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.host.cgroups import CAP_NAME, Cgroups
 from nodeplugin.placement.grant import Grant
 
 
 class Caps:
-    def __init__(self, node: Node, writers: Workers) -> None:
-        self._node, self._cgroups, self._writers = node, node.cgroups, writers
+    def __init__(self, cgroups: Cgroups, readiness: Readiness, writers: Workers) -> None:
+        self._cgroups, self._readiness, self._writers = cgroups, readiness, writers
         self._budgets: dict[str, int] = {}  # what each cap was made for; 0 if it is absent
         self._parents: dict[str, str] = {}  # of each cap that may exist
 
@@ -54,5 +54,5 @@ class Caps:
                 await self._writers.run(partial(self._cgroups.remove_cap, leaf))
 
     def _containerd_may_start(self) -> bool:
-        node = self._node
-        return node.link == "lost" and self._cgroups.v2 and node.runtime.name != "cri-o"
+        readiness = self._readiness
+        return readiness.link == "lost" and self._cgroups.v2 and readiness.runtime.name != "cri-o"

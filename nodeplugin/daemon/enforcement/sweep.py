@@ -5,12 +5,16 @@ import time
 from functools import partial
 from typing import NoReturn
 
-from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.background import Workers, in_slices, wait_for_event
 from nodeplugin.daemon.enforcement.caps import Caps
-from nodeplugin.daemon.node import Node
+from nodeplugin.daemon.state.changes import Changes, Corrected, Disconnected, Started
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problems, of_container
+from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.host import threads
-from nodeplugin.host.cgroups import CAP_NAME
+from nodeplugin.host.cgroups import CAP_NAME, Cgroups
 from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.ledger import Ledger
 
 PERIOD_SECONDS = 0.75
 # Programs pin a thread just after they start it. A second look keeps us from overwriting that.
@@ -19,37 +23,53 @@ SLICE_THREADS = 200  # well under a millisecond, after which an NRI call may go 
 
 
 class Sweep:
-    def __init__(self, node: Node) -> None:
-        self._node, self._cgroups = node, node.cgroups
-        self._changed = node.watch()
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        ledger: Ledger,
+        pools: Pools,
+        readiness: Readiness,
+        problems: Problems,
+        changes: Changes,
+    ) -> None:
+        self._cgroups, self._ledger, self._pools = cgroups, ledger, pools
+        self._readiness, self._problems = readiness, problems
+        self._link_lost, self._wanted = changes.watch(Disconnected), asyncio.Event()
+        changes.follow(Started, self._wake_if_guarded)
+        changes.follow(Corrected, self._wake_if_guarded)
         self._writers = Workers(4)
-        self._caps = Caps(node, self._writers)
+        self._caps = Caps(cgroups, readiness, self._writers)
         self._leaves: dict[str, str] = {}
         self._since_pause = 0
+
+    def _wake_if_guarded(self, change: Started | Corrected) -> None:
+        if change.grant.request.guarded:
+            self._wanted.set()
 
     async def run(self) -> NoReturn:
         while True:
             began = time.monotonic()
             if await self.sweep():
                 pause = began + PERIOD_SECONDS - time.monotonic()
-                await wait_for_event(self._node.link_lost, pause)
+                await wait_for_event(self._link_lost, pause)
             else:
-                await wait_for_event(self._changed, None)
+                await wait_for_event(self._wanted, None)
 
     async def sweep(self) -> bool:
         """Say whether any container wants it."""
-        grants = [grant for grant in self._node.ledger if grant.bound and grant.request.guarded]
+        grants = [grant for grant in self._ledger if grant.bound and grant.request.guarded]
         self._leaves = {
-            g.id: self._leaves.get(g.id) or self._cgroups.leaf(g.site.cgroup) for g in grants
+            grant.id: self._leaves.get(grant.id) or self._cgroups.leaf(grant.site.cgroup)
+            async for grant in in_slices(grants)
         }
         await self._caps.remove_others(self._leaves.keys())
         strays = []
-        for grant in grants:
+        async for grant in in_slices(grants):
             try:
                 if found := await self._visit(grant):
                     strays.append((grant, found))
                 else:
-                    self._node.problems.set("sweep", None, grant.id)
+                    self._problems.set("sweep", None, of_container(grant.id))
             except OSError as error:
                 self._report(grant, error)
         if strays:
@@ -65,10 +85,10 @@ class Sweep:
         self._leaves.pop(grant.id, None)
         # Its cgroup goes before we hear that it stopped, and its pod's too if we were down.
         pod, own = map(self._cgroups.has_quota, (grant.site.pod_cgroup, grant.site.cgroup))
-        ending = own is None and (pod is not None or not self._node.connected)
-        if self._node.ledger.get(grant.id) and not ending:
+        ending = own is None and (pod is not None or not self._readiness.connected)
+        if self._ledger.get(grant.id) and not ending:
             message = f"{grant.request.name}: cannot apply its guard or budget ({error})"
-            self._node.problems.set("sweep", f"{message}; trying again", grant.id)
+            self._problems.set("sweep", f"{message}; trying again", of_container(grant.id))
 
     async def _visit(self, grant: Grant) -> list[int]:
         """Apply the budget, and return the unpinned threads that the guard is due to move."""
@@ -98,11 +118,11 @@ class Sweep:
                     transfers.append((thread, cap))
         if transfers:
             await self._writers.run(partial(self._transfer, transfers, exclusive, cap))
-        if not self._node.ledger.get(grant.id):
+        if not self._ledger.get(grant.id):
             return []
         note = real_time and f"{request.name}: real-time thread {real_time[0]} can use the pool"
         advice = f"{note}, and is never moved or capped; pin it" if note else None
-        self._node.problems.set("real_time_thread", advice, grant.id)
+        self._problems.set("real_time_thread", advice, of_container(grant.id))
         # The delay holds back the guard alone, or a pod could put off its own budget.
         return strays if grant.guard_is_due(time.monotonic()) else []
 
@@ -113,7 +133,7 @@ class Sweep:
 
     async def _guard(self, container_id: str, strays: list[int]) -> None:
         for thread in strays:
-            grant = self._node.ledger.get(container_id)
+            grant = self._ledger.get(container_id)
             if not (grant and grant.shared):
                 return
             whole = self._unpinned_mask(grant)
@@ -122,7 +142,7 @@ class Sweep:
             await self._pause()
 
     def _unpinned_mask(self, grant: Grant) -> set[int]:
-        return set((grant.request.exclusive | grant.shared) & self._node.online)
+        return set((grant.request.exclusive | grant.shared) & self._pools.online)
 
     async def _pause(self) -> None:
         self._since_pause = 0

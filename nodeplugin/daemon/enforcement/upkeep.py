@@ -1,131 +1,138 @@
-"""The background pass: repairs drift, serves stragglers and rolls back unstarted grants."""
+"""Repairs containers: those that a change has touched at once, and any that drift every 30 s."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Iterable
+from functools import partial
 from typing import NoReturn
 
-from nodeplugin.daemon.background import wait_for_event
+from nodeplugin.daemon.background import in_slices, wait_for_event
 from nodeplugin.daemon.enforcement.enforce import Enforcer
-from nodeplugin.daemon.granting.claims import Proof, find_proof, locate
-from nodeplugin.daemon.granting.intake import Intake
-from nodeplugin.daemon.node import Node
+from nodeplugin.daemon.enforcement.quotas import Quotas
+from nodeplugin.daemon.state.changes import (
+    Changes,
+    Connected,
+    Corrected,
+    Granted,
+    Narrowed,
+    Repaired,
+    Unattended,
+)
+from nodeplugin.daemon.state.containers import Containers, Entry, Phase
+from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.errors import OperationError
-from nodeplugin.placement.grant import Site
-from nodeplugin.stubs import nri_pb2 as nri
-
-log = logging.getLogger(__name__)
+from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.placement.grant import Grant
 
 DRIFT_SECONDS = 30.0
 RETRY_SECONDS = 2.0
-SLICE_CONTAINERS = 16  # about a millisecond, after which an NRI call may go first
-# CRI-O sends no event for a failed creation. A container that starts later still is adopted.
-START_SECONDS = 30.0
 
 
 class Upkeep:
-    def __init__(self, node: Node, enforcer: Enforcer, intake: Intake) -> None:
-        self._node, self._enforcer, self._intake = node, enforcer, intake
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        containers: Containers,
+        enforcer: Enforcer,
+        quotas: Quotas,
+        problems: Problems,
+        changes: Changes,
+    ) -> None:
+        self._cgroups, self._containers = cgroups, containers
+        self._enforcer, self._quotas = enforcer, quotas
+        self._problems, self._changes = problems, changes
         self._due: set[str] = set()
         self._wake = asyncio.Event()
+        changes.follow(Connected, lambda _: self.check(entry.id for entry in containers))
+        changes.follow(Granted, self._check_if_adopted)
+        changes.follow(Corrected, lambda change: self.check([change.grant.id]))
+        changes.follow(Narrowed, lambda change: self.check([change.grant.id]))
+        changes.follow(Unattended, lambda change: self.check([change.container_id]))
 
     def check(self, container_ids: Iterable[str]) -> None:
         self._due.update(container_ids)
         self._wake.set()
 
-    def check_all(self) -> None:
-        self.check(grant.id for grant in self._node.ledger)
+    def _check_if_adopted(self, granted: Granted) -> None:
+        if granted.adopted:
+            self.check([granted.grant.id])
 
     async def run(self) -> NoReturn:
-        node = self._node
-        next_full_pass = time.monotonic() + DRIFT_SECONDS
         while True:
-            pending = self._due or self._intake.unserved
-            pause = RETRY_SECONDS if pending else next_full_pass - time.monotonic()
-            await wait_for_event(self._wake, pause)
-            if time.monotonic() >= next_full_pass:
-                next_full_pass = time.monotonic() + DRIFT_SECONDS
-                if node.connected:  # otherwise the next Synchronize tells
-                    self._settle_unstarted()
-                await self._look_for_drift()
-            if node.connected:
-                self._serve_stragglers()
-            due, self._due = self._due, set()
-            for container_id in due:
+            await wait_for_event(self._wake, RETRY_SECONDS if self._due else None)
+            async for container_id in in_slices(list(self._due)):
+                self._due.discard(container_id)  # one by one, so that an error loses no other
                 await self._repair(container_id)
-                await asyncio.sleep(0)  # lets an NRI call in
 
-    async def _look_for_drift(self) -> None:
+    async def watch_drift(self) -> NoReturn:
         """A few reads for each container, as this is most of what an idle daemon does."""
-        for count, grant in enumerate(self._node.ledger, 1):
-            if self._enforcer.has_drifted(grant) or self._node.grants.lacks_files(grant):
-                self._due.add(grant.id)
-            if not count % SLICE_CONTAINERS:
-                await asyncio.sleep(0)
+        while True:
+            await asyncio.sleep(DRIFT_SECONDS)
+            async for grant in in_slices(self._containers.ledger):
+                if self._has_drifted(grant):
+                    self.check([grant.id])
 
-    def _settle_unstarted(self) -> None:
-        """The kernel is asked, as the runtime drops the events just after its Synchronize."""
-        node = self._node
-        for grant in node.ledger:
-            if not grant.bound and time.monotonic() - grant.granted_at > START_SECONDS:
-                if self._has_process(grant.site):
-                    self._intake.bind(grant)
-                else:
-                    node.grants.release(grant.id, "it never started")
-        for event in list(self._intake.unstarted.values()):
-            pod, container = event.pod, event.container
-            proof = find_proof(container, node.run_dir)
-            if not proof or node.grants.is_taken(proof.ticket):
-                continue  # under CRI-O, even one that never runs has a process
-            if self._has_process(locate(pod, container)):
-                container.state = nri.Container.RUNNING
-                self._adopt(event, proof)
-
-    def _has_process(self, site: Site) -> bool:
-        return bool(site.cgroup and self._node.cgroups.threads_below(site.cgroup))
-
-    def _serve_stragglers(self) -> None:
-        for event in list(self._intake.unserved.values()):
-            if proof := find_proof(event.container, self._node.run_dir):
-                self._adopt(event, proof)
-
-    def _adopt(self, event: nri.Event, proof: Proof) -> None:
-        if self._intake.adopt(event.pod, event.container, proof):
-            self._due.add(event.container.id)
+    def _has_drifted(self, grant: Grant) -> bool:
+        site, leaf = grant.site, self._cgroups.leaf(grant.site.cgroup)
+        return (
+            self._quotas.pod_is_limited(site)
+            or bool(self._quotas.limited_levels(site, leaf))
+            or self._enforcer.cpuset_holds(grant, leaf) is False
+            or not (self._containers.has_files(grant) and self._containers.is_recorded(grant))
+        )
 
     async def _repair(self, container_id: str) -> None:
-        node, enforcer = self._node, self._enforcer
-        grant = node.ledger.get(container_id)
-        if grant is None or container_id in node.moving:
+        containers = self._containers
+        entry = containers.get(container_id)
+        if entry and entry.phase == Phase.DISOWNED:
+            faults = await self._give_back(entry)
+        elif entry and entry.grant:
+            faults = await self._restore(entry.grant)
+        else:
             return
+        if containers.get(container_id):  # it may have ended meanwhile
+            message = f"{entry.request.name}: {'; '.join(faults)}; trying again"
+            subject = of_container(container_id)
+            self._problems.set("repair_pending", message if faults else None, subject)
+            if faults:
+                self._due.add(container_id)
+
+    async def _restore(self, grant: Grant) -> list[str]:
+        if self._containers.repair_files(grant.id):  # which reports itself
+            self._due.add(grant.id)
         repaired, faults = [], []
-        if grant.leaving is None and not node.grants.repair_files(grant):
-            self._due.add(container_id)
         for kind, repair in (
-            ("pod_quota", enforcer.lift_pod_quota),
-            ("container_quota", enforcer.lift_container_quota),
-            ("cpuset", lambda _: self._repair_cpuset(container_id)),
+            ("pod_quota", partial(self._quotas.lift_pod, grant.request, grant.site)),
+            ("container_quota", partial(self._quotas.lift_container, grant.request, grant.site)),
+            ("cpuset", partial(self._restore_cpuset, grant.id)),
         ):
             try:
-                if await repair(grant.site):
+                if self._containers.ledger.get(grant.id) and await repair():
                     repaired.append(kind)
             except OperationError as error:
                 faults.append(str(error))
-        if not node.ledger.get(container_id):
-            return  # it ended meanwhile
-        node.counters.repairs.update(repaired)
         if repaired:
-            what = " and ".join(repaired).replace("_", " ")
-            log.warning("%s: repaired its %s", grant.request.name, what)
-        problem = f"{grant.request.name}: {'; '.join(faults)}; trying again" if faults else None
-        node.problems.set("repair_pending", problem, container_id)
-        if faults:
-            self._due.add(container_id)
+            self._changes.publish(Repaired(grant, tuple(repaired)))
+        return faults
 
-    async def _repair_cpuset(self, container_id: str) -> bool:
-        grant = self._node.ledger.get(container_id)
-        if grant is None or not grant.bound or self._enforcer.cpuset_holds(grant) is not False:
+    async def _restore_cpuset(self, container_id: str) -> bool:
+        grant = self._containers.ledger.get(container_id)
+        if not (grant and grant.bound) or self._containers.is_carried(container_id):
+            return False
+        if self._enforcer.cpuset_holds(grant) is not False:
             return False
         await self._enforcer.push_cpuset(grant)
         return True
+
+    async def _give_back(self, entry: Entry) -> list[str]:
+        """A disowned container gets its own cpuset, its quota and its pod's quota."""
+        disowning = self._containers.disowning(entry.request)
+        if not (disowning and disowning.owed and disowning.container_id == entry.id):
+            return []
+        try:
+            quota = self._quotas.original_of_container(entry.site)
+            await self._enforcer.set_cpuset(entry.id, disowning.owed, quota)
+            await self._quotas.give_back(entry.request, entry.site)
+        except OperationError as error:
+            return [str(error)]
+        self._containers.owe(entry.request, None)
+        return []

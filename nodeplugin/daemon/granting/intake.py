@@ -1,24 +1,30 @@
-"""Gives containers their grants: new ones at creation, and those found running without one."""
+"""The one road to a grant, for a new container and for one that is found without a grant.
 
+Both pass `_check` and `_place`, and every refusal leaves by `_refuse`.
+"""
+
+import asyncio
 import logging
 import time
+from collections.abc import Awaitable
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from nodeplugin import names
-from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.daemon.enforcement.enforce import Enforcer
+from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.granting import claims
-from nodeplugin.daemon.granting.claims import Claim, Proof
+from nodeplugin.daemon.granting.claims import Candidate
 from nodeplugin.daemon.granting.locality import Locality
-from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.state.refusals import RefusalError
+from nodeplugin.daemon.state.containers import DISOWNED, Containers
+from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.daemon.state.refusals import RefusalError, Refusals
+from nodeplugin.daemon.state.sighting import Claim
 from nodeplugin.errors import OperationError
-from nodeplugin.placement.decide import Choice
-from nodeplugin.placement.eligibility import shares_match
-from nodeplugin.placement.grant import Grant, Verdict
-from nodeplugin.stubs import nri_pb2 as nri
+from nodeplugin.placement.decide import KEPT_VERDICTS, Choice, Decision
+from nodeplugin.placement.grant import Grant
+from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
 
@@ -27,157 +33,132 @@ _STARTED_WITHOUT = (
     "it started without its pool. Its CPUs, quota and files are repaired, but its environment "
     "cannot be; restart it if it reads the variables",
 )
-
-
-class Placement(Struct, frozen=True):
-    """A claim that has its pool: enough to answer the runtime, and not yet put into words."""
-
-    claim: Claim
-    pool: Pool
-    choice: Choice
-
-    def grant_and_code(self) -> tuple[Grant, str]:
-        pool, decision = self.pool, self.choice.explained()
-        grant = _grant(self.claim, pool.name, pool.cpus, decision.reason, decision.verdicts)
-        return grant, decision.code
+_TOO_LATE = "lifting its pod's quota or finding its device took longer than the runtime waits"
 
 
 class Intake:
-    def __init__(self, node: Node, enforcer: Enforcer, locality: Locality) -> None:
-        self._node, self._enforcer, self._locality = node, enforcer, locality
-        # Containers that asked, exist, and have no pool yet.
-        self.unserved: dict[str, nri.Event] = {}
-        # Found created, with no grant. Most never run, and their tickets go to other containers.
-        self.unstarted: dict[str, nri.Event] = {}
-        # Pod UIDs and container names that the kubelet says have no exclusive CPUs.
-        self.disowned: dict[tuple[str, str], str] = {}
+    def __init__(
+        self,
+        containers: Containers,
+        pools: Pools,
+        readiness: Readiness,
+        refusals: Refusals,
+        memory: Memory,
+        quotas: Quotas,
+        locality: Locality,
+    ) -> None:
+        self._containers, self._pools, self._readiness = containers, pools, readiness
+        self._refusals, self._memory = refusals, memory
+        self._quotas, self._locality = quotas, locality
 
-    def open_claim(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Claim:
-        """The first step of a creation. Each step raises RefusalError."""
-        node = self._node
-        claim = self._read(pod, container, proof, container.linux.resources.cpu.cpus)
-        if fault := node.problems.get("pool_not_reserved"):
-            raise RefusalError("not_ready", fault)
-        if earlier := node.ledger.in_slot(claim.request.slot):
-            node.grants.release(earlier.id, "replaced by a new container")
-        return claim
-
-    def needs_preparing(self, claim: Claim) -> bool:
-        return bool(claim.request.wishes.near) or self._enforcer.pod_has_quota(claim.site)
-
-    async def prepare(self, pod: nri.Pod, container: nri.Container, claim: Claim) -> Claim:
-        """All that may wait. It comes before the grant, so a deadline leaves nothing to undo."""
-        if near := claim.request.wishes.near:
-            await self._locality.wait_briefly(pod, container, near)
-            claim = self._locality.complete(pod, container, claim)
+    def create(self, claim: Claim) -> Grant | Awaitable[Grant]:
+        """The grant comes with its record and its files written. Raises OperationError."""
         try:
-            await self._enforcer.lift_pod_quota(claim.site)
-        except OperationError as error:
-            raise RefusalError("host", str(error)) from None
-        return claim
+            candidate = self._check(claim, claim.seen.cpus)
+            if candidate.request.wishes.near or self._quotas.pod_is_limited(candidate.site):
+                return self._prepare_and_create(claim, candidate)
+            return self._enter(claim, *self._place(claim, candidate), adopted=False)
+        except Exception as error:
+            raise self._refuse(claim, error, adopted=False) from None
 
-    def choose(self, claim: Claim) -> Placement:
-        choice = self._node.choose(claim.request)
-        if choice.pool is None:
-            decision = choice.explained()
-            raise RefusalError(decision.code, decision.reason, decision.verdicts)
-        return Placement(claim, choice.pool, choice)
-
-    def enter(self, placement: Placement) -> Grant:
-        """The last step of a creation: the ledger, the record and the container's files."""
-        grant, code = placement.grant_and_code()
-        self._node.grants.put(grant)
-        self._announce(grant, code)
-        return grant
-
-    def bind(self, grant: Grant) -> None:
-        """Note that its container has started."""
-        self._node.grants.put(structs.replace(grant, started_at=time.monotonic()), publish=False)
-        self._node.memory.remember(grant.request.sticky_key, grant.pool)
-
-    def refuse(self, pod: nri.Pod, container: nri.Container, error: Exception) -> OperationError:
-        """Any failure must refuse: were we to hang up, it would start without its pool."""
-        request = claims.identify(pod, container)
-        if not isinstance(error, RefusalError):
-            log.error("%s: failed to place it", request.name, exc_info=error)
-            error = RefusalError("host", f"internal error {error!r}; see the daemon's log")
-        self._node.refusals.record(request, error)
-        self._node.counters.refusals[error.code] += 1
-        return OperationError(f"{request.name}: {error}")
-
-    def adopt(self, pod: nri.Pod, container: nri.Container, proof: Proof) -> Grant | None:
-        """For a container that exists and has no grant. If it cannot have one, that is reported."""
-        node = self._node
-        self.unstarted.pop(container.id, None)
-        cpuset = claims.cpus_or_none(container.linux.resources.cpu.cpus)
-        exclusive = self._exclusive_part(container, cpuset)
+    async def _prepare_and_create(self, claim: Claim, candidate: Candidate) -> Grant:
+        """All that may wait comes before the grant, so a deadline leaves nothing to undo."""
         try:
-            claim = self._read(pod, container, proof, str(exclusive))
-            if node.ledger.in_slot(claim.request.slot):
-                return None  # its successor has been created, so it is on its way out
-            if shared := cpuset - exclusive:  # we served it, but the record is lost
-                name = next((p.name for p in node.layout.pools if p.cpus & shared), "unknown")
-                grant, code = _grant(claim, name, shared, "it already had these CPUs"), "kept"
-            else:
-                claim = self._locality.complete(pod, container, claim)
-                grant, code = self.choose(claim).grant_and_code()
-        except RefusalError as refusal:
-            self.unserved[container.id] = nri.Event(pod=pod, container=container)
-            message = f"{claims.identify(pod, container).name} runs without a pool: {refusal}"
-            node.problems.set("without_pool", message, container.id)
+            await self._locality.wait_briefly(claim, candidate)
+            await self._quotas.lift_pod(candidate.request, candidate.site)
+            return self._enter(claim, *self._place(claim, candidate), adopted=False)
+        except asyncio.CancelledError:  # the connection words the answer
+            self._refuse(claim, RefusalError("host", _TOO_LATE), adopted=False)
+            raise
+        except Exception as error:
+            raise self._refuse(claim, error, adopted=False) from None
+
+    def adopt(self, claim: Claim) -> Grant | None:
+        """For a container that exists. Upkeep then gives it the CPUs, and lifts its pod's quota."""
+        containers, request = self._containers, claim.seen.request
+        if (other := containers.ledger.in_slot(request.slot)) and other.bound:
+            containers.stop(request.container_id, "its successor runs")
             return None
-        self.unserved.pop(container.id, None)
-        node.problems.set("without_pool", None, container.id)
-        grant = as_found(grant, container)
-        node.grants.put(grant)
-        node.counters.repairs["adopted"] += 1
-        self._announce(grant, code)
-        return grant
+        try:
+            exclusive = claims.exclusive_part(claim, self._pools.configured.cpus)
+            candidate = self._check(claim, str(exclusive))
+            if other:  # a leftover, since the kubelet creates no successor while this one runs
+                containers.lose(other.id, "another container of its name runs")
+            if shared := claims.cpus_or_none(claim.seen.cpus) - exclusive:
+                grant, code = self._keep(candidate, shared), "kept"
+            else:
+                grant, code = self._place(claim, candidate)
+            grant = as_found(grant, claim.running, adjusted=bool(claim.told_exclusive))
+            return self._enter(claim, grant, code, adopted=True)
+        except Exception as error:
+            self._refuse(claim, error, adopted=True)
+            return None
 
-    def forget(self, container_id: str) -> None:
-        self.unstarted.pop(container_id, None)
-        if self.unserved.pop(container_id, None):
-            self._node.problems.forget(container_id)
+    def _check(self, claim: Claim, cpus: str) -> Candidate:
+        candidate = claims.read_claim(claim, cpus)
+        if self._containers.disowning(candidate.request):
+            raise RefusalError("not_exclusive", DISOWNED)
+        return candidate
 
-    def _read(self, pod: nri.Pod, container: nri.Container, proof: Proof, cpus: str) -> Claim:
-        claim = claims.read_claim(pod, container, proof, cpus, self._node.runtime.name == "cri-o")
-        if cause := self.disowned.get(claim.request.slot):
-            raise RefusalError("not_exclusive", cause)
-        return claim
+    def _place(self, claim: Claim, candidate: Candidate) -> tuple[Grant, str]:
+        if fault := self._readiness.why_no_pools():
+            raise RefusalError("not_ready", fault)
+        candidate = self._locality.complete(claim, candidate)
+        request, memory = candidate.request, self._memory
+        decision = Choice(
+            self._pools.usable,
+            memory.cordoned,
+            self._containers.ledger,
+            request,
+            memory.last_pool(request.sticky_key),
+            self._refusals.waited(request),
+            KEPT_VERDICTS,
+        ).explained()
+        if decision.pool is None:
+            raise RefusalError(decision.code, decision.reason, decision.verdicts, request)
+        return _grant(candidate, decision.pool.name, decision.pool.cpus, decision), decision.code
 
-    def _exclusive_part(self, container: nri.Container, cpuset: CpuSet) -> CpuSet:
-        variable = claims.environment(container).get(names.EXCLUSIVE_VARIABLES[0], "")
-        guesses = (cpuset, cpuset - self._node.configured.cpus, claims.cpus_or_none(variable))
-        shares = container.linux.resources.cpu.shares.value
-        return next((g for g in guesses if g <= cpuset and shares_match(shares, g)), cpuset)
-
-    def _announce(self, grant: Grant, code: str) -> None:
-        request = grant.request
-        self._node.refusals.granted(request)
-        self._node.counters.grants[code] += 1
-        log.info(
-            "%s: added pool %s (%s) to exclusive CPUs %s (%s)",
-            *(request.name, grant.pool, grant.shared, request.exclusive, grant.reason),
+    def _keep(self, candidate: Candidate, shared: CpuSet) -> Grant:
+        """We served it, but the record is lost."""
+        name = next(
+            (p.name for p in self._pools.usable.pools if p.cpus.overlaps(shared)), "unknown"
         )
-        if request.wishes.group:
-            pools = self._node.ledger.pools_of_tenant(request.tenant)
-            if len(pools) > 1:
-                log.warning("%s is split across pools %s", request.tenant, ", ".join(pools))
+        return _grant(candidate, name, shared, Decision(None, "kept", "it already had these CPUs"))
+
+    def _enter(self, claim: Claim, grant: Grant, code: str, adopted: bool) -> Grant:
+        self._quotas.note_lifted_by_runtime(grant.request, grant.site, claim.seen.quota)
+        try:
+            self._containers.grant(grant, code, adopted)
+        except OSError as error:
+            self._quotas.forget_container(grant.site)
+            why = self._readiness.why_closed() or f"cannot record its grant: {error.strerror}"
+            raise RefusalError("host", why) from None
+        self._refusals.granted(grant.request)
+        return self._containers.ledger.get(grant.id) or grant
+
+    def _refuse(self, claim: Claim, error: Exception, adopted: bool) -> OperationError:
+        """Any failure must refuse: were we to hang up, it would start without its pool."""
+        request = claim.seen.request
+        if not isinstance(error, OperationError):
+            log.error("%s: failed to place it", request.name, exc_info=error)
+            error = OperationError(f"internal error {error!r}; see the daemon's log")
+        refusal = error if isinstance(error, RefusalError) else RefusalError("host", str(error))
+        self._refusals.record(request, refusal, of_creation=not adopted)
+        if adopted:
+            self._containers.go_without(claim, str(refusal))
+        return OperationError(f"{shorten(request.name, 600)}: {refusal}")
 
 
-def _grant(
-    claim: Claim, pool: str, cpus: CpuSet, reason: str, verdicts: tuple[Verdict, ...] = ()
-) -> Grant:
-    now = time.monotonic()
-    return Grant(claim.request, pool, cpus, claim.site, reason, verdicts, now, notes=claim.notes)
+def _grant(candidate: Candidate, pool: str, cpus: CpuSet, decision: Decision) -> Grant:
+    request, site, notes, now = candidate.request, candidate.site, candidate.notes, time.monotonic()
+    return Grant(request, pool, cpus, site, decision.reason, decision.verdicts, now, notes=notes)
 
 
-def as_found(grant: Grant, container: nri.Container) -> Grant:
-    """The grant, with what the runtime's list says of the container."""
-    if container.state in (nri.Container.RUNNING, nri.Container.PAUSED) and not grant.bound:
+def as_found(grant: Grant, running: bool, adjusted: bool) -> Grant:
+    """The grant, with what the runtime says of the container."""
+    if running and not grant.bound:
         grant = structs.replace(grant, started_at=time.monotonic())
     # A runtime that gave up on our answer creates the container unadjusted.
-    adjusted = any(entry.startswith(b"OPENSHIFT_ISOLATED_CPUS=") for entry in container.env)
     if not adjusted and _STARTED_WITHOUT not in grant.notes:
         grant = structs.replace(grant, notes=(*grant.notes, _STARTED_WITHOUT))
     return grant

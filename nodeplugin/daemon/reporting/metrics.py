@@ -1,30 +1,19 @@
-"""/metrics, /healthz and /readyz.
+"""What /metrics shows.
 
 A label is a fixed word, or a pool or resource name from the config. None comes from a pod.
 """
 
-import asyncio
-import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from http import HTTPStatus
+from itertools import chain
 
-from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.reporting.exposition import (
-    CONTENT_TYPE,
-    counter,
-    counters,
-    gauge,
-    gauges,
-    histograms,
-)
-from nodeplugin.daemon.reporting.http import Page, serve_pages
+from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.reporting.exposition import counter, counters, gauge, gauges, histograms
 from nodeplugin.daemon.reporting.pool_use import PoolUse
-from nodeplugin.daemon.reporting.reports import open_problems
-from nodeplugin.errors import OperationError
+from nodeplugin.daemon.reporting.reports import Reports
+from nodeplugin.daemon.state import changes as change
 from nodeplugin.placement.decide import BUDGET_PER_CPU
-from nodeplugin.text import printable
 
 _BUCKETS = (0.00025, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 2.0)  # the runtime gives up at 2 s
 
@@ -39,39 +28,33 @@ MOVES = ("done", "undone", "unfinished")
 RELOADS = ("applied", "refused")
 
 
-async def serve_metrics(address: tuple[str, int], node: Node) -> asyncio.Server:
-    exporter = _Exporter(node)
-    node.counters.on_nri_call = exporter.observe_nri_call
+class Counters:
+    """Totals since the start."""
 
-    async def metrics() -> Page:
-        await exporter.pool_use.refresh()
-        return Page(HTTPStatus.OK, exporter.page(), CONTENT_TYPE)
+    def __init__(self, changes: change.Changes) -> None:
+        self.connections = 0
+        self.registrations, self.reloads = Counter[str](), Counter[str]()
+        self.grants, self.refusals = Counter[str](), Counter[str]()
+        self.repairs, self.moves = Counter[str](), Counter[str]()
+        changes.follow(change.Connected, self._count_connection)
+        changes.follow(change.Registered, lambda it: self.registrations.update([it.resource]))
+        changes.follow(change.Reloaded, lambda it: self.reloads.update([it.result]))
+        changes.follow(change.Granted, self._count_grant)
+        changes.follow(change.Refused, lambda it: self.refusals.update([it.code]))
+        changes.follow(change.Repaired, lambda it: self.repairs.update(it.kinds))
+        changes.follow(change.Moved, lambda it: self.moves.update([it.result]))
 
-    async def healthz() -> Page:
-        """An answer shows that the loop turns. A restart would cure nothing else."""
-        return Page(HTTPStatus.OK, b"ok\n")
+    def _count_connection(self, _: change.Connected) -> None:
+        self.connections += 1
 
-    async def readyz() -> Page:
-        if why := node.why_unready():
-            return Page(HTTPStatus.SERVICE_UNAVAILABLE, f"{printable(why)}\n".encode())
-        return Page(HTTPStatus.OK, b"ready\n")
-
-    host, port = address
-    try:
-        routes = {"/metrics": metrics, "/healthz": healthz, "/readyz": readyz}
-        return await serve_pages(host, port, routes)
-    except (OSError, UnicodeError) as error:
-        number = getattr(error, "errno", None) or 0
-        why = os.strerror(number) if number > 0 else "no such address"
-        raise OperationError(
-            f"cannot listen on --metrics-address {host}:{port} ({why}); choose another"
-        ) from None
+    def _count_grant(self, granted: change.Granted) -> None:
+        self.grants[granted.code] += 1
+        self.repairs["adopted"] += granted.adopted
 
 
-class _Exporter:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self.pool_use = PoolUse(node)
+class Metrics:
+    def __init__(self, reports: Reports, pool_use: PoolUse, changes: change.Changes) -> None:
+        self._reports, self._pool_use, self._counters = reports, pool_use, Counters(changes)
         self._calls = defaultdict[str, list[int]](lambda: [0] * (len(_BUCKETS) + 1))
         self._seconds = defaultdict[str, float](float)
 
@@ -80,21 +63,26 @@ class _Exporter:
         self._calls[method][bisect_left(_BUCKETS, seconds)] += 1
         self._seconds[method] += seconds
 
-    def page(self) -> bytes:
-        return "".join([*self._health(), *self._events(), *self._pools(), self._latency()]).encode()
+    async def page(self) -> bytes:
+        await self._pool_use.refresh()
+        ready = not self._reports.readiness.why_unready()  # first, as it can open a problem
+        problems = Counter(problem.kind for problem in await self._reports.open_problems())
+        parts = chain(self._health(ready, problems), self._events(), self._pools(), self._latency())
+        return "".join([part async for part in in_slices(parts)]).encode()
 
-    def _health(self) -> Iterator[str]:
-        node = self._node
-        problems = Counter(problem.kind for problem in open_problems(node))
-        yield gauge("ready", "1 while containers can be given a pool.", not node.why_unready())
-        yield gauge("nri_connected", "1 while the runtime sends us its events.", node.connected)
+    def _health(self, ready: bool, problems: Counter[str]) -> Iterator[str]:
+        readiness = self._reports.readiness
+        yield gauge("ready", "1 while containers can be given a pool.", ready)
+        yield gauge(
+            "nri_connected", "1 while the runtime sends us its events.", readiness.connected
+        )
         yield gauges(
-            "kubelet_registered", "1 while the kubelet knows it.", "resource", node.registered
+            "kubelet_registered", "1 while the kubelet knows it.", "resource", readiness.registered
         )
         yield gauge(
             "containers_waiting",
             "Containers that were refused, and that the kubelet will try again.",
-            sum(1 for _ in node.refusals),
+            sum(1 for _ in self._reports.refusals.creations()),
         )
         yield gauge(
             "containers_without_pool",
@@ -104,7 +92,7 @@ class _Exporter:
         yield gauges("problems", "Open problems, as in nodeplugin status.", "kind", problems)
 
     def _events(self) -> Iterator[str]:
-        seen = self._node.counters
+        seen = self._counters
         yield counter("nri_connections", "Connections made to the runtime.", seen.connections)
         for name, text, label, known, counts in (
             ("kubelet_registrations", "Registrations.", "resource", (), seen.registrations),
@@ -117,21 +105,26 @@ class _Exporter:
             yield counters(name, text, label, dict.fromkeys(known, 0) | counts)
 
     def _pools(self) -> Iterator[str]:
-        node, use = self._node, self.pool_use
-        cpus = {pool.name: len(pool.cpus) for pool in node.layout.pools}
+        reports, use = self._reports, self._pool_use
+        layout, ledger, cordoned = (
+            reports.pools.usable,
+            reports.containers.ledger,
+            reports.memory.cordoned,
+        )
+        cpus = {pool.name: len(pool.cpus) for pool in layout.pools}
         for name, text, values in (
             ("cpus", "Usable CPUs.", cpus),
-            ("cordoned", "1 while cordoned.", {p: p in node.memory.cordoned for p in cpus}),
-            ("containers", "Containers in the pool.", {p: node.ledger.containers(p) for p in cpus}),
+            ("cordoned", "1 while cordoned.", {p: p in cordoned for p in cpus}),
+            ("containers", "Containers in the pool.", {p: ledger.containers(p) for p in cpus}),
             (
                 "max_containers",
                 "Containers that the pool takes.",
-                {pool.name: node.layout.capacity(pool) for pool in node.layout.pools},
+                {pool.name: layout.capacity(pool) for pool in layout.pools},
             ),
             (
                 "budget_cpus",
                 "CPUs promised as budgets.",
-                {p: node.ledger.budget(p) / BUDGET_PER_CPU for p in cpus},
+                {p: ledger.budget(p) / BUDGET_PER_CPU for p in cpus},
             ),
         ):
             yield gauges(f"pool_{name}", text, "pool", values)
@@ -142,8 +135,8 @@ class _Exporter:
         ):
             yield counters(f"pool_{name}", text, "pool", {pool: totals[pool] for pool in cpus})
 
-    def _latency(self) -> str:
+    def _latency(self) -> Iterator[str]:
         text = "Time to answer the runtime, which waits meanwhile."
-        return histograms(
+        yield histograms(
             "nri_request_duration_seconds", text, "method", _BUCKETS, self._calls, self._seconds
         )

@@ -1,13 +1,20 @@
 """What the daemon knows, as JSON for the commands."""
 
-import asyncio
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from nodeplugin.daemon.node import Node
-from nodeplugin.daemon.state.problems import Problem
-from nodeplugin.daemon.state.refusals import Refusal
-from nodeplugin.placement.decide import BUDGET_PER_CPU
+from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.state.containers import Containers, Entry, Phase
+from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_container
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.daemon.state.refusals import Refusal, Refusals
+from nodeplugin.phrases import some
+from nodeplugin.placement.decide import BUDGET_PER_CPU, KEPT_VERDICTS, Choice
+from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
 from nodeplugin.placement.grant import Grant, Request, Verdict
 from nodeplugin.placement.moves import Step, is_outdated
@@ -15,67 +22,123 @@ from nodeplugin.placement.moves import Step, is_outdated
 Report = dict[str, object]
 
 
-def status(node: Node) -> Report:
-    ledger, why_unready = node.ledger, node.why_unready()
-    grants = sorted([*ledger, *node.left_to_crio.values()], key=lambda grant: grant.request.name)
-    return {
-        "ready": why_unready is None,
-        "reason": why_unready,
-        "runtime": {**node.runtime._asdict(), "connected": node.connected},
-        "resources": [{"name": n, "registered": done} for n, done in node.registered.items()],
-        "reservedCpus": str(node.configured.config.reserved_cpus),
-        "pools": [
+@dataclass(frozen=True)
+class Reports:
+    containers: Containers
+    pools: Pools
+    readiness: Readiness
+    refusals: Refusals
+    memory: Memory
+    problems: Problems
+
+    async def status(self) -> Report:
+        readiness, why_unready = self.readiness, self.readiness.why_unready()
+        return {
+            "ready": why_unready is None,
+            "reason": why_unready,
+            "runtime": {**readiness.runtime._asdict(), "connected": readiness.connected},
+            "resources": [
+                {"name": n, "registered": is_so} for n, is_so in readiness.registered.items()
+            ],
+            "reservedCpus": str(self.pools.configured.config.reserved_cpus),
+            "pools": self._pools(),
+            "containers": [_container(e) async for e in in_slices(_with_pools(self.containers))],
+            "waiting": [_refusal(each) async for each in in_slices(self.refusals.creations())],
+            "problems": _problems(await self.open_problems()),
+        }
+
+    def _pools(self) -> list[Report]:
+        ledger, usable = self.containers.ledger, self.pools.usable
+        return [
             {
                 "name": pool.name,
                 "cpus": str(pool.cpus),
                 "configuredCpus": str(configured.cpus),
-                "cordoned": pool.name in node.memory.cordoned,
+                "cordoned": pool.name in self.memory.cordoned,
                 "containers": ledger.containers(pool.name),
-                "maxContainers": node.layout.capacity(pool),
+                "maxContainers": usable.capacity(pool),
                 "budgetUsed": ledger.budget(pool.name),
                 "budgetTotal": BUDGET_PER_CPU * len(pool.cpus),
             }
-            for pool, configured in zip(node.layout.pools, node.configured.pools, strict=True)
-        ],
-        "containers": [_container(node, grant) for grant in grants],
-        "waiting": [_refusal(refusal) for refusal in node.refusals],
-        "problems": [{"kind": p.kind, "message": p.message} for p in open_problems(node)],
-    }
+            for pool, configured in zip(usable.pools, self.pools.configured.pools, strict=True)
+        ]
 
+    async def explain(self, namespace: str, pod: str) -> Report:
+        def named(request: Request) -> bool:
+            return request.pod == pod and request.namespace == namespace
 
-def explain(node: Node, namespace: str, pod: str) -> Report:
-    def named(request: Request) -> bool:
-        return (request.namespace, request.pod) == (namespace, pod)
+        entries = [entry for entry in self.containers if named(entry.request)]
+        refusals = [each for each in self.refusals.creations() if named(each.request)]
+        subjects = {of_container(entry.id) for entry in entries}
+        subjects |= {Subject("pod", entry.request.pod_uid) for entry in entries}
+        subjects |= {Subject("group", entry.request.tenant) for entry in entries}
+        return {
+            "containers": [
+                _container(entry) | _verdicts(self._every_verdict(entry))
+                async for entry in in_slices(_with_pools(entries))
+            ],
+            "waiting": [
+                _refusal(each) | _verdicts(self._filled_up(each.request, each.verdicts))
+                async for each in in_slices(refusals)
+            ],
+            "problems": _problems(p for p in await self.open_problems() if p.subject in subjects),
+            "reason": self.readiness.why_unready(),
+        }
 
-    grants = (g for g in (*node.ledger, *node.left_to_crio.values()) if named(g.request))
-    problems = (p for p in open_problems(node) if p.message.startswith(f"{namespace}/{pod}/"))
-    refusals = (refusal for refusal in node.refusals if named(refusal.request))
-    return {
-        "containers": [_container(node, g) | _verdicts(g.verdicts) for g in grants],
-        "waiting": [_refusal(refusal) | _verdicts(refusal.verdicts) for refusal in refusals],
-        "problems": [{"kind": p.kind, "message": p.message} for p in problems],
-        "reason": node.why_unready(),
-    }
+    def _every_verdict(self, entry: Entry) -> Sequence[Verdict]:
+        return self._filled_up(entry.request, entry.grant.verdicts if entry.grant else ())
 
+    def _filled_up(self, request: Request, kept: Sequence[Verdict]) -> Sequence[Verdict]:
+        """Only the best were kept, so the other pools are judged as they are now."""
+        if len(kept) < KEPT_VERDICTS:
+            return kept
+        told = {verdict.pool for verdict in kept}
+        situation = self.pools.usable, self.memory.cordoned, self.containers.ledger
+        now = Choice(*situation, request, None, math.inf, moving=True).explained().verdicts
+        return [
+            *kept,
+            *(Verdict(v.pool, v.usable, f"now: {v.reason}") for v in now if v.pool not in told),
+        ]
 
-async def forecast(node: Node, asks: Sequence[Ask]) -> Report:
-    layout = node.layout
-    for_pods = node.kubelet_cpus
-    if for_pods is None:
-        for_pods = node.online - node.configured.cpus - layout.config.reserved_cpus
-    outcomes = []
-    for place in places(layout, for_pods, asks).items():
-        found = foresee(
-            layout, node.memory.cordoned, node.ledger, node.memory.last_pool, asks, place
+    async def forecast(self, asks: Sequence[Ask]) -> Report:
+        layout, memory, for_pods = self.pools.usable, self.memory, self.readiness.kubelet_cpus
+        policy_none = for_pods is not None and not for_pods
+        if for_pods is None:
+            for_pods = self.pools.online - self.pools.configured.cpus - layout.config.reserved_cpus
+        ledger = self.containers.ledger
+        found = (
+            _outcome(ask, outcome)
+            for place in places(layout, for_pods, asks).items()
+            for ask, outcome in zip(
+                asks,
+                foresee(layout, memory.cordoned, ledger, memory.last_pool, asks, place),
+                strict=True,
+            )
         )
-        outcomes += [_outcome(ask, outcome) for ask, outcome in zip(asks, found, strict=True)]
-        await asyncio.sleep(0)  # lets an NRI call in
-    needed = sum(ask.cpus for ask in asks)
-    fault = f"it needs {needed} exclusive CPUs, and this node has {len(for_pods)} for pods"
-    return {
-        "outcomes": outcomes,
-        "faults": [] if outcomes else [node.problems.get("cpu_policy") or fault],
-    }
+        outcomes = [outcome async for outcome in in_slices(found)]
+        needed = sum(ask.cpus for ask in asks)
+        fault = f"it needs {needed} exclusive CPUs, and this node has {len(for_pods)} for pods"
+        faults = [] if outcomes else [POLICY_NONE if policy_none else fault]
+        return {"outcomes": outcomes, "faults": faults}
+
+    async def open_problems(self) -> list[Problem]:
+        """Those that were reported, and those that follow from the ledger."""
+        ledger, layout = self.containers.ledger, self.pools.usable
+        problems, groups = list(self.problems), set()
+        async for grant in in_slices(ledger):
+            if grant.request.wishes.group:
+                groups.add(grant.request.tenant)
+            if is_outdated(layout, grant):
+                has = f"shared CPUs {grant.shared}" if grant.shared else "no shared CPUs"
+                message = f"{grant.request.name} has {has}, unlike pool {grant.pool} now"
+                kind = "outdated" if grant.shared else "without_pool"
+                message += "; nodeplugin apply moves it"
+                problems.append(Problem(kind, of_container(grant.id), message))
+        async for group in in_slices(sorted(groups)):
+            if len(pools := ledger.pools_of_tenant(group)) > 1:
+                message = f"{group} is split across {some(pools)}"
+                problems.append(Problem("group_split", Subject("group", group), message))
+        return problems
 
 
 def _outcome(ask: Ask, outcome: Outcome) -> Report:
@@ -90,45 +153,38 @@ def _outcome(ask: Ask, outcome: Outcome) -> Report:
     return _names(outcome.request) | details | _verdicts(decision.verdicts)
 
 
-def moves(steps: list[Step], dry_run: bool) -> Report:
-    def origin(grant: Grant) -> Report:
-        return _names(grant.request) | {"fromPool": grant.pool, "fromCpus": str(grant.shared)}
-
-    return {
-        "dryRun": dry_run,
-        "moved": [
-            origin(before) | {"toPool": after.pool, "toCpus": str(after.shared), "reason": reason}
-            for before, after, reason in steps
-            if after
-        ],
-        "stuck": [origin(before) | {"reason": why} for before, after, why in steps if not after],
-    }
+async def moves(steps: list[Step], dry_run: bool) -> Report:
+    moved, stuck = [], []
+    async for before, after, reason in in_slices(steps):
+        origin = _names(before.request) | {"fromPool": before.pool, "fromCpus": str(before.shared)}
+        if after:
+            moved.append(
+                origin | {"toPool": after.pool, "toCpus": str(after.shared), "reason": reason}
+            )
+        else:
+            stuck.append(origin | {"reason": reason})
+    return {"dryRun": dry_run, "moved": moved, "stuck": stuck}
 
 
-def open_problems(node: Node) -> Iterator[Problem]:
-    """Those that were reported, and those that follow from the ledger."""
-    yield from node.problems
-    for tenant in sorted({g.request.tenant for g in node.ledger if g.request.wishes.group}):
-        if len(pools := node.ledger.pools_of_tenant(tenant)) > 1:
-            yield Problem("group_split", tenant, f"{tenant} is split across {', '.join(pools)}")
-    for grant in node.ledger:
-        if is_outdated(node.layout, grant):
-            has = f"shared CPUs {grant.shared}" if grant.shared else "no shared CPUs"
-            message = f"{grant.request.name} has {has}, unlike pool {grant.pool} now"
-            kind = "outdated" if grant.shared else "without_pool"
-            yield Problem(kind, grant.id, f"{message}; nodeplugin apply moves it")
+def _with_pools(entries: Iterable[Entry]) -> list[Entry]:
+    listed = (entry for entry in entries if entry.grant or entry.phase == Phase.CRIO)
+    return sorted(listed, key=lambda entry: entry.request.name)
+
+
+def _problems(problems: Iterable[Problem]) -> list[Report]:
+    return [{"kind": problem.kind, "message": problem.message} for problem in problems]
 
 
 def _names(request: Request) -> Report:
     return {"namespace": request.namespace, "pod": request.pod, "container": request.container}
 
 
-def _container(node: Node, grant: Grant) -> Report:
-    request = grant.request
-    state = "moving" if grant.leaving is not None else "bound" if grant.bound else "assumed"
+def _container(entry: Entry) -> Report:
+    request = entry.request
+    grant = entry.grant or Grant(request, "cri-o", entry.crio_cpus, entry.site)
     return _names(request) | {
         "id": grant.id,
-        "state": "cri-o" if grant.id in node.left_to_crio else state,
+        "state": entry.phase.value,
         "pool": grant.pool,
         "exclusive": str(request.exclusive),
         "shared": str(grant.shared),
@@ -150,7 +206,7 @@ def _refusal(refusal: Refusal) -> Report:
     return _names(refusal.request) | details
 
 
-def _verdicts(verdicts: tuple[Verdict, ...]) -> Report:
+def _verdicts(verdicts: Sequence[Verdict]) -> Report:
     return {
         "verdicts": [{"pool": v.pool, "usable": v.usable, "reason": v.reason} for v in verdicts]
     }

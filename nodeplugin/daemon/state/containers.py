@@ -1,93 +1,388 @@
-"""The ledger, kept in step with its records and with the files that containers see."""
+"""A container's whole life. Each has one entry; `_enter` changes it and `_end` ends it.
+
+    (none) ─ created ──────────────► assumed ─ started ─► bound ◄─► moving
+       │                                ▲                   ▲
+       ├─ found created ─► unstarted ───┴─ adopted ─────────┤
+       ├─ found running ─► waiting, while it is refused ────┘
+       └─ did not ask ───► plain, or left to CRI-O
+
+One with a grant is disowned if the kubelet says that it has no exclusive CPUs. All end as stopped.
+"""
 
 import contextlib
-import logging
-from collections.abc import Callable
+import time
+from collections.abc import Iterator, Set
+from enum import StrEnum
 
-from nodeplugin.daemon.state.problems import Problems
-from nodeplugin.placement.grant import Grant
+from msgspec import Struct, structs
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.state.changes import (
+    Changes,
+    Granted,
+    Narrowed,
+    Released,
+    Started,
+    Unattended,
+    Waiting,
+)
+from nodeplugin.daemon.state.grant_files import GrantFiles
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problems, of_container
+from nodeplugin.daemon.state.sighting import Claim, Sighting
+from nodeplugin.placement.eligibility import POD_LEVEL_RESOURCES
+from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger
+from nodeplugin.store.records import Disowning, Grace
 from nodeplugin.store.run_dir import RunDir
+from nodeplugin.store.versioned import UnreadableFileError
 
-log = logging.getLogger(__name__)
+# containerd can report the start of a short-lived container after its stop.
+REMEMBERED_STOPS = 256
+DISOWNED = f"the kubelet gave it no exclusive CPUs; most likely {POD_LEVEL_RESOURCES}"
 
 
-class Grants:
-    def __init__(self, run_dir: RunDir, problems: Problems, on_change: Callable[[], None]) -> None:
-        self._run_dir, self._problems, self._on_change = run_dir, problems, on_change
-        self.ledger = Ledger()
-        # A ticket's next container can be created before its last one is removed.
-        self._ticket_owners: dict[str, str] = {}
-        self._unsaved: set[str] = set()
+class Phase(StrEnum):
+    PLAIN = "plain"  # it matters only for its exclusive CPUs
+    CRIO = "cri-o"  # CRI-O's own feature serves it
+    UNSTARTED = "unstarted"  # most of these never run, and their tickets go to others
+    WAITING = "waiting"
+    ASSUMED = "assumed"
+    BOUND = "bound"
+    MOVING = "moving"
+    DISOWNED = "disowned"
+    STOPPED = "stopped"
+
+
+class Entry(Struct, frozen=True):
+    phase: Phase
+    request: Request  # its names, and the exclusive CPUs that it is known to hold
+    site: Site
+    grant: Grant | None = None  # while assumed, bound or moving
+    grace: Grace | None = None  # while moving
+    claim: Claim | None = None  # while unstarted or waiting
+    why_no_pool: str = ""  # while waiting or disowned
+    crio_cpus: CpuSet = NO_CPUS
+
+    @classmethod
+    def of(cls, grant: Grant, grace: Grace | None = None) -> "Entry":
+        if grant.leaving is not None:
+            return cls(Phase.MOVING, grant.request, grant.site, grant, grace)
+        return cls(Phase.BOUND if grant.bound else Phase.ASSUMED, grant.request, grant.site, grant)
+
+    @property
+    def id(self) -> str:
+        return self.request.container_id
+
+    @property
+    def shows_its_pool(self) -> bool:
+        """In a move, the files name the new pool only once the container has its CPUs."""
+        return self.phase != Phase.MOVING or bool(self.grace and self.grace.ends_at)
+
+
+class Containers:
+    def __init__(self, run_dir: RunDir, pools: Pools, problems: Problems, changes: Changes) -> None:
+        self._run_dir, self._pools = run_dir, pools
+        self._problems, self._changes = problems, changes
+        self._files = GrantFiles(run_dir)
+        self.ledger = Ledger()  # for reading and planning; only `_enter` and `_end` change it
+        self._entries: dict[str, Entry] = {}
+        self._by_pod: dict[str, set[str]] = {}
+        self._stopped: dict[str, None] = {}  # oldest first
+        self._disowned: dict[tuple[str, str], Disowning] = {}  # the next in its slot is refused
+        self._carried: set[str] = set()  # a move is working on these
+        self._granted_cpus = NO_CPUS  # at least those in any grant, which may be an old config's
 
     def load(self) -> None:
-        def damaged(message: str) -> None:
-            self._problems.set("damaged_file", f"{message}; the runtime will tell us", "grants")
+        """What an earlier daemon left. The runtime's list then says which of it still exists."""
 
-        for grant in self._run_dir.load_grants(damaged):
-            self._enter(grant)
+        def unreadable(error: UnreadableFileError) -> None:
+            self._problems.set_for_file(error, "the runtime will tell us")
 
-    def put(self, grant: Grant, publish: bool = True) -> bool:
-        """A failure to write is reported and tried again later."""
-        self._enter(grant)
-        try:
-            self._run_dir.save_grant(grant)
-            if publish:
-                self.publish(grant)
-        except OSError as error:
-            self._unsaved.add(grant.id)
-            message = f"{grant.request.name}: cannot write in {self._run_dir.path}"
-            self._problems.set("run_dir", f"{message} ({error.strerror}); trying again", grant.id)
-            return False
-        self._unsaved.discard(grant.id)
-        self._problems.set("run_dir", None, grant.id)
-        return True
+        run_dir = self._run_dir
+        self._disowned = {(d.pod_uid, d.container): d for d in run_dir.disowned.load(unreadable)}
+        graces = {grace.container_id: grace for grace in run_dir.moves.load(unreadable)}
+        for grant in run_dir.read_grants(unreadable):
+            self._files.found(grant)
+            if grant.request.slot in self._disowned:
+                self._files.remove(grant)
+            else:
+                grace = graces.pop(grant.id, None) if grant.leaving is not None else None
+                self._index(Entry.of(grant, grace))
+        for container_id in graces:
+            with contextlib.suppress(OSError):
+                run_dir.moves.remove(container_id)
 
-    def publish(self, grant: Grant) -> None:
-        if self._ticket_owners.setdefault(grant.site.ticket, grant.id) == grant.id:
-            self._run_dir.publish(grant)
+    # Reading
 
-    def is_taken(self, ticket: str | None) -> bool:
-        return ticket in self._ticket_owners
+    def __iter__(self) -> Iterator[Entry]:
+        """A snapshot."""
+        return iter(list(self._entries.values()))
 
-    def lacks_files(self, grant: Grant) -> bool:
-        return grant.id in self._unsaved or not self._run_dir.is_published(grant.site.ticket)
+    def get(self, container_id: str) -> Entry | None:
+        return self._entries.get(container_id)
 
-    def repair_files(self, grant: Grant) -> bool:
-        """Say whether its record and its files are now written."""
-        try:
-            self.publish(grant)
-        except OSError:
-            self._unsaved.add(grant.id)
-        return grant.id not in self._unsaved or self.put(grant)
+    def phase(self, container_id: str) -> Phase | None:
+        if entry := self._entries.get(container_id):
+            return entry.phase
+        return Phase.STOPPED if container_id in self._stopped else None
 
-    def _enter(self, grant: Grant) -> None:
-        if not self.ledger.get(grant.id):
-            self._ticket_owners[grant.site.ticket] = grant.id
-        self.ledger.put(grant)
-        for kind, note in grant.notes:
-            self._problems.set(kind, f"{grant.request.name}: {note}", grant.id)
-        self._on_change()
+    def of_pod(self, pod_uid: str) -> list[Entry]:
+        return [self._entries[each] for each in self._by_pod.get(pod_uid, ())]
 
-    def release(self, container_id: str, why: str = "") -> None:
-        grant = self.ledger.remove(container_id)
-        if grant is None:
-            return
-        self._problems.forget(container_id)
-        self._unsaved.discard(container_id)
-        try:
-            if self._ticket_owners.get(grant.site.ticket) == container_id:
-                del self._ticket_owners[grant.site.ticket]
-                self._run_dir.clear(grant.site.ticket)
-            self._run_dir.remove_grant(container_id)
-        except OSError as error:
-            log.warning("%s: cannot remove its files (%s)", grant.request.name, error)
-        if why:
-            log.info("%s: left pool %s (%s)", grant.request.name, grant.pool, why)
-        self._on_change()
+    def pod_uids(self) -> set[str]:
+        return {*self._by_pod, *(uid for uid, _ in self._disowned)}
+
+    def disowning(self, request: Request) -> Disowning | None:
+        return self._disowned.get(request.slot)
+
+    def is_carried(self, container_id: str) -> bool:
+        return container_id in self._carried
+
+    def is_shared(self, cpus: CpuSet) -> bool:
+        return cpus.overlaps(self._pools.configured.cpus) or cpus.overlaps(self._granted_cpus)
+
+    def ticket_is_taken(self, ticket: str) -> bool:
+        return self._files.is_taken(ticket)
+
+    # Before a grant
+
+    def supersede(self, request: Request) -> None:
+        """The kubelet creates a container only when the last one of its name is done for."""
+        if all(request.slot):
+            for entry in self.of_pod(request.pod_uid):
+                if (
+                    entry.request.container == request.container
+                    and entry.id != request.container_id
+                ):
+                    self.stop(entry.id, "replaced by a new container")
+
+    def see(self, seen: Sighting, exclusive: CpuSet, crio_cpus: CpuSet | None) -> list[Grant]:
+        """Note any container's exclusive CPUs, and return the grants that lost one to it."""
+        phase = self.phase(seen.request.container_id)
+        entry = self.get(seen.request.container_id) or Entry(Phase.PLAIN, seen.request, seen.site)
+        if entry.grant or phase == Phase.STOPPED or self.disowning(seen.request):
+            return []
+        request = structs.replace(seen.request, exclusive=exclusive or entry.request.exclusive)
+        if crio_cpus is not None:
+            return self._enter(Entry(Phase.CRIO, request, seen.site, crio_cpus=crio_cpus))
+        return self._enter(structs.replace(entry, request=request)) if exclusive else []
+
+    def await_start(self, claim: Claim) -> None:
+        self._enter(Entry(Phase.UNSTARTED, self._known(claim), claim.seen.site, claim=claim))
+
+    def go_without(self, claim: Claim, why: str) -> None:
+        """It exists and was refused."""
+        request, site = self._known(claim), claim.seen.site
+        if self.disowning(request):
+            self._enter(Entry(Phase.DISOWNED, request, site, why_no_pool=DISOWNED))
+        else:
+            self._enter(Entry(Phase.WAITING, request, site, claim=claim, why_no_pool=why))
+
+    def _known(self, claim: Claim) -> Request:
+        entry = self.get(claim.seen.request.container_id)
+        return entry.request if entry else claim.seen.request
+
+    # With a grant
+
+    def grant(self, grant: Grant, code: str, adopted: bool) -> None:
+        """Raises OSError, with nothing changed, if a new container's grant cannot be recorded."""
+        if not adopted:
+            self._files.record(grant)
+        self._files.take_ticket(grant)
+        self._changes.publish(Granted(grant, code, adopted))
+        self._enter(Entry.of(grant), new=True)
+
+    def amend(self, grant: Grant, grace: Grace | None = None) -> None:
+        """The grant of a container that has one. In a move, it keeps its grace unless given one."""
+        if (entry := self.get(grant.id)) and entry.grant:
+            self._enter(Entry.of(grant, grace or entry.grace))
+
+    def bind(self, container_id: str) -> None:
+        """It has started."""
+        if (grant := self.ledger.get(container_id)) and not grant.bound:
+            self._files.take_ticket(grant)
+            self.amend(structs.replace(grant, started_at=time.monotonic()))
+
+    def carry(self, container_id: str) -> None:
+        self._carried.add(container_id)
+
+    def put_down(self, container_id: str) -> None:
+        if container_id in self._carried:
+            self._carried.remove(container_id)
+            self._changes.publish(Unattended(container_id))
+
+    def withdraw_unusable_cpus(self) -> list[Grant]:
+        """Take offline and exclusively held CPUs out of the pools, and out of these grants."""
+        self._granted_cpus = self.ledger.shared_cpus_in_use()
+        shared, taken = self._pools.configured.cpus | self._granted_cpus, NO_CPUS
+        for entry in self._entries.values():
+            message = None
+            if entry.request.exclusive.overlaps(shared):
+                taken |= (held := entry.request.exclusive & shared)
+                message = (
+                    f"{entry.request.name} holds shared CPU {held} exclusively, so it has left its "
+                    "pool; add it to the kubelet's reservedSystemCPUs"
+                )
+            self._problems.set("pool_cpu_taken", message, of_container(entry.id))
+        self._pools.set_taken(taken)
+        unusable = taken | (shared - self._pools.online)
+        if not unusable.overlaps(self._granted_cpus):
+            return []
+        self._granted_cpus -= unusable
+        return [self._narrow(g, unusable) for g in self.ledger if g.pool_cpus.overlaps(unusable)]
+
+    def _narrow(self, grant: Grant, unusable: CpuSet) -> Grant:
+        """The CPU has to go at once, so a thread that was pinned to it alone loses its pinning."""
+        leaving = None if grant.leaving is None else grant.leaving - unusable
+        after = structs.replace(grant, shared=grant.shared - unusable, leaving=leaving)
+        self.amend(after)
+        self._changes.publish(Narrowed(after, grant.pool_cpus & unusable))
+        return after
+
+    def disown(self, grant: Grant, own_cpus: CpuSet) -> None:
+        """We took its share of the default cpuset for its own. The kubelet must steer it again."""
+        request = structs.replace(grant.request, exclusive=NO_CPUS)
+        self._set_disowning(Disowning(1, *request.slot, grant.id, own_cpus))
+        self._enter(Entry(Phase.DISOWNED, request, grant.site, why_no_pool=DISOWNED))
+        self._changes.publish(Unattended(grant.id))
+
+    def owe(self, request: Request, own_cpus: CpuSet | None) -> None:
+        """What a disowned container has yet to get back; None once it has."""
+        if disowning := self.disowning(request):
+            self._set_disowning(structs.replace(disowning, owed=own_cpus))
+
+    def _set_disowning(self, disowning: Disowning) -> None:
+        slot = disowning.pod_uid, disowning.container
+        self._disowned[slot] = disowning
+        with contextlib.suppress(OSError):  # the next daemon would hear it from the kubelet again
+            self._run_dir.disowned.save("-".join(slot), disowning)
+
+    # The end
+
+    def stop(self, container_id: str, why: str) -> None:
+        """For good: no later event brings it back."""
+        self._stopped[container_id] = None
+        if len(self._stopped) > REMEMBERED_STOPS:
+            del self._stopped[next(iter(self._stopped))]
+        self._end(container_id, why, for_good=True)
+
+    def lose(self, container_id: str, why: str) -> None:
+        """It seems not to exist. Should it start all the same, it is adopted."""
+        self._end(container_id, why, for_good=False)
+
+    def forget_pods(self, uids: Set[str]) -> None:
+        for slot in [slot for slot in self._disowned if slot[0] in uids]:
+            del self._disowned[slot]
+            with contextlib.suppress(OSError):
+                self._run_dir.disowned.remove("-".join(slot))
+
+    # Its record and its files
+
+    def is_recorded(self, grant: Grant) -> bool:
+        return self._files.is_recorded(grant)
+
+    def has_files(self, grant: Grant) -> bool:
+        return self._files.is_published(grant)
+
+    def repair_files(self, container_id: str, for_start: bool = False) -> OSError | None:
+        """Write whatever differs, and return what stood in the way."""
+        if not ((entry := self.get(container_id)) and entry.grant):
+            return None
+        if for_start:
+            self._files.take_ticket(entry.grant)
+        self._files.doubt(container_id)
+        return self._write(entry, entry.grant)
 
     def clear_unowned_tickets(self) -> None:
-        for ticket in self._run_dir.used_tickets():
-            if ticket not in self._ticket_owners:
-                with contextlib.suppress(OSError):  # its next container replaces the files
-                    self._run_dir.clear(ticket)
+        self._files.clear_unowned_tickets()
+
+    def rewrite(self) -> Iterator[None]:
+        """After the run directory was lost. The caller may pause between containers."""
+        for disowning in list(self._disowned.values()):
+            self._set_disowning(disowning)
+        for container_id in list(self._entries):
+            self._files.doubt(container_id, record_too=True)
+            self.repair_files(container_id)
+            yield
+
+    # All of the above goes through these, which keep ledger, files and problems in step.
+
+    def _enter(self, entry: Entry, new: bool = False) -> list[Grant]:
+        """Return the grants that lost a CPU to it."""
+        before, subject = self._entries.get(entry.id), of_container(entry.id)
+        if before and before.grant and not entry.grant:
+            self._release(before, before.grant, entry.why_no_pool, for_good=False)
+        unchecked = entry.grant and entry.grant.pool_cpus - self._granted_cpus
+        self._index(entry)
+        if grant := entry.grant:
+            self._write(entry, grant, new)
+            if before and before.grace and not entry.grace:
+                self._remove_grace(entry.id)
+            if grant.bound and not (before and before.grant and before.grant.bound):
+                self._changes.publish(Started(grant))
+        if entry.why_no_pool != (before.why_no_pool if before else ""):
+            if entry.why_no_pool:
+                self._changes.publish(Waiting(entry.request, entry.why_no_pool))
+            message = f"{entry.request.name} runs without a pool: {entry.why_no_pool}"
+            self._problems.set("without_pool", message if entry.why_no_pool else None, subject)
+        held, held_before = entry.request.exclusive, before.request.exclusive if before else NO_CPUS
+        takes_or_frees = held != held_before and self.is_shared(held | held_before)
+        if takes_or_frees or (unchecked and not unchecked <= self._pools.usable.cpus):
+            return self.withdraw_unusable_cpus()
+        return []
+
+    def _end(self, container_id: str, why: str, for_good: bool) -> None:
+        if not (entry := self._unindex(container_id)):
+            return
+        if entry.grant:
+            self._release(entry, entry.grant, why, for_good)
+        self._problems.forget(of_container(container_id))
+        if entry.request.exclusive.overlaps(self._pools.configured.cpus):
+            self.withdraw_unusable_cpus()
+
+    def _index(self, entry: Entry) -> None:
+        self._unindex(entry.id)
+        self._entries[entry.id] = entry
+        self._by_pod.setdefault(entry.request.pod_uid, set()).add(entry.id)
+        if grant := entry.grant:
+            self.ledger.put(grant)
+            self._granted_cpus |= grant.pool_cpus
+            for kind, note in grant.notes:
+                self._problems.set(kind, f"{grant.request.name}: {note}", of_container(grant.id))
+
+    def _unindex(self, container_id: str) -> Entry | None:
+        if entry := self._entries.pop(container_id, None):
+            siblings = self._by_pod[entry.request.pod_uid]
+            siblings.remove(container_id)
+            if not siblings:
+                del self._by_pod[entry.request.pod_uid]
+        return entry
+
+    def _write(self, entry: Entry, grant: Grant, new: bool = False) -> OSError | None:
+        """The grace comes first, so that no record shows a move without it."""
+        subject = of_container(grant.id)
+        try:
+            if entry.grace:
+                self._run_dir.moves.save(grant.id, entry.grace)
+            self._files.record(grant)
+            if entry.shows_its_pool:
+                self._files.publish(grant, new)
+        except OSError as error:
+            message = f"{grant.request.name}: cannot write in {self._run_dir.path}"
+            self._problems.set("run_dir", f"{message} ({error.strerror}); trying again", subject)
+            return error
+        self._problems.set("run_dir", None, subject)
+        return None
+
+    def _release(self, entry: Entry, grant: Grant, why: str, for_good: bool) -> None:
+        self.ledger.remove(grant.id)
+        self._files.remove(grant)
+        if entry.grace:
+            self._remove_grace(grant.id)
+        self._problems.forget(of_container(grant.id))
+        self._changes.publish(Released(grant, why, for_good))
+
+    def _remove_grace(self, container_id: str) -> None:
+        with contextlib.suppress(OSError):  # it counts only beside a record that shows a move
+            self._run_dir.moves.remove(container_id)

@@ -1,43 +1,52 @@
-"""What the daemon remembers across reboots: cordons, and each sticky key's last pool."""
+"""What the daemon remembers across reboots: cordons, sticky pools and the last good config."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from functools import partial
 from typing import NoReturn, TypeVar
 
 from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.state.changes import Changes, Moved, PoolsChanged, Started
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.errors import OperationError
-from nodeplugin.host.files import DamagedFileError
+from nodeplugin.store.records import GoodConfig
 from nodeplugin.store.state_dir import StateDir
+from nodeplugin.store.versioned import UnreadableFileError
 
 log = logging.getLogger(__name__)
 
 _State = TypeVar("_State")
 MAX_STICKY_KEYS = 4096
+MAX_CONFIG_SOURCES = 8
 HISTORY_DELAY_SECONDS = 0.3
 RETRY_SECONDS = 5.0
+DISK_SECONDS = 10.0
 
 
 class Memory:
-    def __init__(self, state: StateDir, problems: Problems) -> None:
-        self._state, self._problems = state, problems
-        self._disk = Workers(1)
+    def __init__(self, state: StateDir, problems: Problems, changes: Changes) -> None:
+        self._state, self._problems, self._changes = state, problems, changes
+        self._disk = Workers(1, DISK_SECONDS)
         self._cordon_lock = asyncio.Lock()
-        self._unsaved = False
         self._changed = asyncio.Event()
-        self.cordoned: set[str] = set()
+        self._history_unsaved = self._configs_unsaved = False
         self._history: dict[str, str] = {}
+        self._configs: dict[str, GoodConfig] = {}
+        self.cordoned: Set[str] = set()
+        changes.follow(Started, self._remember_pool)
+        changes.follow(Moved, self._remember_pool)
 
     def load(self) -> None:
         self.cordoned = self._load(self._state.load_cordons, "cordons") or set()
         self._history = self._load(self._state.load_history, "sticky pools") or {}
+        self._configs = self._load(self._state.load_configs, "last good config") or {}
 
     def _load(self, read: Callable[[], _State], what: str) -> _State | None:
         try:
             return read()
-        except DamagedFileError as error:
-            self._problems.set("damaged_file", f"{error}; starting with no {what}", what)
+        except UnreadableFileError as error:
+            self._problems.set_for_file(error, f"starting with no {what}")
             return None
 
     async def set_cordon(self, pool: str, cordoned: bool) -> None:
@@ -45,40 +54,70 @@ class Memory:
         async with self._cordon_lock:
             pools = self.cordoned | {pool} if cordoned else self.cordoned - {pool}
             if pools != self.cordoned:
-                await self._save(lambda: self._state.save_cordons(pools))
+                await self._write(partial(self._state.save_cordons, pools))
                 self.cordoned = pools
                 log.info("%s pool %s", "cordoned" if cordoned else "uncordoned", pool)
+                self._changes.publish(PoolsChanged())
 
     def last_pool(self, key: str) -> str | None:
         return self._history.get(key)
 
-    def remember(self, key: str, pool: str) -> None:
-        last = self._history.pop(key, None)
-        self._history[key] = pool
-        if len(self._history) > MAX_STICKY_KEYS:
-            del self._history[next(iter(self._history))]
-        if last != pool:
-            self._unsaved = True
+    def _remember_pool(self, change: Started | Moved) -> None:
+        if _put_last(
+            self._history, change.grant.request.sticky_key, change.grant.pool, MAX_STICKY_KEYS
+        ):
+            self._history_unsaved = True
+            self._changed.set()
+
+    def good_config(self, source: str) -> GoodConfig | None:
+        return self._configs.get(source)
+
+    def remember_config(self, source: str, config: GoodConfig) -> None:
+        if _put_last(self._configs, source, config, MAX_CONFIG_SOURCES):
+            self._configs_unsaved = True
             self._changed.set()
 
     async def keep_saved(self) -> NoReturn:
         while True:
-            await wait_for_event(self._changed, RETRY_SECONDS if self._unsaved else None)
-            await asyncio.sleep(HISTORY_DELAY_SECONDS)
-            await self.save_history()
+            unsaved = self._history_unsaved or self._configs_unsaved
+            await wait_for_event(self._changed, RETRY_SECONDS if unsaved else None)
+            if not self._configs_unsaved:
+                await asyncio.sleep(HISTORY_DELAY_SECONDS)  # a burst of starts shares one write
+            await self.save()
 
-    async def save_history(self) -> None:
-        if self._unsaved:
+    async def save(self) -> None:
+        faults = []
+        if self._configs_unsaved:
+            configs = dict(self._configs)
+            faults.append(await self._try(partial(self._state.save_configs, configs)))
+            self._configs_unsaved = bool(faults[-1]) or configs != self._configs
+        if self._history_unsaved:
             history = dict(self._history)
-            try:
-                await self._save(lambda: self._state.save_history(history))
-                self._unsaved = history != self._history
-                self._problems.set("state_not_saved", None)
-            except OperationError as error:
-                self._problems.set("state_not_saved", f"{error}; trying again")
+            faults.append(await self._try(partial(self._state.save_history, history)))
+            self._history_unsaved = bool(faults[-1]) or history != self._history
+        fault = next(filter(None, faults), None)
+        self._problems.set("state_not_saved", fault and f"{fault}; trying again")
 
-    async def _save(self, write: Callable[[], None]) -> None:
+    async def _try(self, write: Callable[[], None]) -> str | None:
+        try:
+            await self._write(write)
+        except OperationError as error:
+            return str(error)
+        return None
+
+    async def _write(self, write: Callable[[], None]) -> None:
         try:
             await self._disk.run(write)
         except OSError as error:
             raise OperationError(f"cannot write in {self._state.path}: {error.strerror}") from None
+        except UnreadableFileError as error:
+            raise OperationError(str(error)) from None
+
+
+def _put_last(kept: dict[str, _State], key: str, value: _State, limit: int) -> bool:
+    """The oldest goes when there are too many. Say whether the value is new."""
+    before = kept.pop(key, None)
+    kept[key] = value
+    if len(kept) > limit:
+        del kept[next(iter(kept))]
+    return before != value

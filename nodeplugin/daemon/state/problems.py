@@ -1,38 +1,68 @@
-"""What is wrong just now. Each problem is logged when it appears, not on every pass."""
+"""What is wrong just now, for people to read. No decision rests on it, so there is no getter."""
 
 import logging
 from collections.abc import Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from nodeplugin.host.files import file_identity
+from nodeplugin.store.versioned import UnreadableFileError
+from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
+
+MAX_MESSAGE_LENGTH = 2000
+
+
+class Subject(NamedTuple):
+    scope: Literal["node", "file", "pod", "group", "container"]
+    key: str = ""  # a part of the node, a path, a pod's UID, a tenant or a container's id
+
+
+NODE = Subject("node")
+
+
+def of_container(container_id: str) -> Subject:
+    return Subject("container", container_id)
 
 
 class Problem(NamedTuple):
     kind: str  # one of a few fixed words
-    subject: str  # a container id, resource or file; "" for the node
+    subject: Subject
     message: str
 
 
 class Problems:
-    def __init__(self) -> None:
-        self._open: dict[str, dict[str, str]] = {}
+    """Each is logged when it appears, not on every pass."""
 
-    def set(self, kind: str, message: str | None, subject: str = "") -> None:
-        """None clears it."""
+    def __init__(self) -> None:
+        self._open: dict[Subject, dict[str, str]] = {}
+        self._files: dict[Path, object] = {}  # each with its identity when it was reported
+
+    def set(self, kind: str, message: str | None, subject: Subject = NODE) -> None:
+        """None closes it."""
         if message is None:
             if (kinds := self._open.get(subject)) and kinds.pop(kind, None) and not kinds:
                 del self._open[subject]
-        elif self.get(kind, subject) != message:
-            self._open.setdefault(subject, {})[kind] = message
+            return
+        message, kinds = shorten(message, MAX_MESSAGE_LENGTH), self._open.setdefault(subject, {})
+        if kinds.get(kind) != message:
+            kinds[kind] = message
             log.warning("%s", message)
 
-    def get(self, kind: str, subject: str = "") -> str | None:
-        return self._open.get(subject, {}).get(kind)
+    def set_for_file(self, error: UnreadableFileError, consequence: str) -> None:
+        """It stays open until somebody removes or replaces the file."""
+        self._files[error.path] = file_identity(error.path)
+        kind = "newer_file" if error.newer else "damaged_file"
+        self.set(kind, f"{error}; {consequence}", Subject("file", str(error.path)))
 
-    def forget(self, subject: str) -> None:
-        if subject:
-            self._open.pop(subject, None)
+    def forget(self, subject: Subject) -> None:
+        self._open.pop(subject, None)
 
     def __iter__(self) -> Iterator[Problem]:
-        for subject, kinds in self._open.items():
-            yield from (Problem(kind, subject, message) for kind, message in kinds.items())
+        """A snapshot."""
+        for path in [path for path, was in self._files.items() if file_identity(path) != was]:
+            del self._files[path]
+            self.forget(Subject("file", str(path)))
+        found = self._open.items()
+        return iter([Problem(k, s, text) for s, kinds in found for k, text in kinds.items()])

@@ -1,48 +1,56 @@
-"""Containers that were refused and that the kubelet will try again."""
+"""Who was refused, and since when. They are kept by pod and name, which outlive a container's id.
 
-import logging
+Each ends with a grant or with its pod, so the node's own containers bound their number.
+"""
+
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Set
 
+from msgspec import Struct
+
+from nodeplugin.daemon.state.changes import Changes, Refused
+from nodeplugin.daemon.state.problems import MAX_MESSAGE_LENGTH
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.grant import Request, Verdict
-
-log = logging.getLogger(__name__)
-
-MAX_REFUSALS = 1024
+from nodeplugin.text import shorten
 
 
 class RefusalError(OperationError):
-    def __init__(self, code: str, reason: str, verdicts: tuple[Verdict, ...] = ()) -> None:
-        super().__init__(reason)
+    def __init__(
+        self,
+        code: str,
+        reason: str,
+        verdicts: tuple[Verdict, ...] = (),
+        judged: Request | None = None,
+    ) -> None:
+        super().__init__(shorten(reason, MAX_MESSAGE_LENGTH))
         self.code = code  # one of a few fixed words, for metrics
-        self.verdicts = verdicts
+        self.verdicts, self.judged = verdicts, judged
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     request: Request  # only its names are sure to be filled in
     code: str
     reason: str
     verdicts: tuple[Verdict, ...]
     first_at: float
+    of_creation: bool  # otherwise the container exists, and runs without a pool
 
 
 class Refusals:
-    def __init__(self) -> None:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
         self._by_slot: dict[tuple[str, str], Refusal] = {}
 
-    def record(self, request: Request, error: RefusalError) -> None:
-        now = time.monotonic()
-        last = self._by_slot.pop(request.slot, None)
-        if last is None or last.reason != str(error):
-            log.warning("%s: refused: %s", request.name, error)
-        first_at = last.first_at if last else now
-        refusal = Refusal(request, error.code, str(error), error.verdicts, first_at)
+    def record(self, request: Request, error: RefusalError, of_creation: bool) -> None:
+        request = error.judged or request
+        last, reason = self._by_slot.get(request.slot), str(error)
+        first_at = last.first_at if last else time.monotonic()
+        refusal = Refusal(request, error.code, reason, error.verdicts, first_at, of_creation)
         self._by_slot[request.slot] = refusal
-        if len(self._by_slot) > MAX_REFUSALS:
-            del self._by_slot[next(iter(self._by_slot))]
+        if of_creation:
+            repeated = bool(last and last.of_creation and last.reason == reason)
+            self._changes.publish(Refused(request, error.code, reason, repeated))
 
     def waited(self, request: Request) -> float:
         refusal = self._by_slot.get(request.slot)
@@ -51,9 +59,12 @@ class Refusals:
     def granted(self, request: Request) -> None:
         self._by_slot.pop(request.slot, None)
 
-    def forget_pods(self, gone: Callable[[str], bool]) -> None:
-        """`gone` takes a pod's UID."""
-        self._by_slot = {slot: r for slot, r in self._by_slot.items() if not gone(slot[0])}
+    def pod_uids(self) -> set[str]:
+        return {uid for uid, _ in self._by_slot}
 
-    def __iter__(self) -> Iterator[Refusal]:
-        return iter(self._by_slot.values())
+    def forget_pods(self, uids: Set[str]) -> None:
+        self._by_slot = {slot: r for slot, r in self._by_slot.items() if slot[0] not in uids}
+
+    def creations(self) -> Iterator[Refusal]:
+        """Those that the kubelet will try again."""
+        return iter([refusal for refusal in self._by_slot.values() if refusal.of_creation])

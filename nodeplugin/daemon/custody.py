@@ -1,0 +1,91 @@
+"""The run directory's lock: waiting for it, and keeping it when the directory is removed."""
+
+import asyncio
+import errno
+import logging
+import os
+from typing import NoReturn
+
+from nodeplugin.daemon import loading
+from nodeplugin.daemon.background import MustStopError, in_slices, wait_for_event
+from nodeplugin.daemon.loading import Loaded
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.state.changes import Changes, RunDirInDoubt, RunDirRemade
+from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.names import CONTROL_SOCKET
+from nodeplugin.pools import Layout
+from nodeplugin.store.records import GoodConfig
+from nodeplugin.store.run_dir import RunDir
+
+log = logging.getLogger(__name__)
+
+LOCK_RETRY_SECONDS = 0.05
+POLL_SECONDS = 3.0
+SETTLE_SECONDS = 0.2  # so that we do not mend in the middle of `rm -r`
+
+
+class Custody:
+    def __init__(
+        self,
+        settings: Settings,
+        run_dir: RunDir,
+        containers: Containers,
+        readiness: Readiness,
+        changes: Changes,
+    ) -> None:
+        self._settings, self._run_dir, self._containers = settings, run_dir, containers
+        self._readiness, self._changes = readiness, changes
+        self._in_doubt = changes.watch(RunDirInDoubt)
+        self._mending = False
+        self._socket = str(run_dir.path / CONTROL_SOCKET)
+
+    async def stand_by(self, loaded: Loaded) -> Layout:
+        """Until the lock is ours, check the config as it changes, and touch nothing."""
+        while not self._try_lock():
+            if loading.identity(self._settings.source) != loaded.identity:
+                loaded = loading.load(self._settings, GoodConfig.of(loaded.layout))
+            self._readiness.stand_by(loaded.fault)
+            await asyncio.sleep(LOCK_RETRY_SECONDS)
+        return loaded.layout
+
+    def _try_lock(self) -> bool:
+        try:
+            return self._run_dir.try_lock()
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EROFS, errno.EEXIST, errno.ENOTDIR):
+                raise
+            # It was mounted into our pod or unit, and only a new start mounts it anew.
+            raise MustStopError(
+                f"{self._run_dir.path} was removed, and cannot be made again from here "
+                f"({error.strerror}); stopping, so that the next start makes it"
+            ) from None
+
+    async def run(self) -> NoReturn:
+        while True:
+            await wait_for_event(self._in_doubt, POLL_SECONDS)
+            if self._is_whole():
+                self._mending = False
+            else:
+                await asyncio.sleep(SETTLE_SECONDS)
+                if not self._is_whole():
+                    await self._mend()
+
+    def _is_whole(self) -> bool:
+        return self._run_dir.is_whole() and os.access(self._socket, os.F_OK)
+
+    async def _mend(self) -> None:
+        path = self._run_dir.path
+        if not self._try_lock():
+            raise MustStopError(f"{path}/lock was removed, and another daemon has it now; stopping")
+        self._run_dir.make_folders()
+        if not self._mending:
+            self._mending = True
+            log.warning(
+                "parts of %s were removed, and are made again. A container whose directory was "
+                "among them sees no files until it restarts",
+                path,
+            )
+        self._changes.publish(RunDirRemade())
+        async for _ in in_slices(self._containers.rewrite()):
+            pass

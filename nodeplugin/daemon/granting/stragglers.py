@@ -1,0 +1,76 @@
+"""Containers that no event will settle: those that wait for a pool, and those yet to start."""
+
+import asyncio
+import time
+from typing import NoReturn
+
+from msgspec import structs
+
+from nodeplugin.daemon.background import in_slices, wait_for_event
+from nodeplugin.daemon.granting.intake import Intake
+from nodeplugin.daemon.state.changes import Changes, Waiting
+from nodeplugin.daemon.state.containers import Containers, Entry, Phase
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.host.cgroups import Cgroups
+
+RETRY_SECONDS = 1.0
+# CRI-O sends no event for a failed creation. A container that starts later still is adopted.
+START_SECONDS = 30.0
+
+
+class Stragglers:
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        containers: Containers,
+        readiness: Readiness,
+        intake: Intake,
+        changes: Changes,
+    ) -> None:
+        self._cgroups, self._containers = cgroups, containers
+        self._readiness, self._intake = readiness, intake
+        self._somebody_waits = changes.watch(Waiting)
+
+    async def serve_waiting(self) -> NoReturn:
+        while True:
+            if not await self.try_waiting():
+                await wait_for_event(self._somebody_waits, None)
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def try_waiting(self) -> bool:
+        """Say whether any did."""
+        waiting = [entry.id for entry in self._containers if entry.phase == Phase.WAITING]
+        async for container_id in in_slices(waiting):
+            entry = self._containers.get(container_id)
+            if entry and entry.claim and self._readiness.connected:
+                self._intake.adopt(entry.claim)
+        return bool(waiting)
+
+    async def watch_unstarted(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(START_SECONDS)
+            await self.settle_unstarted()
+
+    async def settle_unstarted(self) -> None:
+        """The kernel is asked, as the runtime drops the events just after its Synchronize."""
+        phases = (Phase.ASSUMED, Phase.UNSTARTED)
+        async for listed in in_slices([e for e in self._containers if e.phase in phases]):
+            if self._containers.get(listed.id) is listed and self._readiness.connected:
+                self._settle(listed)
+
+    def _settle(self, entry: Entry) -> None:
+        containers = self._containers
+        if entry.grant and time.monotonic() - entry.grant.granted_at > START_SECONDS:
+            if self._has_process(entry):
+                containers.bind(entry.id)
+            else:
+                containers.lose(entry.id, "it never started")
+        elif (claim := entry.claim) and self._runs_unheard(entry, claim.proof.ticket):
+            self._intake.adopt(structs.replace(claim, running=True))
+
+    def _runs_unheard(self, entry: Entry, ticket: str) -> bool:
+        """Under CRI-O, even one that never runs has a process."""
+        return not self._containers.ticket_is_taken(ticket) and self._has_process(entry)
+
+    def _has_process(self, entry: Entry) -> bool:
+        return bool(entry.site.cgroup and self._cgroups.threads_below(entry.site.cgroup))

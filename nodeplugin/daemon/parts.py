@@ -1,0 +1,124 @@
+"""The daemon's parts, each given those that it needs. Making them touches nothing."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from nodeplugin.daemon.control import Control
+from nodeplugin.daemon.custody import Custody
+from nodeplugin.daemon.enforcement.enforce import Enforcer
+from nodeplugin.daemon.enforcement.move_steps import Batch
+from nodeplugin.daemon.enforcement.moves import Mover
+from nodeplugin.daemon.enforcement.own_threads import OwnThreads
+from nodeplugin.daemon.enforcement.quotas import Quotas
+from nodeplugin.daemon.enforcement.sweep import Sweep
+from nodeplugin.daemon.enforcement.units import Units
+from nodeplugin.daemon.enforcement.unprompted_moves import UnpromptedMoves
+from nodeplugin.daemon.enforcement.upkeep import Upkeep
+from nodeplugin.daemon.frontends.tickets import Tickets
+from nodeplugin.daemon.granting.confirm import Confirmation
+from nodeplugin.daemon.granting.intake import Intake
+from nodeplugin.daemon.granting.locality import Locality
+from nodeplugin.daemon.granting.reservation import Reservation
+from nodeplugin.daemon.granting.stragglers import Stragglers
+from nodeplugin.daemon.reload import Reloader
+from nodeplugin.daemon.reporting.change_log import ChangeLog
+from nodeplugin.daemon.reporting.reports import Reports
+from nodeplugin.daemon.runtime.events import Events
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.state.changes import Changes
+from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problems
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.daemon.state.refusals import Refusals
+from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.names import CONTROL_SOCKET
+from nodeplugin.nri.connection import stay_connected
+from nodeplugin.pools import Layout
+from nodeplugin.store.journal import Journal
+from nodeplugin.store.run_dir import RunDir
+from nodeplugin.store.state_dir import StateDir
+
+Job = Callable[[], Awaitable[object]]
+
+
+class Parts:
+    def __init__(self, settings: Settings, run_dir: RunDir, layout: Layout) -> None:
+        self._run_dir, self._journal = run_dir, Journal(run_dir.journal)
+        kubelet_dir = settings.source.kubelet_dir
+        self.cgroups = cgroups = Cgroups(settings.cgroup_root)
+
+        self.problems = problems = Problems()
+        self.changes = changes = Changes()
+        self.memory = memory = Memory(StateDir(settings.state_dir), problems, changes)
+        pools, refusals = Pools(layout, problems, changes), Refusals(changes)
+        self.readiness = readiness = Readiness(pools, run_dir, problems, changes)
+        self.containers = containers = Containers(run_dir, pools, problems, changes)
+        ledger = containers.ledger
+        ChangeLog(ledger, changes)
+        self.reports = Reports(containers, pools, readiness, refusals, memory, problems)
+
+        enforcer = Enforcer(cgroups, settings.cri_socket, ledger, pools, readiness)
+        units = Units(cgroups, problems, changes)
+        quotas = Quotas(cgroups, self._journal, units, ledger, readiness, changes)
+        upkeep = Upkeep(cgroups, containers, enforcer, quotas, problems, changes)
+        new_batch = partial(Batch, cgroups, containers, enforcer, readiness, changes)
+        self.mover = mover = Mover(containers, pools, memory, new_batch)
+
+        locality = Locality(settings.source.sysfs, pools)
+        intake = Intake(containers, pools, readiness, refusals, memory, quotas, locality)
+        stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
+        reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
+        confirmation = Confirmation(kubelet_dir, containers, problems, changes)
+
+        self._tickets = Tickets(
+            settings.device_plugin_dir, run_dir, pools, readiness, problems, changes
+        )
+        self.events = Events(
+            [self._tickets], containers, pools, readiness, refusals, changes,
+            intake, locality, confirmation, enforcer, quotas, upkeep,
+        )  # fmt: skip
+        self.reloader = Reloader(
+            settings, containers, pools, readiness, memory, reservation, problems, changes
+        )
+        self.custody = Custody(settings, run_dir, containers, readiness, changes)
+        socket = run_dir.path / CONTROL_SOCKET
+        control = Control(socket, self.reports, memory, mover, self.reloader, changes)
+
+        plugin = settings.nri_socket, settings.plugin_name, settings.plugin_index
+        # A name completes "failed while ...".
+        self.jobs: dict[str, Job] = {
+            "offering tickets": self._tickets.run,
+            "serving the runtime": partial(stay_connected, *plugin, self.events),
+            "serving commands": control.run,
+            "keeping the run directory": self.custody.run,
+            "following the config": self.reloader.run,
+            "saving state": memory.keep_saved,
+            "asking for the kubelet's reservation": reservation.run,
+            "confirming grants": confirmation.run,
+            "serving waiting containers": stragglers.serve_waiting,
+            "settling unstarted containers": stragglers.watch_unstarted,
+            "repairing containers": upkeep.run,
+            "looking for drift": upkeep.watch_drift,
+            "restoring quotas": quotas.run,
+            "telling systemd": units.run,
+            "sweeping threads": Sweep(cgroups, ledger, pools, readiness, problems, changes).run,
+            "moving containers": UnpromptedMoves(
+                containers, pools, readiness, mover, problems, changes
+            ).run,
+        }
+        if settings.avoid_pools:
+            self.jobs["avoiding the pools"] = OwnThreads(pools, readiness, changes).run
+
+    def take_over(self, while_standing_by: Layout) -> None:
+        """With the lock, read files, config and CPUs afresh."""
+        self.readiness.take_over()
+        with contextlib.suppress(OSError):  # custody tries again
+            self._run_dir.make_folders()
+        self.memory.load()
+        self._tickets.load()
+        self._journal.load(lambda error: self.problems.set_for_file(error, "it is not put back"))
+        self.containers.load()
+        self.reloader.start(while_standing_by)

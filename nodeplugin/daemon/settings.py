@@ -1,0 +1,21 @@
+"""The daemon's flags."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodeplugin.host.config_file import ConfigSource
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    source: ConfigSource
+    cgroup_root: Path
+    device_plugin_dir: Path
+    nri_socket: Path
+    cri_socket: Path | None
+    run_dir: Path
+    state_dir: Path
+    plugin_name: str
+    plugin_index: str
+    metrics_address: tuple[str, int] | None
+    avoid_pools: bool

@@ -1,0 +1,36 @@
+"""The pools as configured, and what is usable of them."""
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.state.changes import Changes, PoolsChanged
+from nodeplugin.daemon.state.problems import Problems
+from nodeplugin.pools import Layout
+
+
+class Pools:
+    def __init__(self, layout: Layout, problems: Problems, changes: Changes) -> None:
+        self._problems, self._changes = problems, changes
+        self.configured = layout
+        self.usable = layout  # without the CPUs that are offline or held exclusively
+        self.online = layout.machine.online
+        self._taken = NO_CPUS
+
+    def configure(self, layout: Layout, online: CpuSet) -> None:
+        self.configured, self.online = layout, online
+        shared, system = layout.named_cpus - online, layout.config.reserved_cpus - online
+        faults = {
+            f"pool CPU {shared} is offline, and left out of its pool until it returns": shared,
+            f"CPU {system} of reservedCpus is offline; remove it or bring it online": system,
+        }
+        self._problems.set("cpu_offline", "; ".join(filter(faults.get, faults)) or None)
+        self._derive()
+
+    def set_taken(self, cpus: CpuSet) -> None:
+        """The shared CPUs that containers hold exclusively."""
+        if cpus != self._taken:
+            self._taken = cpus
+            self._derive()
+
+    def _derive(self) -> None:
+        unusable = (self.configured.cpus - self.online) | self._taken
+        self.usable = self.configured.without(unusable) if unusable else self.configured
+        self._changes.publish(PoolsChanged())

@@ -1,0 +1,172 @@
+"""Whether containers can be given a pool: the runtime, the kubelet and the node's own faults."""
+
+import os
+from typing import Literal, NamedTuple
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.state.changes import (
+    Changes,
+    Connected,
+    Disconnected,
+    KubeletAnswered,
+    PoolsChanged,
+    Registered,
+    RunDirInDoubt,
+)
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problems, Subject
+from nodeplugin.placement.eligibility import POLICY_NONE
+from nodeplugin.pools import Layout
+from nodeplugin.store.run_dir import RunDir
+
+_NOT_CONNECTED = "not yet connected to the runtime's NRI socket"
+_NOT_REGISTERED = "not yet registered with the kubelet"
+
+
+class Runtime(NamedTuple):
+    name: str = ""
+    version: str = ""
+
+
+class Readiness:
+    """Each `why_` method takes in the one before it, and gives None when all is well."""
+
+    def __init__(self, pools: Pools, run_dir: RunDir, problems: Problems, changes: Changes) -> None:
+        self._pools, self._run_dir = pools, run_dir
+        self._problems, self._changes = problems, changes
+        self.runtime = Runtime()
+        # "up" once NRI has synchronised; "lost" from the first failed try or hang-up until then.
+        self.link: Literal["standby", "dialling", "up", "lost"] = "standby"
+        self._link_fault = _NOT_CONNECTED
+        self._unregistered: dict[str, str | None] = {}  # why, for each resource
+        self._standby_fault: str | None = _NOT_CONNECTED
+        self._offered = False
+        self.kubelet_asked = False
+        self.kubelet_cpus: CpuSet | None = None  # what it can hand out, if it has said
+        self._pod_cgroups: str | None = None  # the directory in which a quota could not be lifted
+        changes.follow(PoolsChanged, lambda _: self._report_pools())
+
+    @property
+    def connected(self) -> bool:
+        return self.link == "up"
+
+    @property
+    def registered(self) -> dict[str, bool]:
+        return {resource: why is None for resource, why in self._unregistered.items()}
+
+    def stand_by(self, config_fault: str | None) -> None:
+        self._standby_fault = config_fault
+        self._link_fault = f"waiting for the daemon that holds {self._run_dir.path}/lock"
+        self._problems.set("runtime", self._link_fault)
+
+    def take_over(self) -> None:
+        self.link, self._link_fault = "dialling", _NOT_CONNECTED
+        self._problems.set("runtime", None)
+
+    def meet(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    def connect(self) -> None:
+        self.link = "up"
+        self._problems.set("runtime", None)
+        self._changes.publish(Connected(" ".join(self.runtime)))
+
+    def disconnect(self, reason: str) -> None:
+        if self.link != "lost":
+            self._changes.publish(Disconnected())
+        self.link, self._link_fault = "lost", f"{reason}; trying again. Is NRI enabled?"
+        self._problems.set("runtime", self._link_fault)
+
+    def expect_registration(self, resource: str) -> None:
+        self._unregistered[resource] = _NOT_REGISTERED
+
+    def set_registration(self, resource: str, why_not: str | None) -> None:
+        fault = why_not and f"{resource} is not registered: {why_not}; trying again"
+        self._unregistered[resource] = fault
+        self._problems.set("kubelet", fault, Subject("node", resource))
+        # A second daemon, which found no lock, would take our sockets.
+        self._changes.publish(RunDirInDoubt() if fault else Registered(resource))
+
+    def tickets_offered(self) -> None:
+        self._offered = True
+
+    def kubelet_answered(self, allocatable: CpuSet | None) -> None:
+        """None when it was asked in vain."""
+        self.kubelet_asked = True
+        if allocatable is not None:
+            self.kubelet_cpus = allocatable
+            self._problems.set("cpu_policy", None if allocatable else POLICY_NONE)
+            self._report_pools()
+        self._changes.publish(KubeletAnswered())
+
+    def failed_to_lift_a_quota(self, pod_cgroups: str) -> None:
+        self._pod_cgroups = pod_cgroups
+
+    def system_cpus(self) -> CpuSet:
+        """The CPUs meant for host daemons, as far as we know them."""
+        configured = self._pools.configured
+        reserved = self._pools.online - self.kubelet_cpus if self.kubelet_cpus else NO_CPUS
+        return (configured.config.reserved_cpus or reserved) - configured.cpus
+
+    def exposed_cpus(self, layout: Layout) -> CpuSet:
+        """The pool CPUs that the kubelet could give to a container."""
+        return layout.cpus & (self.kubelet_cpus or NO_CPUS)
+
+    def describe_exposure(self, layout: Layout) -> str | None:
+        if not (exposed := self.exposed_cpus(layout)):
+            return None
+        reserved = layout.machine.online - (self.kubelet_cpus or NO_CPUS)
+        return (
+            f"the kubelet can give shared CPU {exposed} to a container exclusively; set "
+            f'reservedSystemCPUs: "{reserved | layout.cpus | layout.config.reserved_cpus}", '
+            "remove cpu_manager_state and restart the kubelet"
+        )
+
+    def why_no_pools(self) -> str | None:
+        """Why no container may be given any pool. Full or cordoned ones are no fault."""
+        configured = self._pools.configured
+        if not self._pools.usable.cpus:
+            return (
+                f"every shared CPU ({configured.named_cpus}) is offline or held exclusively; "
+                "bring one online, or configure others"
+            )
+        return self.describe_exposure(configured)
+
+    def why_unoffered(self) -> str | None:
+        """Why pods should not be sent here yet."""
+        return self.why_no_pools() if self.connected else self._link_fault
+
+    def why_closed(self) -> str | None:
+        """Why the gate holds containers back."""
+        if self.link == "standby":  # which writes nothing, not even to try
+            return self._link_fault
+        unwritable = self._run_dir.why_unwritable()
+        self._problems.set("run_dir", unwritable)
+        if unwritable:
+            self._changes.publish(RunDirInDoubt())
+        return self.why_unoffered() or unwritable
+
+    def why_unready(self) -> str | None:
+        """Adds the faults that keep pods from the gate, or refuse them after it."""
+        cgroups = self._why_no_quota_lifts()
+        unknown = None if self._offered else _NOT_REGISTERED
+        unregistered = next(filter(None, self._unregistered.values()), unknown)
+        no_exclusive = POLICY_NONE if self.kubelet_cpus == NO_CPUS else None
+        return self.why_closed() or unregistered or no_exclusive or cgroups
+
+    def why_unfit(self) -> str | None:
+        """As `why_unready`, but a daemon that stands by with a config that loads will do."""
+        return self._standby_fault if self.link == "standby" else self.why_unready()
+
+    def _why_no_quota_lifts(self) -> str | None:
+        if self._pod_cgroups and os.access(self._pod_cgroups, os.W_OK):
+            self._pod_cgroups = None  # the fault was one pod's, or is mended
+        fault = self._pod_cgroups and (
+            f"cannot lift pods' quotas, as {self._pod_cgroups} is missing or read-only; "
+            "check --cgroup-root and its mount"
+        )
+        self._problems.set("cgroups", fault)
+        return fault
+
+    def _report_pools(self) -> None:
+        self._problems.set("pool_not_reserved", self.describe_exposure(self._pools.configured))
