@@ -69,7 +69,7 @@ class Parts:
 
         locality = Locality(settings.source.sysfs, pools)
         intake = Intake(containers, pools, readiness, refusals, memory, quotas, locality)
-        stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
+        self.stragglers = stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
         reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
         confirmation = Confirmation(kubelet_dir, containers, problems, changes)
 

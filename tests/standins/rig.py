@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,26 @@ RESOURCE = names.DEFAULT_RESOURCES[0]
 QUICK_UPKEEP = """
 import nodeplugin.daemon.enforcement.upkeep as upkeep, nodeplugin.daemon.granting.stragglers as late
 upkeep.DRIFT_SECONDS = late.START_SECONDS = 0.2
+"""
+
+
+def kernel(release):
+    """A prelude, as is the next."""
+    return (
+        "import functools, nodeplugin.host.threads as t\n"
+        f"t.kernel_keeps_pinning = functools.partial(t.kernel_keeps_pinning, '{release}')\n"
+    )
+
+
+def full_disk(trigger, only=""):
+    """While the file `trigger` exists, no file can be made whose path holds `only`."""
+    return f"""
+import os
+def open_unless_full(path, flags, *rest, real=os.open, **named):
+    if flags & os.O_CREAT and {only!r} in str(path) and os.path.exists({str(trigger)!r}):
+        raise OSError(28, os.strerror(28))
+    return real(path, flags, *rest, **named)
+os.open = open_unless_full
 """
 
 
@@ -124,6 +145,13 @@ class Rig:
     def call(self, command, **arguments):
         return client.call(self.run_dir, command, lambda line: None, **arguments)
 
+    def begin(self, command, **arguments):
+        """Send a command, and return the socket without waiting for the answer."""
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(str(self.run_dir / names.CONTROL_SOCKET))
+        connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+        return connection
+
     def status(self):
         with contextlib.suppress(OperationError):
             return self.call("status")
@@ -131,6 +159,9 @@ class Rig:
 
     def problems(self):
         return {problem["kind"]: problem["message"] for problem in self.status()["problems"]}
+
+    def set_online(self, online):
+        write(self.root / "online.new", online).replace(self.sysfs / "devices/system/cpu/online")
 
     def log(self):
         return self.log_file.read_text() if self.log_file.exists() else ""

@@ -182,7 +182,8 @@ class Runtime:
     def _apply_updates(self, updates):
         for update in updates:
             assert update.ignore_failure
-            self._apply(self.containers[update.container_id], update.linux.resources)
+            if container := self.containers.get(update.container_id):
+                self._apply(container, update.linux.resources)
         return list(updates)
 
     def _apply(self, container, resources):

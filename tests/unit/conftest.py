@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.machines import MEMORY
+from tests.standins.pages import free_port
 from tests.standins.rig import Rig
 
 
@@ -17,3 +18,8 @@ def rig():
         log = made.log()
         print(log)
         assert "Traceback" not in log
+
+
+@pytest.fixture
+def port():
+    return free_port()

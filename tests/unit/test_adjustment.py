@@ -8,7 +8,7 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import write
-from tests.standins.rig import RESOURCE, cpuset, eventually, quota
+from tests.standins.rig import RESOURCE, cpuset, eventually, full_disk, quota
 from tests.standins.runtime import RefusedError
 
 
@@ -193,25 +193,28 @@ def test_a_stalled_cgroup_write_is_refused_before_the_runtime_gives_up(rig):
     assert cpuset(rig.run(exclusive="6-7")) == "2-3,6-7"
 
 
-def test_nothing_starts_without_its_files_while_the_run_directory_takes_no_writes(rig):
-    full = (
-        "import os, nodeplugin.host.files as f, nodeplugin.store.run_dir as r\n"
-        "def replace(*arguments):\n"
-        f"    if os.path.exists('{rig.root}/full'): raise OSError(28, os.strerror(28))\n"
-        "    f.replace_file(*arguments)\n"
-        "r.replace_file = replace"
-    )
-    gate = rig.start(prelude=full).kubelet.plugins[RESOURCE].gate
+def test_a_creation_that_cannot_be_recorded_is_refused(rig):
+    gate = rig.start(prelude=full_disk(rig.root / "full")).kubelet.plugins[RESOURCE].gate
     write(rig.root / "full", "")
     assert f"cannot write in {rig.run_dir}: No space left" in gate("0")
-    rig.runtime.create(app := rig.container())  # it had passed the gate before
+    with pytest.raises(RefusedError, match="No space left"):
+        rig.runtime.create(app := rig.container())  # it had passed the gate before
+    assert (rig.status()["containers"], rig.files(app)) == ([], {})
+    rig.run(exclusive="6", mixed=False)
+    (rig.root / "full").unlink()
+    assert (gate("0"), rig.files(rig.run())["shared"], rig.problems()) == (None, "2-3", {})
+
+
+def test_nothing_starts_without_its_files(rig):
+    rig.start(prelude=full_disk(rig.root / "full", only="/tickets/"))
+    write(rig.root / "full", "")
+    rig.runtime.create(app := rig.container())
     with pytest.raises(RefusedError, match="cannot write its files"):
         rig.runtime.start(app)
     assert list(rig.problems()) == ["run_dir"]
-    rig.run(exclusive="6", mixed=False)
     (rig.root / "full").unlink()
     rig.runtime.start(app)
-    assert (gate("0"), rig.files(app)["shared"], rig.problems()) == (None, "2-3", {})
+    assert (rig.files(app)["shared"], rig.problems()) == ("2-3", {})
 
 
 def test_a_cpu_given_out_exclusively_leaves_the_pool_in_the_same_reply(rig):

@@ -1,40 +1,16 @@
 """Metrics and health, from a real daemon between stand-ins. tests/cluster runs promtool."""
 
 import contextlib
-import http.client
 import socket
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from nodeplugin.daemon.reporting.http import MAX_CONNECTIONS
 from tests.machines import TWO_POOLS, write
+from tests.standins.pages import get, scrape
 from tests.standins.rig import eventually
 from tests.standins.runtime import RefusedError
-
-
-@pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def get(port, path, method="GET"):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as client:
-        client.request(method, path)
-        answer = client.getresponse()
-        return answer.status, answer.read().decode()
-
-
-def scrape(port):
-    """Values by name, without the prefix, and by the values of the labels."""
-    families = text_string_to_metric_families(get(port, "/metrics")[1])
-    return {
-        " ".join([s.name.removeprefix("nodeplugin_"), *s.labels.values()]): s.value
-        for family in families
-        for s in family.samples
-    }
 
 
 def test_the_metrics_count_what_happens(rig, port):

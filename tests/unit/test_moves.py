@@ -12,15 +12,8 @@ from nodeplugin.host.threads import kernel_keeps_pinning
 from nodeplugin.names import BUDGET_RESOURCE
 from tests import crash_points
 from tests.machines import TWO_POOLS, cpus, write
-from tests.standins.rig import cpuset, eventually
+from tests.standins.rig import cpuset, eventually, kernel
 from tests.standins.runtime import RefusedError
-
-
-def kernel(release):
-    return (
-        "import functools, nodeplugin.host.threads as t\n"
-        f"t.kernel_keeps_pinning = functools.partial(t.kernel_keeps_pinning, '{release}')\n"
-    )
 
 
 @pytest.fixture

@@ -95,16 +95,18 @@ class Events:
 
     def starting(self, pod: nri.Pod, container: nri.Container) -> None:
         containers = self.containers
-        if not (grant := containers.ledger.get(container.id)):  # it was created without us
+        grant = containers.ledger.get(container.id)
+        if grant and grant.bound:
+            return
+        if not grant:  # if it asked, it was created without us
             self._see(pod, container, describe.sighting(pod, container))
             grant = self._adopt_if_asked(pod, container, running=True)
-        if grant:
-            if not containers.has_files(grant) and (
-                error := containers.repair_files(grant.id, for_start=True)
-            ):  # CRI-O starts it all the same
-                message = f"cannot write its files ({error.strerror}); mend the run directory"
-                raise OperationError(f"{grant.request.name}: {message}")
-            containers.bind(grant.id)
+        if grant and not containers.has_files(grant):
+            error = containers.repair_files(grant.id)
+            if not containers.has_files(grant):  # CRI-O starts it all the same
+                why = error.strerror if error else "a newer container has its ticket"
+                raise OperationError(f"{grant.request.name}: cannot write its files ({why})")
+        containers.bind(container.id)
 
     def started(self, pod: nri.Pod, container: nri.Container) -> None:
         if self.containers.ledger.get(container.id):

@@ -201,7 +201,6 @@ class Containers:
     def bind(self, container_id: str) -> None:
         """It has started."""
         if (grant := self.ledger.get(container_id)) and not grant.bound:
-            self._files.take_ticket(grant)
             self.amend(structs.replace(grant, started_at=time.monotonic()))
 
     def carry(self, container_id: str) -> None:
@@ -285,12 +284,10 @@ class Containers:
     def has_files(self, grant: Grant) -> bool:
         return self._files.is_published(grant)
 
-    def repair_files(self, container_id: str, for_start: bool = False) -> OSError | None:
+    def repair_files(self, container_id: str) -> OSError | None:
         """Write whatever differs, and return what stood in the way."""
         if not ((entry := self.get(container_id)) and entry.grant):
             return None
-        if for_start:
-            self._files.take_ticket(entry.grant)
         self._files.doubt(container_id)
         return self._write(entry, entry.grant)
 

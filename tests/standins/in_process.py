@@ -1,0 +1,97 @@
+"""The daemon's parts in this process, on a loop that turns only when a test lets it."""
+
+import asyncio
+import os
+from unittest import mock
+
+from google.protobuf.message import Message
+
+from nodeplugin.daemon import loading
+from nodeplugin.daemon.parts import Parts
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.errors import OperationError
+from nodeplugin.host.config_file import ConfigSource
+from nodeplugin.nri.plugin import Plugin
+from nodeplugin.store.run_dir import RunDir
+from nodeplugin.stubs import nri_pb2 as nri
+
+# The others wait on sockets or on long timers. A test calls their passes when it wants them.
+JOBS = ("repairing containers", "restoring quotas", "moving containers")
+
+
+class InProcess:
+    """It takes the place of the stand-in runtime's link, and its CRI calls come straight back."""
+
+    def __init__(self, rig):
+        self.rig, self.loop, self.errors = rig, asyncio.new_event_loop(), []
+        self.loop.set_exception_handler(lambda _, context: self.errors.append(context))
+        source = ConfigSource(rig.sysfs, rig.kubelet.root, rig.config_file)
+        paths = (
+            rig.runtime.cgroup_root,
+            rig.root,
+            rig.runtime.path,
+            None,
+            rig.run_dir,
+            rig.state_dir,
+        )
+        self._settings = Settings(source, *paths, "nodeplugin", "99", None, False)
+        self._patch = mock.patch("nodeplugin.kubelet.cri.set_cpuset", self._set_cpuset)
+        self._patch.start()
+        self._run_dir = RunDir(rig.run_dir)
+        self.run(self._start())
+
+    async def _start(self):
+        layout = loading.load(self._settings, None).layout
+        self.parts = Parts(self._settings, self._run_dir, layout)
+        self.parts.take_over(layout)
+        self._plugin = Plugin(self.parts.events, lambda updates: None)
+        self._jobs = [asyncio.create_task(self.parts.jobs[name]()) for name in JOBS]
+        self.rig.runtime.link = self
+
+    def run(self, work):
+        result = self.loop.run_until_complete(work)
+        assert not self.errors
+        assert not [job.exception() for job in self._jobs if job.done()]
+        return result
+
+    def call(self, function, *arguments):
+        async def on_the_loop():
+            return function(*arguments)
+
+        return self.run(on_the_loop())
+
+    def ask(self, method, payload, timeout):
+        if self.loop.is_running():
+            return self._answer(self._plugin.call(method, payload))
+        return self.run(self._serve(method, payload))
+
+    async def _serve(self, method, payload):
+        try:
+            reply = self._plugin.call(method, payload)
+            return self._answer(reply if isinstance(reply, Message | None) else await reply)
+        except OperationError as refusal:
+            return nri.Answer(status=nri.Status(code=2, message=str(refusal)))
+
+    def _answer(self, reply):
+        return nri.Answer(payload=reply.SerializeToString() if reply else b"")
+
+    async def _set_cpuset(self, socket, container_id, cpus, quota):
+        await asyncio.sleep(0)
+        container = self.rig.runtime.containers.get(container_id)
+        if container is None or container.state == nri.Container.STOPPED:
+            raise OperationError("no such container")
+        self.rig.runtime.update(container, str(cpus), quota)
+        await asyncio.sleep(0)
+
+    def close(self):
+        """As `kill -9` would, at whatever each task is waiting for."""
+        if self.loop.is_closed():
+            return
+        tasks = asyncio.all_tasks(self.loop)
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            self.loop.run_until_complete(asyncio.wait(tasks))
+        self.loop.close()
+        self._patch.stop()
+        os.close(self._run_dir._lock)

@@ -1,0 +1,318 @@
+"""The promises, through events that are lost, repeated and reordered, and through restarts.
+
+The model is the kubelet and the runtime. Numa0 is CPUs 2-3 and numa1 is 10-11.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import shutil
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import hypothesis
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.daemon.enforcement.move_steps import MoveOptions
+from nodeplugin.daemon.state.containers import Phase
+from nodeplugin.store.run_dir import peek_grants
+from nodeplugin.stubs import nri_pb2 as nri
+from tests.machines import MEMORY, TWO_POOLS, cpus
+from tests.standins.in_process import InProcess
+from tests.standins.rig import Rig, cpuset, quota
+from tests.standins.runtime import RefusedError
+
+CREATED, RUNNING, STOPPED = nri.Container.CREATED, nri.Container.RUNNING, nri.Container.STOPPED
+POOLS = {"numa0": cpus("2-3"), "numa1": cpus("10-11")}
+FATES = st.sampled_from(["now", "now", "late", "lost"])
+NO_GRACE = (0.0, *MoveOptions()[1:])
+PICK = st.integers(0, 11)
+# Each pool keeps a CPU, whichever the kubelet hands out.
+EXCLUSIVE = [4, 12, 3, 5, 11]
+
+
+@dataclass
+class Slot:
+    """A container of a pod's spec, which the kubelet runs again and again."""
+
+    pod: nri.Pod
+    cpu: int
+    ticket: int | None
+    container: nri.Container | None = None
+    disowned: bool = False
+
+    def is_in(self, *states):
+        return self.container is not None and self.container.state in states
+
+
+class Node(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.cleanup = contextlib.ExitStack()
+        root = Path(tempfile.mkdtemp(dir=MEMORY)).resolve()
+        self.cleanup.callback(shutil.rmtree, root)
+        self.rig = self.cleanup.enter_context(contextlib.closing(Rig(root)))
+        self.cleanup.enter_context(mock.patch.object(MoveOptions.__new__, "__defaults__", NO_GRACE))
+        self.rig.configure(TWO_POOLS)
+        self.runtime, self.slots, self.daemon = self.rig.runtime, [], None
+        self.late, self.heard = [], []  # events yet to come, and events that may come again
+        self.informed = False  # nothing has been kept from the daemon since Synchronize
+        self.start_daemon()
+
+    def pick(self, number, test):
+        slots = [slot for slot in self.slots if test(slot)]
+        return slots[number % len(slots)] if slots else None
+
+    def send(self, name, slot, fate):
+        """Events carry the container as it was then."""
+        then = nri.Container()
+        then.CopyFrom(slot.container)
+        if fate == "now" and self.daemon:
+            self.deliver((name, then, slot.pod))
+        else:
+            self.informed = False
+            if fate == "late" and self.daemon:
+                self.late.append((name, then, slot.pod))
+
+    def deliver(self, event):
+        with contextlib.suppress(RefusedError):  # only that of a start can be
+            self.runtime.event(*event)
+        self.heard.append(event)
+
+    def end_starts_of(self, slot):
+        """A start is reported out of order, but never after the ticket's next creation."""
+        ended = slot.container.id if slot.container else None
+        for events in (self.late, self.heard):
+            events[:] = [e for e in events if e[1].id != ended or "Start" not in e[0]]
+
+    # The kubelet and the runtime
+
+    @precondition(lambda self: len(self.slots) < len(EXCLUSIVE))
+    @rule(mixed=st.sampled_from([True, True, False]), where=PICK, finite=st.booleans())
+    def admit_pod(self, mixed, where, finite):
+        free = [cpu for cpu in EXCLUSIVE if all(slot.cpu != cpu for slot in self.slots)]
+        tickets = {slot.ticket for slot in self.slots}
+        ticket = next(n for n in itertools.count() if n not in tickets) if mixed else None
+        pod = self.rig.pod(quota="100000 100000" if finite else "max 100000")
+        self.slots.append(slot := Slot(pod, free[where % len(free)], ticket))
+        self.create_in(slot)
+
+    @rule(number=PICK)
+    def create_again(self, number):
+        if slot := self.pick(number, lambda slot: not slot.is_in(RUNNING)):
+            self.create_in(slot)
+
+    def create_in(self, slot):
+        self.end_starts_of(slot)
+        mixed = slot.ticket is not None
+        new = self.rig.container(slot.pod, str(slot.cpu), mixed=mixed, ticket=slot.ticket)
+        slot.container = None  # one that was created stays in the runtime's list, and never runs
+        if not self.daemon:  # past the gate
+            self.runtime.slip_in(new)
+            new.state = CREATED
+        else:
+            try:
+                reply = self.runtime.create(new)
+            except RefusedError:
+                assert mixed
+                return
+            assert reply.HasField("adjust") == mixed
+            if mixed:
+                self.assert_served(slot, new)
+                assert new.id in [grant.id for grant in peek_grants(self.rig.run_dir)]
+        slot.container = new
+
+    @rule(number=PICK, first=FATES, second=FATES)
+    def start(self, number, first, second):
+        if slot := self.pick(number, lambda slot: slot.is_in(CREATED)):
+            self.send("StartContainer", slot, first)
+            slot.container.state = RUNNING
+            self.send("PostStartContainer", slot, second)
+
+    @rule(number=PICK)
+    def resend_cpuset(self, number):
+        if slot := self.pick(number, lambda slot: slot.is_in(RUNNING)):
+            granted = self.daemon and self.daemon.parts.containers.ledger.get(slot.container.id)
+            if not self.daemon:
+                self.runtime._apply(slot.container, nri.Resources(cpu={"cpus": str(slot.cpu)}))
+                return
+            self.runtime.update(slot.container, str(slot.cpu))
+            if granted:
+                assert cpus(cpuset(slot.container)) - cpus(str(slot.cpu))
+
+    @rule(number=PICK, first=FATES, second=FATES)
+    def stop(self, number, first, second):
+        if slot := self.pick(number, lambda slot: slot.is_in(RUNNING)):
+            slot.container.state = STOPPED
+            self.send("StopContainer", slot, first)
+            self.send("RemoveContainer", slot, second)
+
+    @precondition(lambda self: self.slots)
+    @rule(number=PICK, fate=FATES)
+    def delete_pod(self, number, fate):
+        slot = self.slots.pop(number % len(self.slots))
+        self.end_starts_of(slot)
+        for container in list(self.runtime.containers.values()):
+            if container.pod_sandbox_id == slot.pod.id:
+                del self.runtime.containers[container.id]
+        del self.runtime.pods[slot.pod.id]
+        slot.container = nri.Container()
+        self.send("StopPodSandbox", slot, fate)
+
+    @precondition(lambda self: self.late)
+    @rule(number=PICK)
+    def deliver_late(self, number):
+        self.deliver(self.late.pop(number % len(self.late)))
+
+    @precondition(lambda self: self.heard)
+    @rule(number=PICK)
+    def repeat(self, number):
+        self.deliver(self.heard[number % len(self.heard)])
+
+    @precondition(lambda self: self.daemon)
+    @rule(number=PICK)
+    def kubelet_denies_exclusive_cpus(self, number):
+        containers = self.daemon.parts.containers
+        slot = self.pick(
+            number, lambda s: s.is_in(RUNNING) and containers.ledger.get(s.container.id)
+        )
+        if slot and slot.cpu not in (3, 11):
+            slot.disowned = True
+            grant = containers.ledger.get(slot.container.id)
+            self.daemon.call(containers.disown, grant, grant.request.exclusive)
+
+    # The operator
+
+    @precondition(lambda self: self.daemon)
+    @rule(pool=st.sampled_from(list(POOLS)), turns=st.integers(1, 12))
+    def begin_drain(self, pool, turns):
+        """The move is somewhere on its way when the next rule comes."""
+        parts = self.daemon.parts
+        for name in POOLS:
+            self.daemon.run(parts.memory.set_cordon(name, name == pool))
+        self.daemon.loop.create_task(parts.mover.move(
+            [grant.id for grant in parts.containers.ledger if grant.pool == pool],
+            MoveOptions(force=True),
+            pool,
+        ))  # fmt: skip
+        for _ in range(turns):
+            self.daemon.run(asyncio.sleep(0))
+
+    @precondition(lambda self: self.daemon)
+    @rule()
+    def kill_daemon(self):
+        self.daemon.close()
+        self.daemon, self.late, self.heard = None, [], []
+
+    @rule()
+    def start_daemon(self):
+        """Whatever has happened, the next start repairs it."""
+        if self.daemon:
+            self.kill_daemon()
+        self.daemon = daemon = InProcess(self.rig)
+        self.runtime.synchronize()
+        daemon.call(daemon.parts.events.ready)
+        daemon.run(self.until_quiet())
+        self.informed = True
+        for slot in self.slots:
+            if slot.is_in(RUNNING) and slot.ticket is not None:
+                (self.assert_given_back if slot.disowned else self.assert_served)(
+                    slot, slot.container
+                )
+        running = {s.container.id for s in self.slots if s.is_in(RUNNING) and s.ticket is not None}
+        bound = {grant.id for grant in daemon.parts.containers.ledger if grant.bound}
+        assert bound <= running | self.created_ids()
+
+    def created_ids(self):
+        return {c.id for c in self.runtime.containers.values() if c.state == CREATED}
+
+    async def until_quiet(self):
+        calm = 0
+        while calm < 40:
+            await asyncio.sleep(0)
+            busy = any(t.name.endswith("(call)") for t in threading.enumerate())
+            calm = 0 if busy else calm + 1
+
+    # The promises
+
+    def held(self):
+        """Exclusively, by containers that run."""
+        return CpuSet.of(s.cpu for s in self.slots if s.is_in(RUNNING) and not s.disowned)
+
+    def assert_served(self, slot, container):
+        files, own = self.rig.files(container), cpus(str(slot.cpu))
+        shared = cpus(cpuset(container)) - own
+        assert own <= cpus(cpuset(container))
+        assert files == {"exclusive": str(own), "shared": str(shared), "pool": files.get("pool")}
+        assert shared
+        assert shared <= POOLS[files["pool"]]
+        assert (
+            quota(container) == -1
+            or self.runtime.cgroup(container).joinpath("cpu.max").read_text() == "max"
+        )
+        assert self.rig.pod_quota_file(slot.pod).read_text().startswith("max")
+
+    def assert_given_back(self, slot, container):
+        assert (cpuset(container), quota(container)) == (str(slot.cpu), 100_000)
+        assert self.daemon.parts.containers.phase(container.id) == Phase.DISOWNED
+
+    @invariant()
+    def a_container_that_did_not_ask_is_never_changed(self):
+        for slot in self.slots:
+            if slot.container and slot.ticket is None:
+                assert self.runtime.history[slot.container.id] == [str(slot.cpu)]
+                assert (quota(slot.container), list(slot.container.env)) == (100_000, [])
+
+    @invariant()
+    def exclusive_cpus_are_kept_and_never_shared(self):
+        for slot in self.slots:
+            if slot.is_in(RUNNING):
+                assert slot.cpu in cpus(cpuset(slot.container))
+        if self.daemon and self.informed:
+            for grant in self.daemon.parts.containers.ledger:
+                assert not grant.pool_cpus & self.held()
+
+    @invariant()
+    def no_running_container_sees_anothers_files(self):
+        for slot in self.slots:
+            if self.daemon and self.informed and slot.is_in(RUNNING) and slot.ticket is not None:
+                assert self.rig.files(slot.container).get("exclusive", str(slot.cpu)) == str(
+                    slot.cpu
+                )
+
+    @invariant()
+    def entries_ledger_and_records_agree(self):
+        if self.daemon:
+            containers = self.daemon.parts.containers
+            granted = {entry.id: entry.grant for entry in containers if entry.grant}
+            assert granted == {grant.id: grant for grant in containers.ledger}
+            assert granted == {grant.id: grant for grant in peek_grants(self.rig.run_dir)}
+            for entry in containers:
+                assert bool(entry.grant) == (
+                    entry.phase in (Phase.ASSUMED, Phase.BOUND, Phase.MOVING)
+                )
+
+    def teardown(self):
+        """Once every pod has gone, nothing is left."""
+        with self.cleanup:
+            self.cleanup.callback(lambda: self.daemon and self.daemon.close())
+            self.slots.clear()
+            self.runtime.containers.clear()
+            self.runtime.pods.clear()
+            self.start_daemon()
+            assert [path.name for path in self.rig.run_dir.rglob("*") if path.is_file()] == ["lock"]
+            assert (list(self.daemon.parts.containers), list(self.daemon.parts.problems)) == (
+                [],
+                [],
+            )
+
+
+TestNode = Node.TestCase
+# Shrinking a failure would take many minutes.
+TestNode.settings = settings(phases=[hypothesis.Phase.generate])
