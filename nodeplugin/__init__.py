@@ -1,4 +1,7 @@
-"""Exclusive CPUs plus a shared pool for Kubernetes containers."""
+"""Exclusive CPUs plus a shared pool for Kubernetes containers.
+
+Which names are public is told in docs/how-it-works.md.
+"""
 
 import sys
 

@@ -1,6 +1,12 @@
-"""Python to run before the daemon, which makes it kill -9 itself at a chosen step of a move."""
+"""Python to run before the daemon, which makes it kill -9 itself at a chosen step."""
 
 STEPS = ("recorded", "widened", "files written", "re-pinned", "narrowing recorded", "narrowed")
+
+AFTER_A_CREATION = """
+import os
+from nodeplugin.daemon.runtime.events import Events
+Events.answered = lambda _, method, seconds: method == "CreateContainer" and os.kill(os.getpid(), 9)
+"""
 
 _PRELUDE = """
 import os, pathlib

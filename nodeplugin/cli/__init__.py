@@ -1,4 +1,7 @@
-"""The command line. Each command is a module, imported only when it is run."""
+"""The command line. Each command is a module, imported only when it is run.
+
+Only `main` is public.
+"""
 
 import argparse
 import importlib

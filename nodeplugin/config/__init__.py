@@ -1,4 +1,7 @@
-"""Our config and other programs', read from bytes with no I/O. The names here are public."""
+"""Our config and other programs', read from bytes with no I/O.
+
+Released names here are public; modules that came later are internal.
+"""
 
 from nodeplugin.config.settings import (
     MAX_CONTAINERS,

@@ -44,7 +44,7 @@ async def serve(settings: Settings) -> None:
     loop.add_signal_handler(signal.SIGHUP, systemd.notify, "READY=1")  # until there is a reloader
     if settings.metrics_address:
         has_served = bool(good or peek_offer(settings.run_dir))
-        await _add_pages(parts, settings.metrics_address, has_served)
+        await parts.add_pages(settings.metrics_address, must_exist=not has_served)
     gc.freeze()  # or each full collection would walk all that we have imported, for 10 ms
     try:
         async with asyncio.TaskGroup() as group:
@@ -59,21 +59,6 @@ async def serve(settings: Settings) -> None:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(parts.memory.save(), 2)
     log.info("stopped; running containers keep their CPUs")
-
-
-async def _add_pages(parts: Parts, address: tuple[str, int], has_served: bool) -> None:
-    # These take memory, so only if wanted.
-    from nodeplugin.daemon.reporting.metrics import Metrics
-    from nodeplugin.daemon.reporting.pages import Pages
-    from nodeplugin.daemon.reporting.pool_use import PoolUse
-
-    reports, changes = parts.reports, parts.changes
-    pool_use = PoolUse(parts.cgroups, parts.containers.ledger, reports.pools, changes)
-    metrics = Metrics(reports, pool_use, changes)
-    parts.events.on_answer = metrics.observe_nri_call
-    pages = Pages(address, metrics, parts.readiness, parts.problems)
-    parts.jobs["serving metrics"] = pages.run
-    await pages.listen(must_exist=not has_served)
 
 
 async def _work(parts: Parts, loaded: Loaded) -> None:

@@ -40,44 +40,43 @@ from nodeplugin.pools import Layout
 from nodeplugin.store.journal import Journal
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.state_dir import StateDir
+from nodeplugin.store.versioned import OnUnreadable
 
 Job = Callable[[], Awaitable[object]]
 
 
 class Parts:
     def __init__(self, settings: Settings, run_dir: RunDir, layout: Layout) -> None:
-        self._run_dir, self._journal = run_dir, Journal(run_dir.journal)
+        self._run_dir, journal = run_dir, Journal(run_dir.journal)
         kubelet_dir = settings.source.kubelet_dir
-        self.cgroups = cgroups = Cgroups(settings.cgroup_root)
+        self._cgroups = cgroups = Cgroups(settings.cgroup_root)
 
         self.problems = problems = Problems()
-        self.changes = changes = Changes()
+        self._changes = changes = Changes()
         self.memory = memory = Memory(StateDir(settings.state_dir), problems, changes)
         pools, refusals = Pools(layout, problems, changes), Refusals(changes)
-        self.readiness = readiness = Readiness(pools, run_dir, problems, changes)
+        self._readiness = readiness = Readiness(pools, run_dir, problems, changes)
         self.containers = containers = Containers(run_dir, pools, problems, changes)
         ledger = containers.ledger
         ChangeLog(ledger, changes)
-        self.reports = Reports(containers, pools, readiness, refusals, memory, problems)
+        self._reports = Reports(containers, pools, readiness, refusals, memory, problems)
 
         enforcer = Enforcer(cgroups, settings.cri_socket, ledger, pools, readiness)
         units = Units(cgroups, problems, changes)
-        quotas = Quotas(cgroups, self._journal, units, ledger, readiness, changes)
+        quotas = Quotas(cgroups, journal, units, ledger, readiness, changes)
         upkeep = Upkeep(cgroups, containers, enforcer, quotas, problems, changes)
         new_batch = partial(Batch, cgroups, containers, enforcer, readiness, changes)
         self.mover = mover = Mover(containers, pools, memory, new_batch)
 
         locality = Locality(settings.source.sysfs, pools)
         intake = Intake(containers, pools, readiness, refusals, memory, quotas, locality)
-        self.stragglers = stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
+        stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
         reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
         confirmation = Confirmation(kubelet_dir, containers, problems, changes)
 
-        self._tickets = Tickets(
-            settings.device_plugin_dir, run_dir, pools, readiness, problems, changes
-        )
+        tickets = Tickets(settings.device_plugin_dir, run_dir, pools, readiness, problems, changes)
         self.events = Events(
-            [self._tickets], containers, pools, readiness, refusals, changes,
+            [tickets], containers, pools, readiness, refusals, changes,
             intake, locality, confirmation, enforcer, quotas, upkeep,
         )  # fmt: skip
         self.reloader = Reloader(
@@ -85,12 +84,20 @@ class Parts:
         )
         self.custody = Custody(settings, run_dir, containers, readiness, changes)
         socket = run_dir.path / CONTROL_SOCKET
-        control = Control(socket, self.reports, memory, mover, self.reloader, changes)
+        control = Control(socket, self._reports, memory, mover, self.reloader, changes)
+
+        load_journal = partial(journal.load, self._on_unreadable("it is not put back"))
+        self._loads: list[Callable[[], None]] = [
+            memory.load,
+            tickets.load,
+            load_journal,
+            containers.load,
+        ]
 
         plugin = settings.nri_socket, settings.plugin_name, settings.plugin_index
         # A name completes "failed while ...".
         self.jobs: dict[str, Job] = {
-            "offering tickets": self._tickets.run,
+            "offering tickets": tickets.run,
             "serving the runtime": partial(stay_connected, *plugin, self.events),
             "serving commands": control.run,
             "keeping the run directory": self.custody.run,
@@ -112,13 +119,30 @@ class Parts:
         if settings.avoid_pools:
             self.jobs["avoiding the pools"] = OwnThreads(pools, readiness, changes).run
 
+    async def add_pages(self, address: tuple[str, int], must_exist: bool) -> None:
+        """A daemon that stands by serves them too."""
+        # These take memory, so only if wanted.
+        from nodeplugin.daemon.reporting.metrics import Metrics
+        from nodeplugin.daemon.reporting.pages import Pages
+        from nodeplugin.daemon.reporting.pool_use import PoolUse
+
+        ledger, pools, changes = self.containers.ledger, self._reports.pools, self._changes
+        pool_use = PoolUse(self._cgroups, self._run_dir.counted, ledger, pools, changes)
+        self._loads.append(partial(pool_use.load, self._on_unreadable("counting starts anew")))
+        metrics = Metrics(self._reports, pool_use, changes)
+        self.events.on_answer = metrics.observe_nri_call
+        pages = Pages(address, metrics, self._readiness, self.problems)
+        self.jobs["serving metrics"] = pages.run
+        await pages.listen(must_exist)
+
+    def _on_unreadable(self, consequence: str) -> OnUnreadable:
+        return partial(self.problems.set_for_file, consequence=consequence)
+
     def take_over(self, while_standing_by: Layout) -> None:
         """With the lock, read files, config and CPUs afresh."""
-        self.readiness.take_over()
+        self._readiness.take_over()
         with contextlib.suppress(OSError):  # custody tries again
             self._run_dir.make_folders()
-        self.memory.load()
-        self._tickets.load()
-        self._journal.load(lambda error: self.problems.set_for_file(error, "it is not put back"))
-        self.containers.load()
+        for load in self._loads:
+            load()
         self.reloader.start(while_standing_by)

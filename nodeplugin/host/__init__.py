@@ -1,1 +1,4 @@
-"""Everything that reads or changes the node: sysfs, cgroups, threads, devices and files."""
+"""Everything that reads or changes the node: sysfs, cgroups, threads, devices and files.
+
+Released names here are public; modules that came later are internal.
+"""

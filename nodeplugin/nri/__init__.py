@@ -1,1 +1,4 @@
-"""The container runtime, through its Node Resource Interface."""
+"""The container runtime, through its Node Resource Interface.
+
+Released names here are public; modules that came later are internal.
+"""

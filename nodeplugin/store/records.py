@@ -60,6 +60,15 @@ class Disowning(Struct, frozen=True):
     owed: CpuSet | None  # its own cpuset, until it has that and its quotas back
 
 
+class Counted(Struct, frozen=True):
+    """The throttled periods of a container and of its pod that the metrics have dealt with."""
+
+    version: Literal[1]
+    container_id: str
+    own: int
+    pod: int
+
+
 class Overwritten(Struct, frozen=True):
     """A setting of the node that we changed."""
 

@@ -11,7 +11,7 @@ from nodeplugin.host.files import DamagedFileError, peek_record, read_file, repl
 from nodeplugin.placement.grant import Grant
 from nodeplugin.store import versioned
 from nodeplugin.store.records import TICKET as TICKET
-from nodeplugin.store.records import Disowning, Grace, GrantRecord, Overwritten
+from nodeplugin.store.records import Counted, Disowning, Grace, GrantRecord, Overwritten
 from nodeplugin.store.records import Offer as Offer
 from nodeplugin.store.versioned import Folder
 
@@ -28,7 +28,8 @@ class RunDir:
         self.moves = Folder(self.path / "moves", Grace)
         self.disowned = Folder(self.path / "disowned", Disowning)
         self.journal = Folder(self.path / "journal", Overwritten)
-        self._folders = [f.path for f in (self.grants, self.moves, self.disowned, self.journal)]
+        self.counted = Folder(self.path / "counted", Counted)
+        self._folders = [each.path for each in vars(self).values() if isinstance(each, Folder)]
         self._lock = self._open_lock()
         with contextlib.suppress(OSError):  # whoever gets the lock reports it
             self.grants.path.mkdir(exist_ok=True)

@@ -1,1 +1,4 @@
-"""Generated from protos/ by hack/generate-stubs."""
+"""Generated from protos/ by hack/generate-stubs.
+
+Internal.
+"""

@@ -1,13 +1,15 @@
 import argparse
 import sys
 
-from tests.benchmarks import dpdk, footprint, placement, pod_start, replies, sweep
+from tests.benchmarks import dpdk, footprint, placement, pod_start, replies, scale, sweep
 
 BENCHMARKS = {
     benchmark.__name__.replace("_", "-"): benchmark
     for benchmark in (
         replies.create,
         replies.synchronize,
+        scale.growth,
+        scale.contention,
         placement.decision,
         footprint.memory,
         footprint.churn,

@@ -25,10 +25,10 @@ class Figure(NamedTuple):
 
 
 @contextlib.contextmanager
-def large_rig():
-    """512 CPUs on two sockets. The run directory is in memory, as /run is."""
+def large_rig(machine=None):
+    """By default, 512 CPUs on two sockets. The run directory is in memory, as /run is."""
     with tempfile.TemporaryDirectory(prefix="bench-", dir=MEMORY) as root:
-        rig = Rig(Path(root).resolve(), build_machine(cores=256))
+        rig = Rig(Path(root).resolve(), machine or build_machine(cores=256))
         rig.kubelet.allocatable = [cpu for cpu in range(512) if cpu % 256 > 3]
         rig.configure({"sharedCpus": "2-3,258-259", "splitBy": "numa", "maxContainers": 2000})
         with contextlib.closing(rig):
@@ -51,6 +51,12 @@ def lifelike(rig, number, mixed=True):
         nri.Mount(destination=f"/m{n}", source=f"{volumes}/{n}") for n in range(12)
     )
     return container
+
+
+def run_lifelike(rig, count):
+    for number in range(count):
+        rig.runtime.create(container := lifelike(rig, number))
+        rig.runtime.start(container)
 
 
 def cpu_seconds(pid):

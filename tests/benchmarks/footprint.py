@@ -1,11 +1,17 @@
 """What the daemon takes from the node."""
 
-import socket
 import subprocess
 import time
-import urllib.request
 
-from tests.benchmarks.figures import Figure, cpu_seconds, large_rig, lifelike, resident_mib
+from tests.benchmarks.figures import (
+    Figure,
+    cpu_seconds,
+    large_rig,
+    lifelike,
+    resident_mib,
+    run_lifelike,
+)
+from tests.standins.pages import free_port, get
 from tests.standins.rig import eventually
 
 CONTAINERS = 250
@@ -13,10 +19,7 @@ IDLE_SECONDS = 60  # two drift checks
 
 
 def _fill(rig, *flags):
-    rig.start(None, *flags)
-    for number in range(CONTAINERS):
-        rig.runtime.create(container := lifelike(rig, number))
-        rig.runtime.start(container)
+    run_lifelike(rig.start(None, *flags), CONTAINERS)
     rig.runtime.link.close()
     rig.runtime.accept()  # one Synchronize of them all, as after a restart of the runtime
     rig.wait_ready()
@@ -28,13 +31,11 @@ def memory():
     with large_rig() as rig:
         _fill(rig)
         yield Figure("Resident memory", resident_mib(rig.daemon.pid), "MiB", at_most=45)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    port = free_port()
     with large_rig() as rig:
-        _fill(rig, f"--metrics-address={address}")
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        _fill(rig, f"--metrics-address=127.0.0.1:{port}")
         for _ in range(20):
-            direct.open(f"http://{address}/metrics").read()
+            get(port, "/metrics")
         yield Figure("Resident memory, metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50)
 
 

@@ -1,13 +1,15 @@
 """Faults that only a real kubelet and runtime can show. CPU 0 is the pool."""
 
 import signal
+import sys
 
 import pytest
 
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, container, pod, wait_for
 from testbed.api import pod_path
-from tests import real
+from testbed.shell import CHECKOUT
+from tests import crash_points, real
 from tests.real import run_pods
 
 RUN_DIR = "/run/nodeplugin"
@@ -118,3 +120,49 @@ def test_a_renamed_pool_is_followed_and_a_drain_with_nowhere_to_go_names_the_pod
     drain = node.nodeplugin("drain", "new", check=False)
     assert (drain.returncode, "default/mixed/app stays on new" in drain.stderr) == (1, True)
     assert mixed.shared() == POOL
+
+
+@pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+def test_a_container_with_no_exclusive_cpus_after_all_gets_its_quotas_back(cluster):
+    """Pod-level resources, and a default cpuset that is just as large as its request."""
+    node = cluster.node
+    node.configure_kubelet({"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}})
+    try:
+        real.wait_ready(cluster)
+        whole = {"cpu": "1", "memory": "256Mi"}
+        [fooled] = run_pods(cluster, pod("fooled", resources={"requests": whole, "limits": whole}))
+        wait_for(lambda: "left pool" in node.log("daemon")[-2000:], "the kubelet's word")
+        for _ in range(2):
+            wait_for(lambda: fooled.quotas() == [100_000, 100_000], "both quotas")
+            assert (fooled.cpuset(), real.status(node)["containers"]) == (CpuSet.parse("1"), [])
+            [problem] = real.status(node)["problems"]
+            assert "pod-level resources" in problem["message"]
+            real.kill_daemon(cluster)
+            real.start_daemon(cluster)
+        fooled.assert_untouched()
+    finally:
+        cluster.delete_pods()
+        node.configure_kubelet({})
+
+
+def test_a_daemon_killed_as_it_answers_has_left_the_containers_files(cluster):
+    node = cluster.node
+    node.stop_daemon()
+    program = f"{crash_points.AFTER_A_CREATION}\nfrom nodeplugin.cli import main\nmain()"
+    python = ["env", f"PYTHONPATH={CHECKOUT}", sys.executable]
+    node.spawn("daemon", [*python, "-c", program, "run", "--config", real.CONFIG])
+    real.wait_ready(cluster)
+    [mixed] = run_pods(cluster, pod("mixed"))
+    assert node.daemon_pid() is None
+    assert (mixed.shared(), mixed.file("shared"), mixed.quotas()) == (POOL, "0", [None, None])
+    real.start_daemon(cluster)
+    assert real.status(node)["problems"] == []
+
+
+def test_a_container_restarts_under_a_daemon_that_started_on_a_broken_config(cluster):
+    [mixed] = run_pods(cluster, pod("mixed"))
+    cluster.node.write(real.CONFIG, "sharedCpu: 0")
+    real.kill_daemon(cluster)
+    real.start_daemon(cluster)
+    assert real.restart_container(cluster, mixed).shared() == POOL
+    assert [problem["kind"] for problem in real.status(cluster.node)["problems"]] == ["config"]

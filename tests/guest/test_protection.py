@@ -81,3 +81,16 @@ def test_with_a_newer_runc_a_cap_outlasts_a_runtime_restart_without_the_daemon(c
     finally:
         if real.has_old_runc(cluster):
             node.run("rm", f"{image.PROGRAMS}/runc")
+
+
+def test_systemd_takes_a_quota_back_and_keeps_it_through_a_reload(cluster):
+    node, unit = cluster.node, "nodeplugintest.slice"
+    call = f"from nodeplugin.host.systemd import set_unit_quota; set_unit_quota('{unit}', 150)"
+    node.sync_code()
+    node.run("systemctl", "start", unit)
+    try:
+        node.run("env", f"PYTHONPATH={image.SOURCE}", f"{image.VENV}/bin/python", "-c", call)
+        node.run("systemctl", "daemon-reload")
+        assert node.read(f"/sys/fs/cgroup/{unit}/cpu.max").split() == ["150000", "100000"]
+    finally:
+        node.sh(f"systemctl stop {unit}; systemctl revert {unit}")

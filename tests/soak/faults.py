@@ -68,7 +68,6 @@ class Faults:
         self._lose_daemon()
         self.node.stop_daemon(sig)
         yield
-        self.configure(self.pools)  # a daemon does not start on a bad file
         self.node.start_daemon("--config", real.CONFIG)
 
     def _kill(self, service):
@@ -132,8 +131,6 @@ class Faults:
         self.configure(self.random.choice(self.layouts))
 
     def fault_break_config(self):
-        # One that is still starting would exit, as documented, and nothing here restarts it.
-        wait_for(lambda: real.status(self.node), "the daemon to have read its config")
         self.node.write(real.CONFIG, "pools: [{name: half")
         self._linger(2.5)
 

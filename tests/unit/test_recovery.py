@@ -8,6 +8,7 @@ import pytest
 
 from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.stubs import nri_pb2 as nri
+from tests import crash_points
 from tests.machines import TWO_POOLS, write
 from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
@@ -83,11 +84,9 @@ def test_a_container_in_neither_the_list_nor_a_creation_is_caught_as_it_starts(r
 
 
 def test_a_kill_just_after_the_answer_leaves_the_record_and_the_files(rig):
-    die = "import os; from nodeplugin.daemon.runtime.events import Events\n"
-    die += "Events.answered = lambda _, method, s: method == 'CreateContainer' and os._exit(9)"
-    rig.start(TWO_POOLS, prelude=die)
+    rig.start(TWO_POOLS, prelude=crash_points.AFTER_A_CREATION)
     rig.runtime.create(app := rig.container(rig.pod(pool="numa1")))
-    assert rig.daemon.wait() == 9
+    assert rig.daemon.wait() == -9
     assert cpuset(app) == "4-5,10-11"
     assert rig.files(app) == {"shared": "10-11", "exclusive": "4-5", "pool": "numa1"}
     assert (rig.run_dir / f"grants/{app.id}.json").exists()

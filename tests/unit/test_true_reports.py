@@ -88,9 +88,10 @@ def test_only_throttling_under_a_grant_is_counted_and_only_once(rig, port, start
     write(rig.runtime.cgroup(app) / "cpu.stat", "nr_throttled 1")
     assert (stalled(), stalled()) == (3, 3)
     rig.kill()
+    write(counter, "nr_throttled 14")
     rig.spawn(f"--metrics-address=127.0.0.1:{port}")
     rig.runtime.accept()
-    assert stalled() == 0
+    assert stalled() == 5
 
 
 def test_a_held_pool_cpu_is_logged_once(rig):

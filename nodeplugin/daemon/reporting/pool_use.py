@@ -1,6 +1,7 @@
 """Totals for each pool, from kernel counters whose containers and CPUs come and go."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 
 from nodeplugin.daemon.background import in_slices
@@ -11,38 +12,67 @@ from nodeplugin.host.cpu_stats import busy_seconds, throttled_periods
 from nodeplugin.host.procfs import PROCFS
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.ledger import Ledger
+from nodeplugin.store.records import Counted
+from nodeplugin.store.versioned import Folder, OnUnreadable
 
 
 class PoolUse:
-    """Each total gains what its counters gained since the last look, and not what they began at.
+    """Each total gains what its counters gained since the last look, by this daemon or the last.
 
-    A pod's sandbox runs under its quota before we hear of it, and an earlier daemon has counted
-    the containers that it served.
+    What came before the grant does not count: a pod's sandbox runs under the kubelet's quota.
     """
 
-    def __init__(self, cgroups: Cgroups, ledger: Ledger, pools: Pools, changes: Changes) -> None:
-        self._cgroups, self._ledger, self._pools = cgroups, ledger, pools
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        folder: Folder[Counted],
+        ledger: Ledger,
+        pools: Pools,
+        changes: Changes,
+    ) -> None:
+        self._cgroups, self._folder, self._ledger, self._pools = cgroups, folder, ledger, pools
         self.busy_seconds = defaultdict[str, float](float)
         self.stalled = defaultdict[str, float](float)
         self.capped = defaultdict[str, float](float)
         self._cpus = busy_seconds(PROCFS)
-        self._of_pods: dict[str, int] = {}  # the last counts, by pod UID
-        self._of_containers: dict[str, tuple[int, int]] = {}  # stalled and capped, by id
+        self._counted: dict[str, Counted] = {}  # by container id
+        self._of_pods: dict[str, int] = {}  # by UID, as a pod's containers share its counter
+        self._of_caps: dict[str, int] = {}  # by container id
         self._lock = asyncio.Lock()
         changes.follow(Granted, self._begin)
         changes.follow(Released, self._end)
 
+    def load(self, on_unreadable: OnUnreadable) -> None:
+        for counted in self._folder.load(on_unreadable):
+            if grant := self._ledger.get(counted.container_id):
+                self._counted[grant.id], uid = counted, grant.request.pod_uid
+                self._of_pods[uid] = max(self._of_pods.get(uid, 0), counted.pod)
+            else:
+                self._forget(counted.container_id)
+
     def _begin(self, granted: Granted) -> None:
         grant = granted.grant
-        if grant.request.pod_uid not in self._of_pods:
-            self._of_pods[grant.request.pod_uid] = self._periods(grant.site.pod_cgroup)
-        self._of_containers[grant.id] = self._own_periods(grant) if granted.adopted else (0, 0)
+        pod = self._of_pods.setdefault(grant.request.pod_uid, self._periods(grant.site.pod_cgroup))
+        own, self._of_caps[grant.id] = self._own_periods(grant) if granted.adopted else (0, 0)
+        self._note(Counted(1, grant.id, own, pod))
 
     def _end(self, released: Released) -> None:
         pod_uid = released.grant.request.pod_uid
-        self._of_containers.pop(released.grant.id, None)
+        self._forget(released.grant.id)
         if not self._ledger.pools_of_pod(pod_uid):
             self._of_pods.pop(pod_uid, None)
+
+    def _note(self, counted: Counted) -> None:
+        if counted != self._counted.get(counted.container_id):
+            self._counted[counted.container_id] = counted
+            with contextlib.suppress(OSError):  # the next daemon counts from its first look
+                self._folder.save(counted.container_id, counted)
+
+    def _forget(self, container_id: str) -> None:
+        self._counted.pop(container_id, None)
+        self._of_caps.pop(container_id, None)
+        with contextlib.suppress(OSError):
+            self._folder.remove(container_id)
 
     async def refresh(self) -> None:
         async with self._lock:
@@ -58,14 +88,14 @@ class PoolUse:
             self.busy_seconds[pool.name] += sum(max(self._cpus[c] - before[c], 0) for c in known)
 
     def _add_throttling(self, grant: Grant) -> None:
-        pod, (stalled, capped) = self._periods(grant.site.pod_cgroup), self._own_periods(grant)
-        pod_before = self._of_pods.get(grant.request.pod_uid, pod)
-        stalled_before, capped_before = self._of_containers.get(grant.id, (stalled, capped))
-        self.stalled[grant.pool] += max(pod - pod_before, 0) + max(stalled - stalled_before, 0)
-        self.capped[grant.pool] += max(capped - capped_before, 0)
-        # A cgroup that cannot be read shows 0. A cap does start again when it is made anew.
-        self._of_pods[grant.request.pod_uid] = max(pod, pod_before)
-        self._of_containers[grant.id] = max(stalled, stalled_before), capped
+        uid, last = grant.request.pod_uid, self._counted.get(grant.id)
+        pod, (own, capped) = self._periods(grant.site.pod_cgroup), self._own_periods(grant)
+        pod_before, own_before = self._of_pods.get(uid, pod), last.own if last else own
+        pod, own = max(pod, pod_before), max(own, own_before)  # one that is gone shows 0
+        self.stalled[grant.pool] += pod - pod_before + own - own_before
+        self.capped[grant.pool] += max(capped - self._of_caps.get(grant.id, capped), 0)
+        self._of_pods[uid], self._of_caps[grant.id] = pod, capped
+        self._note(Counted(1, grant.id, own, pod))
 
     def _own_periods(self, grant: Grant) -> tuple[int, int]:
         leaf = self._cgroups.leaf(grant.site.cgroup)
