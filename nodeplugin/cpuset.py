@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
@@ -72,7 +73,7 @@ class CpuSet:
             yield from range(low, high + 1)
 
     def __str__(self) -> str:
-        return ",".join([f"{a}" if a == b else f"{a}-{b}" for a, b in _runs(self._bits)])
+        return _as_list(self._bits)
 
     def __repr__(self) -> str:
         return f"CpuSet.parse({str(self)!r})"
@@ -112,6 +113,11 @@ def _number(text: str) -> int | None:
     """With no pattern, which would be a twentieth of our answer to a creation."""
     digits = text.strip()
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None
+
+
+@lru_cache(maxsize=64)  # an answer to a creation spells each of its sets several times
+def _as_list(bits: int) -> str:
+    return ",".join([f"{a}" if a == b else f"{a}-{b}" for a, b in _runs(bits)])
 
 
 def _runs(bits: int) -> list[tuple[int, int]]:

@@ -48,23 +48,22 @@ class Layout:
 
     def within(self, span: CpuSet) -> frozenset[str]:
         """The names of the pools that have no CPU outside it."""
-        if span not in self._within:
+        if (found := self._within.get(span)) is None:
             if len(self._within) >= _MAX_CACHED:
                 self._within.clear()
-            self._within[span] = frozenset(p.name for p in self.pools if p.cpus <= span)
-        return self._within[span]
+            found = self._within[span] = frozenset(p.name for p in self.pools if p.cpus <= span)
+        return found
 
     def distances(self, farthest_first: Sequence[tuple[int, CpuSet]]) -> Sequence[int]:
         """For each pool, the kernel's NUMA distance to its farthest CPU."""
-        key = tuple(farthest_first)
-        if key not in self._distances:
+        if (found := self._distances.get(key := tuple(farthest_first))) is None:
             if len(self._distances) >= _MAX_CACHED:
                 self._distances.clear()
-            self._distances[key] = [
+            found = self._distances[key] = [
                 next((far for far, there in key if there.overlaps(pool.cpus)), REMOTE_DISTANCE)
                 for pool in self.pools
             ]
-        return self._distances[key]
+        return found
 
     @cached_property
     def sizes(self) -> Sequence[int]:

@@ -1,7 +1,6 @@
 """`nodeplugin run`."""
 
 import argparse
-import asyncio
 import contextlib
 import os
 import re
@@ -53,8 +52,10 @@ def main(args: argparse.Namespace) -> int:
     # gRPC reads these as it is imported. Its own log would write, and block, from any thread.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # Libraries import these if they can. The daemon uses neither.
-    with _hidden("grpc_tools", "google.auth"):
+    # Libraries import these if they can. TLS alone is a tenth of the daemon's memory.
+    with _hidden("grpc_tools", "google.auth", "ssl"):
+        import asyncio
+
         import grpc  # noqa: F401
 
     from nodeplugin.cli.logs import start_logging

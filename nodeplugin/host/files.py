@@ -11,6 +11,7 @@ from nodeplugin.cpuset import CpuSet
 
 _Record = TypeVar("_Record")
 MAX_BYTES = 8 * 1024 * 1024
+_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
 
 
 class DamagedFileError(Exception):
@@ -49,10 +50,9 @@ def read_start(path: str) -> bytes:
 
 def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = False) -> None:
     temporary = f"{directory}/.{name}.new"
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o644)
+    descriptor = os.open(temporary, _WRITE, 0o644)
     try:
-        while data:
-            data = data[os.write(descriptor, data) :]
+        _write_all(descriptor, data)
         if sync:
             os.fsync(descriptor)
         os.rename(temporary, f"{directory}/{name}")
@@ -68,6 +68,20 @@ def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = Fal
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def write_in_place(path: str, data: bytes) -> None:
+    """Cheaper than `replace_file`, for a file that nobody reads yet."""
+    descriptor = os.open(path, _WRITE, 0o644)
+    try:
+        _write_all(descriptor, data)
+    finally:
+        os.close(descriptor)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
 
 
 def encode_record(record: object) -> bytes:

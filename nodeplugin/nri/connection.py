@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
 FAILED = 2
 UNIMPLEMENTED = 12
+_READ_BYTES = 64 * 1024
 _SUCCESS = nri.Answer()
 
 # A late answer starts the container without its pool, so we give up well before the runtime does.
@@ -43,12 +44,14 @@ async def stay_connected(socket: Path, name: str, index: str, handler: Handler) 
         await asyncio.sleep(delay)
 
 
-class _Connection(asyncio.Protocol):
+class _Connection(asyncio.BufferedProtocol):
+    """It reads into one buffer: asyncio would otherwise map 256 KiB afresh for every call."""
+
     def __init__(self, registration: nri.Registration, handler: Handler) -> None:
         self._loop = asyncio.get_running_loop()
         self._registration, self._handler = registration, handler
         self._plugin = Plugin(handler, self._settle)
-        self._decoder = wire.Decoder()
+        self._decoder, self._buffer = wire.Decoder(), memoryview(bytearray(_READ_BYTES))
         self._transport: asyncio.Transport | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._timer = self._loop.call_later(HANDSHAKE_SECONDS, self.close, "it never synchronised")
@@ -92,9 +95,12 @@ class _Connection(asyncio.Protocol):
         if not self._closed.done():
             self._closed.set_result(reason)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            for channel, stream, kind, body in self._decoder.feed(data):
+            for channel, stream, kind, body in self._decoder.feed(bytes(self._buffer[:nbytes])):
                 if (channel, kind) == (wire.PLUGIN_CHANNEL, wire.REQUEST):
                     self._serve(stream, nri.Call.FromString(body))
                 elif (channel, kind) == (wire.RUNTIME_CHANNEL, wire.RESPONSE):

@@ -104,7 +104,7 @@ class Choice:
     def _is_first_choice(self, rank: _Rank) -> bool:
         if self._wishes.pools:
             return rank.position == 0
-        return rank.preference == self._ranked[0][0].preference
+        return rank is self._ranked[0][0] or rank.preference == self._ranked[0][0].preference
 
     def explained(self) -> Decision:
         if self._outright:
@@ -173,13 +173,9 @@ class _Judge:
         self._wishes = wishes = request.wishes
         anchor = request.device_cpus or request.exclusive
         self._spans, self._farthest_first = layout.machine.surroundings(anchor)
+        self._anchor_name = str(wishes.near) if request.device_cpus else f"CPUs {anchor}"
         self._group = ledger.pools_of_tenant(request.tenant) if wishes.group else {}
         self._pod = ledger.pools_of_pod(request.pod_uid)
-
-    @property
-    def _anchor_name(self) -> str:
-        request = self._request
-        return str(self._wishes.near) if request.device_cpus else f"CPUs {request.exclusive}"
 
     def excluded(self, pool: Pool) -> str | None:
         """Why the request itself rules the pool out."""
@@ -245,19 +241,20 @@ class _Judge:
         return rows
 
     def describe(self, rank: _Rank, winner: _Rank) -> str:
-        level = self._wishes.preferred
-        if rank != winner:
-            field = next(f for f in _BEHIND if getattr(rank, f) != getattr(winner, f))
-            return _BEHIND[field].format(winner=winner.name, level=level, to=self._anchor_name)
-        merits = {
-            f"choice {rank.position + 1} of its list": bool(self._wishes.pools),
-            "its group's pool": rank.group < 0,
-            "its pod's pool": not rank.pod,
-            "its last pool": not rank.sticky,
-            f"within the {level} of {self._anchor_name}": not rank.outside,
-            f"outside the {level} of {self._anchor_name}, distance {rank.distance}": rank.outside,
-        }
-        return ", ".join(merit for merit, holds in merits.items() if holds)
+        level, anchor = self._wishes.preferred, self._anchor_name
+        for behind, own, best in zip(_BEHIND.values(), rank, winner, strict=True):
+            if own != best:
+                return behind.format(winner=winner.name, level=level, to=anchor)
+        merits = [f"choice {rank.position + 1} of its list"] if self._wishes.pools else []
+        if rank.group:
+            merits.append("its group's pool")
+        if not rank.pod:
+            merits.append("its pod's pool")
+        if not rank.sticky:
+            merits.append("its last pool")
+        near = f"the {level} of {anchor}"
+        where = f"outside {near}, distance {rank.distance}" if rank.outside else f"within {near}"
+        return ", ".join([*merits, where])
 
 
 # In the order of _Rank's fields.

@@ -7,7 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nodeplugin.errors import OperationError
-from nodeplugin.host.files import DamagedFileError, peek_record, read_file, replace_file
+from nodeplugin.host.files import (
+    DamagedFileError,
+    peek_record,
+    read_file,
+    replace_file,
+    write_in_place,
+)
 from nodeplugin.placement.grant import Grant
 from nodeplugin.store import versioned
 from nodeplugin.store.records import TICKET as TICKET
@@ -82,21 +88,15 @@ class RunDir:
                     os.unlink(f"{self.grants.path}/{name}")
         return None
 
-    def publish(self, grant: Grant, compare: bool = True) -> None:
-        """Bring the files that the container sees up to date. A new one's need no comparing."""
+    def publish(self, grant: Grant, new: bool = False) -> None:
+        """Bring the files that the container sees up to date. A `new` one reads none yet."""
         directory = self.tickets + grant.site.ticket
         values = (grant.request.exclusive, grant.pool, grant.shared)
-        for name, value in zip(_LIVE_FILES, values, strict=True):
-            data = f"{value}\n".encode()
-            if compare:
-                with contextlib.suppress(FileNotFoundError):
-                    if read_file(f"{directory}/{name}") == data:
-                        continue
-            try:
-                replace_file(directory, name, data)
-            except FileNotFoundError:
-                os.makedirs(directory, exist_ok=True)
-                replace_file(directory, name, data)
+        try:
+            (_write_new if new else _write_changed)(directory, values)
+        except FileNotFoundError:
+            os.makedirs(directory, exist_ok=True)
+            _write_changed(directory, values)
 
     def is_published(self, ticket: str) -> bool:
         return os.access(f"{self.tickets}{ticket}/{_LIVE_FILES[-1]}", os.F_OK)
@@ -147,6 +147,23 @@ def load_offer(run_dir: Path) -> Offer | None:
 
 def peek_offer(run_dir: Path) -> Offer | None:
     return versioned.peek(run_dir / "offer.json", Offer)
+
+
+def _write_new(directory: str, values: tuple[object, ...]) -> None:
+    """Only the last is put in place by a rename, as it says that all are there."""
+    exclusive, pool, shared = _LIVE_FILES
+    write_in_place(f"{directory}/{exclusive}", f"{values[0]}\n".encode())
+    write_in_place(f"{directory}/{pool}", f"{values[1]}\n".encode())
+    replace_file(directory, shared, f"{values[2]}\n".encode())
+
+
+def _write_changed(directory: str, values: tuple[object, ...]) -> None:
+    for name, value in zip(_LIVE_FILES, values, strict=True):
+        data = f"{value}\n".encode()
+        with contextlib.suppress(FileNotFoundError):
+            if read_file(f"{directory}/{name}") == data:
+                continue
+        replace_file(directory, name, data)
 
 
 def _flock(descriptor: int) -> bool:

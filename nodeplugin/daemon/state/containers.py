@@ -191,7 +191,7 @@ class Containers:
             self._files.record(grant)
         self._files.take_ticket(grant)
         self._changes.publish(Granted(grant, code, adopted))
-        self._enter(Entry.of(grant), new=True)
+        self._enter(Entry.of(grant), new=not adopted)
 
     def amend(self, grant: Grant, grace: Grace | None = None) -> None:
         """The grant of a container that has one. In a move, it keeps its grace unless given one."""

@@ -48,7 +48,7 @@ class GrantFiles:
         if last is None or _shown(last) != _shown(grant):
             self._published.pop(grant.id, None)
             try:
-                self._run_dir.publish(grant, compare=not new)
+                self._run_dir.publish(grant, new)
             except OSError:
                 if new:  # whatever is there is not its own
                     self._clear(ticket)
