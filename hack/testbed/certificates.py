@@ -1,4 +1,4 @@
-"""A throwaway authority, and one certificate that every part of the cluster uses."""
+"""A throwaway authority, a certificate for the node, and one for the rest of the cluster."""
 
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -14,12 +14,13 @@ from testbed.workspace import WORK
 AUTHORITY = WORK / "ca.crt"
 CERTIFICATE = WORK / "admin.crt"
 KEY = WORK / "admin.key"
+NODE_CERTIFICATE = WORK / "node.crt"
+NODE_KEY = WORK / "node.key"
 
 
-def issue() -> None:
+def issue(node_name: str) -> None:
     authority_key = ec.generate_private_key(ec.SECP256R1())
     authority_name = x509.Name.from_rfc4514_string("CN=testbed")
-    key = ec.generate_private_key(ec.SECP256R1())
     now = datetime.now(UTC)
 
     def sign(
@@ -43,13 +44,20 @@ def issue() -> None:
         path.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
 
     addresses = [x509.IPAddress(ip_address(a)) for a in (ADDRESS, API_SERVICE_ADDRESS, "127.0.0.1")]
-    admin = x509.Name.from_rfc4514_string("CN=admin,O=system:masters")
     sign(AUTHORITY, authority_name, authority_key, x509.BasicConstraints(ca=True, path_length=0))
-    sign(CERTIFICATE, admin, key, x509.SubjectAlternativeName(addresses))
-    KEY.write_bytes(
-        key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.TraditionalOpenSSL,
-            serialization.NoEncryption(),
+    for certificate_file, key_file, holder in (
+        (CERTIFICATE, KEY, "CN=admin,O=system:masters"),
+        (NODE_CERTIFICATE, NODE_KEY, f"CN=system:node:{node_name},O=system:nodes"),
+    ):
+        key, subject = (
+            ec.generate_private_key(ec.SECP256R1()),
+            x509.Name.from_rfc4514_string(holder),
         )
-    )
+        sign(certificate_file, subject, key, x509.SubjectAlternativeName(addresses))
+        key_file.write_bytes(
+            key.private_bytes(
+                serialization.Encoding.PEM,
+                serialization.PrivateFormat.TraditionalOpenSSL,
+                serialization.NoEncryption(),
+            )
+        )

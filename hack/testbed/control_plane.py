@@ -2,9 +2,10 @@
 
 import json
 from base64 import b64encode
+from pathlib import Path
 
 from testbed import certificates
-from testbed.api import PORT, Api
+from testbed.api import NODE_NAME, PORT, Api
 from testbed.certificates import AUTHORITY, CERTIFICATE, KEY
 from testbed.namespace import ADDRESS, KUBECONFIG, Namespace
 from testbed.shell import wait_for
@@ -13,8 +14,9 @@ BOOT_TIMEOUT = 600  # generous, because the whole cluster may itself run under e
 
 
 def start(namespace: Namespace) -> None:
-    certificates.issue()
-    _write_kubeconfig()
+    certificates.issue(NODE_NAME)
+    KUBECONFIG.touch(mode=0o600)
+    KUBECONFIG.write_text(kubeconfig(CERTIFICATE, KEY))
     namespace.start("etcd", ["etcd", "--data-dir=/run/testbed/etcd"])
     namespace.start(
         "kube-apiserver",
@@ -33,7 +35,8 @@ def start(namespace: Namespace) -> None:
             f"--service-account-key-file={KEY}",
             f"--service-account-signing-key-file={KEY}",
             "--service-cluster-ip-range=10.96.0.0/24",
-            "--authorization-mode=RBAC",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
             "--allow-privileged",
             "--enable-aggregator-routing",  # reaches a webhook's Service with no kube-proxy
             "--disable-admission-plugins=TaintNodesByCondition",
@@ -61,9 +64,9 @@ def wait_until_pods_are_accepted(api: Api) -> None:
     wait_for(lambda: api.get(account), "the default service account", BOOT_TIMEOUT)
 
 
-def _write_kubeconfig() -> None:
+def kubeconfig(certificate_file: Path, key_file: Path) -> str:
     authority, certificate, key = (
-        b64encode(path.read_bytes()).decode() for path in (AUTHORITY, CERTIFICATE, KEY)
+        b64encode(path.read_bytes()).decode() for path in (AUTHORITY, certificate_file, key_file)
     )
     cluster = {"server": f"https://{ADDRESS}:{PORT}", "certificate-authority-data": authority}
     user = {"client-certificate-data": certificate, "client-key-data": key}
@@ -71,9 +74,8 @@ def _write_kubeconfig() -> None:
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": "testbed", "cluster": cluster}],
-        "users": [{"name": "admin", "user": user}],
-        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "admin"}}],
+        "users": [{"name": "user", "user": user}],
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "user"}}],
         "current-context": "testbed",
     }
-    KUBECONFIG.touch(mode=0o600)
-    KUBECONFIG.write_text(json.dumps(config))
+    return json.dumps(config)

@@ -18,7 +18,9 @@ FLAVOURS = {
     "1.34": Flavour("1.34", Containerd("forky")),  # containerd 2.x; the kubelet lifts quotas itself
     "1.32": Flavour("1.32", Containerd("trixie"), old_runc=True),  # 1.7; quotas stay finite
     "crio": Flavour("1.34", Crio()),
+    "1.34-1.7": Flavour("1.34", Containerd("trixie")),  # for claims on the older containerd
 }
+USUAL_FLAVOURS = ("1.34", "1.32", "crio")
 HOST_FLAVOUR = "1.34"
 GUEST_FLAVOUR = "1.32"
 

@@ -8,8 +8,8 @@ from subprocess import CompletedProcess
 
 from testbed import certificates, node_config
 from testbed.api import NODE_NAME, Api, Manifest, pod_path
-from testbed.control_plane import BOOT_TIMEOUT
-from testbed.namespace import KUBECONFIG, Namespace, detached
+from testbed.control_plane import BOOT_TIMEOUT, kubeconfig
+from testbed.namespace import Namespace, detached
 from testbed.runtime import CNI_CONFIG_DIR, Places, Runtime
 from testbed.shell import ClusterError, checked, wait_for
 from testbed.supplies import images
@@ -160,7 +160,9 @@ class Node(ABC):
         config = node_config.kubelet(self.runtime.socket) | kubelet
         files = {
             node_config.AUTHORITY: certificates.AUTHORITY.read_text(),
-            node_config.KUBECONFIG: KUBECONFIG.read_text(),
+            node_config.KUBECONFIG: kubeconfig(
+                certificates.NODE_CERTIFICATE, certificates.NODE_KEY
+            ),
             node_config.KUBELET: json.dumps(config),
             node_config.KUBELET_AT_BOOT: json.dumps(config),
             node_config.RUNTIME: self.runtime.config(places, config["cgroupDriver"]),
@@ -214,6 +216,10 @@ class Node(ABC):
         """Start a program in the background, logging to NAME.log; `end` stops it."""
         pid = self.run(*detached(argv, f"{LOGS}/{name}.log")).stdout
         self.write(f"{_PIDS}/{name}.pid", pid)
+
+    def rename(self, name: str, new_name: str) -> None:
+        """So that another program can be spawned under its name. It keeps its log."""
+        self.run("mv", f"{_PIDS}/{name}.pid", f"{_PIDS}/{new_name}.pid")
 
     def _pid(self, name: str) -> int | None:
         file = f"{_PIDS}/{name}.pid"

@@ -75,7 +75,7 @@ plugin_config_path = "{data}/nri-config"
 sandbox_image = "{images.BUSYBOX}"
 restrict_oom_score_adj = true
 disable_apparmor = true
-enable_cdi = false
+enable_cdi = true
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{places.cni_plugins}"

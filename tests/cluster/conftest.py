@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from testbed import Cluster, fixtures
-from testbed.flavours import FLAVOURS
+from testbed.flavours import FLAVOURS, USUAL_FLAVOURS
 
 
-@pytest.fixture(scope="session", params=FLAVOURS)
+@pytest.fixture(scope="session", params=USUAL_FLAVOURS)
 def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
     with fixtures.only_cluster(request.param) as running:
         yield running
