@@ -2,7 +2,7 @@ apiVersion: v2
 name: nodeplugin
 description: Exclusive CPUs plus a shared pool for Kubernetes containers
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # For a webhook's matchConditions, appArmorProfile and the preStop sleep.
 kubeVersion: ">=1.30.0-0"

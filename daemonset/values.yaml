@@ -1,7 +1,7 @@
 image:
   # What hack/image builds. Push it to your registry and name it here.
   repository: localhost/nodeplugin
-  # Empty is the chart's appVersion. To pin a digest, write 0.1.0@sha256:...
+  # Empty is the chart's appVersion. To pin a digest, write 0.2.0@sha256:...
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -34,8 +34,24 @@ resources:
   requests:
     cpu: 10m
     memory: 64Mi
-# How many nodes may be without a daemon during an upgrade.
+# How many nodes are upgraded at a time. On each, the new daemon is up before the old one leaves.
 maxUnavailable: 1
+
+dra:
+  # Also serve DRA claims. It needs Kubernetes 1.34 and CDI, and gives the daemon API access.
+  # In a release that holds only the webhook, it makes that check pods with claims.
+  enabled: false
+  # The DeviceClass shared-cpus. One release in a cluster should have it.
+  deviceClass: true
+# No container with a ticket starts without the daemon. It needs CDI. Switch it off only on
+# drained nodes: pods that were admitted with it cannot restart without it.
+failClosed: false
+keeper:
+  # A second container, which holds pools through a kubelet restart while the daemon is down.
+  enabled: true
+  resources:
+    requests:
+      memory: 16Mi
 
 # The kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
@@ -44,6 +60,8 @@ devicePluginDir: /var/lib/kubelet/device-plugins
 nriSocket: /var/run/nri/nri.sock
 # Empty mounts the directories of containerd, k3s and CRI-O, and the daemon finds the right one.
 criSocket: ""
+# Where the runtime looks for CDI specs.
+cdiDir: /var/run/cdi
 
 metrics:
   # On the pod's own address. It also serves the probes.

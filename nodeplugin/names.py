@@ -7,6 +7,11 @@ PROTOTYPE_RESOURCE = "openshift.io/mutualcpu"
 BUDGET_RESOURCE = PREFIX + "shared-cpu-percent"
 GROUP_LABEL = PREFIX + "group"
 
+DRIVER = "shared-cpus.nodeplugin.io"
+DEVICE_CLASS = "shared-cpus"
+CDI_KIND = PREFIX + "shared-cpus"
+
+GRANT_FOLDERS = ("grants", "claim-grants")  # in the run directory: of tickets, and of claims
 CONTROL_SOCKET = "control.sock"  # in the run directory
 MAX_CONTROL_REQUEST_BYTES = 1024 * 1024
 TICKET_MOUNT = "/run/shared-cpus"

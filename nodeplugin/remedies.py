@@ -5,6 +5,10 @@ import shlex
 from nodeplugin.cpuset import CpuSet
 
 CONFIG_PATH = "/etc/nodeplugin/config.yaml"
+ENABLE_CDI = (
+    'set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"], or in a config of version '
+    '3 under [plugins."io.containerd.cri.v1.runtime"], and restart containerd'
+)
 
 
 def reset_kubelet(service: str, root: str) -> str:

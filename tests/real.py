@@ -60,6 +60,17 @@ def reload(node, config):
     wait_for(lambda: node.log("daemon").count("reloaded the config") > before, "the reload")
 
 
+def hand_over(cluster, flags, sig):
+    """Start a second daemon, and end the first once that one is fit to take over."""
+    node = cluster.node
+    node.rename("daemon", "old-daemon")
+    with contextlib.ExitStack() as stack:
+        stack.callback(node.end, "old-daemon", sig)
+        start = len(node.log("daemon"))
+        node.start_daemon("--config", CONFIG, *flags)
+        wait_for(lambda: "standing by" in node.log("daemon")[start:], "the second daemon")
+
+
 def kill_daemon(cluster):
     cluster.node.stop_daemon(signal.SIGKILL)
 

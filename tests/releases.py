@@ -25,17 +25,29 @@ _loaded = WeakSet()
 
 def load_image(cluster):
     if cluster not in _loaded:
-        image.build(TAG, pull=False)
-        with tempfile.TemporaryDirectory() as scratch:
-            image.save(TAG, Path(scratch, "nodeplugin.tar"))
-            cluster.node.load_image(Path(scratch, "nodeplugin.tar"))
+        build_and_load(cluster, TAG)
         _loaded.add(cluster)
 
 
+def build_and_load(cluster, tag, **options):
+    image.build(tag, pull=False, **options)
+    with tempfile.TemporaryDirectory() as scratch:
+        image.save(tag, Path(scratch, "nodeplugin.tar"))
+        cluster.node.load_image(Path(scratch, "nodeplugin.tar"))
+
+
+def is_ready(pod):
+    conditions = (
+        () if "deletionTimestamp" in pod["metadata"] else pod["status"].get("conditions", ())
+    )
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+
+
 class Release:
-    def __init__(self, cluster, name):
+    def __init__(self, cluster, name, container="daemon"):
         self.cluster = cluster
         self.name = name
+        self._container = container
 
     def helm(self, command, *args):
         argv = ["helm", command, self.name, *args, f"--namespace={NAMESPACE}"]
@@ -58,16 +70,17 @@ class Release:
 
     def is_ready(self):
         pods = self.pods()
-        if len(pods) != 1 or "deletionTimestamp" in pods[0]["metadata"]:
-            return False
-        conditions = pods[0]["status"].get("conditions", ())
-        return any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+        return len(pods) == 1 and is_ready(pods[0])
 
     def wait_ready(self):
         wait_for(self.is_ready, f"the one pod of release {self.name} to be ready", 240)
 
     def log(self):
-        return self.cluster.logs(self.pod_name())
+        return self.cluster.logs(self.pod_name(), self._container)
+
+    def newest_log(self):
+        newest = max(self.pods(), key=lambda pod: pod["metadata"]["creationTimestamp"])
+        return self.cluster.logs(f"{NAMESPACE}/{newest['metadata']['name']}", self._container)
 
     def get(self, path):
         """Ask the daemon's metrics port."""
@@ -91,17 +104,17 @@ def _flags(values):
 
 
 @contextmanager
-def installed(cluster, name, *values):
+def installed(cluster, name, *values, source=chart.CHART):
     """Each value is KEY=VALUE or a whole flag."""
     load_image(cluster)
-    release = Release(cluster, name)
+    release = Release(cluster, name, None if "daemon.enabled=false" in values else "daemon")
     try:
-        release.helm("install", chart.CHART, *_flags((*_COMMON, *values)))
+        release.helm("install", source, *_flags((*_COMMON, *values)))
         yield release
     finally:
         logs = ""
         with suppress(ClusterError):  # a pod that never started has none
-            logs = release.log() if release.pods() else ""
+            logs = release.newest_log() if release.pods() else ""
         print(logs)  # pytest shows this after a failure
         release.uninstall()
     assert "Traceback" not in logs

@@ -1,7 +1,7 @@
 # Written by hack/render, with --set=config.sharedCpus=2-3
 ---
 # Source: nodeplugin/templates/daemon/account.yaml
-# Bound to no role, and its token is not mounted: the daemon never calls the API server.
+# Without dra.enabled it is bound to no role, and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,7 +11,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
 ---
 # Source: nodeplugin/templates/daemon/config.yaml
@@ -24,7 +24,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   config.yaml: |
     sharedCpus: 2-3
@@ -39,7 +39,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -49,9 +49,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # A second daemon waits for the first one's lock, so a surge would never become ready.
-      maxSurge: 0
-      maxUnavailable: 1
+      # The new daemon stands by, and takes over as the old one leaves.
+      maxSurge: 1
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -72,7 +72,7 @@ spec:
         - operator: Exists
       containers:
         - name: daemon
-          image: "localhost/nodeplugin:0.1.0"
+          image: "localhost/nodeplugin:0.2.0"
           imagePullPolicy: IfNotPresent
           # Under cgroup v2, a process cannot move threads that lie outside its cgroup namespace.
           command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
@@ -96,7 +96,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /standbyz, port: metrics}
             periodSeconds: 3
             timeoutSeconds: 3
           terminationMessagePolicy: FallbackToLogsOnError
@@ -132,7 +132,7 @@ spec:
             - name: run
               mountPath: "/run/nodeplugin"
               readOnly: false
-            # Cordons and sticky history.
+            # Cordons, sticky history and the last good config.
             - name: state
               mountPath: "/var/lib/nodeplugin"
               readOnly: false
@@ -180,6 +180,29 @@ spec:
               mountPath: "/run/netns"
               readOnly: true
               mountPropagation: HostToContainer
+        - name: keeper
+          image: "localhost/nodeplugin:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - keep
+            - --log-format=text
+            - "--nri-socket=/var/run/nri/nri.sock"
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              memory: 16Mi
+          securityContext:
+            # The runtime's socket is root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
+            - {name: nri, mountPath: "/var/run/nri", readOnly: true}
       volumes:
         - name: config
           configMap:

@@ -1,7 +1,7 @@
 # Written by hack/render, with --set=config.sharedCpus=2-3 --set=openshift.enabled=true --set=webhook.enabled=true,webhook.certificate.source=openshift
 ---
 # Source: nodeplugin/templates/daemon/account.yaml
-# Bound to no role, and its token is not mounted: the daemon never calls the API server.
+# Without dra.enabled it is bound to no role, and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,7 +11,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
 ---
 # Source: nodeplugin/templates/daemon/config.yaml
@@ -24,7 +24,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   config.yaml: |
     sharedCpus: 2-3
@@ -39,7 +39,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -49,9 +49,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # A second daemon waits for the first one's lock, so a surge would never become ready.
-      maxSurge: 0
-      maxUnavailable: 1
+      # The new daemon stands by, and takes over as the old one leaves.
+      maxSurge: 1
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -74,7 +74,7 @@ spec:
         - operator: Exists
       containers:
         - name: daemon
-          image: "localhost/nodeplugin:0.1.0"
+          image: "localhost/nodeplugin:0.2.0"
           imagePullPolicy: IfNotPresent
           # Under cgroup v2, a process cannot move threads that lie outside its cgroup namespace.
           command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
@@ -98,7 +98,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /standbyz, port: metrics}
             periodSeconds: 3
             timeoutSeconds: 3
           terminationMessagePolicy: FallbackToLogsOnError
@@ -134,7 +134,7 @@ spec:
             - name: run
               mountPath: "/run/nodeplugin"
               readOnly: false
-            # Cordons and sticky history.
+            # Cordons, sticky history and the last good config.
             - name: state
               mountPath: "/var/lib/nodeplugin"
               readOnly: false
@@ -186,6 +186,29 @@ spec:
             - name: openshift
               mountPath: "/etc/kubernetes"
               readOnly: true
+        - name: keeper
+          image: "localhost/nodeplugin:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - keep
+            - --log-format=text
+            - "--nri-socket=/var/run/nri/nri.sock"
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              memory: 16Mi
+          securityContext:
+            # The runtime's socket is root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
+            - {name: nri, mountPath: "/var/run/nri", readOnly: true}
       volumes:
         - name: config
           configMap:
@@ -227,7 +250,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 users:
   - system:serviceaccount:nodeplugin:nodeplugin
 allowHostDirVolumePlugin: true
@@ -262,7 +285,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Whether the pod's namespace allows shared CPUs.
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
@@ -280,7 +303,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-webhook.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -297,7 +320,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: nodeplugin/templates/webhook/configurations.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -308,7 +331,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     service.beta.openshift.io/inject-cabundle: "true"
 webhooks:
@@ -346,7 +369,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     service.beta.openshift.io/inject-cabundle: "true"
 webhooks:
@@ -381,7 +404,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
@@ -413,7 +436,7 @@ spec:
               app.kubernetes.io/component: webhook
       containers:
         - name: webhook
-          image: "localhost/nodeplugin:0.1.0"
+          image: "localhost/nodeplugin:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - webhook
@@ -471,7 +494,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -491,7 +514,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     service.beta.openshift.io/serving-cert-secret-name: nodeplugin-webhook-tls
 spec:

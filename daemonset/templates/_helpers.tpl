@@ -59,3 +59,12 @@ target.workload.openshift.io/management: '{"effect": "PreferredDuringScheduling"
 {{- if kindIs "string" $served }}{{ $served = nospace $served | splitList "," | compact }}{{ end }}
 {{- .Values.webhook.tickets | default $served | toJson }}
 {{- end }}
+
+{{/* "true" or nothing. After --reuse-values, keys that an older chart lacked are missing. */}}
+{{- define "nodeplugin.dra" -}}
+{{ if dig "dra" "enabled" false .Values.AsMap }}true{{ end }}
+{{- end }}
+
+{{- define "nodeplugin.cdiDir" -}}
+{{ if or (include "nodeplugin.dra" .) .Values.failClosed }}{{ .Values.cdiDir | default "/var/run/cdi" | clean }}{{ end }}
+{{- end }}

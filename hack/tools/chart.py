@@ -10,6 +10,7 @@ _POOL = "--set=config.sharedCpus=2-3"
 _WEBHOOK = "--set=webhook.enabled=true,webhook.certificate.source="
 VARIANTS = {
     "daemon.yaml": (_POOL,),
+    "dra.yaml": (_POOL, "--set=dra.enabled=true"),
     "webhook-cert-manager.yaml": ("--set=daemon.enabled=false", f"{_WEBHOOK}cert-manager"),
     "openshift.yaml": (_POOL, "--set=openshift.enabled=true", f"{_WEBHOOK}openshift"),
 }

@@ -19,7 +19,9 @@ DEBIAN_BASE = f"localhost/nodeplugin-base:{debian.STABLE}"
 _BASE_PACKAGES = ("python3-venv", "libstdc++6")
 
 
-def build(tag: str = TAG, base: str | None = None, pull: bool = True) -> None:
+def build(
+    tag: str = TAG, base: str | None = None, pull: bool = True, source: Path = CHECKOUT
+) -> None:
     if not shutil.which("buildah"):
         debian.install("buildah")
     base = base or _usable_base(pull)
@@ -30,7 +32,7 @@ def build(tag: str = TAG, base: str | None = None, pull: bool = True) -> None:
             "--isolation=chroot",  # needs no OCI runtime, and works inside a container
             *([] if pull else ["--pull-never"]),
             *_package_index_options(),
-            CHECKOUT,
+            source,
         ]
     )
 

@@ -1,4 +1,4 @@
-"""The three reads that admission makes from the API server. Nothing is cached."""
+"""The reads that admission makes from the API server. Nothing is cached."""
 
 import ssl
 from pathlib import Path
@@ -10,14 +10,15 @@ import msgspec
 
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
-from nodeplugin.admission.objects import Namespace, Node, Pod, PodList
+from nodeplugin.admission.objects import Namespace, Node, Pod, PodClaim, PodList
+from nodeplugin.apiserver.claims import API, ClaimSpec, ResourceClaim, ResourceClaimTemplate
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import quote, shorten
 
 T = TypeVar("T")
 
-# A review makes two reads in a row at most, and the chart gives it 10 s.
-_TIMEOUT = aiohttp.ClientTimeout(total=4)
+# A review makes three reads in a row at most, and the chart gives it 10 s.
+_TIMEOUT = aiohttp.ClientTimeout(total=3)
 
 
 class ApiClient:
@@ -56,8 +57,21 @@ class ApiClient:
         )
         return found.items if found else ()
 
+    async def claim_spec(self, namespace: str, claim: PodClaim) -> ClaimSpec | None:
+        """None for one that is yet to be made."""
+        start = f"{API}/namespaces/{escape(namespace, safe='')}"
+        if name := escape(claim.resource_claim_name, safe=""):
+            made = await self._read(ResourceClaim, f"{start}/resourceclaims/{name}")
+            return made.spec if made else None
+        name = escape(claim.resource_claim_template_name, safe="")
+        template = await self._read(ResourceClaimTemplate, f"{start}/resourceclaimtemplates/{name}")
+        return template.spec.spec if template else None
+
     async def _get(self, kind: type[T], *parts: str, **query: str) -> T | None:
         path = "/api/v1/" + "/".join(escape(part, safe="") for part in parts)
+        return await self._read(kind, path, **query)
+
+    async def _read(self, kind: type[T], path: str, **query: str) -> T | None:
         try:
             # The kubelet replaces the token before it expires.
             headers = {"Authorization": f"Bearer {self._token.read_text().strip()}"}

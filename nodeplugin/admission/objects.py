@@ -41,9 +41,21 @@ class Metadata(_Object, frozen=True):
     annotations: dict[str, str] = field(default_factory=dict)
 
 
+class ClaimUse(_Object, frozen=True):
+    name: str
+    request: str = ""  # none is all of the claim's
+
+
+class PodClaim(_Object, frozen=True):
+    name: str
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class Resources(_Object, frozen=True):
     limits: dict[str, str] = field(default_factory=dict)
     requests: dict[str, str] = field(default_factory=dict)
+    claims: tuple[ClaimUse, ...] = ()
 
 
 class Container(_Object, frozen=True):
@@ -82,6 +94,7 @@ class PodSpec(_Object, frozen=True):
     node_name: str = ""
     # Left as it came, so that fields newer than this release survive a patch.
     affinity: dict[str, Json] = field(default_factory=dict)
+    resource_claims: tuple[PodClaim, ...] = ()
 
     def __post_init__(self) -> None:
         convert(self.affinity, _Affinity)

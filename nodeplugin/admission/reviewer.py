@@ -3,39 +3,43 @@
 import asyncio
 import logging
 from base64 import b64encode
+from dataclasses import replace
 
 import msgspec
 
 from nodeplugin.admission import coschedule, rules
 from nodeplugin.admission.api_client import ApiClient
+from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.objects import Json, Request
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
 
+MAX_CLAIMS = 32  # that are looked up for one pod
+
 
 class Reviewer:
-    def __init__(self, policy: rules.Policy, api: ApiClient) -> None:
-        self._policy = policy
+    def __init__(self, policy: rules.Policy, api: ApiClient, reads_claims: bool = False) -> None:
+        self._policy, self._reads_claims = policy, reads_claims
         self._api = api
 
     async def validate(self, request: Request) -> Json:
-        pod = request.object
+        pod, policy = request.object, await self._policy_for(request)
         try:
-            faults = await self._faults(request)
+            faults = await self._faults(request, policy)
         except BadInputError as error:  # a refusal, as failurePolicy may let an error through
             faults = [str(error)]
         if not faults:
-            return {"allowed": True, "warnings": coschedule.warnings(pod, self._policy.askers(pod))}
+            return {"allowed": True, "warnings": coschedule.warnings(pod, policy.askers(pod))}
         message = ". ".join(faults)
         log.info("%s: refused: %s", _label(request), message)
         return {"allowed": False, "status": {"code": 403, "message": message}}
 
     async def mutate(self, request: Request) -> Json:
-        pod = request.object
+        pod, policy = request.object, await self._policy_for(request)
         try:
-            joins = coschedule.membership(pod, request.namespace, self._policy.askers(pod))
+            joins = coschedule.membership(pod, request.namespace, policy.askers(pod))
         except BadInputError:  # validation will refuse it
             joins = None
         if joins is None:
@@ -51,8 +55,15 @@ class Reviewer:
         patch = b64encode(msgspec.json.encode(operations)).decode()
         return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
 
-    async def _faults(self, request: Request) -> list[str]:
-        pod, policy = request.object, self._policy
+    async def _policy_for(self, request: Request) -> rules.Policy:
+        pod = request.object
+        claims = pod.spec.resource_claims[:MAX_CLAIMS] if self._reads_claims else ()
+        found = await asyncio.gather(*(self._api.claim_spec(request.namespace, c) for c in claims))
+        specs = {claim.name: spec for claim, spec in zip(claims, found, strict=True) if spec}
+        return replace(self._policy, claimants=frozenset(claimants(pod, specs)))
+
+    async def _faults(self, request: Request, policy: rules.Policy) -> list[str]:
+        pod = request.object
         askers = policy.askers(pod)
         faults = rules.spec_faults(pod, policy)
         if askers and not policy.any_namespace:

@@ -20,13 +20,15 @@ _MAX_NAME = 63  # of a container or a namespace, in Kubernetes
 class Policy:
     tickets: tuple[str, ...] = names.DEFAULT_RESOURCES
     any_namespace: bool = False
+    claimants: frozenset[str] = frozenset()  # the containers of one pod that hold a claim of ours
 
     @property
     def resources(self) -> tuple[str, ...]:
         return (*self.tickets, names.BUDGET_RESOURCE)
 
     def askers(self, pod: Pod) -> list[Container]:
-        return [container for container in pod.all_containers if container.asks_for(self.resources)]
+        containers = pod.all_containers
+        return [c for c in containers if c.asks_for(self.resources) or c.name in self.claimants]
 
 
 def spec_faults(pod: Pod, policy: Policy) -> list[str]:
@@ -83,16 +85,18 @@ def _spec_faults(pod: Pod, policy: Policy, askers: list[Container]) -> Iterator[
 def _container_faults(container: Container, policy: Policy, ordinary_init: bool) -> Iterator[str]:
     limits = container.resources.limits
     held = container.asks_for(policy.tickets)
-    if not held:
+    if not (held or container.resources.claims):  # a claim may be ours under another class
         yield eligibility.BUDGET_WITHOUT_TICKET
         return
+    if held and container.name in policy.claimants:
+        yield f"it asks with a claim and with {held[0]}; keep one"
     if sum(quantity(limits, name) for name in held) > 1:
         asked = " and ".join(f"{name}: {limits[name]}" for name in held)
         yield f"it asks for more than one ticket ({asked}); ask for 1, which grants a whole pool"
     cpus = quantity(limits, "cpu")
     if cpus != cpus.to_integral_value():
         yield f"{eligibility.FRACTIONAL_CPU} in place of {limits['cpu']}"
-    if ordinary_init:
+    if ordinary_init and limits.keys() & policy.resources:  # a claim's outlasts the kubelet
         yield eligibility.INIT_CONTAINER
 
 

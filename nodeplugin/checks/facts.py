@@ -45,6 +45,7 @@ class RuntimeFacts:
     config: str
     cgroup_driver: str | None
     runc: Version | None = None  # of containerd's default runtime, if that is runc
+    cdi: bool | None = None  # what its config says, if anything
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,7 @@ class DaemonFacts:
     problems: tuple[str, ...] = ()
     has_budgets: bool = False
     config_fault: str | None = None  # why it serves its last good config
+    cdi_fault: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,3 +91,4 @@ class NodeFacts:
     host_processes: tuple[Placed, ...] | None
     interrupts: tuple[Placed, ...] | None  # those that can be moved
     daemon: DaemonFacts
+    needs_cdi: bool = False

@@ -9,6 +9,7 @@ from nodeplugin.checks.finding import CannotCheckError, Finding
 
 _CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
     "nri": platform.nri,
+    "cdi": platform.cdi,
     "cgroups": platform.cgroups,
     "cgroup-driver": platform.cgroup_driver,
     "kernel": platform.kernel,
@@ -35,6 +36,8 @@ class Diagnosis:
 def diagnose(facts: NodeFacts) -> Diagnosis:
     result = Diagnosis([], [], {})
     for name, check in _CHECKS.items():
+        if name == "cdi" and not (facts.needs_cdi or facts.daemon.cdi_fault):
+            continue
         try:
             findings = list(check(facts))
         except CannotCheckError as why:

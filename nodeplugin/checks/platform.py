@@ -6,6 +6,7 @@ from nodeplugin.checks.facts import NodeFacts, RuntimeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
 from nodeplugin.checks.kubelet import kubelet_of
 from nodeplugin.phrases import dotted
+from nodeplugin.remedies import ENABLE_CDI
 from nodeplugin.text import shorten
 
 _NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26)}
@@ -16,6 +17,7 @@ _NRI_SWITCH = {
 # From these versions on, the kubelet takes its cgroup driver from the runtime.
 _KUBELET_ASKS_SINCE = (1, 31)
 _RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
+_CDI_BY_DEFAULT_SINCE = (2, 0)
 _KERNEL_KEEPS_PINNING_SINCE = (6, 2)
 _RUNC_LISTS_THREADED_SINCE = (1, 2)
 
@@ -39,6 +41,24 @@ def nri(facts: NodeFacts) -> Iterator[Finding]:
             f"nothing listens on {facts.nri_socket}, so no container can be given a pool",
             f"{fix}; if its socket is elsewhere, give --nri-socket",
         )
+
+
+def cdi(facts: NodeFacts) -> Iterator[Finding]:
+    """The daemon has asked the runtime itself, so its word comes first."""
+    if fault := facts.daemon.cdi_fault:
+        yield Finding("cdi-off", "error", fault, "do as the message says", "nodeplugin status")
+    elif facts.needs_cdi:
+        runtime = known(facts.runtime, "found no running containerd or CRI-O")
+        if runtime.name == "containerd" and not _containerd_has_cdi(runtime):
+            message = "containerd has CDI off, so a container with a claim would start with no pool"
+            yield Finding("cdi-off", "error", message, f"in {runtime.config}, {ENABLE_CDI}")
+
+
+def _containerd_has_cdi(runtime: RuntimeFacts) -> bool:
+    known(runtime.cgroup_driver, f"cannot read {runtime.config}")
+    if runtime.cdi is not None:
+        return runtime.cdi
+    return known(runtime.version, "cannot read containerd's version") >= _CDI_BY_DEFAULT_SINCE
 
 
 def cgroups(facts: NodeFacts) -> Iterator[Finding]:

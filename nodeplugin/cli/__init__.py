@@ -15,6 +15,7 @@ from nodeplugin.text import printable
 # Each module has add_arguments(parser) and main(args), which returns the exit code.
 COMMANDS = {
     "run": "run the daemon",
+    "keep": "hold running containers' pools while the daemon is down",
     "topology": "draw the machine's CPUs by socket, NUMA node, L3 cache and core",
     "pools": "check a config and list its pools, with no daemon",
     "plan": "propose a CPU layout for this machine",

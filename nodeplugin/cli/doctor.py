@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         help="likewise, as in --kubelet-flags='--reserved-cpus=0-3'",
     )
+    add("--cdi", action="store_true", help="also check for CDI, as --dra and --fail-closed need")
     add("--strict", action="store_true", help="exit with 1 on a warning too")
     add(
         "--bundle",
@@ -91,12 +92,14 @@ def _ask_daemon(run_dir: Path) -> tuple[Status | None, DaemonFacts]:
     except OperationError as error:
         has_run = os.path.exists(run_dir / "lock") and os.access(run_dir, os.W_OK)
         return None, DaemonFacts(silent=str(error), has_run=has_run)
-    problems = [each for each in status["problems"] if each["message"] != status["reason"]]
+    by_kind = {problem["kind"]: problem["message"] for problem in status["problems"]}
+    told_apart = (status["reason"], by_kind.get("config"), by_kind.get("cdi"))
     return status, DaemonFacts(
         unready=status["reason"],
-        problems=tuple(each["message"] for each in problems if each["kind"] != "config"),
+        problems=tuple(p["message"] for p in status["problems"] if p["message"] not in told_apart),
         has_budgets=any(container["budget"] for container in status["containers"]),
-        config_fault=next((each["message"] for each in problems if each["kind"] == "config"), None),
+        config_fault=by_kind.get("config"),
+        cdi_fault=by_kind.get("cdi"),
     )
 
 
@@ -129,6 +132,7 @@ def _gather(
         host_processes=survey.host_processes(proc),
         interrupts=survey.movable_interrupts(proc),
         daemon=daemon,
+        needs_cdi=args.cdi,
     )
 
 

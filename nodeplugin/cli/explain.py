@@ -1,20 +1,25 @@
 """`nodeplugin explain`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from nodeplugin import names
-from nodeplugin.admission.objects import Pod, quantity
+from nodeplugin.admission.claims import claimants
+from nodeplugin.admission.objects import quantity
 from nodeplugin.admission.rules import Policy, spec_faults
+from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.cli import client, options
-from nodeplugin.cli.manifests import read_pods
+from nodeplugin.cli.manifests import Manifest, read_pods
 from nodeplugin.cli.output import console, container_name, print_item, print_json, table
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
+from nodeplugin.phrases import some
 from nodeplugin.placement.forecast import Ask
 from nodeplugin.placement.wishes import PodWishes
 from nodeplugin.text import first_faults, quote
@@ -86,7 +91,7 @@ def _explain_file(args: argparse.Namespace) -> int:
     served = (resource["name"] for resource in status["resources"])
     policy = Policy(tuple(name for name in served if name != names.BUDGET_RESOURCE))
     with blaming(args.file):
-        reports = [_forecast(args, policy, *pod) for pod in pods]
+        reports = [_forecast(args, policy, status.get("dra", False), pod) for pod in pods]
     if args.json:
         print_json({"ready": status["ready"], "reason": status["reason"], "pods": reports})
     else:
@@ -98,9 +103,15 @@ def _explain_file(args: argparse.Namespace) -> int:
 
 
 def _forecast(
-    args: argparse.Namespace, policy: Policy, namespace: str, name: str, pod: Pod
+    args: argparse.Namespace, policy: Policy, serves_claims: bool, manifest: Manifest
 ) -> dict[str, Any]:
+    namespace, name, pod, claims = manifest
+    wanted = claimants(pod, claims)
+    policy = replace(policy, claimants=frozenset(wanted))
     faults = spec_faults(pod, policy)
+    if wanted and not serves_claims:
+        faults.append("this node serves no DRA claims; it needs run --dra, and CDI")
+    unread = [claim.name for claim in pod.spec.resource_claims if claim.name not in claims]
     faults += first_faults(
         f"container {quote(container.name)}: this node does not serve {resource}"
         for container in pod.all_containers
@@ -108,20 +119,22 @@ def _forecast(
         if resource not in policy.tickets
     )
     outcomes = []
-    if not faults and (asks := _asks(args.sysfs, policy, namespace, name, pod)):
+    if not faults and (asks := _asks(args.sysfs, policy, manifest, wanted)):
         answer = client.call(args.run_dir, "forecast", asks=msgspec.to_builtins(asks))
         outcomes, faults = answer["outcomes"], answer["faults"]
     refused = {outcome["place"] for outcome in outcomes if outcome["pool"] is None}
     fits = not outcomes or any(outcome["place"] not in refused for outcome in outcomes)
     verdict = {"placeable": fits and not faults, "faults": faults, "outcomes": outcomes}
-    return {"namespace": namespace, "pod": name} | verdict
+    return {"namespace": namespace, "pod": name, "unreadClaims": unread} | verdict
 
 
-def _asks(sysfs: Path, policy: Policy, namespace: str, name: str, pod: Pod) -> list[Ask]:
-    asks = []
+def _asks(sysfs: Path, policy: Policy, manifest: Manifest, wanted: dict[str, Wanted]) -> list[Ask]:
+    asks, (namespace, name, pod, _) = [], manifest
     pod_wishes = PodWishes(pod.metadata.annotations, pod.metadata.labels)
     for container in policy.askers(pod):
         wishes = pod_wishes.of(container.name)
+        if container.name in wanted and (pool := wanted[container.name].named_pool):
+            wishes = structs.replace(wishes, pools=(pool,), fallback_after=0.0)
         limits, nodes = container.resources.limits, None
         if wishes.near and wishes.near.kind == "pci":  # other devices come with the container
             nodes = tuple(sorted(Devices(sysfs).pci(wishes.near.target)))
@@ -134,6 +147,11 @@ def _print_forecast(report: dict[str, Any]) -> None:
     name = f"{report['namespace']}/{report['pod']}"
     for fault in report["faults"]:
         print_item("Fault: ", f"{name}: {fault}", "red")
+    if unread := report["unreadClaims"]:
+        print_item(
+            "Note: ",
+            f"{name}: claim {some(map(quote, unread))} is not in the file, and so not counted",
+        )
     if not report["faults"] and not report["outcomes"]:
         print_item("", f"{name} asks for no shared CPUs, and would be left alone.")
     for entry in report["outcomes"]:

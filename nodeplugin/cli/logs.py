@@ -1,18 +1,15 @@
 """One line for each change, as text or JSON. A blocked log pipe never holds up the daemon."""
 
 import contextlib
-import json
 import logging
 import os
 import queue
 import threading
-import time
 import traceback
 
-from nodeplugin.text import printable
+from nodeplugin.cli.log_line import log_line
 
 MAX_QUEUED_LINES = 1000
-MAX_MESSAGE_LENGTH = 8192
 _STDERR = 2
 
 
@@ -31,20 +28,12 @@ class _QueueHandler(logging.Handler):
             return
         if self._dropped:
             note = f"dropped {self._dropped} log lines while standard error was blocked"
-            self._lines.put(self._line(record.created, "warning", note))
+            self._lines.put(log_line(record.created, "warning", note, self._as_json))
             self._dropped = 0
         message = record.getMessage()
         if record.exc_info:
             message += "\n" + "".join(traceback.format_exception(*record.exc_info))
-        self._lines.put(self._line(record.created, record.levelname.lower(), message))
-
-    def _line(self, created: float, level: str, message: str) -> str:
-        seconds = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(created))
-        stamp = f"{seconds}.{int(created % 1 * 1000):03}Z"
-        message = message[:MAX_MESSAGE_LENGTH]
-        if self._as_json:
-            return json.dumps({"time": stamp, "level": level, "message": message}) + "\n"
-        return f"{stamp} {level} {printable(message)}\n"
+        self._lines.put(log_line(record.created, record.levelname.lower(), message, self._as_json))
 
     def _write(self) -> None:
         while (line := self._lines.get()) is not None:

@@ -1,11 +1,13 @@
 """The pods in a manifest file, alone or as the templates of workloads."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from nodeplugin import names
-from nodeplugin.admission.objects import Pod
+from nodeplugin.admission.objects import Pod, PodClaim
+from nodeplugin.apiserver.claims import ClaimSpec
 from nodeplugin.config.documents import Value, dig, objects
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.yaml_files import read_documents
@@ -14,10 +16,17 @@ from nodeplugin.text import quote, shorten
 _MAX_NAME = 253  # no name in Kubernetes is longer
 
 
-def read_pods(path: Path) -> list[tuple[str, str, Pod]]:
-    """Each pod's namespace, its name or its workload's, and the pod."""
-    found = []
-    for document in objects(read_documents(path)):
+class Manifest(NamedTuple):
+    namespace: str
+    name: str  # the pod's, or its workload's
+    pod: Pod
+    claims: dict[str, ClaimSpec]  # those in the same file, by the names that the pod gives them
+
+
+def read_pods(path: Path) -> list[Manifest]:
+    found, documents = [], objects(read_documents(path))
+    specs = _claim_specs(documents)
+    for document in documents:
         if (template := _template(document)) is None:
             continue
         namespace = dig(document, "metadata", "namespace") or "default"
@@ -31,10 +40,36 @@ def read_pods(path: Path) -> list[tuple[str, str, Pod]]:
             raise BadInputError(f"{quote(name)} has no spec.containers; check the indentation")
         group = pod.metadata.labels.get(names.GROUP_LABEL, "")
         _check_names(str(namespace), str(name), group, *(c.name for c in pod.all_containers))
-        found.append((str(namespace), str(name), pod))
+        keys = {claim.name: _key(str(namespace), claim) for claim in pod.spec.resource_claims}
+        claims = {own: specs[key] for own, key in keys.items() if key in specs}
+        found.append(Manifest(str(namespace), str(name), pod, claims))
     if not found:
         raise BadInputError("it holds no pod; give a Pod, or a workload such as a Deployment")
     return found
+
+
+def _key(namespace: str, claim: PodClaim) -> tuple[object, ...]:
+    if claim.resource_claim_name:
+        return "ResourceClaim", namespace, claim.resource_claim_name
+    return "ResourceClaimTemplate", namespace, claim.resource_claim_template_name
+
+
+def _claim_specs(documents: list[Value]) -> dict[tuple[object, ...], ClaimSpec]:
+    specs: dict[tuple[object, ...], ClaimSpec] = {}
+    for document in documents:
+        if (kind := dig(document, "kind")) in ("ResourceClaim", "ResourceClaimTemplate"):
+            spec = (
+                dig(document, "spec") if kind == "ResourceClaim" else dig(document, "spec", "spec")
+            )
+            namespace = str(dig(document, "metadata", "namespace") or "default")
+            name = str(dig(document, "metadata", "name"))
+            try:
+                specs[kind, namespace, name] = msgspec.convert(_without_nulls(spec), ClaimSpec)
+            except msgspec.ValidationError as error:
+                raise BadInputError(
+                    f"{quote(name)} is not a valid {kind}: {shorten(error, 400)}"
+                ) from None
+    return specs
 
 
 def _check_names(*given: str) -> None:

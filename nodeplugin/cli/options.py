@@ -2,26 +2,12 @@
 
 import argparse
 import re
-from pathlib import Path
 
+from nodeplugin.cli.plain_options import add_log_format as add_log_format
+from nodeplugin.cli.plain_options import add_paths as add_paths
+from nodeplugin.cli.plain_options import path as path
 from nodeplugin.host.config_file import ConfigSource
 from nodeplugin.text import quote
-
-_PATHS = {
-    "--sysfs": ("/sys", "where sysfs is mounted"),
-    "--cgroup-root": ("/sys/fs/cgroup", "where cgroups are mounted"),
-    "--kubelet-dir": ("/var/lib/kubelet", "the kubelet's root directory"),
-    "--device-plugin-dir": ("/var/lib/kubelet/device-plugins", "where kubelet.sock is"),
-    "--nri-socket": ("/var/run/nri/nri.sock", "the runtime's NRI socket"),
-    "--run-dir": ("/run/nodeplugin", "the daemon's files for this boot"),
-    "--state-dir": ("/var/lib/nodeplugin", "the daemon's files that outlast a reboot"),
-}
-
-
-def path(text: str) -> Path:
-    if not text.strip():
-        raise argparse.ArgumentTypeError('the path "" is empty; give one or leave the flag out')
-    return Path(text).absolute()
 
 
 def address(text: str) -> tuple[str, int]:
@@ -31,20 +17,8 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def add_paths(parser: argparse.ArgumentParser, *flags: str) -> None:
-    for flag in flags:
-        default, meaning = _PATHS[flag]
-        parser.add_argument(
-            flag, type=path, default=default, metavar="PATH", help=f"{meaning} ({default})"
-        )
-
-
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
-
-
-def add_log_format(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--log-format", choices=("text", "json"), default="text")
 
 
 def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:

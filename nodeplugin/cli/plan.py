@@ -5,7 +5,7 @@ import os
 import re
 import textwrap
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from nodeplugin.cli import options
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="VERSION",
         help="such as 1.32 (asked of this machine's kubelet, unless --sysfs is given)",
     )
+    parser.add_argument("--dra", action="store_true", help="also prepare the node for DRA claims")
     parser.add_argument("--out", type=options.path, metavar="DIR", help="write the files there")
     parser.add_argument("--force", action="store_true", help="replace files that differ")
     options.add_paths(parser, "--sysfs", "--kubelet-dir")
@@ -56,11 +57,11 @@ def main(args: argparse.Namespace) -> int:
     efficient = read_efficient_cpus(args.sysfs, machine)
     plan = propose(machine, efficient, Wanted(args.system_cores, *args.shared_cores_per))
     saved = plan.cores_saved(args.pods) if args.pods else None
-    target = _target(args)
+    target = replace(_target(args), dra=args.dra)
     todo, remarks = steps(plan, target), notes(plan, target)
     written = []
     if args.out:
-        texts = files.render_files(plan, target.version)
+        texts = files.render_files(plan, target.version, args.dra)
         written = _write(args.out, texts | {files.STEPS: _steps_text(todo, remarks)}, args.force)
     if args.json:
         print_json(

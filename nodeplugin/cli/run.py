@@ -8,19 +8,14 @@ import sys
 from collections.abc import Iterator
 
 from nodeplugin.cli import options
+from nodeplugin.cli.plain_options import plugin_index, plugin_name
 from nodeplugin.text import quote
 
 
-def _plugin_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_.+-]+", text):
-        raise argparse.ArgumentTypeError(f"{quote(text)} must be letters, digits and _ . + -")
+def _node_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"{quote(text)} must be a name from kubectl get nodes")
     return text
-
-
-def _plugin_index(text: str) -> str:
-    if not re.fullmatch(r"[0-9]{1,2}", text):
-        raise argparse.ArgumentTypeError(f"{quote(text)} must be a number from 00 to 99")
-    return text.zfill(2)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--metrics-address", type=options.address, metavar="HOST:PORT", help="metrics and health")
     options.add_log_format(parser)
     add("--avoid-pools", action="store_true", help="keep the daemon's own threads off the pools")
-    add("--name", "-name", type=_plugin_name, default="nodeplugin", help="the NRI plugin's name")
-    add("--idx", "-idx", type=_plugin_index, default="99", help="its place among plugins (99)")
+    add("--dra", action="store_true", help="also serve DRA claims, which needs CDI and API access")
+    add("--fail-closed", action="store_true", help="no ticket's container starts without us (CDI)")
+    options.add_paths(parser, "--cdi-dir")
+    add("--kubeconfig", type=options.path, metavar="FILE", help="in place of the pod's account")
+    add("--node-name", type=_node_name, metavar="NAME", help="this node's (its host name)")
+    add("--name", "-name", type=plugin_name, default="nodeplugin", help="the NRI plugin's name")
+    add("--idx", "-idx", type=plugin_index, default="99", help="its place among plugins (99)")
 
 
 @contextlib.contextmanager
@@ -52,8 +52,8 @@ def main(args: argparse.Namespace) -> int:
     # gRPC reads these as it is imported. Its own log would write, and block, from any thread.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    # Libraries import these if they can. TLS alone is a tenth of the daemon's memory.
-    with _hidden("grpc_tools", "google.auth", "ssl"):
+    # Libraries import these if they can. TLS, a tenth of our memory, is for the API server alone.
+    with _hidden("grpc_tools", "google.auth", *([] if args.dra else ["ssl"])):
         import asyncio
 
         import grpc  # noqa: F401
@@ -75,6 +75,11 @@ def main(args: argparse.Namespace) -> int:
         plugin_index=args.idx,
         metrics_address=args.metrics_address,
         avoid_pools=args.avoid_pools,
+        dra=args.dra,
+        fail_closed=args.fail_closed,
+        cdi_dir=args.cdi_dir,
+        kubeconfig=args.kubeconfig,
+        node_name=args.node_name or os.uname().nodename.lower(),
     )
     asyncio.run(serve(settings))
     return 0

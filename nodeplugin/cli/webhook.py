@@ -2,9 +2,7 @@
 
 import argparse
 import asyncio
-import os
 import re
-from pathlib import Path
 
 from nodeplugin import names
 from nodeplugin.admission.api_client import ApiClient
@@ -12,12 +10,11 @@ from nodeplugin.admission.certificate import reloading_context
 from nodeplugin.admission.reviewer import Reviewer
 from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, Policy
 from nodeplugin.admission.server import serve
+from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT, in_cluster_url
 from nodeplugin.cli import options
 from nodeplugin.cli.logs import start_logging
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
-
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,15 +45,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help=f"also admit pods whose namespace lacks {NAMESPACE_ANNOTATION}",
     )
+    parser.add_argument("--dra", action="store_true", help="also check pods with DRA claims")
     parser.add_argument(
         "--api-server", metavar="URL", help="the Kubernetes API (that of the pod's cluster)"
     )
     parser.add_argument(
         "--service-account-dir",
         type=options.path,
-        default=_ACCOUNT,
+        default=SERVICE_ACCOUNT,
         metavar="PATH",
-        help=f"holds token and ca.crt for the API ({_ACCOUNT})",
+        help=f"holds token and ca.crt for the API ({SERVICE_ACCOUNT})",
     )
     options.add_log_format(parser)
 
@@ -73,7 +71,7 @@ async def _run(args: argparse.Namespace) -> None:
     api = ApiClient(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address
     try:
-        await serve(Reviewer(Policy(tickets, args.any_namespace), api), host, port, tls)
+        await serve(Reviewer(Policy(tickets, args.any_namespace), api, args.dra), host, port, tls)
     finally:
         await api.close()
 
@@ -88,11 +86,9 @@ def _ticket(name: str) -> str:
 
 def _api_server(given: str | None) -> str:
     if given is None:
-        host = os.environ.get("KUBERNETES_SERVICE_HOST")
-        if not host:
+        if not (url := in_cluster_url()):
             raise BadInputError("KUBERNETES_SERVICE_HOST is unset; outside a pod, use --api-server")
-        port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-        return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+        return url
     if not re.fullmatch(r"https://[^\s/]+(/\S*)?", given):
         raise BadInputError(f"--api-server {quote(given)} must be https://HOST:PORT")
     return given

@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import msgspec
 
@@ -81,7 +81,7 @@ class Control:
         self._memory = memory
         self._remade = changes.watch(RunDirRemade)
         self._silent: dict[asyncio.StreamWriter, None] = {}  # oldest first
-        self._answering = 0
+        self._answering: set[asyncio.Task[object]] = set()
 
     async def run(self) -> NoReturn:
         path = self._path
@@ -96,6 +96,10 @@ class Control:
             try:
                 path.chmod(0o600)
                 await wait_for_event(self._remade, None)
+            except asyncio.CancelledError:
+                for task in self._answering:  # no move may outlast the lock
+                    task.cancel()
+                raise
             finally:
                 server.close()
                 if file_identity(path) == ours:  # another daemon may have taken over
@@ -118,9 +122,9 @@ class Control:
             )
             return
         client = _Client(writer)
-        self._answering += 1
+        self._answering.add(task := cast(asyncio.Task[object], asyncio.current_task()))
         try:
-            if self._answering > MAX_CLIENTS:
+            if len(self._answering) > MAX_CLIENTS:
                 raise OperationError(f"{MAX_CLIENTS} commands are running; try again when they end")
             result = await self._answer(call, client.progress)
         except (BadInputError, OperationError) as error:
@@ -132,7 +136,7 @@ class Control:
         else:
             await client.finish(result=result)
         finally:
-            self._answering -= 1
+            self._answering.discard(task)
 
     async def _read_request(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

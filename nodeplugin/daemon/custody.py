@@ -7,7 +7,7 @@ import os
 from typing import NoReturn
 
 from nodeplugin.daemon import loading
-from nodeplugin.daemon.background import MustStopError, in_slices, wait_for_event
+from nodeplugin.daemon.background import MustStopError, Workers, in_slices, wait_for_event
 from nodeplugin.daemon.loading import Loaded
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes, RunDirInDoubt, RunDirRemade
@@ -20,7 +20,7 @@ from nodeplugin.store.run_dir import RunDir
 
 log = logging.getLogger(__name__)
 
-LOCK_RETRY_SECONDS = 0.05
+STANDBY_LOOK_SECONDS = 0.5
 POLL_SECONDS = 3.0
 SETTLE_SECONDS = 0.2  # so that we do not mend in the middle of `rm -r`
 
@@ -41,15 +41,20 @@ class Custody:
         self._socket = str(run_dir.path / CONTROL_SOCKET)
 
     async def stand_by(self, loaded: Loaded) -> Layout:
-        """Until the lock is ours, check the config as it changes, and touch nothing."""
-        while not self._try_lock():
-            if loading.identity(self._settings.source) != loaded.identity:
-                loaded = loading.load(self._settings, GoodConfig.of(loaded.layout))
-            self._readiness.stand_by(loaded.fault)
-            await asyncio.sleep(LOCK_RETRY_SECONDS)
+        """Until the lock is ours, check the config as it changes, and touch no record."""
+        while not self.try_lock():
+            freed = asyncio.ensure_future(Workers(1).run(self._run_dir.wait_for_lock))
+            try:
+                while not freed.done():
+                    if loading.identity(self._settings.source) != loaded.identity:
+                        loaded = loading.load(self._settings, GoodConfig.of(loaded.layout))
+                    self._readiness.stand_by(loaded.fault)
+                    await asyncio.wait([freed], timeout=STANDBY_LOOK_SECONDS)
+            finally:
+                freed.cancel()
         return loaded.layout
 
-    def _try_lock(self) -> bool:
+    def try_lock(self) -> bool:
         try:
             return self._run_dir.try_lock()
         except OSError as error:
@@ -76,7 +81,7 @@ class Custody:
 
     async def _mend(self) -> None:
         path = self._run_dir.path
-        if not self._try_lock():
+        if not self.try_lock():
             raise MustStopError(f"{path}/lock was removed, and another daemon has it now; stopping")
         self._run_dir.make_folders()
         if not self._mending:

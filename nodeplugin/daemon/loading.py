@@ -9,6 +9,7 @@ from nodeplugin.errors import BadInputError
 from nodeplugin.host.config_file import ConfigSource
 from nodeplugin.host.files import file_identity
 from nodeplugin.host.sysfs import read_machine
+from nodeplugin.kubelet import dra_plugin
 from nodeplugin.kubelet.registration import socket_path
 from nodeplugin.pools import Layout, resolve_layout
 from nodeplugin.store.records import GoodConfig
@@ -65,6 +66,8 @@ def _check_socket_paths(settings: Settings, layout: Layout) -> None:
     resources = (*layout.config.resources, names.BUDGET_RESOURCE)
     paths = [("--device-plugin-dir", socket_path(settings.device_plugin_dir, r)) for r in resources]
     paths += [("--run-dir", settings.run_dir.resolve() / names.CONTROL_SOCKET)]
+    if settings.dra:
+        paths += [("--kubelet-dir", dra_plugin.socket_path(settings.source.kubelet_dir))]
     for flag, path in [*paths, ("--nri-socket", settings.nri_socket)]:
         if len(bytes(path)) > MAX_SOCKET_PATH:
             raise BadInputError(

@@ -12,13 +12,15 @@ from functools import partial
 from nodeplugin.daemon import loading
 from nodeplugin.daemon.background import keep_running
 from nodeplugin.daemon.loading import Loaded
-from nodeplugin.daemon.parts import Parts
+from nodeplugin.daemon.parts import Job, Parts
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.problems import Problems, Subject
+from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
 from nodeplugin.host import systemd
 from nodeplugin.store.run_dir import RunDir, peek_offer
 from nodeplugin.store.state_dir import StateDir
+from nodeplugin.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,8 @@ async def serve(settings: Settings) -> None:
     os.umask(0o022)  # workloads that are not root read our files
     sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     try:
-        parts = Parts(settings, RunDir(settings.run_dir), loaded.layout)
+        run_dir = RunDir(settings.run_dir)
+        parts = Parts(settings, run_dir, loaded.layout)
     except OSError as error:
         raise OperationError(f"cannot use --run-dir {settings.run_dir}: {error.strerror}") from None
 
@@ -48,25 +51,42 @@ async def serve(settings: Settings) -> None:
     gc.freeze()  # or each full collection would walk all that we have imported, for 10 ms
     try:
         async with asyncio.TaskGroup() as group:
-            jobs = (_work(parts, loaded), _keep_systemd_informed())
-            tasks = [group.create_task(job) for job in jobs]
-            await stop.wait()
-            systemd.notify("STOPPING=1")
-            for task in tasks:
-                task.cancel()
+            await _run_until(stop, parts, run_dir, loaded, group)
     except ExceptionGroup as errors:
         raise _first(errors) from None
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(parts.memory.save(), 2)
     log.info("stopped; running containers keep their CPUs")
 
 
-async def _work(parts: Parts, loaded: Loaded) -> None:
-    parts.take_over(await parts.custody.stand_by(loaded))
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, parts.reloader.signal)
-    async with asyncio.TaskGroup() as group:
-        for name, job in parts.jobs.items():
-            group.create_task(keep_running(job, partial(_report, parts.problems, name)))
+async def _run_until(
+    stop: asyncio.Event, parts: Parts, run_dir: RunDir, loaded: Loaded, group: asyncio.TaskGroup
+) -> None:
+    def start(jobs: dict[str, Job]) -> dict[str, asyncio.Task[None]]:
+        report = partial(_report, parts.problems)
+        return {
+            name: group.create_task(keep_running(job, partial(report, name)))
+            for name, job in jobs.items()
+        }
+
+    async def take_over() -> None:
+        parts.take_over(await parts.custody.stand_by(loaded))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, parts.reloader.signal)
+        tasks.update(start(parts.jobs))
+
+    tasks = {"taking over": group.create_task(take_over())}
+    tasks["informing systemd"] = group.create_task(_keep_systemd_informed(parts.readiness))
+    early = start(parts.early_jobs)
+    await stop.wait()
+    systemd.notify("STOPPING=1")
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(parts.memory.save(), 2)
+    # From here until the next daemon has registered, the kubelet fails pods with tickets.
+    writers = [*tasks.values(), early.pop("serving the runtime")]
+    for task in writers:
+        task.cancel()
+    await asyncio.wait(writers)
+    run_dir.unlock()
+    for task in early.values():
+        task.cancel()
 
 
 def _report(problems: Problems, job: str, error: Exception | None) -> None:
@@ -78,9 +98,20 @@ def _first(error: Exception) -> Exception:
     return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
-async def _keep_systemd_informed() -> None:
+async def _keep_systemd_informed(readiness: Readiness) -> None:
     # Ready at once: the kubelet may be ordered after us, and we need it to become truly ready.
     systemd.notify("READY=1")
-    while seconds := systemd.watchdog_seconds():
-        systemd.notify("WATCHDOG=1")
-        await asyncio.sleep(seconds / 2)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(_tell_standby_status(readiness))
+        while seconds := systemd.watchdog_seconds():
+            systemd.notify("WATCHDOG=1")
+            await asyncio.sleep(seconds / 2)
+
+
+async def _tell_standby_status(readiness: Readiness) -> None:
+    """`systemd/install` waits for this before it stops the other daemon."""
+    if readiness.link == "standby":
+        while readiness.link == "standby":
+            systemd.notify(f"STATUS={printable(readiness.why_unfit() or 'standing by')}")
+            await asyncio.sleep(0.2)
+        systemd.notify("STATUS=")

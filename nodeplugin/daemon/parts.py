@@ -15,6 +15,8 @@ from nodeplugin.daemon.enforcement.sweep import Sweep
 from nodeplugin.daemon.enforcement.units import Units
 from nodeplugin.daemon.enforcement.unprompted_moves import UnpromptedMoves
 from nodeplugin.daemon.enforcement.upkeep import Upkeep
+from nodeplugin.daemon.frontends.blocking import Blocking
+from nodeplugin.daemon.frontends.dra import Claims
 from nodeplugin.daemon.frontends.tickets import Tickets
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake
@@ -25,6 +27,7 @@ from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting.change_log import ChangeLog
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.runtime.events import Events
+from nodeplugin.daemon.runtime.standby import Standby, serve_runtime
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes
 from nodeplugin.daemon.state.containers import Containers
@@ -35,8 +38,8 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusals
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.names import CONTROL_SOCKET
-from nodeplugin.nri.connection import stay_connected
 from nodeplugin.pools import Layout
+from nodeplugin.store.cdi import Blockers
 from nodeplugin.store.journal import Journal
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.state_dir import StateDir
@@ -55,7 +58,7 @@ class Parts:
         self._changes = changes = Changes()
         self.memory = memory = Memory(StateDir(settings.state_dir), problems, changes)
         pools, refusals = Pools(layout, problems, changes), Refusals(changes)
-        self._readiness = readiness = Readiness(pools, run_dir, problems, changes)
+        self.readiness = readiness = Readiness(settings, pools, run_dir, problems, changes)
         self.containers = containers = Containers(run_dir, pools, problems, changes)
         ledger = containers.ledger
         ChangeLog(ledger, changes)
@@ -74,9 +77,12 @@ class Parts:
         reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
         confirmation = Confirmation(kubelet_dir, containers, problems, changes)
 
-        tickets = Tickets(settings.device_plugin_dir, run_dir, pools, readiness, problems, changes)
+        blockers = Blockers(run_dir.path, settings.cdi_dir)
+        blocking = Blocking(settings, blockers, readiness, problems, changes)
+        claims = Claims(run_dir, blocking, ledger, pools, memory, readiness, changes)
+        tickets = Tickets(settings, run_dir, blocking, pools, readiness, problems, changes)
         self.events = Events(
-            [tickets], containers, pools, readiness, refusals, changes,
+            [claims, tickets], containers, pools, readiness, refusals, changes,
             intake, locality, confirmation, enforcer, quotas, upkeep,
         )  # fmt: skip
         self.reloader = Reloader(
@@ -94,11 +100,13 @@ class Parts:
             containers.load,
         ]
 
-        plugin = settings.nri_socket, settings.plugin_name, settings.plugin_index
-        # A name completes "failed while ...".
+        self._standby = Standby(self.events, run_dir)
+        # A job's name completes "failed while ...". These run without the lock too.
+        self.early_jobs: dict[str, Job] = {
+            "serving the runtime": partial(serve_runtime, settings, self._standby, self.events)
+        }
         self.jobs: dict[str, Job] = {
             "offering tickets": tickets.run,
-            "serving the runtime": partial(stay_connected, *plugin, self.events),
             "serving commands": control.run,
             "keeping the run directory": self.custody.run,
             "following the config": self.reloader.run,
@@ -116,6 +124,15 @@ class Parts:
                 containers, pools, readiness, mover, problems, changes
             ).run,
         }
+        if settings.dra or settings.fail_closed:
+            self.early_jobs["asking about CDI"] = blocking.watch_runtime
+            self.early_jobs["letting creations through"] = blocking.keep_link
+        if settings.dra:
+            from nodeplugin.daemon.frontends.dra_jobs import dra_jobs  # it takes memory
+
+            dra = dra_jobs(settings, run_dir, claims, blocking, readiness, problems, changes)
+            self.early_jobs["serving claims"] = dra.serve_kubelet
+            self.jobs["publishing seats"] = dra.publish_seats
         if settings.avoid_pools:
             self.jobs["avoiding the pools"] = OwnThreads(pools, readiness, changes).run
 
@@ -131,7 +148,7 @@ class Parts:
         self._loads.append(partial(pool_use.load, self._on_unreadable("counting starts anew")))
         metrics = Metrics(self._reports, pool_use, changes)
         self.events.on_answer = metrics.observe_nri_call
-        pages = Pages(address, metrics, self._readiness, self.problems)
+        pages = Pages(address, metrics, self.readiness, self.problems)
         self.jobs["serving metrics"] = pages.run
         await pages.listen(must_exist)
 
@@ -140,9 +157,10 @@ class Parts:
 
     def take_over(self, while_standing_by: Layout) -> None:
         """With the lock, read files, config and CPUs afresh."""
-        self._readiness.take_over()
+        self.readiness.take_over()
         with contextlib.suppress(OSError):  # custody tries again
             self._run_dir.make_folders()
         for load in self._loads:
             load()
         self.reloader.start(while_standing_by)
+        self._standby.take_over()

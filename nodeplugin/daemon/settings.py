@@ -19,3 +19,8 @@ class Settings:
     plugin_index: str
     metrics_address: tuple[str, int] | None
     avoid_pools: bool
+    dra: bool = False
+    fail_closed: bool = False
+    cdi_dir: Path = Path("/var/run/cdi")
+    kubeconfig: Path | None = None  # None is the pod's service account
+    node_name: str = ""

@@ -1,8 +1,10 @@
 """Live changes go through CRI, because an unsolicited NRI update can deadlock the runtime."""
 
+import json
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.errors import OperationError
 from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import cri_pb2 as cri
 
@@ -29,3 +31,15 @@ async def set_cpuset(socket: Path, container_id: str, cpus: CpuSet, quota: int =
     request = cri.UpdateRequest(container_id=container_id, linux=linux)
     method = "/runtime.v1.RuntimeService/UpdateContainerResources"
     await rpc.call(socket, method, request, TIMEOUT_SECONDS)
+
+
+async def containerd_has_cdi(socket: Path) -> bool:
+    """One that no longer tells has lost the switch, and always has it."""
+    request = cri.StatusRequest(verbose=True)
+    reply = await rpc.call(socket, "/runtime.v1.RuntimeService/Status", request, TIMEOUT_SECONDS)
+    try:
+        return bool(
+            json.loads(cri.StatusReply.FromString(reply).info["config"]).get("enableCDI", 1)
+        )
+    except (ValueError, AttributeError):
+        raise OperationError(f"the runtime at {socket} does not show its config") from None

@@ -25,7 +25,10 @@ class DevicePlugin:
         directory_for: Callable[[Sequence[int]], Path],
         why_closed: Callable[[], str | None],
         prefer_low_ids: bool = False,
+        cdi_device_for: Callable[[Sequence[int]], str] | None = None,
     ) -> None:
+        """`cdi_device_for` makes a CDI device that goes with the mount, and returns its id."""
+        self._cdi_device_for = cdi_device_for
         self.resource = resource
         self.options = api.Options(
             pre_start_required=True, get_preferred_allocation_available=prefer_low_ids
@@ -87,18 +90,24 @@ class DevicePlugin:
     async def _allocate(self, request: api.IdsPerContainer, context: _Context) -> bytes:
         reply = api.AllocateReply()
         for container in request.containers:
-            directory = self._directory_for(await _numbers(container, context))
+            numbers = await _numbers(container, context)
+            directory = self._directory_for(numbers)
             # An error here would fail the pod for good; the gate reports it and gets retried.
             with contextlib.suppress(OperationError):
                 _make(directory)
-            reply.containers.add().mounts.add(
+            edits = reply.containers.add()
+            edits.mounts.add(
                 container_path=self._mount_point, host_path=str(directory), read_only=True
             )
+            if self._cdi_device_for:
+                edits.cdi_devices.add(name=self._cdi_device_for(numbers))
         return reply.SerializeToString()
 
     async def _gate(self, request: api.Ids, context: _Context) -> bytes:
         try:
-            _make(self._directory_for(await _numbers(request, context)))
+            _make(self._directory_for(numbers := await _numbers(request, context)))
+            if self._cdi_device_for:  # a reboot takes it away, as it does the directory
+                self._cdi_device_for(numbers)
             reason = self._why_closed()
         except OperationError as error:
             reason = str(error)

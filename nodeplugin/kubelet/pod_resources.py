@@ -16,7 +16,7 @@ _SLICE_PODS = 50
 
 class Allocation(NamedTuple):
     exclusive: CpuSet
-    devices: list[str]  # RESOURCE/ID
+    devices: list[str]  # RESOURCE/ID, or the CDI id of a claim's
 
 
 class ListedPod(NamedTuple):
@@ -49,4 +49,5 @@ async def list_pods(kubelet_dir: Path) -> list[ListedPod]:
 
 def _allocation(container: api.Container) -> Allocation:
     devices = [f"{d.resource_name}/{device}" for d in container.devices for device in d.ids]
+    devices += [cdi.name for claim in container.claims for d in claim.devices for cdi in d.cdi]
     return Allocation(CpuSet.of(container.cpu_ids), devices)

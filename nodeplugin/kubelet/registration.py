@@ -58,7 +58,7 @@ class Registration:
 
     async def _register_and_wait(self) -> NoReturn:
         plugin = self._plugin
-        if not _listens(self._kubelets):
+        if not listens(self._kubelets):
             self._refusals = 0
             self._on_change(plugin.resource, f"no kubelet listens at {self._kubelets}")
             await self._wait_for_kubelet()
@@ -97,7 +97,7 @@ class Registration:
 
     async def _wait_for_kubelet(self) -> None:
         looks = 0
-        while not _listens(self._kubelets):
+        while not listens(self._kubelets):
             looks += 1
             await asyncio.sleep(LOOK_SECONDS if looks < QUICK_LOOKS else RETRY_SECONDS)
 
@@ -120,7 +120,7 @@ class Registration:
             await server.stop(None)
 
 
-def _listens(path: Path) -> bool:
+def listens(path: Path) -> bool:
     """Far cheaper than a gRPC call, for the many tries while the kubelet is down."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)

@@ -16,7 +16,7 @@ from nodeplugin.stubs import nri_pb2 as nri
 
 log = logging.getLogger(__name__)
 
-RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
+RUNTIME_SERVICE = wire.RUNTIME_SERVICE
 FAILED = 2
 UNIMPLEMENTED = 12
 _READ_BYTES = 64 * 1024

@@ -3,6 +3,7 @@
 import struct
 from typing import NamedTuple
 
+RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
 PLUGIN_CHANNEL = 1  # the runtime calls us
 RUNTIME_CHANNEL = 2  # we call the runtime
 REQUEST = 1

@@ -5,6 +5,8 @@ from msgspec import Struct
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.placement.wishes import Wishes
 
+CLAIM = "claim:"
+
 
 class Request(Struct, frozen=True):
     container_id: str
@@ -16,6 +18,7 @@ class Request(Struct, frozen=True):
     wishes: Wishes = Wishes()
     budget: int = 0  # hundredths of a CPU; 0 is uncapped
     device_cpus: CpuSet = NO_CPUS  # local to the `near` device; empty when that is unknown
+    pinned: bool = False  # its claim's seat names the one pool in its wishes
 
     @property
     def name(self) -> str:
@@ -48,8 +51,14 @@ class Site(Struct, frozen=True):
     sandbox_id: str = ""
     pod_cgroup: str = ""
     cgroup: str = ""
-    ticket: str = ""  # RESOURCE/ID
+    ticket: str = ""  # RESOURCE/ID, or for a DRA claim, claim:SEAT/CONTAINER
     had_quota: bool = False  # the kubelet gave it a finite one
+
+    @property
+    def seat(self) -> str:
+        """The claim's UID, with `_N` for any seat of ours after its first; "" for a ticket."""
+        is_claim = self.ticket.startswith(CLAIM)
+        return self.ticket.removeprefix(CLAIM).partition("/")[0] if is_claim else ""
 
 
 class Verdict(Struct, frozen=True):

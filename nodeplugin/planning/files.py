@@ -31,7 +31,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def render_files(plan: Plan, kubelet: Version | None) -> dict[str, str]:
+def render_files(plan: Plan, kubelet: Version | None, dra: bool = False) -> dict[str, str]:
     config = {
         "sharedCpus": str(plan.shared),
         "splitBy": plan.split_by,
@@ -40,7 +40,7 @@ def render_files(plan: Plan, kubelet: Version | None) -> dict[str, str]:
     documents = {
         CONFIG: config,
         KUBELET: _kubelet_config(plan, kubelet),
-        VALUES: {"config": config},
+        VALUES: {"config": config, **({"dra": {"enabled": True}} if dra else {})},
         PROFILE: _profile(plan),
     }
     texts = {

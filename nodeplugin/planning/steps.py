@@ -20,6 +20,7 @@ class Target:
     service: str = "kubelet"
     drop_in_dir: str | None = None
     flags: tuple[str, ...] = ()  # those that would beat the plan's file
+    dra: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,15 @@ class Step:
     name: str
     text: str
     commands: tuple[str, ...]
+
+
+_DRA_STEP = Step(
+    "dra",
+    "Claims need CDI. CRI-O and containerd 2 have it on; for containerd 1.7, "
+    f"{remedies.ENABLE_CDI}. Under systemd, also add a clone's systemd/cdi.conf as a drop-in, "
+    "and give the daemon --dra and the kubelet's --kubeconfig.",
+    ("nodeplugin doctor --cdi",),
+)
 
 
 def steps(plan: Plan, target: Target) -> list[Step]:
@@ -38,6 +48,7 @@ def steps(plan: Plan, target: Target) -> list[Step]:
             ("kubectl drain NODE --ignore-daemonsets",),
         ),
         _kubelet_step(target),
+        *([_DRA_STEP] if target.dra else []),
         Step(
             "systemd",
             "Keep host daemons on the system CPUs. The drop-in holds from the next boot, and the "
@@ -68,7 +79,7 @@ def steps(plan: Plan, target: Target) -> list[Step]:
         Step(
             "check",
             "Check the node and let pods back. Once a mixed pod runs, try nodeplugin verify.",
-            ("nodeplugin doctor", "kubectl uncordon NODE"),
+            (f"nodeplugin doctor{' --cdi' * target.dra}", "kubectl uncordon NODE"),
         ),
     ]
 
@@ -98,6 +109,8 @@ def notes(plan: Plan, target: Target) -> list[str]:
         found.append(
             f"Kubelets before 1.32 have no {STRICT_OPTION}, so ordinary pods can run on the pools."
         )
+    if target.dra and target.version and target.version < (1, 34):
+        found.append("Claims need Kubernetes 1.34 or later; until then, use tickets.")
     if tickless := plan.reserved & plan.machine.nohz_full:
         found.append(f"Take CPU {tickless} out of nohz_full: it slows CPUs that switch tasks.")
     if plan.wanted.split != "machine":

@@ -13,12 +13,14 @@ from msgspec import Struct, field
 from nodeplugin import names
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.placement.grant import Grant, Request, Site, Verdict
+from nodeplugin.placement.grant import CLAIM, Grant, Request, Site, Verdict
 from nodeplugin.placement.wishes import Near, Wishes
 from nodeplugin.pools import Layout
 
 VERSION = 1  # the newest that this release reads, of any file
 TICKET = re.compile(rf"{names.RESOURCE_NAME}/[0-9]{{1,7}}")
+UID = r"[A-Za-z0-9-]{1,64}"
+CLAIM_TICKET = re.compile(rf"{CLAIM}{UID}(?:_[0-9]{{1,2}})?/[A-Za-z0-9_-]{{1,128}}")
 _NO_WAIT = 0.0  # msgspec leaves out a default only if it is this very object
 _Level = Literal["l3", "numa", "socket"]
 
@@ -131,10 +133,10 @@ class _Request(Struct):
             _Wishes.of(r.wishes), r.budget, r.device_cpus,
         )  # fmt: skip
 
-    def value(self) -> Request:
+    def value(self, pinned: bool) -> Request:
         return Request(
             self.container_id, self.namespace, self.pod, self.pod_uid, self.container,
-            self.exclusive, self.wishes.value(), self.budget, self.device_cpus,
+            self.exclusive, self.wishes.value(), self.budget, self.device_cpus, pinned,
         )  # fmt: skip
 
 
@@ -171,6 +173,21 @@ class _Grant(Struct):
     leaving: CpuSet | None = None
     notes: tuple[tuple[str, str], ...] = ()
 
+    @classmethod
+    def of(cls, g: Grant) -> "_Grant":
+        verdicts = tuple([_Verdict(v.pool, v.usable, v.reason) for v in g.verdicts])
+        return cls(
+            _Request.of(g.request), g.pool, g.shared, _Site.of(g.site), g.reason, verdicts,
+            g.granted_at, g.started_at, g.leaving, g.notes,
+        )  # fmt: skip
+
+    def value(self, pinned: bool = False) -> Grant:
+        verdicts = tuple(Verdict(intern(v.pool), v.usable, intern(v.reason)) for v in self.verdicts)
+        return Grant(
+            self.request.value(pinned), self.pool, self.shared, self.site.value(), self.reason,
+            verdicts, self.granted_at, self.started_at, self.leaving, self.notes,
+        )  # fmt: skip
+
 
 class GrantRecord(Struct):
     version: Literal[1]
@@ -181,21 +198,45 @@ class GrantRecord(Struct):
             raise ValueError("its ticket is not RESOURCE/ID")
 
     @classmethod
-    def of(cls, g: Grant) -> "GrantRecord":
-        verdicts = tuple([_Verdict(v.pool, v.usable, v.reason) for v in g.verdicts])
-        stored = _Grant(
-            _Request.of(g.request), g.pool, g.shared, _Site.of(g.site), g.reason, verdicts,
-            g.granted_at, g.started_at, g.leaving, g.notes,
-        )  # fmt: skip
-        return cls(1, stored)
+    def of(cls, grant: Grant) -> "GrantRecord":
+        return cls(1, _Grant.of(grant))
 
     def value(self) -> Grant:
-        g = self.grant
-        verdicts = tuple(Verdict(intern(v.pool), v.usable, intern(v.reason)) for v in g.verdicts)
-        return Grant(
-            g.request.value(), g.pool, g.shared, g.site.value(), g.reason, verdicts,
-            g.granted_at, g.started_at, g.leaving, g.notes,
-        )  # fmt: skip
+        return self.grant.value()
+
+
+class ClaimGrantRecord(Struct):
+    version: Literal[1]
+    grant: _Grant
+    pinned: bool
+
+    def __post_init__(self) -> None:
+        if not CLAIM_TICKET.fullmatch(self.grant.site.ticket):
+            raise ValueError("its ticket is not claim:SEAT/CONTAINER")
+
+    @classmethod
+    def of(cls, grant: Grant) -> "ClaimGrantRecord":
+        return cls(1, _Grant.of(grant), grant.request.pinned)
+
+    def value(self) -> Grant:
+        return self.grant.value(self.pinned)
+
+
+class Seat(Struct, frozen=True):
+    request: str
+    dra_pool: str  # NODE/KEY
+    device: str
+    pinned: bool
+
+
+class Prepared(Struct, frozen=True):
+    """A DRA claim that the kubelet has had us prepare."""
+
+    version: Literal[1]
+    uid: str
+    name: str
+    shared: bool  # any number of pods may use it
+    seats: tuple[Seat, ...]
 
 
 class _Pool(Struct):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from nodeplugin import names
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import (
     DamagedFileError,
@@ -14,13 +15,22 @@ from nodeplugin.host.files import (
     replace_file,
     write_in_place,
 )
-from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.grant import CLAIM, Grant
 from nodeplugin.store import versioned
 from nodeplugin.store.records import TICKET as TICKET
-from nodeplugin.store.records import Counted, Disowning, Grace, GrantRecord, Overwritten
+from nodeplugin.store.records import (
+    ClaimGrantRecord,
+    Counted,
+    Disowning,
+    Grace,
+    GrantRecord,
+    Overwritten,
+    Prepared,
+)
 from nodeplugin.store.records import Offer as Offer
 from nodeplugin.store.versioned import Folder
 
+_GRANTS, _CLAIM_GRANTS = names.GRANT_FOLDERS
 _LIVE_FILES = ("exclusive", "pool", "shared")  # `shared` is last, as workloads watch that one
 _PROBES = [f".probe{number}" for number in range(len(_LIVE_FILES) + 1)]
 
@@ -30,7 +40,10 @@ class RunDir:
         self.path = path.resolve()  # runtimes report a mount's source with its links resolved
         self.tickets = f"{self.path}/tickets/"
         self.budgets = f"{self.path}/budget/"
-        self.grants = Folder(self.path / "grants", GrantRecord)
+        self.claims = f"{self.path}/claims/"
+        self.grants = Folder(self.path / _GRANTS, GrantRecord)
+        self.claim_grants = Folder(self.path / _CLAIM_GRANTS, ClaimGrantRecord)
+        self.prepared = Folder(self.path / "prepared", Prepared)
         self.moves = Folder(self.path / "moves", Grace)
         self.disowned = Folder(self.path / "disowned", Disowning)
         self.journal = Folder(self.path / "journal", Overwritten)
@@ -56,6 +69,14 @@ class RunDir:
         finally:
             os.close(removed)  # only now, or a daemon that waits on it could get ahead of us
 
+    def wait_for_lock(self) -> None:
+        """It blocks until `try_lock` is worth calling."""
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def unlock(self) -> None:
+        """Sooner than the end of the process would, for a daemon that stands by."""
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+
     def _lock_is_in_place(self) -> bool:
         try:
             return os.path.samestat(os.stat(f"{self.path}/lock"), os.fstat(self._lock))
@@ -75,6 +96,12 @@ class RunDir:
     def budget_directory(self, devices: Sequence[int]) -> Path:
         return Path(self.budgets, str(len(devices)))
 
+    def directory(self, ticket: str) -> str:
+        """Where a container's files are."""
+        if ticket.startswith(CLAIM):
+            return self.claims + ticket.removeprefix(CLAIM)
+        return self.tickets + ticket
+
     def why_unwritable(self) -> str | None:
         """Tries as many files as a creation writes, since a disk can have room for fewer."""
         try:
@@ -90,7 +117,7 @@ class RunDir:
 
     def publish(self, grant: Grant, new: bool = False) -> None:
         """Bring the files that the container sees up to date. A `new` one reads none yet."""
-        directory = self.tickets + grant.site.ticket
+        directory = self.directory(grant.site.ticket)
         values = (grant.request.exclusive, grant.pool, grant.shared)
         try:
             (_write_new if new else _write_changed)(directory, values)
@@ -99,23 +126,31 @@ class RunDir:
             _write_changed(directory, values)
 
     def is_published(self, ticket: str) -> bool:
-        return os.access(f"{self.tickets}{ticket}/{_LIVE_FILES[-1]}", os.F_OK)
+        return os.access(f"{self.directory(ticket)}/{_LIVE_FILES[-1]}", os.F_OK)
 
     def clear(self, ticket: str) -> None:
         """The directory stays: the ticket's next container may have it mounted already."""
         for name in _LIVE_FILES:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(f"{self.tickets}{ticket}/{name}")
+                os.unlink(f"{self.directory(ticket)}/{name}")
 
     def used_tickets(self) -> list[str]:
         files = Path(self.tickets).glob(f"*/*/*/{_LIVE_FILES[0]}")
         return [str(file.parent).removeprefix(self.tickets) for file in files]
 
     def save_grant(self, grant: Grant) -> None:
-        self.grants.save(grant.id, GrantRecord.of(grant))
+        if grant.site.seat:
+            self.claim_grants.save(grant.id, ClaimGrantRecord.of(grant))
+        else:
+            self.grants.save(grant.id, GrantRecord.of(grant))
 
     def remove_grant(self, container_id: str) -> None:
         self.grants.remove(container_id)
+        self.claim_grants.remove(container_id)
+
+    def peek_grant(self, container_id: str) -> Grant | None:
+        record = self.grants.peek(container_id) or self.claim_grants.peek(container_id)
+        return record.value() if record else None
 
     def load_grants(self, on_damage: Callable[[str], None]) -> list[Grant]:
         """Oldest first."""
@@ -123,6 +158,7 @@ class RunDir:
 
     def read_grants(self, on_unreadable: versioned.OnUnreadable) -> list[Grant]:
         grants = [record.value() for record in self.grants.load(on_unreadable)]
+        grants += [record.value() for record in self.claim_grants.load(on_unreadable)]
         return sorted(grants, key=lambda grant: grant.granted_at)
 
     def save_offer(self, offer: Offer) -> None:
@@ -131,10 +167,13 @@ class RunDir:
 
 def peek_grants(run_dir: Path) -> list[Grant] | None:
     """For a reader that must leave the records as they are. None if no daemon has run here."""
-    if not os.access(run_dir / "grants", os.R_OK):
+    if not os.access(run_dir / _GRANTS, os.R_OK):
         return None
     try:
-        records = [peek_record(path, GrantRecord) for path in run_dir.glob("grants/*.json")]
+        records: list[GrantRecord | ClaimGrantRecord | None] = [
+            *(peek_record(path, GrantRecord) for path in run_dir.glob(f"{_GRANTS}/*.json")),
+            *(peek_record(p, ClaimGrantRecord) for p in run_dir.glob(f"{_CLAIM_GRANTS}/*.json")),
+        ]
     except DamagedFileError as error:
         raise OperationError(f"{error}; start the daemon") from None
     grants = (record.value() for record in records if record)  # a container may have just ended

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -91,6 +91,12 @@ class Folder(Generic[_Record]):
                     self._newer.add(path.name)
                 on_unreadable(error)
         return records
+
+    def peek(self, key: str) -> _Record | None:
+        return peek(self.path / _file_name(key), self._kind)
+
+    def peek_all(self) -> Iterator[_Record]:
+        return (found for path in self.path.glob("*.json") if (found := peek(path, self._kind)))
 
     def save(self, key: str, record: _Record) -> None:
         if (name := _file_name(key)) not in self._newer:

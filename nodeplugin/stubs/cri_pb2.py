@@ -24,15 +24,23 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tcri.proto\x12\nruntime.v1\"\x86\x01\n\rUpdateRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12.\n\x05linux\x18\x02 \x01(\x0b\x32\x1f.runtime.v1.UpdateRequest.Linux\x1a/\n\x05Linux\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tcri.proto\x12\nruntime.v1\"\x86\x01\n\rUpdateRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12.\n\x05linux\x18\x02 \x01(\x0b\x32\x1f.runtime.v1.UpdateRequest.Linux\x1a/\n\x05Linux\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\" \n\rStatusRequest\x12\x0f\n\x07verbose\x18\x01 \x01(\x08\"k\n\x0bStatusReply\x12/\n\x04info\x18\x02 \x03(\x0b\x32!.runtime.v1.StatusReply.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cri_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_STATUSREPLY_INFOENTRY']._loaded_options = None
+  _globals['_STATUSREPLY_INFOENTRY']._serialized_options = b'8\001'
   _globals['_UPDATEREQUEST']._serialized_start=26
   _globals['_UPDATEREQUEST']._serialized_end=160
   _globals['_UPDATEREQUEST_LINUX']._serialized_start=113
   _globals['_UPDATEREQUEST_LINUX']._serialized_end=160
+  _globals['_STATUSREQUEST']._serialized_start=162
+  _globals['_STATUSREQUEST']._serialized_end=194
+  _globals['_STATUSREPLY']._serialized_start=196
+  _globals['_STATUSREPLY']._serialized_end=303
+  _globals['_STATUSREPLY_INFOENTRY']._serialized_start=260
+  _globals['_STATUSREPLY_INFOENTRY']._serialized_end=303
 # @@protoc_insertion_point(module_scope)

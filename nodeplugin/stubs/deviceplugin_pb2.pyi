@@ -81,13 +81,21 @@ class Mount(_message.Message):
     read_only: bool
     def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
+class CdiDevice(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
 class AllocateReply(_message.Message):
     __slots__ = ("containers",)
     class Container(_message.Message):
-        __slots__ = ("mounts",)
+        __slots__ = ("mounts", "cdi_devices")
         MOUNTS_FIELD_NUMBER: _ClassVar[int]
+        CDI_DEVICES_FIELD_NUMBER: _ClassVar[int]
         mounts: _containers.RepeatedCompositeFieldContainer[Mount]
-        def __init__(self, mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ...) -> None: ...
+        cdi_devices: _containers.RepeatedCompositeFieldContainer[CdiDevice]
+        def __init__(self, mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., cdi_devices: _Optional[_Iterable[_Union[CdiDevice, _Mapping]]] = ...) -> None: ...
     CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     containers: _containers.RepeatedCompositeFieldContainer[AllocateReply.Container]
     def __init__(self, containers: _Optional[_Iterable[_Union[AllocateReply.Container, _Mapping]]] = ...) -> None: ...

@@ -203,12 +203,16 @@ class Container(_message.Message):
     def __init__(self, id: _Optional[str] = ..., pod_sandbox_id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[Container.State, str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., env: _Optional[_Iterable[bytes]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., linux: _Optional[_Union[Container.Linux, _Mapping]] = ...) -> None: ...
 
 class Mount(_message.Message):
-    __slots__ = ("destination", "source")
+    __slots__ = ("destination", "type", "source", "options")
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     destination: str
+    type: str
     source: str
-    def __init__(self, destination: _Optional[str] = ..., source: _Optional[str] = ...) -> None: ...
+    options: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, destination: _Optional[str] = ..., type: _Optional[str] = ..., source: _Optional[str] = ..., options: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Device(_message.Message):
     __slots__ = ("path", "type", "major", "minor")
@@ -252,17 +256,19 @@ class Variable(_message.Message):
     def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Adjustment(_message.Message):
-    __slots__ = ("env", "linux")
+    __slots__ = ("mounts", "env", "linux")
     class Linux(_message.Message):
         __slots__ = ("resources",)
         RESOURCES_FIELD_NUMBER: _ClassVar[int]
         resources: Resources
         def __init__(self, resources: _Optional[_Union[Resources, _Mapping]] = ...) -> None: ...
+    MOUNTS_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     LINUX_FIELD_NUMBER: _ClassVar[int]
+    mounts: _containers.RepeatedCompositeFieldContainer[Mount]
     env: _containers.RepeatedCompositeFieldContainer[Variable]
     linux: Adjustment.Linux
-    def __init__(self, env: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., linux: _Optional[_Union[Adjustment.Linux, _Mapping]] = ...) -> None: ...
+    def __init__(self, mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., env: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., linux: _Optional[_Union[Adjustment.Linux, _Mapping]] = ...) -> None: ...
 
 class Update(_message.Message):
     __slots__ = ("container_id", "linux", "ignore_failure")

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12podresources.proto\x12\x02v1\"\x1e\n\x0b\x41llocatable\x12\x0f\n\x07\x63pu_ids\x18\x02 \x03(\x03\"\x1d\n\x04Pods\x12\x15\n\x04pods\x18\x01 \x03(\x0b\x32\x07.v1.Pod\"I\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12!\n\ncontainers\x18\x03 \x03(\x0b\x32\r.v1.Container\"H\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x0b.v1.Devices\x12\x0f\n\x07\x63pu_ids\x18\x03 \x03(\x03\"-\n\x07\x44\x65vices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12podresources.proto\x12\x02v1\"\x1e\n\x0b\x41llocatable\x12\x0f\n\x07\x63pu_ids\x18\x02 \x03(\x03\"\x1d\n\x04Pods\x12\x15\n\x04pods\x18\x01 \x03(\x0b\x32\x07.v1.Pod\"I\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12!\n\ncontainers\x18\x03 \x03(\x0b\x32\r.v1.Container\"c\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x0b.v1.Devices\x12\x0f\n\x07\x63pu_ids\x18\x03 \x03(\x03\x12\x19\n\x06\x63laims\x18\x05 \x03(\x0b\x32\t.v1.Claim\"l\n\x05\x43laim\x12!\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x10.v1.Claim.Device\x1a@\n\x06\x44\x65vice\x12!\n\x03\x63\x64i\x18\x01 \x03(\x0b\x32\x14.v1.Claim.Device.Cdi\x1a\x13\n\x03\x43\x64i\x12\x0c\n\x04name\x18\x01 \x01(\t\"-\n\x07\x44\x65vices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,7 +38,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POD']._serialized_start=89
   _globals['_POD']._serialized_end=162
   _globals['_CONTAINER']._serialized_start=164
-  _globals['_CONTAINER']._serialized_end=236
-  _globals['_DEVICES']._serialized_start=238
-  _globals['_DEVICES']._serialized_end=283
+  _globals['_CONTAINER']._serialized_end=263
+  _globals['_CLAIM']._serialized_start=265
+  _globals['_CLAIM']._serialized_end=373
+  _globals['_CLAIM_DEVICE']._serialized_start=309
+  _globals['_CLAIM_DEVICE']._serialized_end=373
+  _globals['_CLAIM_DEVICE_CDI']._serialized_start=354
+  _globals['_CLAIM_DEVICE_CDI']._serialized_end=373
+  _globals['_DEVICES']._serialized_start=375
+  _globals['_DEVICES']._serialized_end=420
 # @@protoc_insertion_point(module_scope)

@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+from nodeplugin.apiserver.claims import API
+from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
 from nodeplugin.cpuset import CpuSet
-from testbed import RESOURCE, ApiError, container, pod, wait_for
-from tests import real, releases
+from testbed import RESOURCE, ApiError, certificates, container, pod, wait_for
+from tests import claims, real, releases
 from tests.cluster.test_alerts import alert_rules
 
 pytestmark = pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
@@ -45,8 +47,7 @@ def test_a_mixed_pod_outlasts_an_upgrade_a_rollback_and_the_uninstall(cluster):
             change()
 
             def replaced(old=old):
-                live = [p for p in release.pods() if p["status"]["phase"] == "Running"]
-                assert len(live) <= 1, "the chart surged"
+                assert any(map(releases.is_ready, release.pods())), "the node had no daemon"
                 return release.is_ready() and release.pod_name() != old
 
             wait_for(replaced, "the rollout", interval=0.05)
@@ -64,7 +65,9 @@ def test_scenario_4_two_daemons_overlap(cluster):
         with releases.installed(cluster, "second", POOL) as second:
             wait_for(lambda: "waiting for the daemon" in second.log(), "the second to wait")
             assert second.get("/healthz")
-            assert not second.is_ready()
+            second.wait_ready()
+            with pytest.raises(ApiError, match="/readyz: 503"):
+                second.get("/readyz")
             first.uninstall()
             second.wait_ready()
             wait_for(lambda: cluster.allocatable(RESOURCE) == 256, "full capacity")
@@ -145,7 +148,9 @@ class TestOneRelease:
         assert not [event for event in cluster.events("du") if "both tried" in event]
         # The kernel lists both ends of a connection in the client's network namespace.
         sockets = cluster.exec(release.pod_name(), "cat", "/proc/net/unix").splitlines()
-        assert sum(row.endswith("/nri.sock") for row in sockets) == 1
+        assert (
+            sum(row.endswith("/nri.sock") for row in sockets) == 2
+        )  # the daemon's and the keeper's
         assert release.restarts() == 0
 
 
@@ -170,6 +175,48 @@ def test_scenario_26_the_kubelet_has_another_root(cluster):
             assert cluster.node.sh("ls /var/lib/kubelet/device-plugins/nodeplugin*.sock")
 
             release.upgrade(f"devicePluginDir=/run/data/{'d' * 90}")
-            wait_for(lambda: "is over 107 bytes" in release.log(), "the daemon to refuse")
+            wait_for(lambda: "is over 107 bytes" in release.newest_log(), "the daemon to refuse")
+            assert (real.status(cluster.node)["ready"], len(release.pods())) == (True, 2)
     finally:
         cluster.node.configure_kubelet({})
+
+
+def test_the_chart_serves_claims_and_holds_the_daemon_to_its_own_node(cluster):
+    values = (POOL, "dra.enabled=true", "failClosed=true", "logFormat=json")
+    with (
+        releases.daemonset(cluster, *values) as release,
+        claims.applied(cluster, claims.claim_template("pool")),
+    ):
+        [app] = real.run_pods(cluster, claims.claim_pod("du"))
+        old = release.pod_name()
+        release.upgrade("logFormat=text")
+        wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout")
+        app.assert_untouched()
+        assert real.restart_container(cluster, app).shared() == POOL_CPUS
+        cluster.delete_pods("du")
+        run_mixed_pod(cluster)
+        assert (problems(cluster), "cannot" in release.log()) == ({}, False)
+
+        token = cluster.exec(release.pod_name(), "cat", f"{SERVICE_ACCOUNT}/token")
+        as_daemon = (
+            "--kubeconfig=/dev/null",
+            f"--server=https://{cluster.address}",
+            f"--token={token}",
+        )
+        as_daemon += (f"--certificate-authority={certificates.AUTHORITY}",)
+        [own] = cluster.api.get(f"{API}/resourceslices")["items"]
+        own = {
+            "apiVersion": claims.VERSION,
+            "kind": "ResourceSlice",
+            "metadata": {"name": "x"},
+            "spec": own["spec"],
+        }
+
+        def create(**changes):
+            manifest = json.dumps(own | {"spec": own["spec"] | changes})
+            argv = (*as_daemon, "create", "--dry-run=server", "--validate=false", "-f", "-")
+            return cluster.kubectl(*argv, stdin=manifest, check=False)
+
+        assert "created" in create()
+        for changes in ({"nodeName": "other"}, {"driver": "gpu.example.com"}):
+            assert "may write only its own" in create(**changes)

@@ -11,6 +11,12 @@ def test_a_short_run_of_faults_breaks_no_promise(cluster):
     assert (outcome.faults.total(), outcome.violations) == (8, [])
 
 
+@pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+def test_nor_does_one_with_claims_and_the_keeper(cluster):
+    outcome = soak(cluster, count=8, seed=1, way="claims")
+    assert (outcome.faults.total(), outcome.violations) == (8, [])
+
+
 @pytest.mark.parametrize("cluster", ["1.32"], indirect=True)
 def test_with_no_daemon_at_all_containerd_replaces_a_pod_that_has_a_second_shim(cluster):
     node = cluster.node

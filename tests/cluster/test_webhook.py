@@ -8,12 +8,12 @@ import pytest
 
 from testbed import RESOURCE, ApiError, container, pod, wait_for
 from testbed.shell import CHECKOUT
-from tests import releases
+from tests import claims, releases
 from tests.admission_support import ADMITTED, ALLOWED, REFUSED, member, self_signed
 
 pytestmark = pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
 
-WEBHOOK_ALONE = ("daemon.enabled=false", "webhook.enabled=true")
+WEBHOOK_ALONE = ("daemon.enabled=false", "webhook.enabled=true", "dra.enabled=true")
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HOSTNAME = "kubernetes.io/hostname"
 OFFERING = ("n1", "n2", "n3")
@@ -98,6 +98,16 @@ def schedule(cluster, *manifests):
 
     names = create_at_once(cluster, manifests)
     return [wait_for(lambda n=name: verdict(n), f"a verdict on {name}")[0] for name in names]
+
+
+def test_claims_are_checked_only_when_they_are_ours(cluster, webhook):
+    templates = claims.claim_template("pool"), claims.claim_template("gpu", device_class="gpu")
+    with claims.applied(cluster, *templates):
+        assert "fractional" in refusal(cluster, claims.claim_pod("p", cpu="500m"))
+        assert "keep one" in refusal(cluster, claims.claim_pod("p", mixed=True))
+        try_out(cluster, claims.claim_pod("p", limits={"nodeplugin.io/shared-cpu-percent": 50}))
+        for template in ("gpu", "yet-to-come"):
+            try_out(cluster, claims.claim_pod("p", template, cpu="500m"))
 
 
 def beside(app):
@@ -255,6 +265,7 @@ def test_scenario_22_an_outage_blocks_only_pods_that_ask(cluster, webhook):
         assert "failed calling webhook" in refusal(cluster, pod("p"))
         assert "failed calling webhook" in refusal(cluster, ADMITTED["sidecar"])
         assert try_out(cluster, ADMITTED["zero-tickets"])
+        assert try_out(cluster, claims.claim_pod("p", "another-drivers"))
         plain = container(cpu=None, mixed=False)
         ordinary = [
             pod("limits", container(mixed=False), labels={"nodeplugin.io/group": "du"}),

@@ -82,3 +82,31 @@ def test_a_config_that_does_not_fit_replaces_nothing(cluster, app):
     assert done.returncode == 2
     assert "16-99" in done.stderr
     assert (node.read("/etc/nodeplugin/config.yaml"), service.show(node, "MainPID")) == before
+
+
+def test_an_upgrade_leaves_no_moment_without_a_daemon(cluster, app):
+    node, old = cluster.node, service.show(cluster.node, "MainPID")
+    cursor = node.sh("journalctl --lines=0 --show-cursor --quiet").split()[-1]
+    node.run(f"{service.CLONE}/systemd/install", "--unit-only", timeout=300)
+    real.wait_ready(cluster)
+    assert service.show(node, "MainPID") not in (old, "0")
+    units = "--unit=nodeplugin", "--unit=nodeplugin-bridge"
+    journal = node.run("journalctl", *units, f"--after-cursor={cursor}", "--output=cat").stdout
+    told = re.findall("standing by, and connected|stopped; running", journal)
+    assert told == ["standing by, and connected", "stopped; running"] * 2
+    assert node.sh("ls /run/systemd/system/nodeplugin* || :") == ""
+    app.assert_untouched()
+
+
+def test_the_keeper_runs_by_default_and_can_be_switched_off(cluster, app):
+    node = cluster.node
+    node.run("systemctl", "stop", "nodeplugin")
+    wait_for(
+        lambda: "connected to" in node.sh("journalctl --invocation=0 --unit=nodeplugin-keeper"),
+        "it",
+    )
+    node.restart("kubelet")
+    wait_for(lambda: "du/app: kept" in node.sh("journalctl --unit=nodeplugin-keeper"), "its work")
+    assert app.shared() in POOLS
+    node.run(f"{service.CLONE}/systemd/install", "--unit-only", "--no-keeper")
+    assert node.run("systemctl", "is-active", "nodeplugin-keeper", check=False).returncode

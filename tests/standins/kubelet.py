@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from nodeplugin.stubs import deviceplugin_pb2 as api
+from nodeplugin.stubs import dra_pb2 as dra
 from nodeplugin.stubs import podresources_pb2 as resources
 
 
@@ -57,6 +58,34 @@ class Plugin:
             self.call("PreStartContainer", api.Ids(ids=ids))
         except grpc.RpcError as error:
             return error.details()
+
+
+class Driver:
+    """The kubelet's connection to one DRA driver."""
+
+    def __init__(self, path):
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
+        self.path, self.channel = path, grpc.insecure_channel(f"unix:{path}", options)
+        service = "pluginregistration.Registration"
+        self.info = dra.Info.FromString(self._call(service, "GetInfo", api.Empty()))
+        self._call(service, "NotifyRegistrationStatus", dra.RegistrationStatus(registered=True))
+
+    def _call(self, service, method, request):
+        send = self.channel.unary_unary(f"/{service}/{method}")
+        return send(request.SerializeToString(), timeout=45, wait_for_ready=True)
+
+    def _about(self, method, reply, name, uid):
+        request = dra.Claims(claims=[{"namespace": "ran", "name": name, "uid": uid}])
+        data = self._call("k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin", method, request)
+        [(answered, result)] = reply.FromString(data).claims.items()
+        assert answered == uid
+        return result
+
+    def prepare(self, name, uid=None):
+        return self._about("NodePrepareResources", dra.PrepareReply, name, uid or f"uid-{name}")
+
+    def unprepare(self, name):
+        return self._about("NodeUnprepareResources", dra.UnprepareReply, name, f"uid-{name}")
 
 
 class Kubelet:

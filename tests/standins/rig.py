@@ -66,8 +66,12 @@ class Rig:
         self.daemon = None
         self._daemons = []
         self._numbers = itertools.count()
+        self.cdi_is_on, self.cdi_dir = True, root / "cdi"
         self._cri = serve(
-            root / "cri.sock", "runtime.v1.RuntimeService", UpdateContainerResources=self._update
+            root / "cri.sock",
+            "runtime.v1.RuntimeService",
+            UpdateContainerResources=self._update,
+            Status=self._status,
         )
         self.configure({"sharedCpus": "2-3"})
 
@@ -93,6 +97,7 @@ class Rig:
             "--cri-socket": self.root / "cri.sock",
             "--run-dir": self.run_dir,
             "--state-dir": self.state_dir,
+            "--cdi-dir": self.cdi_dir,
         }
         return [f"{flag}={path}" for flag, path in paths.items()]
 
@@ -108,6 +113,17 @@ class Rig:
             )
         self._daemons.append(self.daemon)
         return self.daemon
+
+    def spawn_keeper(self):
+        flags = f"--nri-socket={self.runtime.path}", f"--run-dir={self.run_dir}"
+        with self.log_file.open("ab") as log:
+            keeper = subprocess.Popen(
+                [sys.executable, "-m", "nodeplugin", "keep", *flags],
+                stderr=log,
+                cwd=Path(__file__).parents[2],
+            )
+        self._daemons.append(keeper)
+        return keeper
 
     def start(self, config=None, *args, **options):
         """Start everything, and wait until the daemon is ready."""
@@ -225,6 +241,22 @@ class Rig:
         return {
             f.name: f.read_text().strip() for f in Path(container.mounts[0].source).glob("[!.]*")
         }
+
+    def inject(self, container, cdi_id):
+        """As containerd does with a CDI device, before NRI hears of the container."""
+        name = cdi_id.partition("=")[2]
+        [device] = json.loads((self.cdi_dir / f"nodeplugin-{name}.json").read_text())["devices"]
+        [mount], [node] = device["containerEdits"].values()
+        assert Path(node["hostPath"]).is_char_device()
+        others = [each for each in container.mounts if each.destination != mount["containerPath"]]
+        del container.mounts[:]
+        container.mounts.add(destination=mount["containerPath"], source=mount["hostPath"])
+        container.mounts.extend(others)
+        return container
+
+    def _status(self, _request, _context):
+        info = {"config": json.dumps({"enableCDI": self.cdi_is_on})}
+        return cri.StatusReply(info=info).SerializeToString()
 
     def _update(self, data, context):
         request = cri.UpdateRequest.FromString(data)

@@ -1,6 +1,7 @@
 """A stand-in container runtime: NRI's server side, with a cgroup v2 tree in plain files."""
 
 import contextlib
+import copy
 import itertools
 import socket
 import struct
@@ -67,7 +68,7 @@ class Runtime:
         self.path, self.cgroup_root, self.name = path, cgroup_root, name
         self.pods, self.containers = {}, {}
         self.history = {}  # each container's cpusets, in order
-        self.named_events = False
+        self.named_events, self.events = False, -1  # the second is the plugin's mask
         self.link = self.registration = None
         self.lock = threading.RLock()
         self._listener = None
@@ -91,6 +92,13 @@ class Runtime:
         """Take a plugin through its handshake, and return Synchronize's updates."""
         self.greet()
         return self.synchronize(parts)
+
+    def accept_beside(self):
+        """A second plugin, as a runtime of its own on the same containers. The first stays."""
+        other = copy.copy(self)
+        other.link = None
+        other.accept()
+        return other
 
     def greet(self):
         connection = self._listener.accept()[0]
@@ -127,10 +135,12 @@ class Runtime:
 
     def event(self, name, container=None, pod=None):
         pod = pod or self.pods[container.pod_sandbox_id]
+        number = next(number for number, known in EVENTS.items() if known == name)
+        if not self.events >> number - 1 & 1:
+            return
         if self.named_events or name == "StopContainer":
             self.call(name, nri.Event(pod=pod, container=container))
         else:
-            number = next(number for number, known in EVENTS.items() if known == name)
             self.call("StateChange", nri.StateChange(event=number, pod=pod, container=container))
 
     def cgroup(self, container):
@@ -142,6 +152,10 @@ class Runtime:
             reply = nri.CreateReply.FromString(self.call("CreateContainer", event, timeout))
             self._apply_updates(reply.update)
             container.env.extend(f"{v.key}={v.value}".encode() for v in reply.adjust.env)
+            for mount in reply.adjust.mounts:
+                next(m for m in container.mounts if m.destination == mount.destination).CopyFrom(
+                    mount
+                )
             container.state = nri.Container.CREATED
             self.containers[container.id] = container
             self._apply(container, reply.adjust.linux.resources)

@@ -1,9 +1,12 @@
+import contextlib
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.machines import MEMORY
+from tests.standins.api_server import ApiServer
+from tests.standins.claims import ClaimRig
 from tests.standins.pages import free_port
 from tests.standins.rig import Rig
 
@@ -23,3 +26,10 @@ def rig():
 @pytest.fixture
 def port():
     return free_port()
+
+
+@pytest.fixture
+def dra(rig):
+    with contextlib.closing(ApiServer(rig.root)) as api:
+        yield ClaimRig(rig, api)
+        rig.kill()

@@ -186,3 +186,36 @@ def test_cert_manager_fills_the_secret_that_is_mounted_and_both_bundles():
         assert only(objects, kind)["metadata"]["annotations"] == {
             "cert-manager.io/inject-ca-from": "{namespace}/{name}".format(**certificate["metadata"])
         }
+
+
+DRA = "--set=dra.enabled=true"
+
+
+def test_dra_brings_its_own_rights_and_mounts_and_fail_closed_needs_no_api():
+    def extras(*flags):
+        spec, plain = pod_spec(render(POOL, *flags)), pod_spec(render(POOL))
+        paths = {v["hostPath"]["path"] for v in spec["volumes"] if v not in plain["volumes"]}
+        return spec["automountServiceAccountToken"], paths
+
+    assert extras() == (False, set())
+    assert extras("--set=failClosed=true") == (False, {"/var/run/cdi"})
+    assert extras(DRA) == (True, {"/var/run/cdi", "/var/lib/kubelet/plugins_registry"})
+    rules = only(render(POOL, DRA), "ClusterRole")["rules"]
+    assert {rule["resources"][0]: rule["verbs"] for rule in rules} == {
+        "resourceslices": ["list", "watch", "create", "update", "delete"],
+        "resourceclaims": ["get"],
+        "nodes": ["get"],
+    }
+    assert "DeviceClass" not in str(render(POOL, DRA, "--set=dra.deviceClass=false"))
+
+
+def test_the_released_value_sets_the_surge_and_missing_keys_take_their_defaults():
+    missing = "--set=dra=null,keeper=null,failClosed=null,cdiDir=null"  # as after --reuse-values
+    assert render(POOL, missing) == render(POOL)
+    strategy = only(render(POOL, "--set=maxUnavailable=10%"), "DaemonSet")["spec"]["updateStrategy"]
+    assert strategy["rollingUpdate"] == {"maxSurge": "10%", "maxUnavailable": 0}
+    for flags, containers in (
+        ((), ["daemon", "keeper"]),
+        (("--set=keeper.enabled=false",), ["daemon"]),
+    ):
+        assert [each["name"] for each in pod_spec(render(POOL, *flags))["containers"]] == containers

@@ -1,9 +1,16 @@
 """A second daemon checks its config, answers probes, and changes nothing until it has the lock."""
 
+import signal
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from nodeplugin.stubs import nri_pb2 as nri
 from tests.standins.pages import code, free_port, get
 from tests.standins.rig import cpuset, eventually, kernel
+from tests.standins.runtime import RefusedError
 
 
 def stand_by(rig, *flags, **options):
@@ -41,8 +48,8 @@ def test_it_reads_config_and_cpus_afresh_when_it_takes_over(rig):
     rig.call("apply", grace=0)
     eventually(lambda: cpuset(app) == "1,3-5")
     before = len(rig.runtime.history[app.id])
-    first.kill()
     rig.set_online("0,2-15")
+    first.kill()
     rig.runtime.accept()
     assert cpuset(rig.run(exclusive="6")) == "3,6"
     rig.wait_ready()
@@ -68,9 +75,62 @@ def test_it_touches_no_file(rig, port):
 def test_its_own_probe_passes_while_its_config_loads(rig):
     port = free_port()
     first = stand_by(rig.start(), f"--metrics-address=127.0.0.1:{port}")
-    assert [code(port, path) for path in ("/healthz", "/standbyz", "/readyz")] == [200, 200, 503]
+    assert "NRI" in get(port, "/standbyz")[1]
+    rig.runtime.accept()
+    eventually(lambda: code(port, "/standbyz") == 200)
+    assert [code(port, path) for path in ("/healthz", "/readyz")] == [200, 503]
     rig.configure("sharedCpu: 3")
     eventually(lambda: "sharedCpu" in get(port, "/standbyz")[1])
     assert code(port, "/standbyz") == 503
-    hand_over(rig, first)
+    first.kill()
+    eventually(lambda: code(port, "/readyz") == 200)
     assert (code(port, "/standbyz"), cpuset(rig.run())) == (200, "2-5")
+
+
+def test_it_passes_what_the_first_has_placed_and_takes_over_on_the_same_connection(rig):
+    early = rig.start().run(exclusive="7")
+    first = stand_by(rig)
+    second = rig.runtime.accept_beside()
+    app, holder = rig.container(), rig.container(exclusive="3", mixed=False)
+    for container in (app, holder):
+        rig.runtime.create(container)
+        assert second.create(container) == nri.CreateReply()
+        rig.runtime.start(container)
+        second.start(container)
+    first.send_signal(signal.SIGSTOP)
+    second.stop(early)
+    rig.runtime.link.close()
+    rig.runtime.link = second.link
+    with ThreadPoolExecutor(1) as thread:  # the runtime has given up on the first
+        creating = thread.submit(second.create, late := rig.container(exclusive="6"))
+        time.sleep(0.2)
+        first.kill()
+        creating.result()
+    rig.wait_ready()
+    assert (cpuset(app), cpuset(late), rig.files(late)["shared"]) == ("2,4-5", "2,6", "2")
+    assert {each["id"] for each in rig.status()["containers"]} == {app.id, late.id}
+    assert list(rig.problems()) == ["pool_cpu_taken"]
+
+
+def test_when_it_is_called_first_it_refuses_and_goes_behind(rig):
+    stand_by(rig.start())
+    second = rig.runtime.accept_beside()
+    with pytest.raises(RefusedError, match="holds the lock has not placed it"):
+        second.create(rig.container())
+    assert second.accept() == []
+    second.link.close()
+
+
+def test_it_prepares_claims_for_the_first(rig, dra):
+    dra.start({"pools": [{"name": "a", "cpus": 2, "maxContainers": 2}]})
+    stand_by(rig, *dra.flags)
+    second = rig.runtime.accept_beside()
+    dra.driver = dra.meet()
+    cdi_id = dra.prepared("du", "a", seat=7)
+    eventually(lambda: dra.api.seats() == {"a": [0, 7]})
+    app = dra.run(cdi_id)
+    assert (cpuset(app), second.create(app)) == ("2,4", nri.CreateReply())
+    rig.daemon.terminate()
+    rig.daemon.wait(10)
+    eventually((rig.run_dir / "wait-for-nodeplugin").exists)
+    second.link.close()

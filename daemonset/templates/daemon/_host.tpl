@@ -21,7 +21,7 @@ mounts:
   - name: state
     path: /var/lib/nodeplugin
     write: true
-    why: Cordons and sticky history.
+    why: Cordons, sticky history and the last good config.
   - name: device-plugins
     path: {{ clean .Values.devicePluginDir | quote }}
     write: true
@@ -56,6 +56,18 @@ mounts:
     path: /run/netns
     follow: true
     why: Pods' network namespaces, to find the device behind a NIC.
+  {{- if include "nodeplugin.dra" . }}
+  - name: plugins-registry
+    path: {{ print .Values.kubeletDir "/plugins_registry" | clean | quote }}
+    write: true
+    why: Our DRA driver's socket, which the kubelet finds there.
+  {{- end }}
+  {{- with include "nodeplugin.cdiDir" . }}
+  - name: cdi
+    path: {{ . | quote }}
+    write: true
+    why: The CDI specs that keep a container from starting without its pool.
+  {{- end }}
   {{- if .Values.openshift.enabled }}
   - name: openshift
     path: /etc/kubernetes

@@ -1,5 +1,5 @@
 {{- if .Values.daemon.enabled }}
-# Bound to no role, and its token is not mounted: the daemon never calls the API server.
+# Without dra.enabled it is bound to no role, and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,5 +1,6 @@
 {{- if .Values.daemon.enabled }}
 {{- $mounts := (include "nodeplugin.hostMounts" . | fromYaml).mounts }}
+{{- $dra := include "nodeplugin.dra" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -11,9 +12,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # A second daemon waits for the first one's lock, so a surge would never become ready.
-      maxSurge: 0
-      maxUnavailable: {{ .Values.maxUnavailable }}
+      # The new daemon stands by, and takes over as the old one leaves.
+      maxSurge: {{ .Values.maxUnavailable }}
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -28,7 +29,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "nodeplugin.name" . }}
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ not (empty $dra) }}
       enableServiceLinks: false
       # To see workloads' threads under the ids that cgroup files use.
       hostPID: true
@@ -58,6 +59,19 @@ spec:
             {{- with .Values.criSocket }}
             - {{ print "--cri-socket=" . | quote }}
             {{- end }}
+            {{- with include "nodeplugin.cdiDir" . }}
+            - {{ print "--cdi-dir=" . | quote }}
+            {{- end }}
+            {{- if .Values.failClosed }}
+            - --fail-closed
+            {{- end }}
+            {{- if $dra }}
+            - --dra
+            - --node-name=$(NODE_NAME)
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
@@ -70,7 +84,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /standbyz, port: metrics}
             periodSeconds: 3
             timeoutSeconds: 3
           terminationMessagePolicy: FallbackToLogsOnError
@@ -104,6 +118,29 @@ spec:
               mountPropagation: HostToContainer
               {{- end }}
             {{- end }}
+        {{- if dig "keeper" "enabled" true .Values.AsMap }}
+        - name: keeper
+          {{- include "nodeplugin.image" . | nindent 10 }}
+          args:
+            - keep
+            - --log-format={{ .Values.logFormat }}
+            - {{ print "--nri-socket=" .Values.nriSocket | quote }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- dig "keeper" "resources" (dict "requests" (dict "memory" "16Mi")) .Values.AsMap | toYaml | nindent 12 }}
+          securityContext:
+            # The runtime's socket is root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
+            - {name: nri, mountPath: {{ dir .Values.nriSocket | quote }}, readOnly: true}
+        {{- end }}
       volumes:
         - name: config
           configMap:

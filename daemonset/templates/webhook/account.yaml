@@ -20,6 +20,10 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Where a group's members run.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- if include "nodeplugin.dra" . }}
+  # Whether a pod's claim is for shared CPUs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -17,11 +17,18 @@ metadata:
     service.beta.openshift.io/inject-cabundle: "true"
   {{- end }}
 webhooks:
-  - name: {{ $path }}.nodeplugin.io
+  {{- range $forClaims := ternary (list false true) (list false) (not (empty (include "nodeplugin.dra" $))) }}
+  - name: {{ $path }}{{ if $forClaims }}-claims{{ end }}.nodeplugin.io
     admissionReviewVersions: [v1]
     sideEffects: None
+    {{- if $forClaims }}
+    # Only a lookup tells whose a claim is, and other drivers' pods must not depend on us.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    {{- else }}
     failurePolicy: {{ $.Values.webhook.failurePolicy }}
     timeoutSeconds: 10
+    {{- end }}
     clientConfig:
       service:
         name: {{ include "nodeplugin.webhookName" $ }}
@@ -40,11 +47,16 @@ webhooks:
     {{- end }}
     # The API server decides this by itself, so an outage blocks no other pod.
     matchConditions:
-      - name: asks-for-shared-cpus
+      {{- if $forClaims }}
+      - name: has-claims
+        expression: has(object.spec.resourceClaims)
+      {{- end }}
+      - name: {{ if $forClaims }}has-no-ticket{{ else }}asks-for-shared-cpus{{ end }}
         expression: >-
-          (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          {{ if $forClaims }}!{{ end }}(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
           .exists(c, has(c.resources) && has(c.resources.limits) &&
           {{ toJson $watched }}
           .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+  {{- end }}
 {{- end }}
 {{- end }}

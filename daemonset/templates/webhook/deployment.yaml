@@ -57,6 +57,9 @@ spec:
             {{- range include "nodeplugin.tickets" . | fromJsonArray }}
             - --resource={{ . }}
             {{- end }}
+            {{- if include "nodeplugin.dra" . }}
+            - --dra
+            {{- end }}
             {{- if not $webhook.requireNamespaceAnnotation }}
             - --any-namespace
             {{- end }}

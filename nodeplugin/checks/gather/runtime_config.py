@@ -31,7 +31,8 @@ def find_runtime(proc: Path) -> RuntimeFacts | None:
         return RuntimeFacts("containerd", version, config, None)
     driver = "systemd" if options.get("SystemdCgroup") else "cgroupfs"
     runc = _runc_version(process, str(options.get("BinaryName") or "runc"))
-    return RuntimeFacts("containerd", version, config, driver, runc)
+    cdi = None if options["enable_cdi"] is None else bool(options["enable_cdi"])
+    return RuntimeFacts("containerd", version, config, driver, runc, cdi)
 
 
 def listens(path: Path) -> bool | None:
@@ -70,7 +71,9 @@ def _default_runtime_options(process: Process, config: str) -> dict[str, object]
     tables = [_last([layer], "plugins", name, "containerd") for layer in layers for name in plugins]
     default = str(_last(tables, "default_runtime_name") or "runc")
     keys = ("SystemdCgroup", "BinaryName")
-    return {key: _last(tables, "runtimes", default, "options", key) for key in keys}
+    options = {key: _last(tables, "runtimes", default, "options", key) for key in keys}
+    sections = [_last([layer], "plugins", name) for layer in layers for name in plugins]
+    return options | {"enable_cdi": _last(sections, "enable_cdi")}
 
 
 def _runc_version(containerd: Process, binary: str) -> Version | None:

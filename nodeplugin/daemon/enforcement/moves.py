@@ -24,6 +24,7 @@ from nodeplugin.pools import Layout
 START_WAIT_SECONDS = 10.0
 LOOK_SECONDS = 0.1
 _ERASES_PINNING = "kernels before 6.2 unpin every thread in a move; use --force to accept that"
+_PINNED = "its claim is pinned to this pool; evict its pod"
 _Test = Callable[[Grant], bool]
 
 
@@ -140,6 +141,7 @@ class Mover:
         async for unit in in_slices(plan_in_units(pools_now, ledger, started, leave is not None)):
             if not safe:
                 unit = [Step(s.before, None, _ERASES_PINNING) if _unpins(s) else s for s in unit]
+            unit = [s._replace(reason=_PINNED) if _stays_pinned(s) and leave else s for s in unit]
             enter(unit)
             steps += unit
         return steps
@@ -148,6 +150,10 @@ class Mover:
 def is_unfinished(grant: Grant) -> bool:
     """One whose new pool has no CPUs left is stranded instead, and needs another."""
     return grant.leaving is not None and bool(grant.shared)
+
+
+def _stays_pinned(step: Step) -> bool:
+    return step.before.request.pinned and not step.after
 
 
 def _unpins(step: Step) -> bool:

@@ -1,7 +1,9 @@
 """Tickets: a device plugin for each resource name and one for budgets, proved by their mounts."""
 
 import asyncio
+import contextlib
 import logging
+import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +12,11 @@ from typing import NoReturn
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.daemon.background import wait_for_event
+from nodeplugin.daemon.frontends import mounts
+from nodeplugin.daemon.frontends.blocking import Blocking
+from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import (
+    CdiChecked,
     Changes,
     Connected,
     KubeletAnswered,
@@ -21,13 +27,14 @@ from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.sighting import Proof
+from nodeplugin.errors import OperationError
 from nodeplugin.kubelet.device_plugin import DevicePlugin
 from nodeplugin.kubelet.registration import Registration
 from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET
+from nodeplugin.store import cdi
 from nodeplugin.store.run_dir import TICKET, Offer, RunDir, load_offer
 from nodeplugin.store.versioned import UnreadableFileError
-from nodeplugin.text import quote
 
 log = logging.getLogger(__name__)
 
@@ -39,20 +46,24 @@ RETRY_SECONDS = 5.0
 class Tickets:
     def __init__(
         self,
-        device_plugin_dir: Path,
+        settings: Settings,
         run_dir: RunDir,
+        blocking: Blocking,
         pools: Pools,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
     ) -> None:
-        self._device_plugin_dir, self._run_dir, self._pools = device_plugin_dir, run_dir, pools
+        self._settings, self._run_dir, self._blocking = settings, run_dir, blocking
+        self._pools = pools
         self._readiness, self._problems = readiness, problems
         self._plugins: dict[str, DevicePlugin] = {}
         self._offer: Offer | None = None  # in this boot, by us or by a daemon before us
         self._saved: Offer | None = None
         self._counts = (0, 0)
-        self._changed = changes.watch(Connected, KubeletAnswered, PoolsChanged, RunDirRemade)
+        self._changed = changes.watch(
+            CdiChecked, Connected, KubeletAnswered, PoolsChanged, RunDirRemade
+        )
         changes.follow(RunDirRemade, self._forget_saved)
 
     def load(self) -> None:
@@ -62,24 +73,24 @@ class Tickets:
             self._problems.set_for_file(error, "offering as many tickets as the config gives")
             self._offer = Offer(1, 0, NO_CPUS)
 
-    def prove(self, sources: Sequence[str]) -> Proof | None:
-        run_dir, ticket, budget = self._run_dir, None, None
-        for source in sources:
-            if source.startswith(run_dir.tickets):
-                ticket = source.removeprefix(run_dir.tickets)
-            elif source.startswith(run_dir.budgets):
-                budget = source.removeprefix(run_dir.budgets)
-        if ticket is None:
-            return None if budget is None else Proof(fault=BUDGET_WITHOUT_TICKET)
+    def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
+        run_dir, mount = self._run_dir, ""
+        if (ticket := mounts.below(run_dir.tickets, sources)) is None:
+            if (ticket := self._blocking.key_among(sources)) is None:
+                alone = mounts.below(run_dir.budgets, sources) is not None
+                return Proof(fault=BUDGET_WITHOUT_TICKET) if alone else None
+            mount = run_dir.directory(ticket)
         if not TICKET.fullmatch(ticket):
-            return _unreadable(ticket)
-        if budget is None:
-            return Proof(ticket)
-        return (
-            Proof(ticket, int(budget))
-            if budget.isdecimal() and len(budget) < 8
-            else _unreadable(budget)
-        )
+            return mounts.unreadable(ticket)
+        if mount:
+            self._blocking.renew_soon(_device_name(ticket), ticket)
+        return mounts.with_budget(Proof(ticket, mount=mount), run_dir, sources)
+
+    def _blocker_for(self, resource: str, devices: Sequence[int]) -> str:
+        ticket = f"{resource}/{min(devices)}"
+        with contextlib.suppress(OperationError):  # it is reported, and the creation waits
+            self._blocking.write(_device_name(ticket), ticket)
+        return cdi.device_id(_device_name(ticket))
 
     async def run(self) -> NoReturn:
         readiness, registering = self._readiness, set()
@@ -104,10 +115,15 @@ class Tickets:
             )
         else:
             directory_for = partial(run_dir.ticket_directory, resource)
-            plugin = DevicePlugin(resource, names.TICKET_MOUNT, directory_for, why_wait)
+            blocker = partial(self._blocker_for, resource) if self._settings.fail_closed else None
+            plugin = DevicePlugin(
+                resource, names.TICKET_MOUNT, directory_for, why_wait, False, blocker
+            )
         self._plugins[resource] = plugin
         self._readiness.expect_registration(resource)
-        return Registration(plugin, self._device_plugin_dir, self._readiness.set_registration)
+        return Registration(
+            plugin, self._settings.device_plugin_dir, self._readiness.set_registration
+        )
 
     def _update(self) -> None:
         layout, before = self._pools.configured, self._offer or Offer(1, 0, NO_CPUS)
@@ -136,8 +152,9 @@ class Tickets:
         self._saved = None
 
 
-def _unreadable(allocation: str) -> Proof:
-    return Proof(fault=f"cannot read its allocation {quote(allocation)}; recreate the pod")
+def _device_name(ticket: str) -> str:
+    resource, _, number = ticket.rpartition("/")
+    return f"ticket-{zlib.crc32(resource.encode()):08x}-{number}"
 
 
 def _published_by_kubelet(resource: str) -> bool:

@@ -22,7 +22,7 @@ CRIO_REACHES_POOL = ("irq-load-balancing", "cpu-c-states", "cpu-freq-governor")
 class FrontEnd(Protocol):
     """A way for pods to ask."""
 
-    def prove(self, sources: Sequence[str]) -> Proof | None:
+    def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
         """`sources` are those of a container's mounts at our mount points."""
 
 
@@ -68,7 +68,9 @@ def read_claim(claim: Claim, cpus: str) -> Candidate:
         exclusive = cpus_or_none(cpus) or CpuSet.parse(cpus)  # the second says what is wrong
         if cause := why_not_exclusive(seen.site.pod_cgroup, seen.shares, exclusive):
             raise RefusalError("not_exclusive", f"shared CPUs need exclusive ones, but {cause}")
-        wishes = parse_wishes(ours, {names.GROUP_LABEL: claim.group}, request.container)
+        wishes = parse_wishes(
+            ours, {names.GROUP_LABEL: claim.group or proof.group}, request.container
+        )
     except BadInputError as error:
         raise RefusalError("bad_request", str(error)) from None
 
@@ -84,5 +86,9 @@ def read_claim(claim: Claim, cpus: str) -> Candidate:
     if claim.crio_features:
         found = ", ".join(f"{feature}.crio.io" for feature in claim.crio_features)
         notes.append(("crio_annotation", f"{found} also acts on the pool"))
-    request = structs.replace(request, exclusive=exclusive, wishes=wishes, budget=proof.budget)
+    if proof.pinned:
+        wishes = structs.replace(wishes, pools=(proof.seat_pool,), fallback_after=0.0)
+    request = structs.replace(
+        request, exclusive=exclusive, wishes=wishes, budget=proof.budget, pinned=proof.pinned
+    )
     return Candidate(request, structs.replace(seen.site, ticket=proof.ticket), tuple(notes))

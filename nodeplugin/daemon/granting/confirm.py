@@ -19,6 +19,7 @@ from nodeplugin.kubelet import pod_resources
 from nodeplugin.kubelet.pod_resources import Allocation, ListedPod
 from nodeplugin.placement.eligibility import INIT_CONTAINER
 from nodeplugin.placement.grant import Grant
+from nodeplugin.store import cdi
 
 log = logging.getLogger(__name__)
 
@@ -84,13 +85,15 @@ class Confirmation:
         listed = [
             pod.containers[request.container] for pod in pods if request.container in pod.containers
         ]
-        if pods and not listed:  # ordinary init containers are the only ones left out
+        seat = grant.site.seat
+        if pods and not listed and not seat:  # ordinary init containers are the only ones left out
             message = f"{request.name}: {INIT_CONTAINER}"
             if self._ledger.get(grant.id):
                 self._problems.set("init_container", message, of_container(grant.id))
             else:
                 log.warning("%s", message)
-        ours = [allocation for allocation in listed if grant.site.ticket in allocation.devices]
+        device = cdi.device_id(seat) if seat else grant.site.ticket
+        ours = [allocation for allocation in listed if device in allocation.devices]
         if len(ours) == 1 and (current := self._ledger.get(grant.id)):
             if ours[0].exclusive:
                 self._correct(current, ours[0])

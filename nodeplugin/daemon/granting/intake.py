@@ -5,8 +5,10 @@ Both pass `_check` and `_place`, and every refusal leaves by `_refuse`.
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -23,7 +25,8 @@ from nodeplugin.daemon.state.refusals import RefusalError, Refusals
 from nodeplugin.daemon.state.sighting import Claim
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import KEPT_VERDICTS, Choice, Decision
-from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.grant import Grant, Request, Verdict
+from nodeplugin.pools import Layout
 from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
@@ -114,9 +117,27 @@ class Intake:
             self._refusals.waited(request),
             KEPT_VERDICTS,
         ).explained()
+        if decision.code == "no_pool":
+            decision = self._honour_seat(claim.proof.seat_pool, request) or decision
         if decision.pool is None:
             raise RefusalError(decision.code, decision.reason, decision.verdicts, request)
+        if request.pinned and not decision.pool.cpus <= self._pools.usable.machine.span(
+            "numa", request.exclusive
+        ):
+            far = f"its claim pins it to pool {decision.pool.name}, on another NUMA node"
+            candidate = structs.replace(candidate, notes=(*candidate.notes, ("far_pool", far)))
         return _grant(candidate, decision.pool.name, decision.pool.cpus, decision), decision.code
+
+    def _honour_seat(self, name: str, request: Request) -> Decision | None:
+        """A pod that is bound to the node cannot go elsewhere, so no cordon or limit counts."""
+        layout = self._pools.usable
+        if not (pool := layout.by_name.get(name)):
+            return None
+        alone = Layout(layout.machine, layout.config, (replace(pool, max_containers=None),))
+        choice = Choice(alone, set(), self._containers.ledger, request, None, math.inf, moving=True)
+        reason = "its claim has a seat there, though the pool takes no others just now"
+        verdicts = (Verdict(name, True, reason),)
+        return Decision(pool, "fallback", reason, verdicts) if choice.pool else None
 
     def _keep(self, candidate: Candidate, shared: CpuSet) -> Grant:
         """We served it, but the record is lost."""

@@ -40,6 +40,7 @@ class Reports:
             "resources": [
                 {"name": n, "registered": is_so} for n, is_so in readiness.registered.items()
             ],
+            "dra": readiness.dra_registered and bool(readiness.cdi),
             "reservedCpus": str(self.pools.configured.config.reserved_cpus),
             "pools": self._pools(),
             "containers": [_container(e) async for e in in_slices(_with_pools(self.containers))],
@@ -194,6 +195,7 @@ def _container(entry: Entry) -> Report:
         "guardActive": grant.guard_is_due(time.monotonic()),
         "group": request.wishes.group,
         "ticket": grant.site.ticket,
+        "claim": grant.site.seat.partition("_")[0] or None,
         "cgroup": grant.site.cgroup,
         "podCgroup": grant.site.pod_cgroup,
         "reason": grant.reason,

@@ -64,11 +64,14 @@ class Events:
     # A container, from its creation to its end
 
     def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
-        cpu, proof = container.linux.resources.cpu, self._prove(container)
+        cpu, proof = container.linux.resources.cpu, self.prove(container)
         # Exclusive CPUs that touch no pool can wait to be noted until the container starts.
         whole = not cpu.shares.value % SHARES_PER_CPU
         urgent = whole and self.containers.is_shared(cpus_or_none(cpu.cpus))
         if not (proof or urgent):
+            return None
+        placed = self.containers.ledger.get(container.id)
+        if placed and cpus_or_none(cpu.cpus) == placed.cpuset:  # by the last holder of the lock
             return None
         seen = describe.sighting(pod, container)
         self.containers.supersede(seen.request)
@@ -77,17 +80,17 @@ class Events:
             return nri.CreateReply(update=map(replies.update, narrowed)) if narrowed else None
         granted = self.intake.create(describe.claim(pod, container, seen, proof, self._on_crio))
         if isinstance(granted, Grant):
-            return self._adjust(granted, narrowed)
-        return self._adjust_later(granted, narrowed)
+            return self._adjust(granted, proof, narrowed)
+        return self._adjust_later(granted, proof, narrowed)
 
     async def _adjust_later(
-        self, grant: Awaitable[Grant], narrowed: list[Grant]
+        self, grant: Awaitable[Grant], proof: Proof, narrowed: list[Grant]
     ) -> nri.CreateReply:
-        return self._adjust(await grant, narrowed)
+        return self._adjust(await grant, proof, narrowed)
 
-    def _adjust(self, grant: Grant, narrowed: list[Grant]) -> nri.CreateReply:
+    def _adjust(self, grant: Grant, proof: Proof, narrowed: list[Grant]) -> nri.CreateReply:
         prototype = names.PROTOTYPE_RESOURCE in self.pools.configured.config.resources
-        reply = replies.adjustment(grant.request.exclusive, grant.shared, prototype)
+        reply = replies.adjustment(grant.request.exclusive, grant.shared, prototype, proof.mount)
         for each in narrowed:
             if each.id != grant.id and (current := self.containers.ledger.get(each.id)):
                 reply.update.append(replies.update(current))
@@ -132,6 +135,8 @@ class Events:
         asked = cpus_or_none(requested.cpus)
         if asked and not grant.request.exclusive <= asked:
             self.confirmation.doubt([grant], asked)
+        if asked == grant.cpuset and quota <= 0:  # a field that two plugins set is a conflict
+            return updates
         self.quotas.note_lifted_by_runtime(grant.request, grant.site, quota)
         return [*updates, replies.update(grant, lift_quota=quota > 0)]
 
@@ -214,10 +219,13 @@ class Events:
     def _crio_cpus(self, pod: nri.Pod, container: nri.Container, seen: Sighting) -> CpuSet | None:
         return describe.crio_cpus(pod, container, seen.request.container) if self._on_crio else None
 
-    def _prove(self, container: nri.Container) -> Proof | None:
+    def is_left_to_crio(self, pod: nri.Pod, container: nri.Container) -> bool:
+        return self._crio_cpus(pod, container, describe.sighting(pod, container)) is not None
+
+    def prove(self, container: nri.Container) -> Proof | None:
         if sources := describe.mount_sources(container):
             for front_end in self.front_ends:
-                if proof := front_end.prove(sources):
+                if proof := front_end.prove(container.id, sources):
                     return proof
         return None
 
@@ -238,7 +246,7 @@ class Events:
         if (
             ended
             or container.state == nri.Container.STOPPED
-            or not (proof := self._prove(container))
+            or not (proof := self.prove(container))
         ):
             return None
         seen = describe.sighting(pod, container)

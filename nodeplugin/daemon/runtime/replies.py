@@ -3,12 +3,14 @@
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.placement.grant import Grant
+from nodeplugin.store.cdi import MOUNT_OPTIONS
 from nodeplugin.stubs import nri_pb2 as nri
 
 UNLIMITED = -1
 
 
-def adjustment(exclusive: CpuSet, shared: CpuSet, prototype: bool) -> nri.CreateReply:
+def adjustment(exclusive: CpuSet, shared: CpuSet, prototype: bool, mount: str) -> nri.CreateReply:
+    """`mount` takes the place of a blocker, if the container has one."""
     reply = nri.CreateReply()
     adjust = reply.adjust
     cpu = adjust.linux.resources.cpu
@@ -21,6 +23,10 @@ def adjustment(exclusive: CpuSet, shared: CpuSet, prototype: bool) -> nri.Create
         add(key=key, value=exclusive_list)
     if prototype:
         add(key=names.PROTOTYPE_VARIABLE, value=shared_list)
+    if mount:
+        adjust.mounts.add(
+            destination=names.TICKET_MOUNT, type="bind", source=mount, options=MOUNT_OPTIONS
+        )
     return reply
 
 

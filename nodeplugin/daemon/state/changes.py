@@ -104,6 +104,18 @@ class Registered(Change, frozen=True):
     resource: str
 
 
+class LinkChanged(Change, frozen=True):
+    """The runtime's events have begun or ceased to reach us, with the lock or without."""
+
+
+class CdiChecked(Change, frozen=True):
+    pass
+
+
+class ClaimsChanged(Change, frozen=True):
+    """One was prepared or unprepared, or the kubelet has met our DRA driver."""
+
+
 class KubeletAnswered(Change, frozen=True):
     """Or it has been asked in vain."""
 

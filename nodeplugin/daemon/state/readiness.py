@@ -3,12 +3,17 @@
 import os
 from typing import Literal, NamedTuple
 
+from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import (
+    CdiChecked,
     Changes,
+    ClaimsChanged,
     Connected,
     Disconnected,
     KubeletAnswered,
+    LinkChanged,
     PoolsChanged,
     Registered,
     RunDirInDoubt,
@@ -29,10 +34,17 @@ class Runtime(NamedTuple):
 
 
 class Readiness:
-    """Each `why_` method takes in the one before it, and gives None when all is well."""
+    """Each `why_` method gives None when all is well."""
 
-    def __init__(self, pools: Pools, run_dir: RunDir, problems: Problems, changes: Changes) -> None:
-        self._pools, self._run_dir = pools, run_dir
+    def __init__(
+        self,
+        settings: Settings,
+        pools: Pools,
+        run_dir: RunDir,
+        problems: Problems,
+        changes: Changes,
+    ) -> None:
+        self._settings, self._pools, self._run_dir = settings, pools, run_dir
         self._problems, self._changes = problems, changes
         self.runtime = Runtime()
         # "up" once NRI has synchronised; "lost" from the first failed try or hang-up until then.
@@ -40,6 +52,10 @@ class Readiness:
         self._link_fault = _NOT_CONNECTED
         self._unregistered: dict[str, str | None] = {}  # why, for each resource
         self._standby_fault: str | None = _NOT_CONNECTED
+        self.hears_runtime = False  # also while standing by
+        self.cdi: bool | None = None  # whether the runtime has it on, if we have asked
+        self._cdi_fault = "not yet known whether the runtime has CDI on"
+        self._dra_fault = _NOT_REGISTERED if settings.dra else None
         self._offered = False
         self.kubelet_asked = False
         self.kubelet_cpus: CpuSet | None = None  # what it can hand out, if it has said
@@ -66,12 +82,19 @@ class Readiness:
     def meet(self, runtime: Runtime) -> None:
         self.runtime = runtime
 
+    def set_hearing(self, hears: bool) -> None:
+        if hears != self.hears_runtime:
+            self.hears_runtime = hears
+            self._changes.publish(LinkChanged())
+
     def connect(self) -> None:
+        self.set_hearing(True)
         self.link = "up"
         self._problems.set("runtime", None)
         self._changes.publish(Connected(" ".join(self.runtime)))
 
     def disconnect(self, reason: str) -> None:
+        self.set_hearing(False)
         if self.link != "lost":
             self._changes.publish(Disconnected())
         self.link, self._link_fault = "lost", f"{reason}; trying again. Is NRI enabled?"
@@ -86,6 +109,25 @@ class Readiness:
         self._problems.set("kubelet", fault, Subject("node", resource))
         # A second daemon, which found no lock, would take our sockets.
         self._changes.publish(RunDirInDoubt() if fault else Registered(resource))
+
+    @property
+    def dra_registered(self) -> bool:
+        return self._settings.dra and self._dra_fault is None
+
+    def set_dra_registration(self, why_not: str | None) -> None:
+        self._dra_fault = why_not and f"{names.DRIVER} is not registered: {why_not}"
+        self._problems.set("kubelet", self._dra_fault, Subject("node", names.DRIVER))
+        self._changes.publish(ClaimsChanged() if why_not else Registered(names.DRIVER))
+
+    def set_cdi(self, is_on: bool | None, fault: str = "") -> None:
+        """None keeps what was known."""
+        if is_on is not None or self.cdi is None:
+            self.cdi, self._cdi_fault = is_on, fault
+        self._problems.set("cdi", fault or None)
+        self._changes.publish(CdiChecked())
+
+    def why_no_cdi(self) -> str | None:
+        return None if self.cdi else self._cdi_fault
 
     def tickets_offered(self) -> None:
         self._offered = True
@@ -132,9 +174,15 @@ class Readiness:
             )
         return self.describe_exposure(configured)
 
+    def why_no_claims(self) -> str | None:
+        """Why no seat may be listed: a pod would be bound here, and then wait for good."""
+        return self.why_no_pools() or (POLICY_NONE if self.kubelet_cpus == NO_CPUS else None)
+
     def why_unoffered(self) -> str | None:
         """Why pods should not be sent here yet."""
-        return self.why_no_pools() if self.connected else self._link_fault
+        if not self.connected:
+            return self._link_fault
+        return self.why_no_pools() or (self.why_no_cdi() if self._settings.fail_closed else None)
 
     def why_closed(self) -> str | None:
         """Why the gate holds containers back."""
@@ -155,8 +203,17 @@ class Readiness:
         return self.why_closed() or unregistered or no_exclusive or cgroups
 
     def why_unfit(self) -> str | None:
-        """As `why_unready`, but a daemon that stands by with a config that loads will do."""
-        return self._standby_fault if self.link == "standby" else self.why_unready()
+        """Why a rollout should not go on. A daemon that stands by need only be able to serve."""
+        if self.link != "standby":
+            return self.why_unready()
+        needs_cdi = self._settings.dra or self._settings.fail_closed
+        unheard = None if self.hears_runtime else _NOT_CONNECTED
+        return (
+            self._standby_fault
+            or unheard
+            or self._dra_fault
+            or (self.why_no_cdi() if needs_cdi else None)
+        )
 
     def _why_no_quota_lifts(self) -> str | None:
         if self._pod_cgroups and os.access(self._pod_cgroups, os.W_OK):

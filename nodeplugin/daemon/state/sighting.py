@@ -23,6 +23,11 @@ class Proof(Struct, frozen=True):
     ticket: str = ""
     budget: int = 0
     fault: str = ""  # why it is no good, if it is not
+    mount: str = ""  # the source that our answer puts in place of a blocker
+    # Only DRA claims have the rest.
+    seat_pool: str = ""  # the pool that must take it if no other can
+    pinned: bool = False  # no other may
+    group: str = ""
 
 
 class Hardware(Struct, frozen=True):

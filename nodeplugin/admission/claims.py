@@ -1,0 +1,23 @@
+"""Which of a pod's containers ask for shared CPUs through a DRA claim."""
+
+from collections.abc import Mapping
+
+from nodeplugin import names
+from nodeplugin.admission.objects import Pod
+from nodeplugin.apiserver.claims import ClaimSpec, Wanted
+
+
+def claimants(pod: Pod, specs: Mapping[str, ClaimSpec]) -> dict[str, Wanted]:
+    """What each wants, by its name. `specs` are by the names that the pod gives its claims."""
+    ours: dict[tuple[str, str], Wanted] = {}  # by claim and request; "" is any request
+    for claim, spec in specs.items():
+        for request, wanted in spec.wanted():
+            if wanted.device_class_name == names.DEVICE_CLASS:
+                ours.setdefault((claim, request.partition("/")[0]), wanted)
+                ours.setdefault((claim, ""), wanted)
+    return {
+        container.name: ours[use.name, use.request]
+        for container in pod.all_containers
+        for use in container.resources.claims
+        if (use.name, use.request) in ours
+    }

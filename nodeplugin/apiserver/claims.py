@@ -1,0 +1,127 @@
+"""The parts of a ResourceClaim that the daemon, the webhook and `explain -f` read."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct, field
+
+from nodeplugin import names
+
+API = "/apis/resource.k8s.io/v1"
+_NAMES_A_POOL = re.compile(
+    rf"""device\.attributes\[["']{names.DRIVER}["']\]\.pool *== *["']({names.POOL_NAME})["']"""
+)
+
+
+class _Object(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class _Cel(_Object, frozen=True):
+    expression: str = ""
+
+
+class _Selector(_Object, frozen=True):
+    cel: _Cel = field(default_factory=_Cel)
+
+
+class Wanted(_Object, frozen=True):
+    """A request's `exactly`, or one of its `firstAvailable`."""
+
+    name: str = ""
+    device_class_name: str = ""
+    selectors: tuple[_Selector, ...] = ()
+
+    @property
+    def named_pool(self) -> str | None:
+        """Where a selector is the usual comparison. Only the scheduler can read any other."""
+        found = (_NAMES_A_POOL.fullmatch(each.cel.expression.strip()) for each in self.selectors)
+        return next((match[1] for match in found if match), None)
+
+
+class _Request(_Object, frozen=True):
+    name: str
+    exactly: Wanted | None = None
+    first_available: tuple[Wanted, ...] = ()
+
+
+class _Constraint(_Object, frozen=True):
+    requests: tuple[str, ...] = ()  # none is all
+
+
+class _Devices(_Object, frozen=True):
+    requests: tuple[_Request, ...] | None = None
+    constraints: tuple[_Constraint, ...] = ()
+
+
+class ClaimSpec(_Object, frozen=True):
+    devices: _Devices = field(default_factory=_Devices)
+
+    def wanted(self) -> Iterator[tuple[str, Wanted]]:
+        """Each under the name that an allocation gives it: NAME or NAME/SUBNAME."""
+        for request in self.devices.requests or ():
+            if request.exactly:
+                yield request.name, request.exactly
+            yield from ((f"{request.name}/{each.name}", each) for each in request.first_available)
+
+    def floats(self, request: str) -> bool:
+        """Whether any seat would have done, so that its own only proves that there is room."""
+        wanted, own_names = dict(self.wanted()).get(request), {request, request.partition("/")[0]}
+        if not wanted or wanted.device_class_name != names.DEVICE_CLASS or wanted.selectors:
+            return False
+        return all(
+            c.requests and own_names.isdisjoint(c.requests) for c in self.devices.constraints
+        )
+
+
+class Result(_Object, frozen=True):
+    request: str
+    driver: str
+    pool: str
+    device: str
+
+
+class _Results(_Object, frozen=True):
+    results: tuple[Result, ...] = ()
+
+
+class _Allocation(_Object, frozen=True):
+    devices: _Results = field(default_factory=_Results)
+
+
+class _Status(_Object, frozen=True):
+    allocation: _Allocation = field(default_factory=_Allocation)
+
+
+class _Owner(_Object, frozen=True):
+    kind: str = ""
+
+
+class Metadata(_Object, frozen=True):
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class ResourceClaim(_Object, frozen=True):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+    status: _Status = field(default_factory=_Status)
+
+    @property
+    def seats(self) -> list[Result]:
+        return [r for r in self.status.allocation.devices.results if r.driver == names.DRIVER]
+
+    @property
+    def belongs_to_one_pod(self) -> bool:
+        """As one does that was made from a template."""
+        return any(owner.kind == "Pod" for owner in self.metadata.owner_references)
+
+
+class _Template(_Object, frozen=True):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class ResourceClaimTemplate(_Object, frozen=True):
+    spec: _Template = field(default_factory=_Template)

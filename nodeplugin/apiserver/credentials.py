@@ -1,0 +1,107 @@
+"""Where the API server is and who we are. Both are read afresh each time, as they rotate."""
+
+import base64
+import os
+import ssl
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from nodeplugin.config.documents import Value, dig
+from nodeplugin.errors import BadInputError
+from nodeplugin.host.files import read_file
+from nodeplugin.host.yaml_files import blaming, read_documents
+from nodeplugin.text import quote
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class Access(NamedTuple):
+    url: str
+    tls: ssl.SSLContext
+    token: str = ""
+    server_name: str = ""  # for the certificate, in place of the URL's host
+
+
+def in_cluster_url() -> str | None:
+    host = os.environ.get("KUBERNETES_SERVICE_HOST")
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    return host and (f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}")
+
+
+def read_access(kubeconfig: Path | None) -> Access:
+    """It blocks. Raises BadInputError."""
+    if kubeconfig:
+        with blaming(kubeconfig):
+            return _from_kubeconfig(kubeconfig)
+    if not (url := in_cluster_url()):
+        raise BadInputError("KUBERNETES_SERVICE_HOST is unset; outside a pod, give --kubeconfig")
+    token, authority = (_read(SERVICE_ACCOUNT / name) for name in ("token", "ca.crt"))
+    return Access(url, _tls(authority, b"", True), token.decode(errors="replace").strip())
+
+
+def _from_kubeconfig(path: Path) -> Access:
+    document = next(iter(read_documents(path)), None)
+    context = _named(document, "context", dig(document, "current-context"))
+    cluster = _named(document, "cluster", dig(context, "cluster"))
+    user = _named(document, "user", dig(context, "user"))
+
+    def text(section: Value, key: str) -> str:
+        return str(dig(section, key) or "")
+
+    def content(section: Value, key: str) -> bytes:
+        """As for kubectl, data beats a file, whose path starts at the kubeconfig's."""
+        if data := text(section, f"{key}-data"):
+            try:
+                return base64.b64decode(data)
+            except ValueError:
+                raise BadInputError(f"{key}-data is not base64") from None
+        return _read(path.parent / file) if (file := text(section, key)) else b""
+
+    for section, key in ((user, "exec"), (user, "auth-provider"), (cluster, "proxy-url")):
+        if dig(section, key):
+            raise BadInputError(f'"{key}" is not supported; use a token or a client certificate')
+    if not (url := text(cluster, "server")).startswith("https://"):
+        raise BadInputError(f"server {quote(url)} must be https://HOST:PORT")
+    identity = b"\n".join(
+        filter(None, (content(user, f"client-{k}") for k in ("certificate", "key")))
+    )
+    verify = text(cluster, "insecure-skip-tls-verify").lower() != "true"
+    tls = _tls(content(cluster, "certificate-authority"), identity, verify)
+    token = content(user, "tokenFile").decode(errors="replace").strip() or text(user, "token")
+    return Access(url, tls, token, text(cluster, "tls-server-name"))
+
+
+def _named(document: Value, kind: str, name: Value) -> Value:
+    entries = dig(document, f"{kind}s")
+    for entry in entries if isinstance(entries, list) else ():
+        if name and dig(entry, "name") == name:
+            return dig(entry, kind)
+    raise BadInputError(f"it has no {kind} named {quote(name or '')}; check current-context")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return read_file(path)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise BadInputError(f"cannot read {quote(path, 400)} ({why})") from None
+
+
+@lru_cache(maxsize=1)
+def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if not verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif authority:
+            context.load_verify_locations(cadata=authority.decode())
+        else:
+            context.load_default_certs()
+        if identity:  # ssl takes a key only from a file
+            with open(os.memfd_create("identity"), "wb", buffering=0) as file:
+                file.write(identity)
+                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
+    except (ssl.SSLError, ValueError, TypeError) as error:
+        raise BadInputError(f"its certificates or its key are not usable PEM ({error})") from None
+    return context

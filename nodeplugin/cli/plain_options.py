@@ -1,0 +1,48 @@
+"""Flags that the keeper has too. They are apart from `options.py`, which imports far more."""
+
+import argparse
+import re
+from pathlib import Path
+
+from nodeplugin.text import quote
+
+_PATHS = {
+    "--sysfs": ("/sys", "where sysfs is mounted"),
+    "--cgroup-root": ("/sys/fs/cgroup", "where cgroups are mounted"),
+    "--kubelet-dir": ("/var/lib/kubelet", "the kubelet's root directory"),
+    "--device-plugin-dir": ("/var/lib/kubelet/device-plugins", "where kubelet.sock is"),
+    "--nri-socket": ("/var/run/nri/nri.sock", "the runtime's NRI socket"),
+    "--cdi-dir": ("/var/run/cdi", "where the runtime looks for CDI specs"),
+    "--run-dir": ("/run/nodeplugin", "the daemon's files for this boot"),
+    "--state-dir": ("/var/lib/nodeplugin", "the daemon's files that outlast a reboot"),
+}
+
+
+def path(text: str) -> Path:
+    if not text.strip():
+        raise argparse.ArgumentTypeError('the path "" is empty; give one or leave the flag out')
+    return Path(text).absolute()
+
+
+def add_paths(parser: argparse.ArgumentParser, *flags: str) -> None:
+    for flag in flags:
+        default, meaning = _PATHS[flag]
+        parser.add_argument(
+            flag, type=path, default=default, metavar="PATH", help=f"{meaning} ({default})"
+        )
+
+
+def add_log_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--log-format", choices=("text", "json"), default="text")
+
+
+def plugin_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.+-]+", text):
+        raise argparse.ArgumentTypeError(f"{quote(text)} must be letters, digits and _ . + -")
+    return text
+
+
+def plugin_index(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,2}", text):
+        raise argparse.ArgumentTypeError(f"{quote(text)} must be a number from 00 to 99")
+    return text.zfill(2)

@@ -1,0 +1,28 @@
+"""What both front ends read from a container's mounts."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from nodeplugin.daemon.state.sighting import Proof
+from nodeplugin.store.run_dir import RunDir
+from nodeplugin.text import quote
+
+
+def below(directory: str, sources: Sequence[str]) -> str | None:
+    """The rest of the last source that starts with `directory`."""
+    for source in reversed(sources):
+        if source.startswith(directory):
+            return source.removeprefix(directory)
+    return None
+
+
+def with_budget(proof: Proof, run_dir: RunDir, sources: Sequence[str]) -> Proof:
+    if (budget := below(run_dir.budgets, sources)) is None:
+        return proof
+    readable = budget.isdecimal() and len(budget) < 8
+    return structs.replace(proof, budget=int(budget)) if readable else unreadable(budget)
+
+
+def unreadable(allocation: str) -> Proof:
+    return Proof(fault=f"cannot read its allocation {quote(allocation)}; recreate the pod")

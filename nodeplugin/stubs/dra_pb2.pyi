@@ -1,0 +1,91 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Info(_message.Message):
+    __slots__ = ("type", "name", "supported_versions")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SUPPORTED_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    name: str
+    supported_versions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, type: _Optional[str] = ..., name: _Optional[str] = ..., supported_versions: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RegistrationStatus(_message.Message):
+    __slots__ = ("registered", "error")
+    REGISTERED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    registered: bool
+    error: str
+    def __init__(self, registered: bool = ..., error: _Optional[str] = ...) -> None: ...
+
+class Claims(_message.Message):
+    __slots__ = ("claims",)
+    CLAIMS_FIELD_NUMBER: _ClassVar[int]
+    claims: _containers.RepeatedCompositeFieldContainer[Claim]
+    def __init__(self, claims: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ...) -> None: ...
+
+class Claim(_message.Message):
+    __slots__ = ("namespace", "uid", "name")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    uid: str
+    name: str
+    def __init__(self, namespace: _Optional[str] = ..., uid: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Device(_message.Message):
+    __slots__ = ("request_names", "pool_name", "device_name", "cdi_device_ids")
+    REQUEST_NAMES_FIELD_NUMBER: _ClassVar[int]
+    POOL_NAME_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_NAME_FIELD_NUMBER: _ClassVar[int]
+    CDI_DEVICE_IDS_FIELD_NUMBER: _ClassVar[int]
+    request_names: _containers.RepeatedScalarFieldContainer[str]
+    pool_name: str
+    device_name: str
+    cdi_device_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, request_names: _Optional[_Iterable[str]] = ..., pool_name: _Optional[str] = ..., device_name: _Optional[str] = ..., cdi_device_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PrepareReply(_message.Message):
+    __slots__ = ("claims",)
+    class Result(_message.Message):
+        __slots__ = ("devices", "error")
+        DEVICES_FIELD_NUMBER: _ClassVar[int]
+        ERROR_FIELD_NUMBER: _ClassVar[int]
+        devices: _containers.RepeatedCompositeFieldContainer[Device]
+        error: str
+        def __init__(self, devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., error: _Optional[str] = ...) -> None: ...
+    class ClaimsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: PrepareReply.Result
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[PrepareReply.Result, _Mapping]] = ...) -> None: ...
+    CLAIMS_FIELD_NUMBER: _ClassVar[int]
+    claims: _containers.MessageMap[str, PrepareReply.Result]
+    def __init__(self, claims: _Optional[_Mapping[str, PrepareReply.Result]] = ...) -> None: ...
+
+class UnprepareReply(_message.Message):
+    __slots__ = ("claims",)
+    class Result(_message.Message):
+        __slots__ = ("error",)
+        ERROR_FIELD_NUMBER: _ClassVar[int]
+        error: str
+        def __init__(self, error: _Optional[str] = ...) -> None: ...
+    class ClaimsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: UnprepareReply.Result
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[UnprepareReply.Result, _Mapping]] = ...) -> None: ...
+    CLAIMS_FIELD_NUMBER: _ClassVar[int]
+    claims: _containers.MessageMap[str, UnprepareReply.Result]
+    def __init__(self, claims: _Optional[_Mapping[str, UnprepareReply.Result]] = ...) -> None: ...

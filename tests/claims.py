@@ -1,0 +1,71 @@
+"""Manifests with DRA claims, and the seats that a real cluster shows."""
+
+import contextlib
+import json
+
+from nodeplugin import names
+from nodeplugin.apiserver.claims import API
+from testbed import container, node_config, pod, wait_for
+from testbed.api import NODE_NAME
+from tests import real
+
+VERSION = API.removeprefix("/apis/")
+FLAGS = ("--dra", f"--kubeconfig={node_config.KUBECONFIG}", f"--node-name={NODE_NAME}")
+CLASS = {
+    "apiVersion": VERSION,
+    "kind": "DeviceClass",
+    "metadata": {"name": names.DEVICE_CLASS},
+    "spec": {"selectors": [{"cel": {"expression": f'device.driver == "{names.DRIVER}"'}}]},
+}
+
+
+def selector(pool):
+    return {"cel": {"expression": f'device.attributes["{names.DRIVER}"].pool == "{pool}"'}}
+
+
+def claim_template(name, pool=None, device_class=names.DEVICE_CLASS):
+    wanted = {"deviceClassName": device_class, "selectors": [selector(pool)] if pool else []}
+    return {
+        "apiVersion": VERSION,
+        "kind": "ResourceClaimTemplate",
+        "metadata": {"name": name},
+        "spec": {"spec": {"devices": {"requests": [{"name": "seat", "exactly": wanted}]}}},
+    }
+
+
+def claim_pod(name, template="pool", mixed=False, **fields):
+    app = container(mixed=mixed, **fields)
+    app["resources"]["claims"] = [{"name": "pool"}]
+    claims = [{"name": "pool", "resourceClaimTemplateName": template}]
+    return pod(name, app, resourceClaims=claims)
+
+
+@contextlib.contextmanager
+def applied(cluster, *manifests):
+    """The templates, and the class if it is among them."""
+    text = "\n---\n".join(map(json.dumps, manifests))
+    cluster.kubectl("apply", "-f", "-", stdin=text)
+    try:
+        yield
+    finally:
+        cluster.kubectl("delete", "-f", "-", stdin=text)
+
+
+def seats(cluster, node=NODE_NAME):
+    """How many are listed, by each pool's key."""
+    listed = cluster.api.get(f"{API}/resourceslices?fieldSelector=spec.nodeName={node}")["items"]
+    specs = (each["spec"] for each in listed)
+    return {s["pool"]["name"].partition("/")[2]: len(s["devices"] or ()) for s in specs}
+
+
+def wait_seats(cluster, **counts):
+    wait_for(lambda: seats(cluster) == counts, f"the seats {counts}", 90)
+
+
+def start_daemon(cluster, config=None, *flags):
+    """With the kubelet's own credentials, as under systemd."""
+    if config:
+        real.write_config(cluster.node, config)
+    cluster.node.start_daemon("--config", real.CONFIG, *FLAGS, *flags)
+    real.wait_ready(cluster)
+    wait_for(lambda: real.status(cluster.node)["dra"], "the kubelet to meet the driver")

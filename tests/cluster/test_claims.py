@@ -1,0 +1,185 @@
+"""DRA claims, blockers and the keeper on a real node. CPU 0 is the pool."""
+
+import signal
+import time
+
+import pytest
+
+from nodeplugin import names
+from nodeplugin.cpuset import CpuSet
+from testbed import node_config, pod, wait_for
+from testbed.api import pod_path
+from testbed.node import LOGS
+from tests import claims, real
+from tests.claims import claim_pod, wait_seats
+from tests.real import Running, run_pods
+from tests.reports import findings, report
+
+POOL = CpuSet.parse("0")
+ONE_SEAT = {"pools": [{"name": "only", "cpus": "0", "maxContainers": 1}]}
+EVERY_RUNTIME = pytest.mark.parametrize("cluster", ["1.34", "crio", "1.34-1.7"], indirect=True)
+LATEST = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+
+
+@pytest.fixture
+def _claims(cluster):
+    with claims.applied(cluster, claims.CLASS, claims.claim_template("pool")), real.tidy(cluster):
+        try:
+            yield
+        finally:  # a pod with a claim cannot end without the driver
+            cluster.node.end("keeper", signal.SIGTERM)
+            if cluster.node.daemon_pid() is None:
+                claims.start_daemon(cluster)
+
+
+def nudge(cluster, name):
+    """Any change makes the kubelet try again now, and not in ten seconds."""
+    body = {"metadata": {"annotations": {"nudge": str(time.monotonic())}}}
+    cluster.api.call("PATCH", pod_path(name), body)
+
+
+def assert_waits_for_the_daemon(cluster, running, start_daemon):
+    """The daemon is dead, and the kubelet calls no gate."""
+    cluster.node.sh(f"kill -9 {running.pid}")
+
+    def held():
+        waiting = real.container_state(cluster, running.pod)["state"].get("waiting", {})
+        return waiting.get("reason") == "CreateContainerError" and waiting["message"]
+
+    assert "nodeplugin" in wait_for(held, "its creation to fail")
+    start_daemon()
+    nudge(cluster, running.pod)
+    again = Running(cluster, running.pod)
+    assert (again.shared(), again.file("shared")) == (POOL, "0")
+    assert real.container_state(cluster, running.pod)["restartCount"] == 1
+    return again
+
+
+@EVERY_RUNTIME
+@pytest.mark.usefixtures("_claims")
+def test_a_claim_gets_the_pool_and_never_starts_without_it(cluster):
+    node = cluster.node
+    claims.start_daemon(cluster, {"sharedCpus": "0"})
+    wait_seats(cluster, default=128)
+    [app] = run_pods(cluster, claim_pod("du"))
+    assert (app.shared(), app.quotas(), app.file("pool")) == (POOL, [None, None], "default")
+    assert "SHARED_CPUS=0" in app.environment()
+    assert "Read-only" in cluster.exec("du", "sh", "-c", "touch /run/shared-cpus/x 2>&1; true")
+    assert report(node, "verify", "--interval=1")["ok"]
+    assert real.status(node)["problems"] == []
+    real.kill_daemon(cluster)
+    assert_waits_for_the_daemon(cluster, app, lambda: claims.start_daemon(cluster))
+    cluster.delete_pods()
+    assert node.sh("cd /run; find cdi nodeplugin/claim* nodeplugin/prepared -mindepth 1") == ""
+
+
+@LATEST
+@pytest.mark.usefixtures("_claims")
+def test_a_hung_daemon_lets_no_claim_start_without_its_pool(cluster):
+    claims.start_daemon(cluster, {"sharedCpus": "0"})
+    [app] = run_pods(cluster, claim_pod("du", command=["/bin/threads", "work:any:idle"]))
+    cluster.node.signal_daemon(signal.SIGSTOP)
+    try:
+        cluster.node.sh(f"kill -9 {app.pid}")
+        real.wait_event(cluster, "du", "nodeplugin-did-not-place-this-container")
+        assert not cluster.node.run("pgrep", "-f", "^/bin/threads work", check=False).stdout
+    finally:
+        cluster.node.signal_daemon(signal.SIGCONT)
+    assert Running(cluster, "du").shared() == POOL
+
+
+@LATEST
+@pytest.mark.usefixtures("_claims")
+def test_the_scheduler_binds_no_claim_to_a_node_whose_pools_are_closed(cluster):
+    """The other node is an object and a slice, and is full until the test gives it a seat."""
+
+    def assert_unbound(name):
+        real.wait_event(cluster, name, "cannot allocate all claims")
+        assert "nodeName" not in cluster.pod(name)["spec"]
+
+    def give_other_node(*seats):
+        pool = {"name": "other/only", "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": names.DRIVER, "nodeName": "other", "pool": pool, "devices": seats}
+        manifest = {"apiVersion": claims.VERSION, "kind": "ResourceSlice", "spec": spec}
+        cluster.create(manifest | {"metadata": {"name": "other"}})
+
+    room = {"allocatable": {"cpu": "8", "memory": "8Gi", "pods": "100"}}
+    cluster.create(
+        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}, "status": room}
+    )
+    try:
+        claims.start_daemon(cluster, ONE_SEAT)
+        real.control(cluster.node, "cordon", pool="only")
+        wait_seats(cluster, only=0)
+        cluster.create(claim_pod("first"))
+        assert_unbound("first")
+        real.control(cluster.node, "uncordon", pool="only")
+        assert Running(cluster, "first").shared() == POOL
+        cluster.delete_pods("first")
+
+        run_pods(cluster, pod("ticket"))
+        wait_seats(cluster, only=0)
+        cluster.create(claim_pod("second", cpu=None))  # so that only a seat is lacking
+        assert_unbound("second")
+        give_other_node({"name": "seat-0"})
+        assert wait_for(lambda: cluster.pod("second")["spec"].get("nodeName"), "a node") == "other"
+    finally:
+        cluster.kubectl("delete", "node/other", "resourceslice/other", "--ignore-not-found")
+
+
+@pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+@pytest.mark.usefixtures("_claims")
+def test_the_keeper_holds_a_claims_pool_through_a_kubelet_restart(cluster):
+    node = cluster.node
+    node.spawn("keeper", ["nodeplugin", "keep"])
+    claims.start_daemon(cluster, {"sharedCpus": "0"})
+    command = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
+    app = real.restart_container(cluster, *run_pods(cluster, claim_pod("du", command=command)))
+    real.restart_kubelet(app)  # with both, neither may fail the other's update
+    wait_seats(cluster, default=128)
+    real.kill_daemon(cluster)
+    real.restart_kubelet(app)
+    app.assert_untouched()
+    assert (app.shared(), app.cpus_seen("chores")) == (POOL, POOL)
+    assert node.runtime.name != "containerd" or "default/du/app: kept" in node.sh(
+        f"cat {LOGS}/keeper.log"
+    )
+
+
+@pytest.mark.parametrize("cluster", ["1.34-1.7"], indirect=True)
+@pytest.mark.usefixtures("_claims")
+def test_nothing_is_published_where_cdi_is_off(cluster):
+    node, config = cluster.node, cluster.node.read(node_config.RUNTIME)
+    claims.start_daemon(cluster, {"sharedCpus": "0"})
+    wait_seats(cluster, default=128)
+    assert "cdi" in report(node, "doctor", "--cdi")["passed"]
+    try:
+        node.write(node_config.RUNTIME, config.replace("enable_cdi = true", ""))
+        node.restart("containerd")
+        wait_seats(cluster)
+        assert "CDI off" in findings(report(node, "doctor"), "error")["cdi-off"]
+        node.stop_daemon()
+        assert "CDI off" in findings(report(node, "doctor", "--cdi"), "error")["cdi-off"]
+    finally:
+        node.write(node_config.RUNTIME, config)
+        node.restart("containerd")
+
+
+@pytest.mark.parametrize("cluster", ["1.34", "1.32", "crio"], indirect=True)
+@pytest.mark.usefixtures("tidy")
+def test_fail_closed_holds_a_ticket_when_the_kubelet_skips_the_gate(cluster):
+    def start_daemon():
+        cluster.node.start_daemon("--shared-cpus=0", "--fail-closed")
+        real.wait_ready(cluster)
+
+    real.start_daemon(cluster, {"sharedCpus": "0"})
+    [earlier] = run_pods(cluster, pod("earlier"))
+    cluster.node.stop_daemon()
+    start_daemon()
+    assert real.restart_container(cluster, earlier).shared() == POOL
+    cluster.delete_pods()
+
+    [app] = run_pods(cluster, pod("du"))
+    real.kill_daemon(cluster)
+    real.restart_kubelet(app)
+    assert_waits_for_the_daemon(cluster, app, start_daemon)

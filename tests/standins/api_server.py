@@ -1,0 +1,155 @@
+"""A stand-in API server on loopback: one node, its ResourceSlices, and claims."""
+
+import contextlib
+import itertools
+import json
+import queue
+import ssl
+import threading
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.admission_support import self_signed
+
+NODE = "node-1"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def handle_one_request(self):
+        with contextlib.suppress(OSError):
+            super().handle_one_request()
+        self.close_connection = True
+
+    def serve(self):
+        api = self.server.api
+        path, _, query = self.path.partition("?")
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "null")
+        api.requests.append((self.command, path))
+        if api.hang:
+            api.closing.wait(60)
+        elif (
+            status := 401 if self.headers["Authorization"] != f"Bearer {api.token}" else api.refusal
+        ):
+            self.reply(status, {"message": "not now\x1b"}, {"Retry-After": api.retry_after})
+        elif "watch=true" in query:
+            self.watch(api, int(query.partition("resourceVersion=")[2].partition("&")[0]))
+        else:
+            with api.lock:
+                self.reply(*api.answer(self.command, path, body))
+
+    do_GET = do_POST = do_PUT = do_DELETE = serve
+
+    def reply(self, status, body, headers=()):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in (dict(headers) | {"Content-Length": len(data)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def watch(self, api, since):
+        with api.lock:
+            api.watchers.append(events := queue.SimpleQueue())
+            for event in api.events[since:]:
+                events.put(event)
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        while event := events.get():
+            line = json.dumps(event).encode() + b"\n"
+            for part in (line[:9], line[9:]):  # chunks need not end where events do
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass
+
+
+class ApiServer:
+    def __init__(self, root):
+        self.slices, self.claims, self.requests, self.events, self.watchers = {}, {}, [], [], []
+        self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
+        self.lock, self.closing, self._uids = (
+            threading.RLock(),
+            threading.Event(),
+            itertools.count(),
+        )
+        certificate, key = self_signed("localhost")
+        (root / "api.pem").write_text(certificate + key)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(root / "api.pem")
+        self._server = server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        server.api, server.socket = self, tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        self.token_file, self.kubeconfig = root / "token", root / "kubeconfig"
+        self.token_file.write_text("first\n")
+        cluster = {
+            "server": f"https://127.0.0.1:{server.server_port}",
+            "certificate-authority-data": b64encode(certificate.encode()).decode(),
+        }
+        config = {
+            "current-context": "x",
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
+            "users": [{"name": "u", "user": {"tokenFile": "token"}}],
+        }
+        self.kubeconfig.write_text(json.dumps(config))
+
+    def close(self):
+        self.closing.set()
+        self.send_to_watchers(None)
+        self._server.shutdown()
+        self._server.server_close()
+
+    def send_to_watchers(self, event):
+        """None ends the watches."""
+        for watcher in self.watchers:
+            watcher.put(event)
+
+    def answer(self, method, path, body):
+        name = body["metadata"]["name"] if body else path.rpartition("/")[2]
+        if path == f"/api/v1/nodes/{NODE}":
+            return 200, {"metadata": {"name": NODE, "uid": "node-uid"}, "spec": {}}
+        if "/resourceclaims/" in path:
+            return (
+                (200, self.claims[name]) if name in self.claims else (404, {"message": "no claim"})
+            )
+        if method == "GET":
+            version = {"resourceVersion": str(len(self.events))}
+            return 200, {"metadata": version, "items": list(self.slices.values())}
+        old = self.slices.get(name)
+        if not old and method != "POST":
+            return 404, {}
+        if method == "DELETE":
+            return 200, self.delete(name)
+        if old and old["metadata"]["resourceVersion"] != body["metadata"].get("resourceVersion"):
+            return 409, {}
+        uid = old["metadata"]["uid"] if old else str(next(self._uids))
+        body["metadata"] |= {"uid": uid, "resourceVersion": str(len(self.events) + 1)}
+        body["spec"]["devices"] = body["spec"]["devices"] or None  # as the real one has it
+        self.slices[name] = body
+        return 200, self._announce("MODIFIED" if old else "ADDED", body)
+
+    def delete(self, name):
+        with self.lock:
+            return self._announce("DELETED", self.slices.pop(name))
+
+    def _announce(self, kind, found):
+        self.events.append(event := {"type": kind, "object": found})
+        self.send_to_watchers(event)
+        return found
+
+    def seats(self):
+        """The numbers, by each pool's key."""
+        specs = [each["spec"] for each in list(self.slices.values())]
+        return {
+            spec["pool"]["name"].partition("/")[2]: [
+                int(d["name"][5:]) for d in spec["devices"] or ()
+            ]
+            for spec in specs
+        }
+
+    def writes(self):
+        return [request for request in self.requests if request[0] != "GET"]
