@@ -12,11 +12,13 @@ BENCHMARKS = {
         scale.contention,
         placement.decision,
         footprint.memory,
+        footprint.dra,
         footprint.churn,
         footprint.idle,
         footprint.registration,
         sweep.sweep,
         pod_start.pod_start,
+        pod_start.claim_start,
         dpdk.dpdk,
     )
 }

@@ -1,5 +1,6 @@
 """What the daemon takes from the node."""
 
+import contextlib
 import subprocess
 import time
 
@@ -11,6 +12,8 @@ from tests.benchmarks.figures import (
     resident_mib,
     run_lifelike,
 )
+from tests.standins.api_server import ApiServer
+from tests.standins.claims import ClaimRig
 from tests.standins.pages import free_port, get
 from tests.standins.rig import eventually
 
@@ -37,6 +40,36 @@ def memory():
         for _ in range(20):
             get(port, "/metrics")
         yield Figure("Resident memory, metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50)
+
+
+def dra():
+    """With 250 containers that have claims: memory, writes to the API server, and the keeper."""
+    port = free_port()
+    with large_rig() as rig, contextlib.closing(ApiServer(rig.root)) as api:
+        claims = ClaimRig(rig, api).start(None, f"--metrics-address=127.0.0.1:{port}")
+        for number in range(CONTAINERS):
+            cdi_id = claims.prepared(f"c{number}", f"numa{number % 2}", seat=number // 2)
+            rig.runtime.create(container := rig.inject(lifelike(rig, number, mixed=False), cdi_id))
+            rig.runtime.start(container)
+        rig.runtime.link.close()
+        rig.runtime.accept()
+        for _ in range(20):
+            get(port, "/metrics")
+        time.sleep(2)
+        yield Figure(
+            "Resident memory, DRA and metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50
+        )
+        before = len(api.writes())
+        time.sleep(IDLE_SECONDS / 2)
+        yield Figure(
+            "API writes while nothing changes", len(api.writes()) - before, "in 30 s", at_most=0
+        )
+        rig.kill()
+        keeper = rig.spawn_keeper()
+        rig.runtime.accept()
+        for container in rig.runtime.containers.values():
+            rig.runtime.update(container, rig.files(container)["exclusive"])
+        yield Figure("Resident memory of the keeper", resident_mib(keeper.pid), "MiB", at_most=15)
 
 
 def churn():

@@ -7,17 +7,18 @@ from datetime import datetime
 
 import testbed
 from testbed.api import pod_path
-from tests import real
+from tests import claims, real
 from tests.benchmarks.figures import Figure
 
 ROUNDS = 30
 
 
-def _seconds_to_start(cluster, mixed):
+def _seconds_to_start(cluster, mixed, claim=False):
     """From the request to the workload's first line, by the runtime's own time stamp."""
-    spec = testbed.container(mixed=mixed, command=["/bin/threads", "first:any:tick"])
+    command = ["/bin/threads", "first:any:tick"]
+    manifest = testbed.pod("timed", testbed.container(mixed=mixed, command=command))
     began = time.time()
-    cluster.create(testbed.pod("timed", spec))
+    cluster.create(claims.claim_pod("timed", command=command) if claim else manifest)
     time.sleep(1.5)  # asking meanwhile would slow it down
     cluster.wait_running("timed")
     stamp = cluster.api.text("GET", f"{pod_path('timed')}/log?timestamps=true").split()[0]
@@ -40,8 +41,27 @@ def pod_start():
             real.start_daemon(cluster, {"sharedCpus": "0"})
             ours.append(_seconds_to_start(cluster, mixed=True))
             cluster.node.stop_daemon()
-    base, median = statistics.median(bare), statistics.median(ours)
-    noise = math.hypot(_uncertainty(bare), _uncertainty(ours)) / base
-    detail = f"{median * 1000:.0f} against {base * 1000:.0f} ms; noise {noise:.1%}"
-    goal = round(1 + max(0.02, noise), 3)
-    yield Figure("Pod start, against no plugin", median / base, "x", detail, goal)
+    ratio, noise, detail = _compare(ours, bare)
+    yield Figure("Pod start, against no plugin", ratio, "x", detail, round(1 + max(0.02, noise), 3))
+
+
+def claim_start():
+    """The start of a pod with a claim, against one with a ticket under the same daemon."""
+    tickets, claimed, objects = [], [], (claims.CLASS, claims.claim_template("pool"))
+    with testbed.boot() as cluster, claims.applied(cluster, *objects):
+        claims.start_daemon(cluster, {"sharedCpus": "0"})
+        for _ in range(ROUNDS // 2):
+            tickets.append(_seconds_to_start(cluster, mixed=True))
+            claimed.append(_seconds_to_start(cluster, mixed=False, claim=True))
+    ratio, _, detail = _compare(claimed, tickets)
+    yield Figure("Pod start, a claim against a ticket", ratio, "x", detail)
+
+
+def _compare(samples, baseline):
+    base, median = statistics.median(baseline), statistics.median(samples)
+    noise = math.hypot(_uncertainty(baseline), _uncertainty(samples)) / base
+    return (
+        median / base,
+        noise,
+        f"{median * 1000:.0f} against {base * 1000:.0f} ms; noise {noise:.1%}",
+    )

@@ -3,20 +3,40 @@
 import contextlib
 import signal
 import time
+from typing import NamedTuple
 
 from testbed import ClusterError, wait_for
-from tests import real
+from testbed.node import LOGS
+from tests import claims, real
 
 STATE_DIR = "/var/lib/nodeplugin"
 END_THE_DAEMON = {
     "fault_kill_daemon",
     "fault_restart_daemon",
     "fault_restart_kubelet_without_daemon",
+    "fault_hand_over",
+}
+WITH_THE_KEEPER = {"fault_kill_keeper", "fault_hand_over", "fault_freeze_api_server"}
+
+
+class Way(NamedTuple):
+    """How pods ask, and what guards them."""
+
+    flags: tuple = ()
+    keeper: bool = False
+    claims: bool = False
+
+
+WAYS = {
+    "tickets": Way(),
+    "fail-closed": Way(("--fail-closed",), keeper=True),
+    "claims": Way(claims.FLAGS, keeper=True, claims=True),
 }
 
 
 class Faults:
-    def __init__(self, cluster, random, layouts):
+    def __init__(self, cluster, random, layouts, way):
+        self.way = way
         self.cluster, self.node, self.random, self.layouts = cluster, cluster.node, random, layouts
         self.pools = layouts[0]
         self.daemon_was_away = False  # which the stated limits depend on
@@ -26,7 +46,25 @@ class Faults:
 
     def every(self, spare_daemon):
         names = {name for name in dir(self) if name.startswith("fault_")}
-        return [getattr(self, n) for n in sorted(names - END_THE_DAEMON if spare_daemon else names)]
+        names -= END_THE_DAEMON if spare_daemon else set()
+        names -= set() if self.way.keeper else WITH_THE_KEEPER
+        return [getattr(self, name) for name in sorted(names)]
+
+    def start_daemon(self):
+        self.node.start_daemon("--config", real.CONFIG, *self.way.flags)
+
+    def start_keeper(self):
+        def connections():
+            return (
+                self.node.run(
+                    "grep", "-c", "info connected", f"{LOGS}/keeper.log", check=False
+                ).stdout
+                or "0\n"
+            )
+
+        before = connections()
+        self.node.spawn("keeper", ["nodeplugin", "keep"])
+        wait_for(lambda: connections() != before, "the keeper to connect")
 
     def configure(self, pools):
         self.pools = pools
@@ -68,7 +106,7 @@ class Faults:
         self._lose_daemon()
         self.node.stop_daemon(sig)
         yield
-        self.node.start_daemon("--config", real.CONFIG)
+        self.start_daemon()
 
     def _kill(self, service):
         self.node.signal_service(service, signal.SIGKILL)
@@ -92,6 +130,26 @@ class Faults:
     def fault_restart_daemon(self):
         with self._without_daemon(signal.SIGTERM):
             pass
+
+    def fault_hand_over(self):
+        """As in a rollout."""
+        real.wait_ready(self.cluster)
+        self._lose_daemon()  # the tickets keep a gap
+        real.hand_over(
+            self.cluster, self.way.flags, self.random.choice([signal.SIGTERM, signal.SIGKILL])
+        )
+
+    def fault_kill_keeper(self):
+        real.wait_ready(self.cluster)
+        self.node.end("keeper", signal.SIGKILL)
+        self._linger()
+        self.start_keeper()
+
+    def fault_freeze_api_server(self):
+        server = self.cluster.run(["pgrep", "-x", "kube-apiserver"]).stdout.strip()
+        self.cluster.run(["kill", "-STOP", server])
+        self._linger(12)  # a request gives up after 10 s
+        self.cluster.run(["kill", "-CONT", server])
 
     def fault_freeze_daemon(self):
         self._lose_daemon()

@@ -21,7 +21,7 @@ def violations(cluster, pods, pools):
         name, limits = pod["metadata"]["name"], pod["spec"]["containers"][0]["resources"]
         limits = limits.get("limits", {})
         running = Running(cluster, name)
-        if RESOURCE in limits:
+        if RESOURCE in limits or "resourceClaims" in pod["spec"]:
             mixed += 1
             budgets += BUDGET_RESOURCE in limits
             checks = _mixed(running, pools, given_out, BUDGET_RESOURCE in limits)
@@ -38,8 +38,8 @@ def violations(cluster, pods, pools):
             f"{name}: not true that {promise}" for promise, holds in checks.items() if not holds
         ]
     for what, script, want in (
-        ("ticket files", "find /run/nodeplugin/tickets -type f", 3 * mixed),
-        ("grant records", "find /run/nodeplugin/grants -type f", mixed),
+        ("ticket files", "find /run/nodeplugin/tickets /run/nodeplugin/claims -type f", 3 * mixed),
+        ("grant records", "find /run/nodeplugin/*grants -type f", mixed),
         ("workloads", "pgrep -f '^/bin/threads poller'", mixed),
         ("budget cgroups", f"find /sys/fs/cgroup -name {CAP_NAME}", budgets),
     ):

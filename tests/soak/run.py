@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import signal
 import tempfile
 import time
 from collections import Counter
@@ -13,9 +14,9 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import ApiError, ClusterError, container, pod, wait_for
 from testbed.api import pod_path
-from tests import real
+from tests import claims, real
 from tests.soak import limits, oracle
-from tests.soak.faults import STATE_DIR, Faults
+from tests.soak.faults import STATE_DIR, WAYS, Faults
 
 # On the host CPU 0 is all that is reserved, so its layouts differ only in name.
 HOST_LAYOUTS = [{"a": "0"}, {"b": "0"}]
@@ -37,9 +38,15 @@ class Outcome:
     pods: int = 0
 
 
-def soak(cluster, count, seed, say=print, spare_daemon=False):
-    with real.tidy(cluster), _small_state_disk(cluster.node):
-        return _Soak(cluster, seed, say).run(count, spare_daemon)
+def soak(cluster, count, seed, say=print, spare_daemon=False, way="tickets"):
+    objects = (claims.CLASS, claims.claim_template("pool")) if WAYS[way].claims else ()
+    with contextlib.ExitStack() as stack:
+        if objects:
+            stack.enter_context(claims.applied(cluster, *objects))
+        stack.enter_context(real.tidy(cluster))
+        stack.enter_context(_small_state_disk(cluster.node))
+        stack.callback(cluster.node.end, "keeper", signal.SIGTERM)
+        return _Soak(cluster, seed, say, WAYS[way]).run(count, spare_daemon)
 
 
 @contextlib.contextmanager
@@ -52,12 +59,12 @@ def _small_state_disk(node):
 
 
 class _Soak:
-    def __init__(self, cluster, seed, say):
+    def __init__(self, cluster, seed, say, way):
         self.cluster, self.node, self.say = cluster, cluster.node, say
         self.random, self.outcome = random.Random(seed), Outcome()
         layouts = GUEST_LAYOUTS if cluster.record.guest else HOST_LAYOUTS
         layouts = [{name: CpuSet.parse(cpus) for name, cpus in each.items()} for each in layouts]
-        self.faults = Faults(cluster, self.random, layouts)
+        self.faults = Faults(cluster, self.random, layouts, way)
         self.room = {"mixed": 3 if cluster.record.guest else 1, "plain": 2}
         self.live = {"mixed": [], "plain": []}
         self.seen = {}  # each pod's container id at the last check
@@ -68,7 +75,10 @@ class _Soak:
     def run(self, count, spare_daemon):
         faults, outcome = self.faults, self.outcome
         faults.configure(faults.pools)
-        real.start_daemon(self.cluster)
+        faults.start_daemon()
+        real.wait_ready(self.cluster)
+        if faults.way.keeper:
+            faults.start_keeper()
         deck, every = [], faults.every(spare_daemon)
         while outcome.faults.total() < count and not outcome.violations:
             names = []
@@ -105,12 +115,16 @@ class _Soak:
                 self._delete(self.random.choice(names))
             if len(names) < self.room[kind]:
                 names.append(name := f"{kind}-{next(self.numbers)}")
-                limits = {BUDGET_RESOURCE: 30} if self.random.random() < 0.3 else {}
-                mixed = container(command=WORKLOAD, limits=limits)
-                self.cluster.create(
-                    pod(name, mixed if kind == "mixed" else container(cpu=None, mixed=False))
-                )
+                self.cluster.create(self._manifest(kind, name))
                 self.outcome.pods += 1
+
+    def _manifest(self, kind, name):
+        limits = {BUDGET_RESOURCE: 30} if self.random.random() < 0.3 else {}
+        if kind == "plain":
+            return pod(name, container(cpu=None, mixed=False))
+        if self.faults.way.claims:  # with a budget, it has a ticket's limits too
+            return claims.claim_pod(name, command=WORKLOAD, limits=limits)
+        return pod(name, container(command=WORKLOAD, limits=limits))
 
     def _delete(self, name):
         self.live[name.partition("-")[0]].remove(name)
@@ -121,7 +135,7 @@ class _Soak:
         faults, node = self.faults, self.node
         node.run("rm", "-f", f"{STATE_DIR}/ballast")
         faults.configure(faults.pools)
-        if faults.unguarded_kubelet_restart:
+        if faults.unguarded_kubelet_restart and not faults.way.keeper:
             self.excused.update(self.live["mixed"])
         found = ["it never settled"]
 

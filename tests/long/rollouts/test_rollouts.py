@@ -1,0 +1,112 @@
+"""Upgrades of the chart on the host's node, while pods come and go. CPU 0 is the pool."""
+
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from testbed import container, fixtures, pod, wait_for
+from testbed.shell import CHECKOUT, run
+from tests import claims, real, releases
+
+POOL = "config.sharedCpus=0"
+FIRST_RELEASE = "bce1cbb"
+REPORT = ["sh", "-c", "cat /run/shared-cpus/shared; grep Cpus_allowed_list /proc/self/status"]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with fixtures.only_cluster("1.34") as running:
+        yield running
+
+
+def roll(release, *values):
+    old = release.pod_name()
+    release.upgrade(*values)
+    wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout", 120)
+
+
+def test_the_first_release_is_upgraded_under_a_running_pod_with_its_own_values(cluster, tmp_path):
+    run(["git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/old.tar", FIRST_RELEASE])
+    run(["tar", "-C", tmp_path, "-xf", tmp_path / "old.tar"])
+    releases.build_and_load(cluster, f"{releases.REPOSITORY}:0.1.0", source=tmp_path)
+    old_chart = tmp_path / "daemonset"
+    with (
+        real.tidy(cluster),
+        releases.installed(cluster, "nodeplugin", POOL, source=old_chart) as release,
+    ):
+        release.wait_ready()
+        real.wait_ready(cluster)
+        [app] = real.run_pods(cluster, pod("du"))
+        roll(release)
+        assert "standing by" in release.log()
+        app.assert_untouched()
+        roll(release, "failClosed=true")
+        app = real.restart_container(cluster, app)
+        assert (str(app.shared()), app.file("shared")) == ("0", "0")
+        release.helm("rollback", "1")
+        wait_for(
+            lambda: release.is_ready() and len(release.pods()[0]["spec"]["containers"]) == 1, "it"
+        )
+        app.assert_untouched()
+        assert str(real.restart_container(cluster, app).shared()) == "0"
+        assert real.status(cluster.node)["problems"] == []
+
+
+def test_a_new_daemon_whose_config_does_not_load_stops_the_rollout(cluster):
+    with releases.daemonset(cluster, POOL) as release:
+        old = release.pod_name()
+        release.upgrade("config.sharedCpus=999", "logFormat=json")
+        wait_for(lambda: "standing by" in release.newest_log() and len(release.pods()) == 2, "it")
+        [new] = {f"{releases.NAMESPACE}/{p['metadata']['name']}" for p in release.pods()} - {old}
+        real.wait_event(cluster, new, "Readiness probe failed")
+        assert str(real.run_pods(cluster, pod("du"))[0].shared()) == "0"
+        assert [releases.is_ready(cluster.pod(name)) for name in (old, new)] == [True, False]
+
+
+def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
+    done = threading.Event()
+
+    def job(name, manifest):
+        spec = {
+            "backoffLimit": 0,
+            "template": {"spec": manifest["spec"] | {"restartPolicy": "Never"}},
+        }
+        return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+    def ended(name):
+        pods = cluster.api.get(f"/api/v1/pods?labelSelector=job-name={name}")["items"]
+        return next((p for p in pods if p["status"]["phase"] in ("Succeeded", "Failed")), None)
+
+    def churn():
+        """One at a time, as the node has one exclusive CPU."""
+        kinds = pod("x", container(command=REPORT)), claims.claim_pod("x", command=REPORT)
+        outcomes = []
+        for number, manifest in enumerate(itertools.cycle(kinds)):
+            if done.is_set():
+                return outcomes
+            cluster.create(job(name := f"job-{number}", manifest))
+            found = wait_for(lambda name=name: ended(name), f"{name} to end", 180)
+            status, pod_name = found["status"], found["metadata"]["name"]
+            worked = status["phase"] == "Succeeded"
+            outcomes.append(cluster.logs(pod_name).split() if worked else (name, status))
+            cluster.api.call(
+                "DELETE",
+                f"/apis/batch/v1/namespaces/default/jobs/{name}?propagationPolicy=Background",
+            )
+
+    values = POOL, "dra.enabled=true", "failClosed=true"
+    template = claims.claim_template("pool")
+    with releases.daemonset(cluster, *values) as release, claims.applied(cluster, template):
+        with ThreadPoolExecutor(1) as thread:
+            churning = thread.submit(churn)
+            try:
+                for number in range(20):
+                    roll(release, f"--set-string=podAnnotations.round={number}")
+            finally:
+                done.set()
+        outcomes = churning.result()
+        print(f"{len(outcomes)} pods")
+        assert len(outcomes) >= 20
+        assert [each for each in outcomes if each != ["0", "Cpus_allowed_list:", "0-1"]] == []
