@@ -81,6 +81,11 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
     return happened
 
 
+def until_tick(period: float) -> float:
+    """Seconds to the next multiple, so that jobs which poll share one wake-up of an idle daemon."""
+    return period - time.monotonic() % period
+
+
 async def in_slices(items: Iterable[_Result]) -> AsyncIterator[_Result]:
     """Lets an NRI call in whenever making and handling the items has taken a millisecond."""
     pause_at = time.monotonic() + SLICE_SECONDS

@@ -7,12 +7,19 @@ import os
 from typing import NoReturn
 
 from nodeplugin.daemon import loading
-from nodeplugin.daemon.background import MustStopError, Workers, in_slices, wait_for_event
+from nodeplugin.daemon.background import (
+    MustStopError,
+    Workers,
+    in_slices,
+    until_tick,
+    wait_for_event,
+)
 from nodeplugin.daemon.loading import Loaded
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes, RunDirInDoubt, RunDirRemade
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.host.files import file_identity
 from nodeplugin.names import CONTROL_SOCKET
 from nodeplugin.pools import Layout
 from nodeplugin.store.records import GoodConfig
@@ -67,10 +74,12 @@ class Custody:
             ) from None
 
     async def run(self) -> NoReturn:
+        whole_as: object = object()  # removing any of its entries changes a directory's identity
         while True:
-            await wait_for_event(self._in_doubt, POLL_SECONDS)
-            if self._is_whole():
-                self._mending = False
+            in_doubt = await wait_for_event(self._in_doubt, until_tick(POLL_SECONDS))
+            identity = file_identity(self._run_dir.path)
+            if (identity == whole_as and not in_doubt) or self._is_whole():
+                self._mending, whole_as = False, identity
             else:
                 await asyncio.sleep(SETTLE_SECONDS)
                 if not self._is_whole():

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon import loading
-from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.background import Workers, until_tick, wait_for_event
 from nodeplugin.daemon.granting.reservation import Reservation
 from nodeplugin.daemon.loading import Loaded
 from nodeplugin.daemon.settings import Settings
@@ -75,7 +75,7 @@ class Reloader:
 
     async def run(self) -> NoReturn:
         while True:
-            await wait_for_event(self._wake, POLL_SECONDS)
+            await wait_for_event(self._wake, until_tick(POLL_SECONDS))
             self._follow_hotplug()
             if self._signalled:
                 self._signalled = False

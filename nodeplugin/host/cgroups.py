@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import lru_cache
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
@@ -41,14 +42,15 @@ class Cgroups:
         self.root = root
         self.v2 = (root / "cgroup.controllers").exists()
         cpu = "cpu,cpuacct" if (root / "cpu,cpuacct").exists() else "cpu"
-        self._mounts = {"cpu": f"{root}/{cpu}", "cpuset": f"{root}/cpuset"}
+        mounts = {"cpu": f"{root}/{cpu}", "cpuset": f"{root}/cpuset"}
+        self._mounts = dict.fromkeys(mounts, str(root)) if self.v2 else mounts
         self.no_quota = "max" if self.v2 else "-1"
         self._threads_file = "cgroup.threads" if self.v2 else "tasks"
 
     def directory(self, controller: str, path: str) -> str:
         if not path:
             raise FileNotFoundError(2, "the runtime named no cgroup")
-        return f"{self.root if self.v2 else self._mounts[controller]}{path}"
+        return self._mounts[controller] + path
 
     def leaf(self, path: str) -> str:
         """Where a container's processes are: crun puts them one level down."""
@@ -58,7 +60,7 @@ class Cgroups:
     def cpuset(self, path: str) -> CpuSet | None:
         """None when it cannot be read."""
         try:
-            return CpuSet.parse(read_file(self.directory("cpuset", path) + "/cpuset.cpus").decode())
+            return _parse_cpus(read_file(self.directory("cpuset", path) + "/cpuset.cpus"))
         except (OSError, ValueError):
             return None
 
@@ -124,6 +126,11 @@ class Cgroups:
                 for thread in self.threads(cap):
                     self.move_thread(thread, parent)
             os.rmdir(self.directory("cpu", cap))
+
+
+@lru_cache(maxsize=512)  # the drift check reads the same lists again and again
+def _parse_cpus(data: bytes) -> CpuSet:
+    return CpuSet.parse(data.decode())
 
 
 def _ensure(file: str, text: str) -> None:

@@ -30,7 +30,7 @@ class Enforcer:
         wanted = grant.cpuset
         actual = self._cgroups.cpuset(leaf or self._cgroups.leaf(grant.site.cgroup))
         # cgroup v1 drops an offline CPU from every cpuset, and refuses to take it back.
-        return None if actual is None else actual in (wanted, wanted & self._pools.online)
+        return None if actual is None else actual == wanted or actual == wanted & self._pools.online
 
     async def push_cpuset(self, grant: Grant) -> None:
         """Raises OperationError."""
