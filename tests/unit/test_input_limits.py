@@ -90,7 +90,7 @@ def test_a_manifest_may_merge_its_annotations(tmp_path):
         "kind: Pod\nspec: {containers: [{name: app}]}\n"
         "metadata: {annotations: {<<: [{nodeplugin.io/pool: numa0}, {team: ran}]}}"
     )
-    [(_, _, found)] = read_pods(path)
+    [(_, _, found, _)] = read_pods(path)
     assert found.metadata.annotations == {"nodeplugin.io/pool": "numa0", "team": "ran"}
 
 
