@@ -16,7 +16,7 @@ from unittest import mock
 import hypothesis
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.move_steps import MoveOptions
@@ -62,7 +62,7 @@ class Node(RuleBasedStateMachine):
         self.rig.configure(TWO_POOLS)
         self.runtime, self.slots, self.daemon = self.rig.runtime, [], None
         self.late, self.heard = [], []  # events yet to come, and events that may come again
-        self.informed = False  # nothing has been kept from the daemon since Synchronize
+        self.known_stopped = set()
         self.start_daemon()
 
     def pick(self, number, test):
@@ -75,15 +75,15 @@ class Node(RuleBasedStateMachine):
         then.CopyFrom(slot.container)
         if fate == "now" and self.daemon:
             self.deliver((name, then, slot.pod))
-        else:
-            self.informed = False
-            if fate == "late" and self.daemon:
-                self.late.append((name, then, slot.pod))
+        elif fate == "late" and self.daemon:
+            self.late.append((name, then, slot.pod))
 
     def deliver(self, event):
         with contextlib.suppress(RefusedError):  # only that of a start can be
             self.runtime.event(*event)
         self.heard.append(event)
+        if event[0] in ("StopContainer", "RemoveContainer"):
+            self.known_stopped.add(event[1].id)
 
     def end_starts_of(self, slot):
         """A start is reported out of order, but never after the ticket's next creation."""
@@ -92,6 +92,12 @@ class Node(RuleBasedStateMachine):
             events[:] = [e for e in events if e[1].id != ended or "Start" not in e[0]]
 
     # The kubelet and the runtime
+
+    @initialize(pods=st.lists(st.tuples(PICK, FATES), min_size=2, max_size=3))
+    def begin_with_running_pods(self, pods):
+        for where, fate in pods:
+            self.admit_pod(mixed=True, where=where, finite=True)
+            self.start(0, "now", fate)
 
     @precondition(lambda self: len(self.slots) < len(EXCLUSIVE))
     @rule(mixed=st.sampled_from([True, True, False]), where=PICK, finite=st.booleans())
@@ -165,6 +171,14 @@ class Node(RuleBasedStateMachine):
         slot.container = nri.Container()
         self.send("StopPodSandbox", slot, fate)
 
+    @precondition(lambda self: self.slots)
+    @rule(number=PICK, where=PICK, fate=FATES)
+    def replace_pod(self, number, where, fate):
+        """The new pod gets the ticket of the old one, whose end may not have been heard."""
+        self.delete_pod(number, fate)
+        self.admit_pod(mixed=True, where=where, finite=True)
+        self.start(-1, "now", "now")
+
     @precondition(lambda self: self.late)
     @rule(number=PICK)
     def deliver_late(self, number):
@@ -176,8 +190,8 @@ class Node(RuleBasedStateMachine):
         self.deliver(self.heard[number % len(self.heard)])
 
     @precondition(lambda self: self.daemon)
-    @rule(number=PICK)
-    def kubelet_denies_exclusive_cpus(self, number):
+    @rule(number=PICK, then_restart=st.booleans())
+    def kubelet_denies_exclusive_cpus(self, number, then_restart):
         containers = self.daemon.parts.containers
         slot = self.pick(
             number, lambda s: s.is_in(RUNNING) and containers.ledger.get(s.container.id)
@@ -186,6 +200,8 @@ class Node(RuleBasedStateMachine):
             slot.disowned = True
             grant = containers.ledger.get(slot.container.id)
             self.daemon.call(containers.disown, grant, grant.request.exclusive)
+            if then_restart:
+                self.start_daemon()
 
     # The operator
 
@@ -208,7 +224,7 @@ class Node(RuleBasedStateMachine):
     @rule()
     def kill_daemon(self):
         self.daemon.close()
-        self.daemon, self.late, self.heard = None, [], []
+        self.daemon, self.late, self.heard, self.known_stopped = None, [], [], set()
 
     @rule()
     def start_daemon(self):
@@ -219,7 +235,6 @@ class Node(RuleBasedStateMachine):
         self.runtime.synchronize()
         daemon.call(daemon.parts.events.ready)
         daemon.run(self.until_quiet())
-        self.informed = True
         for slot in self.slots:
             if slot.is_in(RUNNING) and slot.ticket is not None:
                 (self.assert_given_back if slot.disowned else self.assert_served)(
@@ -274,17 +289,22 @@ class Node(RuleBasedStateMachine):
         for slot in self.slots:
             if slot.is_in(RUNNING):
                 assert slot.cpu in cpus(cpuset(slot.container))
-        if self.daemon and self.informed:
+        if self.daemon:
             for grant in self.daemon.parts.containers.ledger:
                 assert not grant.pool_cpus & self.held()
 
     @invariant()
-    def no_running_container_sees_anothers_files(self):
+    def a_running_container_with_a_grant_sees_its_own_files(self):
         for slot in self.slots:
-            if self.daemon and self.informed and slot.is_in(RUNNING) and slot.ticket is not None:
-                assert self.rig.files(slot.container).get("exclusive", str(slot.cpu)) == str(
-                    slot.cpu
-                )
+            if self.daemon and slot.is_in(RUNNING) and slot.ticket is not None:
+                own, seen = str(slot.cpu), self.rig.files(slot.container).get("exclusive")
+                granted = self.daemon.parts.containers.ledger.get(slot.container.id)
+                assert seen == own if granted else seen in (own, None)
+
+    @invariant()
+    def no_event_brings_a_stopped_container_back(self):
+        for container_id in self.known_stopped:
+            assert not self.daemon.parts.containers.get(container_id)
 
     @invariant()
     def entries_ledger_and_records_agree(self):
