@@ -172,12 +172,14 @@ class Node(RuleBasedStateMachine):
         self.send("StopPodSandbox", slot, fate)
 
     @precondition(lambda self: self.slots)
-    @rule(number=PICK, where=PICK, fate=FATES)
-    def replace_pod(self, number, where, fate):
+    @rule(number=PICK, where=PICK, fate=FATES, catch_up=st.booleans())
+    def replace_pod(self, number, where, fate, catch_up):
         """The new pod gets the ticket of the old one, whose end may not have been heard."""
         self.delete_pod(number, fate)
         self.admit_pod(mixed=True, where=where, finite=True)
         self.start(-1, "now", "now")
+        while catch_up and self.late:
+            self.deliver_late(0)
 
     @precondition(lambda self: self.late)
     @rule(number=PICK)
@@ -188,6 +190,12 @@ class Node(RuleBasedStateMachine):
     @rule(number=PICK)
     def repeat(self, number):
         self.deliver(self.heard[number % len(self.heard)])
+
+    @precondition(lambda self: self.heard)
+    @rule()
+    def repeat_the_last_in_reverse(self):
+        for event in self.heard[:-13:-1]:
+            self.deliver(event)
 
     @precondition(lambda self: self.daemon)
     @rule(number=PICK, then_restart=st.booleans())
