@@ -72,7 +72,7 @@ irqbalance_config_restore_file = "disable"
 disable_hostport_mapping = true
 decryption_keys_path = "{data}/keys"
 hooks_dir = ["{data}/hooks"]
-cdi_spec_dirs = ["{data}/cdi"]
+cdi_spec_dirs = ["/var/run/cdi"]
 
 [crio.runtime.runtimes.runc]
 runtime_path = "{programs}/lenient-runc"
