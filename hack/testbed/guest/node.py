@@ -42,6 +42,8 @@ ip address add {machine.GATEWAY}/24 dev {machine.TAP}
 ip link set {machine.TAP} up
 ip route add {node_config.POD_NETWORK} via {machine.ADDRESS}
 """
+# A kubelet that finds no runtime exits, and ours is not restarted, so that tests can kill it.
+_WAIT_FOR_SOCKET = "ExecStartPre=sh -c 'until test -S {}; do sleep 0.2; done'"
 _UNIT = """\
 [Unit]
 After=testbed-commands.service {after}
@@ -50,6 +52,7 @@ StartLimitIntervalSec=0
 [Service]
 # Sixteen emulated CPUs share a few real ones, where Go's spinning threads only get in the way.
 Environment=GOMAXPROCS=2
+{first}
 ExecStart={command}
 StandardOutput=append:{log}
 Delegate=yes
@@ -80,7 +83,9 @@ class GuestNode(Node):
         services = {self.runtime.name: "", "kubelet": f"{self.runtime.name}.service"}
         for service, after in services.items():
             command = shlex.join(self._command(service))
-            unit = _UNIT.format(after=after, command=command, log=f"{LOGS}/{service}.log")
+            first = _WAIT_FOR_SOCKET.format(self.runtime.socket) if after else ""
+            log = f"{LOGS}/{service}.log"
+            unit = _UNIT.format(after=after, first=first, command=command, log=log)
             self.write(f"/etc/systemd/system/{service}.service", unit)
         self.run("systemctl", "enable", *services)
         places = Places(f"/var/lib/{self.runtime.name}", image.PROGRAMS, image.CNI_PLUGINS)
@@ -104,6 +109,13 @@ class GuestNode(Node):
             return status["nodeInfo"]["bootID"] == boot_id and self._is_ready()
 
         wait_for(back, "the node to come back", BOOT_TIMEOUT, interval=1)
+
+    def has_crashed(self) -> bool:
+        """Whether its kernel has panicked, which ends QEMU, or runs no command any more."""
+        try:
+            return not self._qemu_runs() or self.run("true", timeout=30).returncode != 0
+        except ClusterError:
+            return True
 
     def sync_code(self) -> None:
         files = sorted(
