@@ -41,7 +41,10 @@ dra:
   # Also serve DRA claims. It needs Kubernetes 1.34 and CDI, and gives the daemon API access.
   # In a release that holds only the webhook, it makes that check pods with claims.
   enabled: false
-  # The DeviceClass shared-cpus. One release in a cluster should have it.
+  # A resource name to serve through DRA in place of its tickets, such as openshift.io/shared-cpus.
+  # It needs the feature gate DRAExtendedResource. Set and clear it only on drained nodes.
+  resource: ""
+  # The DeviceClasses, and the policy for that name. One release in a cluster should have them.
   deviceClass: true
 # No container with a ticket starts without the daemon. It needs CDI. Switch it off only on
 # drained nodes: pods that were admitted with it cannot restart without it.

@@ -9,6 +9,8 @@ GROUP_LABEL = PREFIX + "group"
 
 DRIVER = "shared-cpus.nodeplugin.io"
 DEVICE_CLASS = "shared-cpus"
+RESOURCE_CLASS = "shared-cpus-by-resource"  # behind a resource name that is served through DRA
+PERCENT = "percent"  # the capacity from which a claim takes its budget
 CDI_KIND = PREFIX + "shared-cpus"
 
 GRANT_FOLDERS = ("grants", "claim-grants")  # in the run directory: of tickets, and of claims

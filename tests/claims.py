@@ -23,8 +23,10 @@ def selector(pool):
     return {"cel": {"expression": f'device.attributes["{names.DRIVER}"].pool == "{pool}"'}}
 
 
-def claim_template(name, pool=None, device_class=names.DEVICE_CLASS):
+def claim_template(name, pool=None, device_class=names.DEVICE_CLASS, percent=None):
     wanted = {"deviceClassName": device_class, "selectors": [selector(pool)] if pool else []}
+    if percent:
+        wanted["capacity"] = {"requests": {"percent": str(percent)}}
     return {
         "apiVersion": VERSION,
         "kind": "ResourceClaimTemplate",
@@ -51,11 +53,20 @@ def applied(cluster, *manifests):
         cluster.kubectl("delete", "-f", "-", stdin=text)
 
 
-def seats(cluster, node=NODE_NAME):
+def devices(cluster):
+    """By each pool's key."""
+    path = f"{API}/resourceslices?fieldSelector=spec.nodeName={NODE_NAME}"
+    specs = (each["spec"] for each in cluster.api.get(path)["items"])
+    return {spec["pool"]["name"].partition("/")[2]: spec["devices"] or [] for spec in specs}
+
+
+def seats(cluster):
     """How many are listed, by each pool's key."""
-    listed = cluster.api.get(f"{API}/resourceslices?fieldSelector=spec.nodeName={node}")["items"]
-    specs = (each["spec"] for each in listed)
-    return {s["pool"]["name"].partition("/")[2]: len(s["devices"] or ()) for s in specs}
+    return {key: len(listed) for key, listed in devices(cluster).items()}
+
+
+def capacity(device):
+    return {name: each["value"] for name, each in device["capacity"].items()}
 
 
 def wait_seats(cluster, **counts):

@@ -57,12 +57,17 @@ target.workload.openshift.io/management: '{"effect": "PreferredDuringScheduling"
 {{- if kindIs "string" $config }}{{ $config = fromYaml $config }}{{ end }}
 {{- $served := $config.resources | default (list "openshift.io/shared-cpus" "workload.openshift.io/enable-shared-cpus") }}
 {{- if kindIs "string" $served }}{{ $served = nospace $served | splitList "," | compact }}{{ end }}
+{{- $served = append $served (include "nodeplugin.draResource" .) | compact | uniq }}
 {{- .Values.webhook.tickets | default $served | toJson }}
 {{- end }}
 
 {{/* "true" or nothing. After --reuse-values, keys that an older chart lacked are missing. */}}
 {{- define "nodeplugin.dra" -}}
 {{ if dig "dra" "enabled" false .Values.AsMap }}true{{ end }}
+{{- end }}
+
+{{- define "nodeplugin.draResource" -}}
+{{ dig "dra" "resource" "" .Values.AsMap }}
 {{- end }}
 
 {{- define "nodeplugin.cdiDir" -}}

@@ -12,6 +12,9 @@
     {{- fail "config.pools takes the place of config.sharedCpus; keep one" }}
   {{- end }}
 {{- end }}
+{{- if and (include "nodeplugin.draResource" .) (not (include "nodeplugin.dra" .)) }}
+  {{- fail "dra.resource is served through DRA; also set dra.enabled" }}
+{{- end }}
 {{- if and .Values.metrics.alerts.enabled (not .Values.metrics.podMonitor.enabled) }}
   {{- fail "metrics.alerts select the PodMonitor's job; also set metrics.podMonitor.enabled" }}
 {{- end }}

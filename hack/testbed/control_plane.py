@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64encode
+from collections.abc import Iterable
 from pathlib import Path
 
 from testbed import certificates
@@ -13,7 +14,8 @@ from testbed.shell import wait_for
 BOOT_TIMEOUT = 600  # generous, because the whole cluster may itself run under emulation
 
 
-def start(namespace: Namespace) -> None:
+def start(namespace: Namespace, gates: Iterable[str]) -> None:
+    switched_on = f"--feature-gates={','.join(f'{gate}=true' for gate in gates)}"
     certificates.issue(NODE_NAME)
     KUBECONFIG.touch(mode=0o600)
     KUBECONFIG.write_text(kubeconfig(CERTIFICATE, KEY))
@@ -38,13 +40,14 @@ def start(namespace: Namespace) -> None:
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
             "--allow-privileged",
+            switched_on,
             "--enable-aggregator-routing",  # reaches a webhook's Service with no kube-proxy
             "--disable-admission-plugins=TaintNodesByCondition",
         ],
     )
     api = Api(namespace)
     wait_for(lambda: api.text("GET", "/readyz"), "the API server", BOOT_TIMEOUT)
-    client = [f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--secure-port=0"]
+    client = [f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--secure-port=0", switched_on]
     namespace.start("kube-scheduler", ["kube-scheduler", *client])
     namespace.start(
         "kube-controller-manager",

@@ -12,13 +12,16 @@ class Flavour:
     kubernetes: str
     runtime: Runtime
     old_runc: bool = False  # in the guest, Debian's 1.1, which trips over threaded cgroups
+    gates: tuple[str, ...] = ()  # the feature gates to switch on
 
 
+_DRA_GATES = ("DRAConsumableCapacity", "DRAExtendedResource")
 FLAVOURS = {
     "1.34": Flavour("1.34", Containerd("forky")),  # containerd 2.x; the kubelet lifts quotas itself
     "1.32": Flavour("1.32", Containerd("trixie"), old_runc=True),  # 1.7; quotas stay finite
     "crio": Flavour("1.34", Crio()),
     "1.34-1.7": Flavour("1.34", Containerd("trixie")),  # for claims on the older containerd
+    "1.34-gates": Flavour("1.34", Containerd("forky"), gates=_DRA_GATES),
 }
 USUAL_FLAVOURS = ("1.34", "1.32", "crio")
 HOST_FLAVOUR = "1.34"

@@ -49,11 +49,13 @@ def boot(
         record = Record(os.getpid(), spaces.init_pid, name, guest, node)
         try:
             say(f"starting the control plane of Kubernetes {chosen.kubernetes}")
-            control_plane.start(spaces)
+            control_plane.start(spaces, chosen.gates)
             cluster = _open(record)
             if node:
                 say("booting the guest" if guest else f"starting {chosen.runtime.name} and kubelet")
-                cluster.node.boot(kubelet or {})
+                cluster.node.boot(
+                    {"featureGates": dict.fromkeys(chosen.gates, True)} | (kubelet or {})
+                )
             control_plane.wait_until_pods_are_accepted(cluster.api)
         except ClusterError as error:
             raise ClusterError(f"{error}\n{_server_logs()}") from None

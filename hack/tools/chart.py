@@ -11,6 +11,7 @@ _WEBHOOK = "--set=webhook.enabled=true,webhook.certificate.source="
 VARIANTS = {
     "daemon.yaml": (_POOL,),
     "dra.yaml": (_POOL, "--set=dra.enabled=true"),
+    "dra-resource.yaml": (_POOL, "--set=dra.enabled=true,dra.resource=openshift.io/shared-cpus"),
     "webhook-cert-manager.yaml": ("--set=daemon.enabled=false", f"{_WEBHOOK}cert-manager"),
     "openshift.yaml": (_POOL, "--set=openshift.enabled=true", f"{_WEBHOOK}openshift"),
 }

@@ -60,7 +60,7 @@ class Reviewer:
         claims = pod.spec.resource_claims[:MAX_CLAIMS] if self._reads_claims else ()
         found = await asyncio.gather(*(self._api.claim_spec(request.namespace, c) for c in claims))
         specs = {claim.name: spec for claim, spec in zip(claims, found, strict=True) if spec}
-        return replace(self._policy, claimants=frozenset(claimants(pod, specs)))
+        return replace(self._policy, claimants=claimants(pod, specs))
 
     async def _faults(self, request: Request, policy: rules.Policy) -> list[str]:
         pod = request.object

@@ -1,11 +1,12 @@
 """Why a pod is refused. Pure: the caller looks up the namespace and the node."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod, quantity
+from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.phrases import some
 from nodeplugin.placement import eligibility
 from nodeplugin.placement.wishes import PodWishes, unknown_keys
@@ -20,7 +21,8 @@ _MAX_NAME = 63  # of a container or a namespace, in Kubernetes
 class Policy:
     tickets: tuple[str, ...] = names.DEFAULT_RESOURCES
     any_namespace: bool = False
-    claimants: frozenset[str] = frozenset()  # the containers of one pod that hold a claim of ours
+    # Of one pod: the containers that hold a claim of ours, with what it asks for.
+    claimants: Mapping[str, Wanted] = field(default_factory=dict)
 
     @property
     def resources(self) -> tuple[str, ...]:
@@ -88,8 +90,11 @@ def _container_faults(container: Container, policy: Policy, ordinary_init: bool)
     if not (held or container.resources.claims):  # a claim may be ours under another class
         yield eligibility.BUDGET_WITHOUT_TICKET
         return
-    if held and container.name in policy.claimants:
+    claimed = policy.claimants.get(container.name)
+    if held and claimed:
         yield f"it asks with a claim and with {held[0]}; keep one"
+    if claimed and claimed.budget and quantity(limits, names.BUDGET_RESOURCE):
+        yield eligibility.TWO_BUDGETS
     if sum(quantity(limits, name) for name in held) > 1:
         asked = " and ".join(f"{name}: {limits[name]}" for name in held)
         yield f"it asks for more than one ticket ({asked}); ask for 1, which grants a whole pool"

@@ -1,13 +1,16 @@
 """The parts of a ResourceClaim that the daemon, the webhook and `explain -f` read."""
 
+import math
 import re
 from collections.abc import Iterator
 
 from msgspec import Struct, field
 
 from nodeplugin import names
+from nodeplugin.apiserver.quantities import quantity
 
 API = "/apis/resource.k8s.io/v1"
+_FLOATING = (names.DEVICE_CLASS, names.RESOURCE_CLASS)
 _NAMES_A_POOL = re.compile(
     rf"""device\.attributes\[["']{names.DRIVER}["']\]\.pool *== *["']({names.POOL_NAME})["']"""
 )
@@ -25,12 +28,22 @@ class _Selector(_Object, frozen=True):
     cel: _Cel = field(default_factory=_Cel)
 
 
+class _Capacity(_Object, frozen=True):
+    requests: dict[str, str] = field(default_factory=dict)
+
+
 class Wanted(_Object, frozen=True):
     """A request's `exactly`, or one of its `firstAvailable`."""
 
     name: str = ""
     device_class_name: str = ""
     selectors: tuple[_Selector, ...] = ()
+    capacity: _Capacity = field(default_factory=_Capacity)
+
+    @property
+    def budget(self) -> int:
+        """Rounded up, as the scheduler does. Raises BadInputError."""
+        return max(math.ceil(quantity(self.capacity.requests, names.PERCENT)), 0)
 
     @property
     def named_pool(self) -> str | None:
@@ -67,7 +80,7 @@ class ClaimSpec(_Object, frozen=True):
     def floats(self, request: str) -> bool:
         """Whether any seat would have done, so that its own only proves that there is room."""
         wanted, own_names = dict(self.wanted()).get(request), {request, request.partition("/")[0]}
-        if not wanted or wanted.device_class_name != names.DEVICE_CLASS or wanted.selectors:
+        if not wanted or wanted.device_class_name not in _FLOATING or wanted.selectors:
             return False
         return all(
             c.requests and own_names.isdisjoint(c.requests) for c in self.devices.constraints
@@ -79,6 +92,12 @@ class Result(_Object, frozen=True):
     driver: str
     pool: str
     device: str
+    share_id: str = field(default="", name="shareID")
+    consumed_capacity: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def budget(self) -> int:
+        return int(quantity(self.consumed_capacity, names.PERCENT))
 
 
 class _Results(_Object, frozen=True):
@@ -112,6 +131,11 @@ class ResourceClaim(_Object, frozen=True):
     @property
     def seats(self) -> list[Result]:
         return [r for r in self.status.allocation.devices.results if r.driver == names.DRIVER]
+
+    @property
+    def stands_for_a_resource(self) -> bool:
+        """As one does that the scheduler made for a resource name in a pod's limits."""
+        return any(each.device_class_name == names.RESOURCE_CLASS for _, each in self.spec.wanted())
 
     @property
     def belongs_to_one_pod(self) -> bool:

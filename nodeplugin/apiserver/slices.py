@@ -2,46 +2,30 @@
 
 import asyncio
 import contextlib
-import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
-from sys import intern
-from typing import Any, NoReturn
+from typing import NoReturn
 from urllib.parse import quote as escape
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
 from nodeplugin import names
 from nodeplugin.apiserver.claims import API, Metadata
 from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
-from nodeplugin.placement.seats import Listing
+from nodeplugin.apiserver.slice_objects import Seen, Slice, manifest, slice_name
+from nodeplugin.placement.seats import SEAT_CAPACITY, SHARED_DEVICE, Listing
 
 GATHER_SECONDS = 0.05
 LOOK_SECONDS = 5.0  # for what no change announces, such as a claim that another daemon prepared
 SETTLED_SECONDS = 1.0
 _PATH = f"{API}/resourceslices"
+_TRIAL_KEY = "dry.run"  # no pool's key has a dot
 _OUT_OF_DATE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.GONE)
 Wanted = Mapping[str, Listing]  # by the pool's key
 
 
-class _Pool(Struct):
-    name: str = ""
-    generation: int = 0
-
-
-class _Device(Struct):
-    name: str
-    attributes: dict[str, dict[str, Any]] = {}
-
-
-class _Spec(Struct):
-    pool: _Pool = field(default_factory=_Pool)
-    devices: list[_Device] | None = None
-
-
-class _Slice(Struct):
+class _Node(Struct):
     metadata: Metadata
-    spec: _Spec = field(default_factory=_Spec)
 
 
 class _List(Struct):
@@ -54,31 +38,21 @@ class _Event(Struct):
     object: Raw
 
 
-class _Seen(Struct, frozen=True):
-    metadata: Metadata
-    generation: int
-    listing: Listing
-
-    @classmethod
-    def of(cls, found: _Slice) -> "_Seen":
-        devices = found.spec.devices or []
-        typed = devices[0].attributes if devices else {}
-        attributes = {key: value for key, each in typed.items() for value in each.values()}
-        listing = Listing(tuple(intern(device.name) for device in devices), attributes)
-        return cls(found.metadata, found.spec.pool.generation, listing)
-
-
 class Slices:
     def __init__(
         self,
         client: Client,
         node: str,
-        wanted: Callable[[], Awaitable[Wanted | None]],
+        wanted: Callable[[bool], Awaitable[Wanted | None]],
         report: Callable[[str | None], None],
     ) -> None:
-        """`wanted` gives None while nothing is to be written. `report` gets each fault, or None."""
+        """`report` gets each fault, or None.
+
+        `wanted` is told whether capacity is consumable. It gives None while it cannot tell.
+        """
         self._client, self._node, self._wanted, self._report = client, node, wanted, report
-        self._seen: dict[str, _Seen] = {}  # by the slice's name
+        self._seen: dict[str, Seen] = {}  # by the slice's name
+        self._consumable: bool | None = None
         self._wake, self._back_off = asyncio.Event(), BackOff()
 
     def look_again(self) -> None:
@@ -91,21 +65,22 @@ class Slices:
             except ApiError as error:
                 if error.status not in _OUT_OF_DATE or self._back_off.has_failed_often:
                     self._report(str(error))
+                    self._consumable = None  # it may come back with other feature gates
                 await self._back_off.wait(error)
 
     async def _list_and_keep(self) -> None:
-        node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", _Slice)
+        node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", _Node)
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
         path = f"{_PATH}?fieldSelector={selector}"
         listed = await self._client.call("GET", path, _List)
         self._seen = {}
         for item in listed.items or ():
-            self._note(decode(item, _Slice, _PATH))
+            self._note(decode(item, Slice, _PATH))
             await asyncio.sleep(0)  # lets an NRI call in
         since = escape(listed.metadata.resource_version)
         tasks = [
             asyncio.create_task(self._watch(f"{path}&resourceVersion={since}")),
-            asyncio.create_task(self._keep(node.metadata.uid)),
+            asyncio.create_task(self._keep(node.metadata)),
         ]
         try:
             await next(asyncio.as_completed(tasks))
@@ -121,7 +96,7 @@ class Slices:
             async for event in events:
                 if event.type == "ERROR":
                     raise ApiError("the API server ended the watch", HTTPStatus.GONE)
-                found = decode(event.object, _Slice, _PATH)
+                found = decode(event.object, Slice, _PATH)
                 known = self._seen.get(found.metadata.name)
                 if event.type != "DELETED":
                     self._note(found)
@@ -129,9 +104,9 @@ class Slices:
                     del self._seen[found.metadata.name]
                 self._wake.set()
 
-    def _note(self, found: _Slice) -> None:
+    def _note(self, found: Slice) -> None:
         """An event can be older than the answer to our own write."""
-        known, seen = self._seen.get(found.metadata.name), _Seen.of(found)
+        known, seen = self._seen.get(found.metadata.name), Seen.of(found)
         if not (
             known
             and known.metadata.uid == found.metadata.uid
@@ -139,12 +114,14 @@ class Slices:
         ):
             self._seen[found.metadata.name] = seen
 
-    async def _keep(self, node_uid: str) -> NoReturn:
+    async def _keep(self, node: Metadata) -> NoReturn:
         settled_at = asyncio.get_running_loop().time() + SETTLED_SECONDS
         while True:
             self._wake.clear()
-            if (wanted := await self._wanted()) is not None:
-                await self._write(wanted, node_uid)
+            if self._consumable is None:
+                self._consumable = await self._has_consumable_capacity(node)
+            if (wanted := await self._wanted(self._consumable)) is not None:
+                await self._write(wanted, node)
             if (left := settled_at - asyncio.get_running_loop().time()) <= 0:
                 self._back_off.reset()  # the watch stands, too
                 self._report(None)
@@ -153,49 +130,31 @@ class Slices:
                     await self._wake.wait()
             await asyncio.sleep(GATHER_SECONDS)
 
-    async def _write(self, wanted: Wanted, node_uid: str) -> None:
+    async def _has_consumable_capacity(self, node: Metadata) -> bool:
+        """Without the feature gate, the API server drops the fields and says nothing."""
+        trial = manifest(node, _TRIAL_KEY, Listing((SHARED_DEVICE,), {}, {SEAT_CAPACITY: 1}), None)
+        kept = await self._client.call("POST", f"{_PATH}?dryRun=All", Slice, trial)
+        return bool(Seen.of(kept).listing.capacity)
+
+    async def _write(self, wanted: Wanted, node: Metadata) -> None:
         """Those that shrink go first, so that no seat is offered twice on its way."""
-        keys = {self._name(key): key for key in wanted}
+        keys = {slice_name(self._node, key): key for key in wanted}
         for name in self._seen.keys() - keys.keys():
             await self._client.call("DELETE", f"{_PATH}/{escape(name)}", Raw)
             self._seen.pop(name, None)
 
-        def growth(name: str) -> int:
-            seen = self._seen.get(name)
-            return len(wanted[keys[name]].seats) - (len(seen.listing.seats) if seen else 0)
+        def growth(name: str) -> list[int]:
+            before = self._seen[name].listing if name in self._seen else Listing()
+            return [
+                new - old for new, old in zip(wanted[keys[name]].size, before.size, strict=True)
+            ]
 
         for name in sorted(keys, key=growth):
             seen, listing = self._seen.get(name), wanted[keys[name]]
             if not seen or seen.listing != listing:
-                body = self._manifest(keys[name], listing, seen, node_uid)
                 method, path = ("PUT", f"{_PATH}/{name}") if seen else ("POST", _PATH)
-                self._note(await self._client.call(method, path, _Slice, body))
-
-    def _name(self, key: str) -> str:
-        whole = f"{self._node}/{key}".encode()
-        return f"{self._node[:120].rstrip('.-')}-shared-cpus-{key}-{zlib.crc32(whole):08x}"
-
-    def _manifest(self, key: str, listing: Listing, seen: _Seen | None, node_uid: str) -> object:
-        owner = {"apiVersion": "v1", "kind": "Node", "name": self._node, "uid": node_uid}
-        metadata = {"name": self._name(key), "ownerReferences": [owner | {"controller": True}]}
-        attributes = {
-            name: {"int" if isinstance(value, int) else "string": value}
-            for name, value in listing.attributes.items()
-        }
-        generation = seen.generation + 1 if seen else 1
-        return {
-            "apiVersion": API.removeprefix("/apis/"),
-            "kind": "ResourceSlice",
-            "metadata": metadata
-            | ({"resourceVersion": seen.metadata.resource_version} if seen else {}),
-            "spec": {
-                "driver": names.DRIVER,
-                "nodeName": self._node,
-                "pool": {
-                    "name": f"{self._node}/{key}",
-                    "generation": generation,
-                    "resourceSliceCount": 1,
-                },
-                "devices": [{"name": seat, "attributes": attributes} for seat in listing.seats],
-            },
-        }
+                body = manifest(node, keys[name], listing, seen)
+                self._note(kept := await self._client.call(method, path, Slice, body))
+                if listing.capacity and not Seen.of(kept).listing.capacity:
+                    self._consumable = False
+                    self._wake.set()

@@ -88,10 +88,10 @@ def _explain_file(args: argparse.Namespace) -> int:
     with blaming(args.file):
         pods = read_pods(Path("/dev/stdin" if args.file == "-" else args.file))
     status = client.call(args.run_dir, "status")
-    served = (resource["name"] for resource in status["resources"])
-    policy = Policy(tuple(name for name in served if name != names.BUDGET_RESOURCE))
+    served = (*(resource["name"] for resource in status["resources"]), status.get("draResource"))
+    policy = Policy(tuple(name for name in served if name and name != names.BUDGET_RESOURCE))
     with blaming(args.file):
-        reports = [_forecast(args, policy, status.get("dra", False), pod) for pod in pods]
+        reports = [_forecast(args, policy, status, pod) for pod in pods]
     if args.json:
         print_json({"ready": status["ready"], "reason": status["reason"], "pods": reports})
     else:
@@ -103,14 +103,19 @@ def _explain_file(args: argparse.Namespace) -> int:
 
 
 def _forecast(
-    args: argparse.Namespace, policy: Policy, serves_claims: bool, manifest: Manifest
+    args: argparse.Namespace, policy: Policy, status: dict[str, Any], manifest: Manifest
 ) -> dict[str, Any]:
     namespace, name, pod, claims = manifest
     wanted = claimants(pod, claims)
-    policy = replace(policy, claimants=frozenset(wanted))
+    policy = replace(policy, claimants=wanted)
     faults = spec_faults(pod, policy)
-    if wanted and not serves_claims:
+    if wanted and not status.get("dra"):
         faults.append("this node serves no DRA claims; it needs run --dra, and CDI")
+    elif any(each.budget for each in wanted.values()) and not status.get("draBudgets"):
+        faults.append(
+            "this cluster would drop the budget from its claim; switch on the feature gate "
+            f"DRAConsumableCapacity, or ask for {names.BUDGET_RESOURCE}"
+        )
     unread = [claim.name for claim in pod.spec.resource_claims if claim.name not in claims]
     faults += first_faults(
         f"container {quote(container.name)}: this node does not serve {resource}"
@@ -119,7 +124,7 @@ def _forecast(
         if resource not in policy.tickets
     )
     outcomes = []
-    if not faults and (asks := _asks(args.sysfs, policy, manifest, wanted)):
+    if not faults and (asks := _asks(args.sysfs, policy, manifest)):
         answer = client.call(args.run_dir, "forecast", asks=msgspec.to_builtins(asks))
         outcomes, faults = answer["outcomes"], answer["faults"]
     refused = {outcome["place"] for outcome in outcomes if outcome["pool"] is None}
@@ -128,18 +133,21 @@ def _forecast(
     return {"namespace": namespace, "pod": name, "unreadClaims": unread} | verdict
 
 
-def _asks(sysfs: Path, policy: Policy, manifest: Manifest, wanted: dict[str, Wanted]) -> list[Ask]:
+def _asks(sysfs: Path, policy: Policy, manifest: Manifest) -> list[Ask]:
     asks, (namespace, name, pod, _) = [], manifest
     pod_wishes = PodWishes(pod.metadata.annotations, pod.metadata.labels)
     for container in policy.askers(pod):
         wishes = pod_wishes.of(container.name)
-        if container.name in wanted and (pool := wanted[container.name].named_pool):
+        claimed = policy.claimants.get(container.name, Wanted())
+        if pool := claimed.named_pool:
             wishes = structs.replace(wishes, pools=(pool,), fallback_after=0.0)
         limits, nodes = container.resources.limits, None
         if wishes.near and wishes.near.kind == "pci":  # other devices come with the container
             nodes = tuple(sorted(Devices(sysfs).pci(wishes.near.target)))
         cpus, budget = (int(quantity(limits, key)) for key in ("cpu", names.BUDGET_RESOURCE))
-        asks.append(Ask(namespace, name, container.name, cpus, wishes, budget, nodes))
+        asks.append(
+            Ask(namespace, name, container.name, cpus, wishes, budget or claimed.budget, nodes)
+        )
     return asks
 
 

@@ -7,14 +7,27 @@ import re
 import sys
 from collections.abc import Iterator
 
+from nodeplugin import names
 from nodeplugin.cli import options
 from nodeplugin.cli.plain_options import plugin_index, plugin_name
+from nodeplugin.errors import BadInputError
+from nodeplugin.placement.seats import MAX_ATTRIBUTE_LENGTH
 from nodeplugin.text import quote
 
 
 def _node_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text):
         raise argparse.ArgumentTypeError(f"{quote(text)} must be a name from kubectl get nodes")
+    return text
+
+
+def _dra_resource(text: str) -> str:
+    fits = re.fullmatch(names.RESOURCE_NAME, text) and len(text) <= MAX_ATTRIBUTE_LENGTH
+    if not fits or "kubernetes.io/" in text or text == names.BUDGET_RESOURCE:
+        raise argparse.ArgumentTypeError(
+            f"{quote(text)} must be a ticket's name of up to {MAX_ATTRIBUTE_LENGTH} characters, "
+            f"such as {names.DEFAULT_RESOURCES[0]}"
+        )
     return text
 
 
@@ -29,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_log_format(parser)
     add("--avoid-pools", action="store_true", help="keep the daemon's own threads off the pools")
     add("--dra", action="store_true", help="also serve DRA claims, which needs CDI and API access")
+    add("--dra-resource", type=_dra_resource, metavar="NAME", help="serve it by DRA, not tickets")
     add("--fail-closed", action="store_true", help="no ticket's container starts without us (CDI)")
     options.add_paths(parser, "--cdi-dir")
     add("--kubeconfig", type=options.path, metavar="FILE", help="in place of the pod's account")
@@ -49,6 +63,8 @@ def _hidden(*modules: str) -> Iterator[None]:
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.dra_resource and not args.dra:
+        raise BadInputError("--dra-resource needs --dra; add it")
     # gRPC reads these as it is imported. Its own log would write, and block, from any thread.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -76,6 +92,7 @@ def main(args: argparse.Namespace) -> int:
         metrics_address=args.metrics_address,
         avoid_pools=args.avoid_pools,
         dra=args.dra,
+        dra_resource=args.dra_resource or "",
         fail_closed=args.fail_closed,
         cdi_dir=args.cdi_dir,
         kubeconfig=args.kubeconfig,

@@ -80,7 +80,7 @@ class Parts:
         blockers = Blockers(run_dir.path, settings.cdi_dir)
         blocking = Blocking(settings, blockers, readiness, problems, changes)
         claims = Claims(run_dir, blocking, ledger, pools, memory, readiness, changes)
-        tickets = Tickets(settings, run_dir, blocking, pools, readiness, problems, changes)
+        tickets = Tickets(settings, run_dir, blocking, ledger, pools, readiness, problems, changes)
         self.events = Events(
             [claims, tickets], containers, pools, readiness, refusals, changes,
             intake, locality, confirmation, enforcer, quotas, upkeep,
@@ -133,6 +133,8 @@ class Parts:
             dra = dra_jobs(settings, run_dir, claims, blocking, readiness, problems, changes)
             self.early_jobs["serving claims"] = dra.serve_kubelet
             self.jobs["publishing seats"] = dra.publish_seats
+            if settings.dra_resource:
+                self.jobs["checking --dra-resource"] = dra.check_resource
         if settings.avoid_pools:
             self.jobs["avoiding the pools"] = OwnThreads(pools, readiness, changes).run
 

@@ -20,6 +20,7 @@ class Settings:
     metrics_address: tuple[str, int] | None
     avoid_pools: bool
     dra: bool = False
+    dra_resource: str = ""  # a name that is served through DRA, and not as tickets
     fail_closed: bool = False
     cdi_dir: Path = Path("/var/run/cdi")
     kubeconfig: Path | None = None  # None is the pod's service account

@@ -31,6 +31,7 @@ class PreparedDevice(NamedTuple):
     pool: str
     device: str
     cdi_id: str
+    share_id: str
 
 
 def socket_path(kubelet_dir: Path, instance: str = "00000000") -> Path:
@@ -106,6 +107,7 @@ class DraPlugin:
                     pool_name=each.pool,
                     device_name=each.device,
                     cdi_device_ids=[each.cdi_id],
+                    share_id=each.share_id,
                 )
                 for each in devices
             )

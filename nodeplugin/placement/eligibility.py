@@ -1,5 +1,6 @@
 """Which containers have exclusive CPUs, and the words for those that do not."""
 
+from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 
 SHARES_PER_CPU = 1024
@@ -12,6 +13,7 @@ NOT_GUARANTEED = (
 FRACTIONAL_CPU = "its CPU request is fractional; request a whole number of CPUs"
 POD_LEVEL_RESOURCES = "pod-level resources rule out exclusive CPUs; remove spec.resources"
 BUDGET_WITHOUT_TICKET = "it has a budget but no shared pool; also request openshift.io/shared-cpus"
+TWO_BUDGETS = f"it asks for a budget in its claim and with {names.BUDGET_RESOURCE}; keep one"
 INIT_CONTAINER = (
     "a kubelet restart can kill a pod whose ordinary init container holds shared CPUs; "
     "remove the request or make it a sidecar"

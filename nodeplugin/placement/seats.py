@@ -2,32 +2,47 @@
 
 import re
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import islice
 from typing import NamedTuple
 
+from nodeplugin import names
 from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
 
 MAX_SEATS = 128  # the devices in one slice
 SEATS = tuple(f"seat-{number}" for number in range(MAX_SEATS))
-_MAX_ATTRIBUTE_LENGTH = 64
+SHARED_DEVICE = "seats"  # with consumable capacity, a pool's one device
+SEAT_CAPACITY = "seats"
+MAX_ATTRIBUTE_LENGTH = 64
 
 
 class Held(NamedTuple):
     """A seat of a claim that is prepared."""
 
     pool_key: str
-    seat: str
+    device: str
+    budget: int
     placed: bool  # a container has a grant by it, on this pool or another
 
 
+class Terms(NamedTuple):
+    consumable: bool = False  # the cluster lets many claims share one device's capacity
+    resource: str = ""  # the name that the seats serve too
+
+
 class Listing(NamedTuple):
-    seats: tuple[str, ...]
-    attributes: Mapping[str, str | int]  # each seat's, and so none with no seats
+    devices: tuple[str, ...] = ()
+    attributes: Mapping[str, str | int] = {}  # each device's, as is the capacity
+    capacity: Mapping[str, int] = {}
+
+    @property
+    def size(self) -> tuple[int, int]:
+        seats = self.capacity.get(SEAT_CAPACITY, len(self.devices))
+        return seats, self.capacity.get(names.PERCENT, 0)
 
 
 def pool_key(name: str) -> str:
@@ -37,31 +52,51 @@ def pool_key(name: str) -> str:
 
 
 def listings(
-    layout: Layout, cordoned: Set[str], ledger: Ledger, held: Iterable[Held]
+    layout: Layout, cordoned: Set[str], ledger: Ledger, held: Iterable[Held], terms: Terms
 ) -> Iterator[tuple[str, Listing]]:
-    """By each pool's key: the seats that are held, and one more for each container it can take."""
-    taken: dict[str, set[str]] = {}
-    unplaced = Counter[str]()
+    """By each pool's key: what claims hold there, and what the pool can still take."""
+    by_pool: dict[str, list[Held]] = {}
     for each in held:
-        taken.setdefault(each.pool_key, set()).add(each.seat)
-        unplaced[each.pool_key] += not each.placed
-    room_on_node = layout.config.max_containers - len(ledger) - unplaced.total()
+        by_pool.setdefault(each.pool_key, []).append(each)
+    unplaced = {key: [each for each in own if not each.placed] for key, own in by_pool.items()}
+    room_on_node = layout.config.max_containers - len(ledger) - sum(map(len, unplaced.values()))
     for pool in layout.pools:
         key = pool_key(pool.name)
-        room = layout.capacity(pool) - ledger.containers(pool.name) - unplaced[key]
-        if ledger.held_by_others(pool.cpus, tenant=""):
-            room = 0
-        own = taken.get(key, set())
-        # The scheduler takes from the front, so one that it has just given out stays listed.
-        free = set(islice((s for s in SEATS if s not in own), max(min(room, room_on_node), 0)))
-        is_open = pool.cpus and pool.name not in cordoned
-        seats = tuple(seat for seat in SEATS if seat in own or seat in free) if is_open else ()
-        yield key, Listing(seats, _attributes(layout, pool) if seats else {})
+        own, coming = by_pool.get(key, []), unplaced.get(key, [])
+        room = layout.capacity(pool) - ledger.containers(pool.name) - len(coming)
+        room = 0 if ledger.held_by_others(pool.cpus, tenant="") else max(min(room, room_on_node), 0)
+        if terms.consumable:
+            spent = ledger.budget(pool.name) + sum(each.budget for each in coming)
+            found = _one_shared_device(own, room, max(BUDGET_PER_CPU * len(pool.cpus) - spent, 0))
+        else:
+            found = _a_device_for_each(own, room)
+        if found.devices and pool.cpus and pool.name not in cordoned:
+            served = {"resource": terms.resource} if terms.resource else {}
+            yield key, found._replace(attributes=_attributes(layout, pool) | served)
+        else:
+            yield key, Listing()
+
+
+def _a_device_for_each(held: list[Held], room: int) -> Listing:
+    taken = {each.device for each in held}
+    # The scheduler takes from the front, so one that it has just given out stays listed.
+    free = set(islice((seat for seat in SEATS if seat not in taken), room))
+    return Listing(tuple(seat for seat in SEATS if seat in taken or seat in free))
+
+
+def _one_shared_device(held: list[Held], room: int, budget_left: int) -> Listing:
+    """The scheduler takes off what it gave out of this device, wherever that was placed."""
+    shares = [each.budget for each in held if each.device == SHARED_DEVICE]
+    capacity = {SEAT_CAPACITY: len(shares) + room, names.PERCENT: sum(shares) + budget_left}
+    if not capacity[SEAT_CAPACITY]:
+        return Listing()
+    # The API server refuses a capacity that is too small for its policy.
+    return Listing((SHARED_DEVICE,), capacity={k: v for k, v in capacity.items() if v})
 
 
 def _attributes(layout: Layout, pool: Pool) -> dict[str, str | int]:
     machine, found = layout.machine, dict[str, str | int](pool=pool.name)
-    if len(cpus := str(pool.cpus)) <= _MAX_ATTRIBUTE_LENGTH:
+    if len(cpus := str(pool.cpus)) <= MAX_ATTRIBUTE_LENGTH:
         found["cpus"] = cpus
     if pool.cpus <= (cache := machine.span("l3", CpuSet.of([pool.cpus.first]))):
         found["l3"] = cache.first

@@ -227,6 +227,8 @@ class Seat(Struct, frozen=True):
     dra_pool: str  # NODE/KEY
     device: str
     pinned: bool
+    share_id: str = ""  # where the device takes many claims
+    budget: int = 0
 
 
 class Prepared(Struct, frozen=True):
@@ -237,6 +239,7 @@ class Prepared(Struct, frozen=True):
     name: str
     shared: bool  # any number of pods may use it
     seats: tuple[Seat, ...]
+    resource: str = ""  # the name that its pod asked for, if the scheduler made it for one
 
 
 class _Pool(Struct):

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tdra.proto\x12\x03\x64ra\">\n\x04Info\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1a\n\x12supported_versions\x18\x04 \x03(\t\"7\n\x12RegistrationStatus\x12\x12\n\nregistered\x18\x01 \x01(\x08\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"$\n\x06\x43laims\x12\x1a\n\x06\x63laims\x18\x01 \x03(\x0b\x32\n.dra.Claim\"5\n\x05\x43laim\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"_\n\x06\x44\x65vice\x12\x15\n\rrequest_names\x18\x01 \x03(\t\x12\x11\n\tpool_name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65vice_name\x18\x03 \x01(\t\x12\x16\n\x0e\x63\x64i_device_ids\x18\x04 \x03(\t\"\xbd\x01\n\x0cPrepareReply\x12-\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x1d.dra.PrepareReply.ClaimsEntry\x1a\x35\n\x06Result\x12\x1c\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0b.dra.Device\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x1aG\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.dra.PrepareReply.Result:\x02\x38\x01\"\xa5\x01\n\x0eUnprepareReply\x12/\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x1f.dra.UnprepareReply.ClaimsEntry\x1a\x17\n\x06Result\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x1aI\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.dra.UnprepareReply.Result:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tdra.proto\x12\x03\x64ra\">\n\x04Info\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1a\n\x12supported_versions\x18\x04 \x03(\t\"7\n\x12RegistrationStatus\x12\x12\n\nregistered\x18\x01 \x01(\x08\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"$\n\x06\x43laims\x12\x1a\n\x06\x63laims\x18\x01 \x03(\x0b\x32\n.dra.Claim\"5\n\x05\x43laim\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"q\n\x06\x44\x65vice\x12\x15\n\rrequest_names\x18\x01 \x03(\t\x12\x11\n\tpool_name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65vice_name\x18\x03 \x01(\t\x12\x16\n\x0e\x63\x64i_device_ids\x18\x04 \x03(\t\x12\x10\n\x08share_id\x18\x05 \x01(\t\"\xbd\x01\n\x0cPrepareReply\x12-\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x1d.dra.PrepareReply.ClaimsEntry\x1a\x35\n\x06Result\x12\x1c\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0b.dra.Device\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x1aG\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.dra.PrepareReply.Result:\x02\x38\x01\"\xa5\x01\n\x0eUnprepareReply\x12/\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x1f.dra.UnprepareReply.ClaimsEntry\x1a\x17\n\x06Result\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x1aI\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.dra.UnprepareReply.Result:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,17 +44,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLAIM']._serialized_start=177
   _globals['_CLAIM']._serialized_end=230
   _globals['_DEVICE']._serialized_start=232
-  _globals['_DEVICE']._serialized_end=327
-  _globals['_PREPAREREPLY']._serialized_start=330
-  _globals['_PREPAREREPLY']._serialized_end=519
-  _globals['_PREPAREREPLY_RESULT']._serialized_start=393
-  _globals['_PREPAREREPLY_RESULT']._serialized_end=446
-  _globals['_PREPAREREPLY_CLAIMSENTRY']._serialized_start=448
-  _globals['_PREPAREREPLY_CLAIMSENTRY']._serialized_end=519
-  _globals['_UNPREPAREREPLY']._serialized_start=522
-  _globals['_UNPREPAREREPLY']._serialized_end=687
-  _globals['_UNPREPAREREPLY_RESULT']._serialized_start=589
-  _globals['_UNPREPAREREPLY_RESULT']._serialized_end=612
-  _globals['_UNPREPAREREPLY_CLAIMSENTRY']._serialized_start=614
-  _globals['_UNPREPAREREPLY_CLAIMSENTRY']._serialized_end=687
+  _globals['_DEVICE']._serialized_end=345
+  _globals['_PREPAREREPLY']._serialized_start=348
+  _globals['_PREPAREREPLY']._serialized_end=537
+  _globals['_PREPAREREPLY_RESULT']._serialized_start=411
+  _globals['_PREPAREREPLY_RESULT']._serialized_end=464
+  _globals['_PREPAREREPLY_CLAIMSENTRY']._serialized_start=466
+  _globals['_PREPAREREPLY_CLAIMSENTRY']._serialized_end=537
+  _globals['_UNPREPAREREPLY']._serialized_start=540
+  _globals['_UNPREPAREREPLY']._serialized_end=705
+  _globals['_UNPREPAREREPLY_RESULT']._serialized_start=607
+  _globals['_UNPREPAREREPLY_RESULT']._serialized_end=630
+  _globals['_UNPREPAREREPLY_CLAIMSENTRY']._serialized_start=632
+  _globals['_UNPREPAREREPLY_CLAIMSENTRY']._serialized_end=705
 # @@protoc_insertion_point(module_scope)

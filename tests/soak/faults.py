@@ -82,8 +82,8 @@ class Faults:
         lines = (real.resend_line(each["uid"]) for each in mixed if "deletionTimestamp" not in each)
         self._resends = {line: log.count(line) for line in lines if line in log}
 
-    def _lose_daemon(self):
-        """A kubelet's restart lasts until it has resent each cpuset, and needs us until then."""
+    def _let_kubelet_finish(self):
+        """Until it has resent each cpuset, a new one needs the daemon or the keeper."""
 
         def resent():
             log, pods = self.node.log("kubelet"), self.cluster.api.text("GET", "/api/v1/pods")
@@ -93,13 +93,19 @@ class Faults:
         with contextlib.suppress(ClusterError):  # it resends nothing for one that is not running
             wait_for(resent, "the kubelet's updates", 15)
         self._resends = {}
+
+    def _lose_daemon(self):
+        if not self.way.keeper:
+            self._let_kubelet_finish()
         self.daemon_was_away = True
 
     def _lose_runtime(self):
+        """That cuts off the daemon and the keeper alike."""
         # Without the daemon, that runc leaks a budgeted container, which would spoil later rounds.
         if real.has_old_runc(self.cluster):
             real.wait_ready(self.cluster)
-        self._lose_daemon()
+        self._let_kubelet_finish()
+        self.daemon_was_away = True
 
     @contextlib.contextmanager
     def _without_daemon(self, sig=signal.SIGKILL):
@@ -171,6 +177,8 @@ class Faults:
     def fault_restart_kubelet_without_daemon(self):
         self.unguarded_kubelet_restart = True
         with self._without_daemon():
+            if self.way.keeper:
+                self._expect_resends()
             self.node.restart("kubelet")
             self._linger(2)
 

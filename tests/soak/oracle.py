@@ -23,8 +23,11 @@ def violations(cluster, pods, pools):
         running = Running(cluster, name)
         if RESOURCE in limits or "resourceClaims" in pod["spec"]:
             mixed += 1
-            budgets += BUDGET_RESOURCE in limits
-            checks = _mixed(running, pools, given_out, BUDGET_RESOURCE in limits)
+            budgeted = BUDGET_RESOURCE in limits or "budgeted" in str(
+                pod["spec"].get("resourceClaims")
+            )
+            budgets += budgeted
+            checks = _mixed(running, pools, given_out, budgeted)
         else:
             checks = {
                 "an ordinary container has the default cpuset": (

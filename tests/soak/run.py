@@ -14,6 +14,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import ApiError, ClusterError, container, pod, wait_for
 from testbed.api import pod_path
+from testbed.flavours import FLAVOURS
 from tests import claims, real
 from tests.soak import limits, oracle
 from tests.soak.faults import STATE_DIR, WAYS, Faults
@@ -26,6 +27,7 @@ GUEST_LAYOUTS = [
     {"c": "1,3", "b": "10", "d": "11"},
 ]
 WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
+BUDGET = 30
 SETTLE_SECONDS = 240
 
 
@@ -39,7 +41,8 @@ class Outcome:
 
 
 def soak(cluster, count, seed, say=print, spare_daemon=False, way="tickets"):
-    objects = (claims.CLASS, claims.claim_template("pool")) if WAYS[way].claims else ()
+    templates = claims.claim_template("pool"), claims.claim_template("budgeted", percent=BUDGET)
+    objects = (claims.CLASS, *templates) if WAYS[way].claims else ()
     with contextlib.ExitStack() as stack:
         if objects:
             stack.enter_context(claims.applied(cluster, *objects))
@@ -119,10 +122,12 @@ class _Soak:
                 self.outcome.pods += 1
 
     def _manifest(self, kind, name):
-        limits = {BUDGET_RESOURCE: 30} if self.random.random() < 0.3 else {}
+        limits = {BUDGET_RESOURCE: BUDGET} if self.random.random() < 0.3 else {}
         if kind == "plain":
             return pod(name, container(cpu=None, mixed=False))
-        if self.faults.way.claims:  # with a budget, it has a ticket's limits too
+        if self.faults.way.claims and limits and FLAVOURS[self.cluster.flavour].gates:
+            return claims.claim_pod(name, "budgeted", command=WORKLOAD)
+        if self.faults.way.claims:  # with the device plugin's budget, it has a ticket's limits
             return claims.claim_pod(name, command=WORKLOAD, limits=limits)
         return pod(name, container(command=WORKLOAD, limits=limits))
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import queue
+import re
 import ssl
 import threading
 from base64 import b64encode
@@ -26,7 +27,8 @@ class _Handler(BaseHTTPRequestHandler):
         api = self.server.api
         path, _, query = self.path.partition("?")
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "null")
-        api.requests.append((self.command, path))
+        dry_run = query == "dryRun=All"
+        api.requests.append(("TRY" if dry_run else self.command, path))
         if api.hang:
             api.closing.wait(60)
         elif (
@@ -35,6 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.reply(status, {"message": "not now\x1b"}, {"Retry-After": api.retry_after})
         elif "watch=true" in query:
             self.watch(api, int(query.partition("resourceVersion=")[2].partition("&")[0]))
+        elif dry_run:
+            self.reply(200, api.as_stored(body))
         else:
             with api.lock:
                 self.reply(*api.answer(self.command, path, body))
@@ -71,6 +75,7 @@ class ApiServer:
     def __init__(self, root):
         self.slices, self.claims, self.requests, self.events, self.watchers = {}, {}, [], [], []
         self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
+        self.consumable, self.capacity, self.class_resource = False, {}, None
         self.lock, self.closing, self._uids = (
             threading.RLock(),
             threading.Event(),
@@ -111,7 +116,12 @@ class ApiServer:
     def answer(self, method, path, body):
         name = body["metadata"]["name"] if body else path.rpartition("/")[2]
         if path == f"/api/v1/nodes/{NODE}":
-            return 200, {"metadata": {"name": NODE, "uid": "node-uid"}, "spec": {}}
+            return 200, {
+                "metadata": {"name": NODE, "uid": "node-uid"},
+                "status": {"capacity": self.capacity},
+            }
+        if "/deviceclasses/" in path:
+            return 200, {"spec": {"extendedResourceName": self.class_resource or ""}}
         if "/resourceclaims/" in path:
             return (
                 (200, self.claims[name]) if name in self.claims else (404, {"message": "no claim"})
@@ -128,9 +138,18 @@ class ApiServer:
             return 409, {}
         uid = old["metadata"]["uid"] if old else str(next(self._uids))
         body["metadata"] |= {"uid": uid, "resourceVersion": str(len(self.events) + 1)}
-        body["spec"]["devices"] = body["spec"]["devices"] or None  # as the real one has it
-        self.slices[name] = body
+        self.slices[name] = self.as_stored(body)
         return 200, self._announce("MODIFIED" if old else "ADDED", body)
+
+    def as_stored(self, body):
+        """As the real one has it."""
+        for device in () if self.consumable else body["spec"]["devices"]:
+            device.pop("allowMultipleAllocations", None)
+        for device in body["spec"]["devices"]:
+            for each in device.get("capacity", {}).values():
+                each["value"] = re.sub("000$", "k", each["value"])
+        body["spec"]["devices"] = body["spec"]["devices"] or None
+        return body
 
     def delete(self, name):
         with self.lock:
@@ -146,10 +165,15 @@ class ApiServer:
         specs = [each["spec"] for each in list(self.slices.values())]
         return {
             spec["pool"]["name"].partition("/")[2]: [
-                int(d["name"][5:]) for d in spec["devices"] or ()
+                int(d["name"][5:] or -1) for d in spec["devices"] or ()
             ]
             for spec in specs
         }
+
+    def devices(self):
+        """The first of each pool that has any, by the pool's key."""
+        specs = [each["spec"] for each in list(self.slices.values())]
+        return {s["pool"]["name"].partition("/")[2]: s["devices"][0] for s in specs if s["devices"]}
 
     def writes(self):
         return [request for request in self.requests if request[0] != "GET"]

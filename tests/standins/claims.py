@@ -17,9 +17,9 @@ class ClaimRig:
         self.driver = self.meet()
         return self
 
-    def restart(self, **options):
+    def restart(self, *flags, **options):
         self.rig.kill()
-        self.rig.spawn(*self.flags, **options)
+        self.rig.spawn(*self.flags, *flags, **options)
         updates = self.rig.runtime.accept()
         self.rig.wait_ready()
         self.driver = self.meet()
@@ -32,7 +32,7 @@ class ClaimRig:
         self._met.add(path)
         return Driver(path)
 
-    def allocate(self, name, pool, seat=0, shared=False, constraints=(), **wanted):
+    def allocate(self, name, pool, seat=0, shared=False, constraints=(), percent=None, **wanted):
         request = {"name": "seat", "exactly": {"deviceClassName": names.DEVICE_CLASS, **wanted}}
         results = [
             {"request": "nic", "driver": "other.example.com", "pool": "x", "device": "y"},
@@ -43,6 +43,9 @@ class ClaimRig:
                 "device": f"seat-{seat}",
             },
         ]
+        if percent is not None:
+            consumed = {"seats": "1", "percent": percent}
+            results[1] |= {"device": "seats", "shareID": f"of-{name}", "consumedCapacity": consumed}
         self.api.claims[name] = {
             "metadata": {
                 "uid": f"uid-{name}",

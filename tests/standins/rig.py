@@ -103,7 +103,7 @@ class Rig:
 
     def spawn(self, *args, prelude="", **options):
         """`prelude` is Python to run first, for instance to shorten an interval."""
-        if not any("-cpus" in arg for arg in args):
+        if not any(arg.partition("=")[0].endswith("-cpus") for arg in args):
             args = (*args, f"--config={self.config_file}")
         program = f"{prelude}\nfrom nodeplugin.cli import main\nraise SystemExit(main())"
         with self.log_file.open("ab") as log:

@@ -219,3 +219,13 @@ def test_the_released_value_sets_the_surge_and_missing_keys_take_their_defaults(
         (("--set=keeper.enabled=false",), ["daemon"]),
     ):
         assert [each["name"] for each in pod_spec(render(POOL, *flags))["containers"]] == containers
+
+
+def test_a_name_goes_through_dra_only_when_asked_and_the_webhook_then_watches_it():
+    by_name, webhook = "--set=dra.resource=example.com/pool", "--set=webhook.enabled=true"
+    assert "by-resource" not in str(render(POOL, DRA))
+    documents = render(POOL, DRA, by_name, webhook)
+    assert "--dra-resource=example.com/pool" in pod_spec(documents)["containers"][0]["args"]
+    assert "example.com/pool" in str(only(documents, "ValidatingWebhookConfiguration"))
+    with pytest.raises(ClusterError, match=r"also set dra\.enabled"):
+        render(POOL, by_name)

@@ -66,7 +66,7 @@ def test_a_claim_from_its_seat_to_its_end(rig, dra):
         *rig.run_dir.glob("prepared/*"),
     ] == []
     time.sleep(0.5)
-    assert [method for method, _ in dra.api.writes()] == ["POST", "POST"]
+    assert [method for method, _ in dra.api.writes()] == ["TRY", "POST", "POST", "TRY"]
 
 
 def test_seats_follow_floating_claims_tickets_cordons_reloads_and_offline_cpus(rig, dra):

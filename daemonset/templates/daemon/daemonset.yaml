@@ -67,6 +67,9 @@ spec:
             {{- end }}
             {{- if $dra }}
             - --dra
+            {{- with include "nodeplugin.draResource" . }}
+            - --dra-resource={{ . }}
+            {{- end }}
             - --node-name=$(NODE_NAME)
           env:
             - name: NODE_NAME

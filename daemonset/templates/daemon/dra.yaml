@@ -26,6 +26,10 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   # Its node's UID, so that the slices go when the node does.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- if include "nodeplugin.draResource" . }}
+  # Whether the cluster has kept the class's resource name.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], resourceNames: [shared-cpus-by-resource], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -17,7 +17,7 @@ from nodeplugin.daemon.state.sighting import Proof
 from nodeplugin.host.files import file_identity
 from nodeplugin.placement.grant import CLAIM
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.seats import Held, Listing, listings, pool_key
+from nodeplugin.placement.seats import Held, Listing, Terms, listings, pool_key
 from nodeplugin.store.records import CLAIM_TICKET, Prepared, Seat
 from nodeplugin.store.run_dir import RunDir
 
@@ -67,7 +67,12 @@ class Claims:
         if prepared and (seat := seat_names(prepared).get(name)):
             group = f"claim:{prepared.name}" if prepared.shared else ""  # no label has a colon
             proof = structs.replace(
-                proof, seat_pool=self._pool_of(seat), pinned=seat.pinned, group=group
+                proof,
+                budget=seat.budget,
+                budget_is_seated=bool(seat.budget),
+                seat_pool=self._pool_of(seat),
+                pinned=seat.pinned,
+                group=group,
             )
         return mounts.with_budget(proof, run_dir, sources)
 
@@ -75,9 +80,10 @@ class Claims:
         key, known = _key(seat), self._pools.usable.by_name
         return key if key in known else next((n for n in known if pool_key(n) == key), key)
 
-    async def seats(self) -> dict[str, Listing] | None:
+    async def seats(self, consumable: bool) -> dict[str, Listing] | None:
         """What to publish, by each pool's key. None while we cannot tell."""
         readiness, folder = self._readiness, self._run_dir.prepared
+        readiness.claims_take_budgets = consumable
         identity = file_identity(folder.path)
         if identity and (identity != self._read_at or self._unsure):
             self._prepared = [each async for each in in_slices(folder.peek_all())]
@@ -94,13 +100,15 @@ class Claims:
             return None
         placed = {grant.site.seat async for grant in in_slices(self._ledger)}
         held = [
-            Held(_key(seat), seat.device, name in placed)
+            Held(_key(seat), seat.device, seat.budget, name in placed)
             for prepared in self._prepared
             for name, seat in seat_names(prepared).items()
         ]
         layout = self._pools.usable
         closed = layout.by_name.keys() if readiness.why_no_claims() else self._memory.cordoned
-        found = listings(layout, closed, self._ledger, held)
+        found = listings(
+            layout, closed, self._ledger, held, Terms(consumable, readiness.dra_resource)
+        )
         return {key: listing async for key, listing in in_slices(found)}
 
     def _remove_directory(self, released: Released) -> None:

@@ -10,6 +10,7 @@ from nodeplugin.apiserver.slices import Slices
 from nodeplugin.daemon.background import Workers
 from nodeplugin.daemon.frontends.blocking import Blocking
 from nodeplugin.daemon.frontends.dra import Claims
+from nodeplugin.daemon.frontends.dra_resource import DraResource
 from nodeplugin.daemon.frontends.preparing import Preparer
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state import changes as change
@@ -28,6 +29,7 @@ _MOVE_SEATS = (
 class DraJobs(NamedTuple):
     serve_kubelet: Callable[[], Awaitable[object]]
     publish_seats: Callable[[], Awaitable[object]]
+    check_resource: Callable[[], Awaitable[object]]
 
 
 def dra_jobs(
@@ -43,7 +45,9 @@ def dra_jobs(
         problems.set("api", fault and f"{fault}; the scheduler may see old seats until it works")
 
     client = Client(partial(Workers(2).run, partial(read_access, settings.kubeconfig)))
-    preparer = Preparer(client, run_dir, blocking, readiness, problems, changes)
+    preparer = Preparer(
+        client, run_dir, blocking, readiness, problems, changes, settings.dra_resource
+    )
     plugin = DraPlugin(
         settings.source.kubelet_dir,
         preparer.prepare,
@@ -53,4 +57,4 @@ def dra_jobs(
     slices = Slices(client, settings.node_name, claims.seats, report)
     for kind in _MOVE_SEATS:
         changes.follow(kind, lambda _: slices.look_again())
-    return DraJobs(plugin.run, slices.run)
+    return DraJobs(plugin.run, slices.run, DraResource(settings, client, readiness).run)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from nodeplugin.daemon.state.sighting import Proof
+from nodeplugin.placement.eligibility import TWO_BUDGETS
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.text import quote
 
@@ -20,6 +21,8 @@ def below(directory: str, sources: Sequence[str]) -> str | None:
 def with_budget(proof: Proof, run_dir: RunDir, sources: Sequence[str]) -> Proof:
     if (budget := below(run_dir.budgets, sources)) is None:
         return proof
+    if proof.budget_is_seated:
+        return Proof(fault=TWO_BUDGETS)
     readable = budget.isdecimal() and len(budget) < 8
     return structs.replace(proof, budget=int(budget)) if readable else unreadable(budget)
 

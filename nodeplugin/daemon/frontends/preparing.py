@@ -42,7 +42,10 @@ class Preparer:
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
+        resource: str,
     ) -> None:
+        """`resource` is the name that is served through DRA, if any."""
+        self._resource = resource
         self._client, self._run_dir, self._blocking = client, run_dir, blocking
         self._readiness, self._problems, self._changes = readiness, problems, changes
 
@@ -62,8 +65,8 @@ class Preparer:
         log.info("prepared claim %s", name)
         self._changes.publish(ClaimsChanged())
         return [
-            PreparedDevice(seat.request, seat.dra_pool, seat.device, cdi.device_id(seat_name))
-            for seat_name, seat in seat_names(prepared).items()
+            PreparedDevice(s.request, s.dra_pool, s.device, cdi.device_id(seat_name), s.share_id)
+            for seat_name, s in seat_names(prepared).items()
         ]
 
     def unprepare(self, uid: str) -> None:
@@ -116,10 +119,13 @@ class Preparer:
                 each.pool,
                 each.device,
                 not found.spec.floats(each.request),
+                each.share_id,
+                each.budget,
             )
             for each in found.seats
         )
-        return Prepared(1, claim.uid, claim.name, not found.belongs_to_one_pod, seats)
+        resource = self._resource if found.stands_for_a_resource else ""
+        return Prepared(1, claim.uid, claim.name, not found.belongs_to_one_pod, seats, resource)
 
 
 def _check_uid(uid: str) -> None:

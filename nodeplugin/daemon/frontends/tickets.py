@@ -30,8 +30,10 @@ from nodeplugin.daemon.state.sighting import Proof
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet.device_plugin import DevicePlugin
 from nodeplugin.kubelet.registration import Registration
+from nodeplugin.phrases import some
 from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET
+from nodeplugin.placement.ledger import Ledger
 from nodeplugin.store import cdi
 from nodeplugin.store.run_dir import TICKET, Offer, RunDir, load_offer
 from nodeplugin.store.versioned import UnreadableFileError
@@ -41,6 +43,10 @@ log = logging.getLogger(__name__)
 # Where this file exists, OpenShift's kubelet publishes its resource name itself.
 OPENSHIFT_MARKER = Path("/etc/kubernetes/openshift-workload-mixed-cpus")
 RETRY_SECONDS = 5.0
+_HELD_BY_CLAIMS = (
+    "no tickets for {} yet: pods hold that name through DRA, and could not restart beside "
+    "tickets; drain the node, or give --dra-resource again"
+)
 
 
 class Tickets:
@@ -49,13 +55,14 @@ class Tickets:
         settings: Settings,
         run_dir: RunDir,
         blocking: Blocking,
+        ledger: Ledger,
         pools: Pools,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
     ) -> None:
         self._settings, self._run_dir, self._blocking = settings, run_dir, blocking
-        self._pools = pools
+        self._ledger, self._pools = ledger, pools
         self._readiness, self._problems = readiness, problems
         self._plugins: dict[str, DevicePlugin] = {}
         self._offer: Offer | None = None  # in this boot, by us or by a daemon before us
@@ -97,15 +104,30 @@ class Tickets:
         async with asyncio.TaskGroup() as registrations:
             while True:
                 # A name dropped from the config stays until a restart: running pods hold it.
-                wanted = self._pools.configured.config.resources
+                wanted, claimed = self._pools.configured.config.resources, []
                 for resource in (*self._plugins, *wanted, names.BUDGET_RESOURCE):
-                    if resource not in registering and not _published_by_kubelet(resource):
+                    if resource in registering or self._is_not_for_tickets(resource):
+                        continue
+                    if self._is_held_by_claims(resource):
+                        claimed.append(resource)
+                    else:
                         registering.add(resource)
                         registrations.create_task(self._registration(resource).run())
+                fault = _HELD_BY_CLAIMS.format(some(claimed)) if claimed else None
+                self._problems.set("held_by_claims", fault)
                 if self._offer or (readiness.kubelet_asked and not readiness.why_unoffered()):
                     self._update()
-                unsaved = self._offer != self._saved
-                await wait_for_event(self._changed, RETRY_SECONDS if unsaved else None)
+                unsettled = claimed or self._offer != self._saved
+                await wait_for_event(self._changed, RETRY_SECONDS if unsettled else None)
+
+    def _is_not_for_tickets(self, resource: str) -> bool:
+        if resource == self._settings.dra_resource and resource not in self._plugins:
+            # Without its plugin, the kubelet would fail the pods that hold one.
+            return not any(g.site.ticket.startswith(f"{resource}/") for g in self._ledger)
+        return resource == names.OPENSHIFT_RESOURCE and OPENSHIFT_MARKER.exists()
+
+    def _is_held_by_claims(self, resource: str) -> bool:
+        return any(each.resource == resource for each in self._run_dir.prepared.peek_all())
 
     def _registration(self, resource: str) -> Registration:
         run_dir, why_wait = self._run_dir, self._readiness.why_closed
@@ -155,7 +177,3 @@ class Tickets:
 def _device_name(ticket: str) -> str:
     resource, _, number = ticket.rpartition("/")
     return f"ticket-{zlib.crc32(resource.encode()):08x}-{number}"
-
-
-def _published_by_kubelet(resource: str) -> bool:
-    return resource == names.OPENSHIFT_RESOURCE and OPENSHIFT_MARKER.exists()

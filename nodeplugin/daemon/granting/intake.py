@@ -22,10 +22,10 @@ from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import RefusalError, Refusals
-from nodeplugin.daemon.state.sighting import Claim
+from nodeplugin.daemon.state.sighting import Claim, Proof
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import KEPT_VERDICTS, Choice, Decision
-from nodeplugin.placement.grant import Grant, Request, Verdict
+from nodeplugin.placement.grant import Grant, Request, Site, Verdict
 from nodeplugin.pools import Layout
 from nodeplugin.text import shorten
 
@@ -118,7 +118,7 @@ class Intake:
             KEPT_VERDICTS,
         ).explained()
         if decision.code == "no_pool":
-            decision = self._honour_seat(claim.proof.seat_pool, request) or decision
+            decision = self._honour_seat(claim.proof, request) or decision
         if decision.pool is None:
             raise RefusalError(decision.code, decision.reason, decision.verdicts, request)
         if request.pinned and not decision.pool.cpus <= self._pools.usable.machine.span(
@@ -128,13 +128,17 @@ class Intake:
             candidate = structs.replace(candidate, notes=(*candidate.notes, ("far_pool", far)))
         return _grant(candidate, decision.pool.name, decision.pool.cpus, decision), decision.code
 
-    def _honour_seat(self, name: str, request: Request) -> Decision | None:
+    def _honour_seat(self, proof: Proof, request: Request) -> Decision | None:
         """A pod that is bound to the node cannot go elsewhere, so no cordon or limit counts."""
-        layout = self._pools.usable
+        layout, ledger, name = self._pools.usable, self._containers.ledger, proof.seat_pool
         if not (pool := layout.by_name.get(name)):
             return None
+        # The scheduler counts a claim's budget once, however many containers use the claim.
+        seat = Site(ticket=proof.ticket).seat
+        if proof.budget_is_seated and not any(grant.site.seat == seat for grant in ledger):
+            request = structs.replace(request, budget=0)
         alone = Layout(layout.machine, layout.config, (replace(pool, max_containers=None),))
-        choice = Choice(alone, set(), self._containers.ledger, request, None, math.inf, moving=True)
+        choice = Choice(alone, set(), ledger, request, None, math.inf, moving=True)
         reason = "its claim has a seat there, though the pool takes no others just now"
         verdicts = (Verdict(name, True, reason),)
         return Decision(pool, "fallback", reason, verdicts) if choice.pool else None

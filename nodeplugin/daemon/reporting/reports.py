@@ -41,6 +41,8 @@ class Reports:
                 {"name": n, "registered": is_so} for n, is_so in readiness.registered.items()
             ],
             "dra": readiness.dra_registered and bool(readiness.cdi),
+            "draBudgets": readiness.claims_take_budgets,
+            "draResource": readiness.dra_resource or None,
             "reservedCpus": str(self.pools.configured.config.reserved_cpus),
             "pools": self._pools(),
             "containers": [_container(e) async for e in in_slices(_with_pools(self.containers))],

@@ -56,6 +56,8 @@ class Readiness:
         self.cdi: bool | None = None  # whether the runtime has it on, if we have asked
         self._cdi_fault = "not yet known whether the runtime has CDI on"
         self._dra_fault = _NOT_REGISTERED if settings.dra else None
+        self.claims_take_budgets = False  # the cluster has consumable capacity
+        self.dra_resource = ""  # the name that is served through DRA just now
         self._offered = False
         self.kubelet_asked = False
         self.kubelet_cpus: CpuSet | None = None  # what it can hand out, if it has said
@@ -118,6 +120,15 @@ class Readiness:
         self._dra_fault = why_not and f"{names.DRIVER} is not registered: {why_not}"
         self._problems.set("kubelet", self._dra_fault, Subject("node", names.DRIVER))
         self._changes.publish(ClaimsChanged() if why_not else Registered(names.DRIVER))
+
+    def set_dra_resource(self, why_not: str | None) -> None:
+        name = self._settings.dra_resource
+        self._problems.set(
+            "dra_resource", why_not and f"{name} is not served through DRA: {why_not}"
+        )
+        if (served := "" if why_not else name) != self.dra_resource:
+            self.dra_resource = served
+            self._changes.publish(ClaimsChanged())
 
     def set_cdi(self, is_on: bool | None, fault: str = "") -> None:
         """None keeps what was known."""

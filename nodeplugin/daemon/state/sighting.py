@@ -27,6 +27,7 @@ class Proof(Struct, frozen=True):
     # Only DRA claims have the rest.
     seat_pool: str = ""  # the pool that must take it if no other can
     pinned: bool = False  # no other may
+    budget_is_seated: bool = False  # the scheduler has counted it with the seat
     group: str = ""
 
 

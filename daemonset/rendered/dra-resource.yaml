@@ -1,0 +1,407 @@
+# Written by hack/render, with --set=config.sharedCpus=2-3 --set=dra.enabled=true,dra.resource=openshift.io/shared-cpus
+---
+# Source: nodeplugin/templates/daemon/account.yaml
+# Without dra.enabled it is bound to no role, and its token is not mounted.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+automountServiceAccountToken: false
+---
+# Source: nodeplugin/templates/daemon/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+data:
+  config.yaml: |
+    sharedCpus: 2-3
+---
+# Source: nodeplugin/templates/daemon/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodeplugin
+      app.kubernetes.io/instance: "nodeplugin"
+      app.kubernetes.io/component: daemon
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # The new daemon stands by, and takes over as the old one leaves.
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodeplugin
+        app.kubernetes.io/instance: "nodeplugin"
+        app.kubernetes.io/component: daemon
+    spec:
+      serviceAccountName: nodeplugin
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      # To see workloads' threads under the ids that cgroup files use.
+      hostPID: true
+      priorityClassName: "system-node-critical"
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: daemon
+          image: "localhost/nodeplugin:0.2.0"
+          imagePullPolicy: IfNotPresent
+          # Under cgroup v2, a process cannot move threads that lie outside its cgroup namespace.
+          command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
+          args:
+            - run
+            - --config=/etc/nodeplugin/config.yaml
+            - --log-format=text
+            - --metrics-address=:9464
+            - "--kubelet-dir=/var/lib/kubelet"
+            - "--device-plugin-dir=/var/lib/kubelet/device-plugins"
+            - "--nri-socket=/var/run/nri/nri.sock"
+            - "--cdi-dir=/var/run/cdi"
+            - --dra
+            - --dra-resource=openshift.io/shared-cpus
+            - --node-name=$(NODE_NAME)
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - name: metrics
+              containerPort: 9464
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 180
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /standbyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            # The sockets and the cgroup files are root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add:
+                # To set the affinity of workloads' threads, for guard and for moves.
+                - SYS_NICE
+                # To enter the host's cgroup namespace, and a pod's network namespace for `near: nic:`.
+                - SYS_ADMIN
+                # To open those namespaces, and the kubelet's config, under /proc/PID.
+                - SYS_PTRACE
+            seccompProfile: {type: RuntimeDefault}
+            # The default profile and label deny the host's sockets and other processes' /proc.
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            # The whole directory and no subPath, so that a change reaches the running daemon.
+            - name: config
+              mountPath: /etc/nodeplugin
+              readOnly: true
+            # Grants, and the files that workloads see. The runtime mounts them by this very path.
+            - name: run
+              mountPath: "/run/nodeplugin"
+              readOnly: false
+            # Cordons, sticky history and the last good config.
+            - name: state
+              mountPath: "/var/lib/nodeplugin"
+              readOnly: false
+            # The kubelet's registration socket, and ours.
+            - name: device-plugins
+              mountPath: "/var/lib/kubelet/device-plugins"
+              readOnly: false
+            # Which CPUs the kubelet gives out. The rest of its directory holds pods' secrets.
+            - name: pod-resources
+              mountPath: "/var/lib/kubelet/pod-resources"
+              readOnly: true
+            # The host's network interfaces, which a pod's own sysfs hides, and the topology.
+            - name: sysfs
+              mountPath: "/sys"
+              readOnly: true
+            # Lifting CPU quotas, and capping budgets.
+            - name: cgroups
+              mountPath: "/sys/fs/cgroup"
+              readOnly: false
+            # The runtime's NRI socket.
+            - name: nri
+              mountPath: "/var/run/nri"
+              readOnly: true
+            # The CRI socket, through which a running container is moved or repaired.
+            - name: cri-0
+              mountPath: "/run/containerd"
+              readOnly: true
+              mountPropagation: HostToContainer
+            # The CRI socket, through which a running container is moved or repaired.
+            - name: cri-1
+              mountPath: "/run/k3s/containerd"
+              readOnly: true
+              mountPropagation: HostToContainer
+            # The CRI socket, through which a running container is moved or repaired.
+            - name: cri-2
+              mountPath: "/run/crio"
+              readOnly: true
+              mountPropagation: HostToContainer
+            # Telling systemd of a lifted quota, which daemon-reload would otherwise put back.
+            - name: dbus
+              mountPath: "/run/dbus"
+              readOnly: true
+            # Pods' network namespaces, to find the device behind a NIC.
+            - name: netns
+              mountPath: "/run/netns"
+              readOnly: true
+              mountPropagation: HostToContainer
+            # Our DRA driver's socket, which the kubelet finds there.
+            - name: plugins-registry
+              mountPath: "/var/lib/kubelet/plugins_registry"
+              readOnly: false
+            # The CDI specs that keep a container from starting without its pool.
+            - name: cdi
+              mountPath: "/var/run/cdi"
+              readOnly: false
+        - name: keeper
+          image: "localhost/nodeplugin:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - keep
+            - --log-format=text
+            - "--nri-socket=/var/run/nri/nri.sock"
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              memory: 16Mi
+          securityContext:
+            # The runtime's socket is root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
+            - {name: nri, mountPath: "/var/run/nri", readOnly: true}
+      volumes:
+        - name: config
+          configMap:
+            name: nodeplugin
+        - name: run
+          hostPath: {path: "/run/nodeplugin", type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: "/var/lib/nodeplugin", type: DirectoryOrCreate}
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}
+        - name: pod-resources
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate}
+        - name: sysfs
+          hostPath: {path: "/sys", type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: "/sys/fs/cgroup", type: DirectoryOrCreate}
+        - name: nri
+          hostPath: {path: "/var/run/nri", type: DirectoryOrCreate}
+        - name: cri-0
+          hostPath: {path: "/run/containerd", type: DirectoryOrCreate}
+        - name: cri-1
+          hostPath: {path: "/run/k3s/containerd", type: DirectoryOrCreate}
+        - name: cri-2
+          hostPath: {path: "/run/crio", type: DirectoryOrCreate}
+        - name: dbus
+          hostPath: {path: "/run/dbus", type: DirectoryOrCreate}
+        - name: netns
+          hostPath: {path: "/run/netns", type: DirectoryOrCreate}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
+---
+# Source: nodeplugin/templates/daemon/dra-resource.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: skips-the-scheduler
+      expression: object.spec.?nodeName.orValue("") != ""
+    # A static pod runs all the same, and would only be hidden.
+    - name: is-no-mirror
+      expression: '!request.userInfo.username.startsWith("system:node:")'
+  validations:
+    - message: >-
+        nodeplugin serves openshift.io/shared-cpus through the scheduler, so a pod with spec.nodeName
+        would start without its pool; use a nodeSelector
+      expression: >-
+        (object.spec.containers + object.spec.?initContainers.orValue([]))
+        .all(c, string(c.?resources.?limits[?"openshift.io/shared-cpus"].orValue("0")) == "0")
+---
+# Source: nodeplugin/templates/daemon/dra-resource.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: shared-cpus-by-resource
+  validationActions: [Deny]
+---
+# Source: nodeplugin/templates/daemon/dra-resource.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  extendedResourceName: openshift.io/shared-cpus
+  selectors:
+    # A node that offers the name as tickets leaves this attribute out.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          device.attributes["shared-cpus.nodeplugin.io"].?resource.orValue("") == "openshift.io/shared-cpus"
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    - name: is-the-daemon
+      expression: request.userInfo.username == "system:serviceaccount:nodeplugin:nodeplugin"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+  validations:
+    - message: a nodeplugin daemon may write only its own driver's slices of its own node
+      expression: >-
+        variables.node != "" && [object, oldObject].all(slice, slice == null ||
+        slice.spec.driver == "shared-cpus.nodeplugin.io" &&
+        slice.spec.?nodeName.orValue("") == variables.node &&
+        slice.spec.pool.name.startsWith(variables.node + "/"))
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: nodeplugin.nodeplugin
+  validationActions: [Deny]
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # Its node's seats. The policy below keeps it from any other's.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
+  # The seat of a claim that the kubelet has it prepare.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  # Its node's UID, so that the slices go when the node does.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Whether the cluster has kept the class's resource name.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], resourceNames: [shared-cpus-by-resource], verbs: [get]}
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin
+    namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: shared-cpus
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  selectors:
+    - cel: {expression: 'device.driver == "shared-cpus.nodeplugin.io"'}

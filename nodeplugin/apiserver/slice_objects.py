@@ -1,0 +1,102 @@
+"""A pool's listing as a ResourceSlice, and back."""
+
+import zlib
+from sys import intern
+from typing import Any
+
+from msgspec import Struct, field
+
+from nodeplugin import names
+from nodeplugin.apiserver.claims import API, Metadata
+from nodeplugin.apiserver.quantities import quantity
+from nodeplugin.placement.seats import SEAT_CAPACITY, Listing
+
+# With no default, a claim that names no amount would take all there is.
+_POLICIES = {
+    SEAT_CAPACITY: {"default": "1", "validValues": ["1"]},
+    names.PERCENT: {"default": "0", "validRange": {"min": "0", "step": "1"}},
+}
+
+
+class _Pool(Struct):
+    generation: int = 0
+
+
+class _Capacity(Struct):
+    value: str
+
+
+class _Device(Struct, rename="camel"):
+    name: str = ""
+    attributes: dict[str, dict[str, Any]] = {}
+    capacity: dict[str, _Capacity] = {}
+    allow_multiple_allocations: bool = False
+
+
+class _Spec(Struct):
+    pool: _Pool = field(default_factory=_Pool)
+    devices: list[_Device] | None = None
+
+
+class Slice(Struct):
+    metadata: Metadata
+    spec: _Spec = field(default_factory=_Spec)
+
+
+class Seen(Struct, frozen=True):
+    """What is worth keeping of a slice."""
+
+    metadata: Metadata
+    generation: int
+    listing: Listing
+
+    @classmethod
+    def of(cls, found: Slice) -> "Seen":
+        devices = found.spec.devices or []
+        first = devices[0] if devices else _Device()
+        attributes = {key: v for key, typed in first.attributes.items() for v in typed.values()}
+        shared = first.capacity if first.allow_multiple_allocations else {}
+        capacity = {key: int(quantity({key: each.value}, key)) for key, each in shared.items()}
+        listing = Listing(tuple(intern(device.name) for device in devices), attributes, capacity)
+        return cls(found.metadata, found.spec.pool.generation, listing)
+
+
+def slice_name(node: str, key: str) -> str:
+    whole = f"{node}/{key}".encode()
+    return f"{node[:120].rstrip('.-')}-shared-cpus-{key}-{zlib.crc32(whole):08x}"
+
+
+def manifest(node: Metadata, key: str, listing: Listing, last: Seen | None) -> object:
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+    metadata = {
+        "name": slice_name(node.name, key),
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    device: dict[str, object] = {
+        "attributes": {
+            name: {"int" if isinstance(value, int) else "string": value}
+            for name, value in listing.attributes.items()
+        }
+    }
+    if listing.capacity:
+        device["allowMultipleAllocations"] = True
+        device["capacity"] = {
+            name: {"value": str(amount), "requestPolicy": _POLICIES[name]}
+            for name, amount in listing.capacity.items()
+        }
+    return {
+        "apiVersion": API.removeprefix("/apis/"),
+        "kind": "ResourceSlice",
+        "metadata": metadata
+        | ({"resourceVersion": last.metadata.resource_version} if last else {}),
+        "spec": {
+            "driver": names.DRIVER,
+            "nodeName": node.name,
+            "pool": {
+                "name": f"{node.name}/{key}",
+                "generation": last.generation + 1 if last else 1,
+                "resourceSliceCount": 1,
+            },
+            "devices": [{"name": name} | device for name in listing.devices],
+        },
+    }

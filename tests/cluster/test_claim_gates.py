@@ -1,0 +1,88 @@
+"""What DRA's feature gates add, with the chart and the real scheduler. CPU 0 is the pool."""
+
+import shlex
+
+import pytest
+
+from nodeplugin.host.cgroups import CAP_NAME
+from testbed import RESOURCE, ApiError, pod, wait_for
+from testbed.api import NODE_NAME
+from tests import claims, real, releases
+from tests.claims import claim_pod, claim_template
+from tests.real import Running, run_pods
+
+pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
+VALUES = "config.sharedCpus=0", "dra.enabled=true"
+WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
+
+
+def assert_unbound(cluster, name):
+    real.wait_event(cluster, name, "cannot allocate all claims")
+    assert "nodeName" not in cluster.pod(name)["spec"]
+
+
+def test_the_scheduler_counts_a_claims_budget_and_the_node_enforces_it(cluster):
+    templates = [claim_template(f"percent-{amount}", percent=amount) for amount in (60, 41, 40)]
+    with releases.daemonset(cluster, *VALUES), claims.applied(cluster, *templates):
+        [app] = run_pods(cluster, claim_pod("du", "percent-60", command=WORKLOAD))
+        wait_for(lambda: app.thread_cgroups().get("chores") == CAP_NAME, "the cap")
+        limit = "cpu.cfs_quota_us" if app.v1 else "cpu.max"
+        assert cluster.node.read(app.cgroup / CAP_NAME / limit).split()[0] == "60000"
+        [device] = claims.devices(cluster)["default"]
+        assert claims.capacity(device) == {"seats": "256", "percent": "100"}
+
+        # They ask for no CPU, so that only the budget can be lacking.
+        cluster.create(claim_pod("greedy", "percent-41", cpu=None))
+        assert_unbound(cluster, "greedy")
+        cluster.create(claim_pod("modest", "percent-40", cpu=None))
+        wait_for(lambda: cluster.pod("modest")["spec"].get("nodeName"), "its seat")
+        cluster.delete_pods("du")
+        wait_for(lambda: cluster.pod("greedy")["spec"].get("nodeName"), "the freed budget")
+        cluster.delete_pods("greedy", "modest")
+
+
+def test_an_unchanged_manifest_is_served_through_dra_and_never_both_ways(cluster):
+    node = cluster.node
+
+    def fault(kind, words):
+        def found():
+            problems = real.status(node).get("problems", ())
+            return next((p["message"] for p in problems if p["kind"] == kind), "")
+
+        return wait_for(lambda: words in (text := found()) and text, f"{words!r} in status", 90)
+
+    def roll(*values):
+        old = release.pod_name()
+        release.upgrade(*values)
+        wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout", 120)
+
+    with releases.daemonset(cluster, *VALUES) as release:
+        roll(f"dra.resource={RESOURCE}")
+        fault("dra_resource", "five minutes")
+        node.stop("kubelet")  # in place of the wait
+        node.run("rm", "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+        node.start("kubelet")
+        remedy = fault("dra_resource", "the Node still lists it").partition("run kubectl ")[2]
+        cluster.kubectl(*shlex.split(remedy))
+        wait_for(lambda: real.status(node)["draResource"], "the name to be served")
+
+        with pytest.raises(ApiError, match="would start without its pool"):
+            cluster.create(pod("bound", nodeName=NODE_NAME))
+        real.control(node, "cordon", pool="default")
+        claims.wait_seats(cluster, default=0)
+        cluster.create(pod("du"))
+        assert_unbound(cluster, "du")
+        real.control(node, "uncordon", pool="default")
+        app = Running(cluster, "du")
+        assert (str(app.shared()), app.file("shared"), app.quotas()) == ("0", "0", [None, None])
+        assert real.status(node)["containers"][0]["claim"]
+        real.restart_kubelet(app)
+        app.assert_untouched()
+
+        roll("dra.resource=")
+        fault("held_by_claims", RESOURCE)
+        assert str(real.restart_container(cluster, app).shared()) == "0"
+        cluster.delete_pods("du")
+        real.wait_ready(cluster)
+        assert str(run_pods(cluster, pod("ticket"))[0].shared()) == "0"
+        assert real.status(node)["containers"][0]["ticket"].startswith(RESOURCE)

@@ -1,0 +1,170 @@
+"""What DRA's feature gates add, against stand-ins. tests/cluster has the real scheduler."""
+
+import json
+import time
+
+import pytest
+
+from nodeplugin import names
+from tests.claims import capacity, claim_pod, claim_template
+from tests.machines import TWO_POOLS, write
+from tests.standins.rig import RESOURCE, cpuset, eventually
+from tests.standins.runtime import RefusedError
+
+BY_NAME = f"--dra-resource={RESOURCE}"
+QUICK = """
+import nodeplugin.daemon.frontends.dra_resource as r, nodeplugin.daemon.frontends.tickets as t
+r.LOOK_SECONDS = t.RETRY_SECONDS = 0.1
+"""
+SMALL = {
+    "pools": [
+        {"name": "numa0", "cpus": "2-3", "maxContainers": 3},
+        {"name": "numa1", "cpus": "10-11", "maxContainers": 3},
+    ]
+}
+
+
+def expect(dra, **wanted):
+    """Each pool's seats and percent."""
+
+    def listed():
+        found = dra.api.devices().items()
+        return {key: tuple(capacity(each).values()) for key, each in found if "capacity" in each}
+
+    eventually(lambda: listed() == {key: tuple(map(str, each)) for key, each in wanted.items()})
+
+
+def served_names(dra):
+    return {
+        each["attributes"].get("resource", {}).get("string") for each in dra.api.devices().values()
+    }
+
+
+def test_capacity_follows_budgets_wherever_they_are_placed(rig, dra):
+    dra.api.consumable = True
+    dra.start(SMALL)
+    expect(dra, numa0=(3, 200), numa1=(3, 200))
+    dra.allocate("du", "numa0", percent="150")
+    [device] = dra.driver.prepare("du").devices
+    assert (device.device_name, device.share_id) == ("seats", "of-du")
+    assert cpuset(dra.run(device.cdi_device_ids[0], exclusive="12")) == "10-12"
+    expect(dra, numa0=(4, 350), numa1=(2, 50))
+    rig.run(exclusive="13", budget=50)
+    expect(dra, numa0=(4, 350), numa1=(1,))
+    dra.restart()
+    assert [(c["budget"], c["guard"]) for c in rig.status()["containers"] if c["claim"]] == [
+        (150, True)
+    ]
+    rig.call("cordon", pool="numa0")
+    expect(dra, numa1=(1,))
+
+
+def test_an_amount_that_the_server_rewrites_is_not_written_again(rig, dra):
+    dra.api.consumable = True
+    rig.kubelet.allocatable = [12, 13]
+    dra.start({"sharedCpus": "1-10"})
+    expect(dra, default=(256, "1k"))
+    time.sleep(0.5)
+    assert [method for method, _ in dra.api.writes()] == ["TRY", "POST"]
+    dra.run(dra.prepared("du", "default", percent="1k"), exclusive="12")
+    assert rig.status()["containers"][0]["budget"] == 1000
+
+
+def test_a_seated_budget_is_honoured_for_one_container_only(rig, dra):
+    dra.api.consumable = True
+    dra.start({"sharedCpus": "2"})
+    rig.run(exclusive="5", budget=80)  # between the scheduler and the claim's container
+    cdi_id = dra.prepared("du", "default", percent="60", shared=True)
+    with pytest.raises(RefusedError, match="keep one"):
+        dra.run(cdi_id, budget=10)
+    assert cpuset(dra.run(cdi_id)) == "2,4"
+    with pytest.raises(RefusedError, match="out of budget"):
+        dra.run(cdi_id, exclusive="6")
+
+
+def test_the_seats_change_form_with_the_gate_and_count_the_claims_of_the_other_form(rig, dra):
+    api = dra.api
+    dra.start(SMALL).run(dra.prepared("du", "numa0"))
+    eventually(lambda: api.seats() == {"numa0": [0, 1, 2], "numa1": [0, 1, 2]})
+    api.consumable, api.refusal = True, 503  # as it restarts
+    api.send_to_watchers(None)
+    eventually(lambda: rig.problems().get("api"))
+    api.refusal = None
+    expect(dra, numa0=(2, 200), numa1=(3, 200))
+    api.consumable = False
+    rig.run(exclusive="12")
+    eventually(lambda: api.seats() == {"numa0": [0, 1, 2], "numa1": [0, 1]})
+
+
+def test_explain_knows_a_claims_budget(rig, dra, cli):
+    def foresee(percent, **fields):
+        documents = claim_template("t", percent=percent), claim_pod("du", "t", **fields)
+        file = write(rig.root / "pod.yaml", "\n---\n".join(map(json.dumps, documents)))
+        flags = "--run-dir", rig.run_dir, "--sysfs", rig.sysfs, "--json"
+        [pod] = json.loads(cli("explain", "-f", file, *flags)[1])["pods"]
+        return " ".join(pod["faults"]) or [outcome["pool"] for outcome in pod["outcomes"]]
+
+    dra.start(TWO_POOLS)
+    eventually(lambda: dra.api.slices)
+    assert "DRAConsumableCapacity" in foresee(20)
+    dra.api.consumable = True
+    dra.restart()
+    eventually(lambda: rig.status()["draBudgets"] and rig.status()["dra"])
+    assert (foresee(200), foresee(201)) == (["numa0", "numa1"], [None, None])
+    assert "keep one" in foresee(20, limits={names.BUDGET_RESOURCE: "5"})
+
+
+def test_a_name_is_served_through_dra_only_once_no_trace_of_its_tickets_is_left(rig, dra):
+    def expect_fault(words):
+        eventually(lambda: words in rig.problems().get("dra_resource", ""))
+        eventually(lambda: served_names(dra) == {None})
+
+    api, checkpoint = dra.api, rig.kubelet.root / "device-plugins/kubelet_internal_checkpoint"
+    write(checkpoint, json.dumps({"Data": {"RegisteredDevices": {RESOURCE: ["0"]}}}))
+    api.capacity = {RESOURCE: "0"}
+    dra.start(TWO_POOLS)
+    holder = rig.run()
+    dra.restart(BY_NAME, prelude=QUICK)
+    expect_fault("drain the node and restart")
+    assert rig.kubelet.plugins[RESOURCE].gate("0") is None
+    rig.runtime.stop(holder)
+    dra.restart(BY_NAME, prelude=QUICK)
+    assert RESOURCE not in [each["name"] for each in rig.status()["resources"]]
+    expect_fault("five minutes")
+    write(checkpoint, json.dumps({"Data": {"RegisteredDevices": None}}))
+    expect_fault("kubectl patch node node-1")
+    api.capacity = {}
+    expect_fault("DRAExtendedResource")
+    api.class_resource = RESOURCE
+    eventually(lambda: served_names(dra) == {RESOURCE} and not rig.problems())
+    write(checkpoint, "{")
+    expect_fault("cannot read")
+
+
+def test_tickets_come_back_only_once_no_claim_holds_their_name(rig, dra):
+    def offered():
+        return RESOURCE in [each["name"] for each in rig.status()["resources"]]
+
+    dra.api.class_resource = RESOURCE
+    dra.start(TWO_POOLS).restart(BY_NAME)
+    app = dra.run(dra.prepared("du", "numa1", deviceClassName=names.RESOURCE_CLASS))
+    assert cpuset(app) == "2-4"  # it floats
+    dra.restart(prelude=QUICK)
+    assert (offered(), "drain the node" in rig.problems()["held_by_claims"]) == (False, True)
+    rig.runtime.stop(app)
+    dra.driver.unprepare("du")
+    eventually(lambda: offered() and not rig.problems())
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ((BY_NAME,), "needs --dra"),
+        (("--dra", "--dra-resource=shared-cpus"), "such as openshift.io/shared-cpus"),
+        (("--dra", f"--dra-resource={names.BUDGET_RESOURCE}"), "a ticket's name"),
+        (("--dra", f"--dra-resource={'a' * 60}.io/cpus"), "up to 64"),
+    ],
+)
+def test_a_bad_name_is_refused_with_the_fix(cli, flags, words):
+    code, _, err = cli("run", "--shared-cpus=0", *flags)
+    assert (code, words in err) == (2, True)
