@@ -4,13 +4,15 @@ import zlib
 from sys import intern
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from nodeplugin import names
 from nodeplugin.apiserver.claims import API, Metadata
+from nodeplugin.apiserver.client import decode
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.placement.seats import SEAT_CAPACITY, Listing
 
+PATH = f"{API}/resourceslices"
 # With no default, a claim that names no amount would take all there is.
 _POLICIES = {
     SEAT_CAPACITY: {"default": "1", "validValues": ["1"]},
@@ -33,9 +35,13 @@ class _Device(Struct, rename="camel"):
     allow_multiple_allocations: bool = False
 
 
+class _Named(Struct):
+    name: str
+
+
 class _Spec(Struct):
     pool: _Pool = field(default_factory=_Pool)
-    devices: list[_Device] | None = None
+    devices: list[Raw] | None = None  # they differ only in name, so only the first is read whole
 
 
 class Slice(Struct):
@@ -53,11 +59,12 @@ class Seen(Struct, frozen=True):
     @classmethod
     def of(cls, found: Slice) -> "Seen":
         devices = found.spec.devices or []
-        first = devices[0] if devices else _Device()
+        first = decode(devices[0], _Device, PATH) if devices else _Device()
         attributes = {key: v for key, typed in first.attributes.items() for v in typed.values()}
         shared = first.capacity if first.allow_multiple_allocations else {}
         capacity = {key: int(quantity({key: each.value}, key)) for key, each in shared.items()}
-        listing = Listing(tuple(intern(device.name) for device in devices), attributes, capacity)
+        named = tuple(intern(decode(device, _Named, PATH).name) for device in devices)
+        listing = Listing(named, attributes, capacity)
         return cls(found.metadata, found.spec.pool.generation, listing)
 
 

@@ -10,15 +10,14 @@ from urllib.parse import quote as escape
 from msgspec import Raw, Struct
 
 from nodeplugin import names
-from nodeplugin.apiserver.claims import API, Metadata
+from nodeplugin.apiserver.claims import Metadata
 from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
-from nodeplugin.apiserver.slice_objects import Seen, Slice, manifest, slice_name
+from nodeplugin.apiserver.slice_objects import PATH, Seen, Slice, manifest, slice_name
 from nodeplugin.placement.seats import SEAT_CAPACITY, SHARED_DEVICE, Listing
 
 GATHER_SECONDS = 0.05
 LOOK_SECONDS = 5.0  # for what no change announces, such as a claim that another daemon prepared
 SETTLED_SECONDS = 1.0
-_PATH = f"{API}/resourceslices"
 _TRIAL_KEY = "dry.run"  # no pool's key has a dot
 _OUT_OF_DATE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.GONE)
 Wanted = Mapping[str, Listing]  # by the pool's key
@@ -71,11 +70,11 @@ class Slices:
     async def _list_and_keep(self) -> None:
         node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", _Node)
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
-        path = f"{_PATH}?fieldSelector={selector}"
+        path = f"{PATH}?fieldSelector={selector}"
         listed = await self._client.call("GET", path, _List)
         self._seen = {}
         for item in listed.items or ():
-            self._note(decode(item, Slice, _PATH))
+            self._note(decode(item, Slice, PATH))
             await asyncio.sleep(0)  # lets an NRI call in
         since = escape(listed.metadata.resource_version)
         tasks = [
@@ -96,7 +95,7 @@ class Slices:
             async for event in events:
                 if event.type == "ERROR":
                     raise ApiError("the API server ended the watch", HTTPStatus.GONE)
-                found = decode(event.object, Slice, _PATH)
+                found = decode(event.object, Slice, PATH)
                 known = self._seen.get(found.metadata.name)
                 if event.type != "DELETED":
                     self._note(found)
@@ -133,14 +132,14 @@ class Slices:
     async def _has_consumable_capacity(self, node: Metadata) -> bool:
         """Without the feature gate, the API server drops the fields and says nothing."""
         trial = manifest(node, _TRIAL_KEY, Listing((SHARED_DEVICE,), {}, {SEAT_CAPACITY: 1}), None)
-        kept = await self._client.call("POST", f"{_PATH}?dryRun=All", Slice, trial)
+        kept = await self._client.call("POST", f"{PATH}?dryRun=All", Slice, trial)
         return bool(Seen.of(kept).listing.capacity)
 
     async def _write(self, wanted: Wanted, node: Metadata) -> None:
         """Those that shrink go first, so that no seat is offered twice on its way."""
         keys = {slice_name(self._node, key): key for key in wanted}
         for name in self._seen.keys() - keys.keys():
-            await self._client.call("DELETE", f"{_PATH}/{escape(name)}", Raw)
+            await self._client.call("DELETE", f"{PATH}/{escape(name)}", Raw)
             self._seen.pop(name, None)
 
         def growth(name: str) -> list[int]:
@@ -152,7 +151,7 @@ class Slices:
         for name in sorted(keys, key=growth):
             seen, listing = self._seen.get(name), wanted[keys[name]]
             if not seen or seen.listing != listing:
-                method, path = ("PUT", f"{_PATH}/{name}") if seen else ("POST", _PATH)
+                method, path = ("PUT", f"{PATH}/{name}") if seen else ("POST", PATH)
                 body = manifest(node, keys[name], listing, seen)
                 self._note(kept := await self._client.call(method, path, Slice, body))
                 if listing.capacity and not Seen.of(kept).listing.capacity:

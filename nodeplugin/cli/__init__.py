@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from nodeplugin.cli.lean import hidden
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import printable
 
@@ -44,6 +45,9 @@ class _Version(argparse.Action):
 def _parse(argv: list[str]) -> argparse.Namespace:
     if argv and argv[0].startswith("-") and argv[0].lstrip("-").startswith(_PROTOTYPE_FLAGS):
         argv = ["run", *argv]  # the Go prototype has no commands
+    if argv[:1] in (["run"], ["keep"]):
+        with hidden("bz2", "lzma"):
+            importlib.import_module("shutil")  # argparse would, only for the terminal's width
     parser = argparse.ArgumentParser(
         prog="nodeplugin",
         description="Exclusive CPUs plus a shared pool for Kubernetes containers.",

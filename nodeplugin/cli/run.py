@@ -1,14 +1,12 @@
 """`nodeplugin run`."""
 
 import argparse
-import contextlib
 import os
 import re
-import sys
-from collections.abc import Iterator
 
 from nodeplugin import names
 from nodeplugin.cli import options
+from nodeplugin.cli.lean import hidden
 from nodeplugin.cli.plain_options import plugin_index, plugin_name
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.seats import MAX_ATTRIBUTE_LENGTH
@@ -51,17 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--idx", "-idx", type=plugin_index, default="99", help="its place among plugins (99)")
 
 
-@contextlib.contextmanager
-def _hidden(*modules: str) -> Iterator[None]:
-    absent = [name for name in modules if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]  # None fails an import
-    try:
-        yield
-    finally:
-        for name in absent:
-            del sys.modules[name]
-
-
 def main(args: argparse.Namespace) -> int:
     if args.dra_resource and not args.dra:
         raise BadInputError("--dra-resource needs --dra; add it")
@@ -69,7 +56,7 @@ def main(args: argparse.Namespace) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # Libraries import these if they can. TLS, a tenth of our memory, is for the API server alone.
-    with _hidden("grpc_tools", "google.auth", *([] if args.dra else ["ssl"])):
+    with hidden("grpc_tools", "google.auth", *([] if args.dra else ["ssl"])):
         import asyncio
 
         import grpc  # noqa: F401

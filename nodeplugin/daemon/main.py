@@ -48,6 +48,7 @@ async def serve(settings: Settings) -> None:
     if settings.metrics_address:
         has_served = bool(good or peek_offer(settings.run_dir))
         await parts.add_pages(settings.metrics_address, must_exist=not has_served)
+    gc.collect()  # what starting up has left over would be frozen too
     gc.freeze()  # or each full collection would walk all that we have imported, for 10 ms
     try:
         async with asyncio.TaskGroup() as group:
