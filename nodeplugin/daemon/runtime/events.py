@@ -102,8 +102,7 @@ class Events:
         if grant and grant.bound:
             return
         if not grant:  # if it asked, it was created without us
-            self._see(pod, container, describe.sighting(pod, container))
-            grant = self._adopt_if_asked(pod, container, running=True)
+            grant = self._meet_running(pod, container)
         if grant and not containers.has_files(grant):
             error = containers.repair_files(grant.id)
             if not containers.has_files(grant):  # CRI-O starts it all the same
@@ -116,8 +115,7 @@ class Events:
             self.containers.bind(container.id)  # we may have connected in the middle of its start
             self.upkeep.check([container.id])
         elif container.state != nri.Container.STOPPED:
-            self._see(pod, container, describe.sighting(pod, container))
-            self._adopt_if_asked(pod, container, running=True)
+            self._meet_running(pod, container)
 
     def update(self, event: nri.Event) -> list[nri.Update]:
         pod, container, requested = event.pod, event.container, event.requested.cpu
@@ -237,6 +235,10 @@ class Events:
         if (crio_cpus := self._crio_cpus(pod, container, seen)) is not None:
             cpus = str(cpus_or_none(cpus) - crio_cpus)
         return self.containers.see(seen, exclusive_cpus(seen, cpus), crio_cpus)
+
+    def _meet_running(self, pod: nri.Pod, container: nri.Container) -> Grant | None:
+        self._see(pod, container, describe.sighting(pod, container))
+        return self._adopt_if_asked(pod, container, running=True)
 
     def _adopt_if_asked(
         self, pod: nri.Pod, container: nri.Container, running: bool = False
