@@ -31,9 +31,7 @@ class _Handler(BaseHTTPRequestHandler):
         api.requests.append(("TRY" if dry_run else self.command, path))
         if api.hang:
             api.closing.wait(60)
-        elif (
-            status := 401 if self.headers["Authorization"] != f"Bearer {api.token}" else api.refusal
-        ):
+        elif status := api.refusal if self.is_known(api) else 401:
             self.reply(status, {"message": "not now\x1b"}, {"Retry-After": api.retry_after})
         elif "watch=true" in query:
             self.watch(api, int(query.partition("resourceVersion=")[2].partition("&")[0]))
@@ -42,6 +40,11 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             with api.lock:
                 self.reply(*api.answer(self.command, path, body))
+
+    def is_known(self, api):
+        if api.client:
+            return self.connection.getpeercert(binary_form=True) == api.client
+        return self.headers["Authorization"] == f"Bearer {api.token}"
 
     do_GET = do_POST = do_PUT = do_DELETE = serve
 
@@ -75,6 +78,7 @@ class ApiServer:
     def __init__(self, root):
         self.slices, self.claims, self.requests, self.events, self.watchers = {}, {}, [], [], []
         self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
+        self.client = None
         self.consumable, self.capacity, self.class_resource = False, {}, None
         self.lock, self.closing, self._uids = (
             threading.RLock(),
@@ -85,6 +89,7 @@ class ApiServer:
         (root / "api.pem").write_text(certificate + key)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(root / "api.pem")
+        self._tls = tls
         self._server = server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.api, server.socket = self, tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
@@ -101,6 +106,14 @@ class ApiServer:
             "users": [{"name": "u", "user": {"tokenFile": "token"}}],
         }
         self.kubeconfig.write_text(json.dumps(config))
+
+    def take_only_new_certificate(self):
+        """In place of a token. Returns it with its key, as a kubelet keeps the two."""
+        certificate, key = self_signed(f"client-{next(self._uids)}")
+        self._tls.verify_mode = ssl.CERT_OPTIONAL
+        self._tls.load_verify_locations(cadata=certificate)
+        self.client = ssl.PEM_cert_to_DER_cert(certificate)
+        return certificate + key
 
     def close(self):
         self.closing.set()

@@ -201,6 +201,20 @@ def test_a_troubled_api_server_is_reported_and_stops_no_container(rig, dra, faul
     eventually(lambda: not rig.problems())
 
 
+def test_a_client_certificate_is_read_again_as_it_rotates(rig, dra):
+    config = json.loads(dra.api.kubeconfig.read_text())
+    config["users"][0]["user"] = {"client-certificate": "current.pem", "client-key": "current.pem"}
+    dra.api.kubeconfig.write_text(json.dumps(config))
+    write(rig.root / "current.pem", dra.api.take_only_new_certificate())
+    dra.start(SMALL)
+    expect_seats(dra, numa0=[0, 1], numa1=[0, 1])
+    rotated = dra.api.take_only_new_certificate()
+    rig.call("cordon", pool="numa0")
+    assert "401" in eventually(lambda: rig.problems().get("api"))
+    write(rig.root / "current.pem", rotated)
+    expect_seats(dra, numa0=[], numa1=[0, 1])
+
+
 def test_a_removed_run_directory_loses_no_claim(rig, dra):
     dra.start(SMALL)
     cdi_id = dra.prepared("du", "numa1", seat=5, selectors=[selector("numa1")])

@@ -76,3 +76,21 @@ def test_a_bare_pod_with_a_pinned_claim_gets_its_pool_and_survives_a_power_cut(c
     again = real.Running(cluster, "du")
     assert (again.uid, str(again.shared()), again.file("pool")) == (app.uid, "10-11", "numa1")
     assert [problem["kind"] for problem in real.status(cluster.node)["problems"]] == ["far_pool"]
+
+
+def test_pods_that_share_a_claim_take_one_seat_and_one_pool(cluster):
+    cluster.delete_pods()
+    spec = claim_template("cell")["spec"]["spec"]
+    cell = {"apiVersion": claims.VERSION, "kind": "ResourceClaim", "metadata": {"name": "cell"}}
+    pods = [claim_pod(name, cpu="4") for name in "ab"]  # each fills a NUMA node
+    for each in pods:
+        each["spec"]["resourceClaims"] = [{"name": "pool", "resourceClaimName": "cell"}]
+    with claims.applied(cluster, cell | {"spec": spec}):
+        apps = real.run_pods(cluster, *pods)
+        try:
+            assert {near_pool(app) for app in apps} == {"numa0", "numa1"}
+            assert len({app.file("pool") for app in apps}) == 1
+            assert [app.file("exclusive") for app in apps] == [str(a.exclusive()) for a in apps]
+            assert len(cluster.node.sh("ls /run/nodeplugin/prepared").split()) == 1
+        finally:
+            cluster.delete_pods()
