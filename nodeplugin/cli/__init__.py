@@ -29,6 +29,7 @@ COMMANDS = {
     "uncordon": "let new containers into a pool again",
     "drain": "cordon a pool and move its containers to others",
     "apply": "move running containers onto the current config's pools",
+    "rebalance": "move containers to a nearer pool that has room again",
     "webhook": "run the admission server",
 }
 _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")

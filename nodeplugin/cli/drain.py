@@ -11,4 +11,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    return maintenance.move(args, args.pool)
+    return maintenance.move(args, pool=args.pool)

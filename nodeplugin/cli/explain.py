@@ -16,7 +16,7 @@ from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.cli import client, options
 from nodeplugin.cli.manifests import Manifest, read_pods
 from nodeplugin.cli.output import console, container_name, print_item, print_json, table
-from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.errors import OperationError
 from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
 from nodeplugin.phrases import some
@@ -40,10 +40,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _explain_pod(args: argparse.Namespace) -> int:
-    *namespaces, pod = parts = args.pod.split("/")
-    if len(parts) > 2 or not all(parts):
-        raise BadInputError(f"{quote(args.pod)} must be NAMESPACE/POD, such as default/du-0")
-    namespace = namespaces[0] if namespaces else "default"
+    namespace, pod = options.split_pod(args.pod)
     report = client.call(args.run_dir, "explain", namespace=namespace, pod=pod)
     if not (report["containers"] or report["waiting"] or report["problems"]):
         why = (

@@ -1,4 +1,4 @@
-"""What `cordon`, `uncordon`, `drain` and `apply` have in common."""
+"""What `cordon`, `uncordon`, `drain`, `apply` and `rebalance` have in common."""
 
 import argparse
 import json
@@ -45,12 +45,12 @@ def set_cordon(args: argparse.Namespace) -> int:
     return 0
 
 
-def move(args: argparse.Namespace, pool: str = "") -> int:
+def move(args: argparse.Namespace, **which: str) -> int:
     def progress(line: str) -> None:
         print(printable(line), file=sys.stderr if args.json else sys.stdout, flush=True)
 
     flags = {"grace": args.grace, "dry_run": args.dry_run, "force": args.force}
-    report = client.call(args.run_dir, args.command, progress, pool=pool, **flags)
+    report = client.call(args.run_dir, args.command, progress, **which, **flags)
     if args.json:
         print(json.dumps(report, indent=2))
     else:

@@ -6,6 +6,7 @@ import re
 from nodeplugin.cli.plain_options import add_log_format as add_log_format
 from nodeplugin.cli.plain_options import add_paths as add_paths
 from nodeplugin.cli.plain_options import path as path
+from nodeplugin.errors import BadInputError
 from nodeplugin.host.config_file import ConfigSource
 from nodeplugin.text import quote
 
@@ -43,3 +44,10 @@ def config_source(args: argparse.Namespace) -> ConfigSource:
         shared_cpus=args.shared_cpus or args.mutual_cpus or "",
         prototype=args.mutual_cpus is not None,
     )
+
+
+def split_pod(text: str) -> tuple[str, str]:
+    *namespaces, pod = parts = text.split("/")
+    if len(parts) > 2 or not all(parts):
+        raise BadInputError(f"{quote(text)} must be NAMESPACE/POD, such as default/du-0")
+    return namespaces[0] if namespaces else "default", pod

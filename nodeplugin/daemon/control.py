@@ -169,6 +169,9 @@ class Control:
             case "drain":
                 steps = await self._mover.drain(self._known_pool(call.pool), options)
                 return await reports.moves(steps, call.dry_run)
+            case "rebalance":
+                pod = (call.namespace, call.pod) if call.pod else None
+                return await reports.moves(await self._mover.rebalance(options, pod), call.dry_run)
             case "apply":
                 if fault := await self._reloader.reload():  # it may be newer than our last look
                     raise OperationError(

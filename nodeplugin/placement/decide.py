@@ -1,7 +1,7 @@
 """The one function that chooses a pool, with a verdict on each."""
 
 import heapq
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from itertools import islice
 from typing import NamedTuple
 
@@ -135,6 +135,27 @@ class Choice:
             verdicts += islice(excluded, self._keep and self._keep - len(verdicts))
             verdicts += [Verdict(n, False, "not on this node") for n in islice(absent, self._keep)]
         return tuple(verdicts)
+
+
+class Remoteness(NamedTuple):
+    """The parts of a rank that other containers do not change. Lower is better."""
+
+    position: float
+    outside: bool
+    distance_if_outside: int
+
+
+def remoteness(layout: Layout, request: Request) -> dict[str, Remoteness]:
+    """Of each pool that the request does not rule out."""
+    ranks = map(_Rank._make, _Judge(layout, set(), Ledger(), request, None).ranks())
+    return {r.name: Remoteness(r.position, r.outside, r.distance_if_outside) for r in ranks}
+
+
+def with_room(
+    layout: Layout, cordoned: Set[str], ledger: Ledger, request: Request, names: Iterable[str]
+) -> list[Pool]:
+    judge = _Judge(layout, cordoned, ledger, request, None)
+    return [pool for name in names if not judge.unavailable(pool := layout.by_name[name])]
 
 
 def _refuse_outright(layout: Layout, containers: int, request: Request) -> Decision | None:

@@ -28,6 +28,11 @@ def is_outdated(layout: Layout, grant: Grant) -> bool:
     return not (pool and pool.cpus == grant.shared and grant.shared)
 
 
+def unit_of(grant: Grant) -> str:
+    """Those with the same one move together."""
+    return grant.request.tenant if grant.request.wishes.group else grant.id
+
+
 def plan_moves(
     layout: Layout, cordoned: Set[str], ledger: Ledger, grants: Iterable[Grant], leave: bool
 ) -> list[Step]:
@@ -56,8 +61,7 @@ def plan_in_units(
             continue
         step = None if leave else _follow_own_pool(pools_now()[0], ledger, grant)
         if not step:
-            key = grant.request.tenant if grant.request.wishes.group else grant.id
-            units.setdefault(key, []).append(grant.id)
+            units.setdefault(unit_of(grant), []).append(grant.id)
         yield [step] if step else []
     for ids in units.values():
         if members := [grant for each in ids if (grant := ledger.get(each))]:
@@ -101,7 +105,7 @@ def _move_together(
         take_out()
         first = _ask(layout, cordoned, ledger, members[0].request, None if members[1:] else 1)
         for pool in (layout.by_name[v.pool] for v in first.verdicts if v.usable):
-            if steps := _fit(layout, cordoned, ledger, members, pool):
+            if steps := fit(layout, cordoned, ledger, members, pool):
                 return steps
             take_out()
         told = members[:_MEMBERS_TOLD_IN_FULL]
@@ -114,7 +118,7 @@ def _move_together(
             ledger.put(member)
 
 
-def _fit(
+def fit(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pool: Pool
 ) -> list[Step]:
     """Enter the members in the pool one by one. Empty if it cannot take them all."""

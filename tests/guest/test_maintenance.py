@@ -87,6 +87,11 @@ def test_a_pinned_workload_through_drains_crashes_reloads_and_hotplug(cluster):
         assert [p["name"] for p in real.status(node)["pools"] if p["cordoned"]] == [source]
 
     real.control(node, "uncordon", pool="numa0")
+    assert [problem["kind"] for problem in real.status(node)["problems"]] == ["misplaced"]
+    assert len(real.control(node, "rebalance", grace=0.1)["moved"]) == 1
+    assert_settled_on(app, old)
+    real.control(node, "drain", pool="numa0", grace=0.1)
+    real.control(node, "uncordon", pool="numa0")
     real.reload(node, TWO_POOLS | {"sharedCpus": "2-3,9"})
     assert app.shared() == new
     assert len(real.control(node, "apply", grace=0.1)["moved"]) == 1

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Set
+from functools import partial
 
 from msgspec import structs
 
@@ -15,11 +16,14 @@ from nodeplugin.daemon.enforcement.move_steps import Batch, MoveOptions
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.errors import BadInputError
 from nodeplugin.host import threads
 from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.homing import plan_homeward
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.moves import Step, is_outdated, plan_in_units
+from nodeplugin.placement.moves import Step, is_outdated, plan_in_units, unit_of
 from nodeplugin.pools import Layout
+from nodeplugin.text import quote
 
 START_WAIT_SECONDS = 10.0
 LOOK_SECONDS = 0.1
@@ -59,6 +63,24 @@ class Mover:
 
         return await self._command(outdated, still_on_old_cpus, options, None)
 
+    async def rebalance(self, options: MoveOptions, pod: tuple[str, str] | None) -> list[Step]:
+        """`pod` is a namespace and a name. Its groups go with it."""
+        ledger = self._containers.ledger
+        named = await self._select(lambda g: pod in (None, (g.request.namespace, g.request.pod)))
+        if pod and not named:
+            raise BadInputError(f"pod {quote('/'.join(pod))} has no pool here; see status")
+        units = set(map(unit_of, named))
+        chosen, trial = await self._select(lambda grant: unit_of(grant) in units), ledger.copy()
+        steps = await self._plan(
+            trial, chosen, options, None, partial(_enter, trial), homeward=True
+        )
+        if options.dry_run:
+            return steps
+        # Only now are any taken, so that no rescue waits for those that stay.
+        away = {unit_of(step.before) for step in steps}
+        ids = [grant.id for grant in chosen if unit_of(grant) in away]
+        return await self.move(ids, options, homeward=True)
+
     async def _command(
         self, wanted: _Test, not_yet_away: _Test, options: MoveOptions, leave: str | None
     ) -> list[Step]:
@@ -67,7 +89,7 @@ class Mover:
         if options.dry_run:
             chosen = await self._select(lambda grant: grant.leaving is None and wanted(grant))
             trial = containers.ledger.copy()
-            return await self._plan(trial, chosen, options, leave, lambda s: _enter(trial, s))
+            return await self._plan(trial, chosen, options, leave, partial(_enter, trial))
 
         def concerned(grant: Grant) -> bool:
             return wanted(grant) or (grant.leaving is not None and not_yet_away(grant))
@@ -108,12 +130,16 @@ class Mover:
         return [Step(grant, None, faults[grant.id]) for grant in grants if grant.id in faults]
 
     async def move(
-        self, ids: Iterable[str], options: MoveOptions, leave: str | None = None
+        self,
+        ids: Iterable[str],
+        options: MoveOptions,
+        leave: str | None = None,
+        homeward: bool = False,
     ) -> list[Step]:
         """Those that another move has taken meanwhile are left to it."""
         ledger = self._containers.ledger
         with contextlib.closing(self._new_batch(options)) as batch:
-            steps = await self._plan(ledger, batch.take(ids), options, leave, batch.begin)
+            steps = await self._plan(ledger, batch.take(ids), options, leave, batch.begin, homeward)
             faults = await batch.carry_out()
         return [
             Step(step.before, None, faults[step.before.id]) if step.before.id in faults else step
@@ -128,6 +154,7 @@ class Mover:
         options: MoveOptions,
         leave: str | None,
         enter: Callable[[list[Step]], None],
+        homeward: bool = False,
     ) -> list[Step]:
         """Each unit is entered as it is planned, so that no new container takes its place."""
 
@@ -135,10 +162,15 @@ class Mover:
             cordoned = self._memory.cordoned
             return self._pools.usable, cordoned | {leave} if leave else cordoned
 
-        steps = [Step(grant, None, "it has not started yet") for grant in grants if not grant.bound]
-        started = [grant for grant in grants if grant.bound]
+        steps: list[Step] = []
+        if homeward:
+            units = plan_homeward(pools_now, ledger, grants)
+        else:
+            steps += [Step(g, None, "it has not started yet") for g in grants if not g.bound]
+            started = [grant for grant in grants if grant.bound]
+            units = plan_in_units(pools_now, ledger, started, leave is not None)
         safe = options.force or threads.kernel_keeps_pinning()
-        async for unit in in_slices(plan_in_units(pools_now, ledger, started, leave is not None)):
+        async for unit in in_slices(units):
             if not safe:
                 unit = [Step(s.before, None, _ERASES_PINNING) if _unpins(s) else s for s in unit]
             unit = [s._replace(reason=_PINNED) if _stays_pinned(s) and leave else s for s in unit]

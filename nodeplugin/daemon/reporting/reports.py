@@ -17,6 +17,7 @@ from nodeplugin.placement.decide import BUDGET_PER_CPU, KEPT_VERDICTS, Choice
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
 from nodeplugin.placement.grant import Grant, Request, Verdict
+from nodeplugin.placement.homing import plan_homeward
 from nodeplugin.placement.moves import Step, is_outdated
 
 Report = dict[str, object]
@@ -141,6 +142,19 @@ class Reports:
             if len(pools := ledger.pools_of_tenant(group)) > 1:
                 message = f"{group} is split across {some(pools)}"
                 problems.append(Problem("group_split", Subject("group", group), message))
+        return problems + await self._away_from_home()
+
+    async def _away_from_home(self) -> list[Problem]:
+        trial, problems = self.containers.ledger.copy(), []
+        units = plan_homeward(lambda: (self.pools.usable, self.memory.cordoned), trial, trial)
+        async for unit in in_slices(units):
+            for before, after, reason in unit:
+                trial.put(after := after or before)
+                message = (
+                    f"{before.request.name} is on pool {before.pool}, and {after.pool} could take "
+                    f"it now ({reason}); nodeplugin rebalance moves it"
+                )
+                problems.append(Problem("misplaced", of_container(before.id), message))
         return problems
 
 
