@@ -29,6 +29,10 @@ class Layout:
     def cpus(self) -> CpuSet:
         return CpuSet.union(pool.cpus for pool in self.pools)
 
+    @cached_property
+    def has_kept_pools(self) -> bool:
+        return any(pool.namespaces for pool in self.pools)
+
     @property
     def named_cpus(self) -> CpuSet:
         """With those that a split left out, as an offline CPU has no place in the machine."""

@@ -311,6 +311,7 @@ spec:
     - cel:
         expression: >-
           device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept) &&
           device.attributes["shared-cpus.nodeplugin.io"].?resource.orValue("") == "openshift.io/shared-cpus"
 ---
 # Source: nodeplugin/templates/daemon/dra.yaml
@@ -404,4 +405,8 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
-    - cel: {expression: 'device.driver == "shared-cpus.nodeplugin.io"'}
+    # A pool that is kept for some namespaces takes a class of its own.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept)

@@ -339,4 +339,8 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   selectors:
-    - cel: {expression: 'device.driver == "shared-cpus.nodeplugin.io"'}
+    # A pool that is kept for some namespaces takes a class of its own.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept)

@@ -13,19 +13,20 @@ from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.placement.seats import SEAT_CAPACITY, Listing
 
 PATH = f"{API}/resourceslices"
-# With no default, a claim that names no amount would take all there is.
-_POLICIES = {
-    SEAT_CAPACITY: {"default": "1", "validValues": ["1"]},
-    names.PERCENT: {"default": "0", "validRange": {"min": "0", "step": "1"}},
-}
+_ATTRIBUTE_KINDS = {bool: "bool", int: "int", str: "string"}
 
 
 class _Pool(Struct):
     generation: int = 0
 
 
-class _Capacity(Struct):
+class _Policy(Struct, rename="camel"):
+    valid_range: dict[str, str] = {}
+
+
+class _Capacity(Struct, rename="camel"):
     value: str
+    request_policy: _Policy = field(default_factory=_Policy)
 
 
 class _Device(Struct, rename="camel"):
@@ -64,7 +65,8 @@ class Seen(Struct, frozen=True):
         shared = first.capacity if first.allow_multiple_allocations else {}
         capacity = {key: int(quantity({key: each.value}, key)) for key, each in shared.items()}
         named = tuple(intern(decode(device, _Named, PATH).name) for device in devices)
-        listing = Listing(named, attributes, capacity)
+        bounds = shared[names.PERCENT].request_policy.valid_range if names.PERCENT in shared else {}
+        listing = Listing(named, attributes, capacity, int(quantity(bounds, "max")))
         return cls(found.metadata, found.spec.pool.generation, listing)
 
 
@@ -81,14 +83,14 @@ def manifest(node: Metadata, key: str, listing: Listing, last: Seen | None) -> o
     }
     device: dict[str, object] = {
         "attributes": {
-            name: {"int" if isinstance(value, int) else "string": value}
+            name: {_ATTRIBUTE_KINDS[type(value)]: value}
             for name, value in listing.attributes.items()
         }
     }
     if listing.capacity:
         device["allowMultipleAllocations"] = True
         device["capacity"] = {
-            name: {"value": str(amount), "requestPolicy": _POLICIES[name]}
+            name: {"value": str(amount), "requestPolicy": _policy(name, listing.largest_budget)}
             for name, amount in listing.capacity.items()
         }
     return {
@@ -107,3 +109,11 @@ def manifest(node: Metadata, key: str, listing: Listing, last: Seen | None) -> o
             "devices": [{"name": name} | device for name in listing.devices],
         },
     }
+
+
+def _policy(capacity: str, largest_budget: int) -> object:
+    """With no default, a claim that names no amount would take all there is."""
+    if capacity == SEAT_CAPACITY:
+        return {"default": "1", "validValues": ["1"]}
+    most = {"max": str(largest_budget)} if largest_budget else {}
+    return {"default": "0", "validRange": {"min": "0", "step": "1"} | most}

@@ -5,6 +5,7 @@ from typing import Any
 
 from nodeplugin.cli import client, options
 from nodeplugin.cli.output import console, container_name, print_item, print_json, table
+from nodeplugin.phrases import some
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +46,12 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _pool_row(pool: dict[str, Any]) -> tuple[str, ...]:
+    kept_for = pool.get("namespaces", [])  # an older daemon has none
     states = {
         "cordoned": pool["cordoned"],
         "empty": not pool["cpus"],
         "full": pool["containers"] >= pool["maxContainers"],
+        f"kept for {some(kept_for)}": kept_for,
     }
     return (
         pool["name"],

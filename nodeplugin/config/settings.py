@@ -13,6 +13,7 @@ from nodeplugin.text import first_faults, quote, suggest
 from nodeplugin.topology import LEVELS, Level
 
 MAX_CONTAINERS = 10_000
+_MAX_CORES = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,10 @@ class Pool:
     name: str
     cpus: CpuSet
     max_containers: int | None = None
+    namespaces: frozenset[str] = frozenset()  # it is kept for these; none is for all
+
+    def admits(self, namespace: str) -> bool:
+        return not self.namespaces or namespace in self.namespaces
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,9 @@ class Config:
     on_change: Literal["keep", "move"] = "keep"
     allow_exclusive_pools: bool = False
     auto: bool = False  # `shared_cpus` come from the kubelet's reservation
+    system_cores: int = 0  # with `auto`, `reserved_cpus` are that many cores of it
+    default_budget: int = 0  # for a container that names none; 0 leaves it uncapped
+    max_budget: int = 0  # 0 is no limit
 
 
 def parse_config(document: Value) -> Config:
@@ -47,6 +55,12 @@ def parse_config(document: Value) -> Config:
         raise BadInputError('no pool is given; add "sharedCpus", such as sharedCpus: 2-3')
     if "shared_cpus" in fields and fields["shared_cpus"] is None:
         fields |= {"shared_cpus": NO_CPUS, "auto": True}
+    if "system_cores" in fields and (not fields.get("auto") or fields.get("reserved_cpus")):
+        raise BadInputError('"systemCores" goes with sharedCpus: auto, in place of "reservedCpus"')
+    largest = fields.get("max_budget", 0)
+    default = fields.setdefault("default_budget", largest)  # no cap would be more than the largest
+    if default > largest > 0:
+        raise BadInputError(f"defaultBudget {default} is over maxBudget {largest}; lower it")
     return Config(**fields)
 
 
@@ -115,17 +129,34 @@ def _flag(value: Value) -> bool:
     return _one_of("true", "false", "yes", "no", "on", "off")(value) in ("true", "yes", "on")
 
 
-def _container_count(value: Value) -> int:
-    text = _text(value)
-    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_CONTAINERS:
-        raise BadInputError(f"{quote(text)} must be a whole number from 1 to {MAX_CONTAINERS}")
-    return int(text)
+def _count(most: int, unit: str = "") -> Callable[[Value], int]:
+    def read(value: Value) -> int:
+        text = _text(value)
+        digits = text.removesuffix(unit).rstrip()
+        if not re.fullmatch(r"[0-9]{1,9}", digits) or not 1 <= int(digits) <= most:
+            raise BadInputError(f"{quote(text)} must be a whole number from 1 to {most}")
+        return int(digits)
+
+    return read
+
+
+def _words(value: Value) -> tuple[str, ...]:
+    """A list, or text with commas."""
+    items = value if isinstance(value, list) else _text(value).removesuffix(",").split(",")
+    return tuple(dict.fromkeys(_text(item) for item in items))
+
+
+def _namespaces(value: Value) -> frozenset[str]:
+    if not (namespaces := _words(value)):
+        raise BadInputError("the list is empty; name one, or remove the key to let all in")
+    for name in namespaces:
+        if not re.fullmatch(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?", name):
+            raise BadInputError(f"{quote(name)} must be a name from kubectl get namespaces")
+    return frozenset(namespaces)
 
 
 def _resources(value: Value) -> tuple[str, ...]:
-    items = value if isinstance(value, list) else _text(value).removesuffix(",").split(",")
-    resources = tuple(dict.fromkeys(_text(item) for item in items))
-    if not resources:
+    if not (resources := _words(value)):
         raise BadInputError(f"the list is empty; name one, such as {names.DEFAULT_RESOURCES[0]}")
     for name in resources:
         if not re.fullmatch(names.RESOURCE_NAME, name) or "kubernetes.io/" in name:
@@ -186,15 +217,19 @@ def _overlap(earlier: Pool, later: Pool) -> str:
 _POOL_KEYS: _Keys = {
     "name": ("name", _pool_name),
     "cpus": ("cpus", parse_pool_cpus),
-    "maxContainers": ("max_containers", _container_count),
+    "maxContainers": ("max_containers", _count(MAX_CONTAINERS)),
+    "namespaces": ("namespaces", _namespaces),
 }
 _CONFIG_KEYS: _Keys = {
     "sharedCpus": ("shared_cpus", _shared_cpus),
     "splitBy": ("split_by", _one_of("none", *LEVELS)),
     "pools": ("pools", _pools),
     "reservedCpus": ("reserved_cpus", parse_cpus),
+    "systemCores": ("system_cores", _count(_MAX_CORES)),
     "resources": ("resources", _resources),
-    "maxContainers": ("max_containers", _container_count),
+    "maxContainers": ("max_containers", _count(MAX_CONTAINERS)),
     "onChange": ("on_change", _one_of("keep", "move")),
     "allowExclusivePools": ("allow_exclusive_pools", _flag),
+    "defaultBudget": ("default_budget", _count(100 * _MAX_CORES, "%")),
+    "maxBudget": ("max_budget", _count(100 * _MAX_CORES, "%")),
 }

@@ -75,7 +75,7 @@ class Parts:
         intake = Intake(containers, pools, readiness, refusals, memory, quotas, locality)
         stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
         reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
-        confirmation = Confirmation(kubelet_dir, containers, problems, changes)
+        confirmation = Confirmation(kubelet_dir, containers, pools, problems, changes)
 
         blockers = Blockers(run_dir.path, settings.cdi_dir)
         blocking = Blocking(settings, blockers, readiness, problems, changes)

@@ -7,13 +7,15 @@ from pathlib import Path
 from nodeplugin import names
 from nodeplugin.config import Config, parse_config, profile
 from nodeplugin.config.documents import Value, dig, objects
+from nodeplugin.config.system_cores import system_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.kubelet_config import Kubelet, find_kubelet
-from nodeplugin.host.sysfs import read_machine
+from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.yaml_files import blaming, read_documents
 from nodeplugin.pools import Layout, resolve_layout
 from nodeplugin.text import quote
+from nodeplugin.topology import Machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +32,21 @@ class ConfigSource:
     ) -> Layout:
         machine = read_machine(self.sysfs)
         with blaming(self.path or ("--mutual-cpus" if self.prototype else "--shared-cpus")):
-            return resolve_layout(self._read(), machine, may_be_offline, known_domains)
+            return resolve_layout(self._read(machine), machine, may_be_offline, known_domains)
 
-    def _read(self) -> Config:
+    def _read(self, machine: Machine) -> Config:
         documents: list[Value] = [{"sharedCpus": self.shared_cpus}]
         if self.path:
             documents = objects(read_documents(self.path))
         config = parse_config(_choose(documents))
-        if config.auto:
+        if config.system_cores:
+            reserved, efficient = (
+                self._left_by_kubelet(NO_CPUS),
+                read_efficient_cpus(self.sysfs, machine),
+            )
+            system = system_cpus(config, machine, efficient, reserved)
+            config = replace(config, shared_cpus=reserved - system, reserved_cpus=system)
+        elif config.auto:
             config = replace(config, shared_cpus=self._left_by_kubelet(config.reserved_cpus))
         if self.prototype:
             return replace(config, resources=(*config.resources, names.PROTOTYPE_RESOURCE))

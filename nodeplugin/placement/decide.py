@@ -35,6 +35,7 @@ class _Rank(NamedTuple):
     pod: bool
     sticky: bool
     distance_if_outside: int
+    for_anyone: bool
     load: float
     distance: int
     name: str
@@ -45,7 +46,7 @@ class _Rank(NamedTuple):
         return self[: self._fields.index("load")]
 
 
-_Row = tuple[int, int, bool, bool, bool, int, float, int, str]  # a _Rank, but cheaper to make
+_Row = tuple[int, int, bool, bool, bool, int, bool, float, int, str]  # a _Rank, but cheaper
 
 
 def decide(
@@ -76,11 +77,13 @@ class Choice:
         """`last_pool` is the sticky key's; `waited` is the time since the first refusal.
 
         With `keep`, only that many pools get a verdict: the chosen one and the best of the rest.
-        A container that is `moving` is on the node already, so a full node does not keep it out.
+        A container that is `moving` is on the node already, so the node's limits do not apply.
         """
         self.pool: Pool | None = None
         self._layout, self._wishes, self._keep = layout, request.wishes, keep
-        self._outright = _refuse_outright(layout, 0 if moving else len(ledger), request)
+        self._outright = _refuse_outright(layout, request) or (
+            None if moving else _refuse_newcomer(layout, ledger, request)
+        )
         if self._outright:
             return
         self._judge = judge = _Judge(layout, cordoned, ledger, request, last_pool)
@@ -129,7 +132,7 @@ class Choice:
             Verdict(rank.name, not why, why or judge.describe(rank, self._best or rank))
             for rank, why in self._ranked
         ]
-        if self._wishes.pools or self._wishes.required:
+        if self._wishes.pools or self._wishes.required or layout.has_kept_pools:
             excluded = (Verdict(p.name, False, w) for p in layout.pools if (w := judge.excluded(p)))
             absent = (n for n in self._wishes.pools if n not in layout.by_name and n != ANY_POOL)
             verdicts += islice(excluded, self._keep and self._keep - len(verdicts))
@@ -158,7 +161,7 @@ def with_room(
     return [pool for name in names if not judge.unavailable(pool := layout.by_name[name])]
 
 
-def _refuse_outright(layout: Layout, containers: int, request: Request) -> Decision | None:
+def _refuse_outright(layout: Layout, request: Request) -> Decision | None:
     wishes, config = request.wishes, layout.config
     if wishes.exclusive_pool and not config.allow_exclusive_pools:
         reason = "nodeplugin.io/exclusive-pool needs allowExclusivePools: true in the node's config"
@@ -166,7 +169,15 @@ def _refuse_outright(layout: Layout, containers: int, request: Request) -> Decis
     if wishes.near and wishes.required and not request.device_cpus:
         reason = f"the locality of {wishes.near} is unknown, and required-topology needs it"
         return Decision(None, "unknown_locality", reason)
-    if containers >= config.max_containers:
+    return None
+
+
+def _refuse_newcomer(layout: Layout, ledger: Ledger, request: Request) -> Decision | None:
+    config = layout.config
+    if request.budget > config.max_budget > 0:
+        reason = f"its budget {request.budget} is over the node's maxBudget {config.max_budget}"
+        return Decision(None, "not_allowed", reason)
+    if len(ledger) >= config.max_containers:
         reason = f"the node is full, with maxContainers {config.max_containers}"
         return Decision(None, "no_pool", reason)
     return None
@@ -203,6 +214,8 @@ class _Judge:
         wishes = self._wishes
         if wishes.pools and pool.name not in wishes.pools and ANY_POOL not in wishes.pools:
             return "not listed in nodeplugin.io/pool"
+        if not pool.admits(self._request.namespace):
+            return "kept for other namespaces"
         if wishes.required and not pool.cpus <= self._spans[wishes.required]:
             return f"outside the required {wishes.required} of {self._anchor_name}"
         return None
@@ -237,7 +250,7 @@ class _Judge:
         same_cache = layout.within(self._spans["l3"])
         group, pod, last = self._group, self._pod, self._last_pool
         containers = self._ledger.containers_by_pool()
-        narrowed = wishes.pools or wishes.required
+        narrowed = wishes.pools or wishes.required or layout.has_kept_pools
         distances = layout.distances(self._farthest_first)
         rows: list[_Row] = []
         for pool, size, numa_distance in zip(layout.pools, layout.sizes, distances, strict=True):
@@ -254,6 +267,7 @@ class _Judge:
                     name not in pod,
                     name != last,
                     distance if outside else 0,
+                    not pool.namespaces,
                     containers.get(name, 0) / (size or 1),
                     distance,
                     name,
@@ -269,6 +283,8 @@ class _Judge:
         merits = [f"choice {rank.position + 1} of its list"] if self._wishes.pools else []
         if rank.group:
             merits.append("its group's pool")
+        if not rank.for_anyone:
+            merits.append("kept for its namespace")
         if not rank.pod:
             merits.append("its pod's pool")
         if not rank.sticky:
@@ -286,6 +302,7 @@ _BEHIND = {
     "pod": "its pod is in {winner}",
     "sticky": "its last pool was {winner}",
     "distance_if_outside": "farther than {winner}",
+    "for_anyone": "{winner} is kept for its namespace",
     "load": "more containers per CPU than {winner}",
     "distance": "farther than {winner}",
     "name": "as good as {winner}, which is first by name",

@@ -65,7 +65,7 @@ def foresee(
             container=ask.container,
             exclusive=exclusive,
             wishes=ask.wishes,
-            budget=ask.budget,
+            budget=ask.budget or layout.config.default_budget,
             device_cpus=_device_cpus(layout, ask, exclusive),
         )
         decision = decide(layout, cordoned, ledger, request, last_pool(request.sticky_key))

@@ -40,7 +40,8 @@ def _is_plainly_home(layout: Layout, grant: Grant) -> bool:
     """Nearly all are, and this spares ranking every pool for them."""
     request, wishes = grant.request, grant.request.wishes
     is_first = wishes.pools[:1] in ((), (grant.pool,))
-    return is_first and grant.pool in layout.within(_spans(layout, request)[wishes.preferred])
+    is_near = grant.pool in layout.within(_spans(layout, request)[wishes.preferred])
+    return is_first and is_near and layout.by_name[grant.pool].admits(request.namespace)
 
 
 def _way_home(

@@ -38,6 +38,7 @@ class Listing(NamedTuple):
     devices: tuple[str, ...] = ()
     attributes: Mapping[str, str | int] = {}  # each device's, as is the capacity
     capacity: Mapping[str, int] = {}
+    largest_budget: int = 0  # of one claim; 0 is all there is
 
     @property
     def size(self) -> tuple[int, int]:
@@ -68,6 +69,8 @@ def listings(
         if terms.consumable:
             spent = ledger.budget(pool.name) + sum(each.budget for each in coming)
             found = _one_shared_device(own, room, max(BUDGET_PER_CPU * len(pool.cpus) - spent, 0))
+            largest = min(layout.config.max_budget, found.capacity.get(names.PERCENT, 0))
+            found = found._replace(largest_budget=largest)
         else:
             found = _a_device_for_each(own, room)
         if found.devices and pool.cpus and pool.name not in cordoned:
@@ -96,6 +99,8 @@ def _one_shared_device(held: list[Held], room: int, budget_left: int) -> Listing
 
 def _attributes(layout: Layout, pool: Pool) -> dict[str, str | int]:
     machine, found = layout.machine, dict[str, str | int](pool=pool.name)
+    if pool.namespaces:
+        found["kept"] = True
     if len(cpus := str(pool.cpus)) <= MAX_ATTRIBUTE_LENGTH:
         found["cpus"] = cpus
     if pool.cpus <= (cache := machine.span("l3", CpuSet.of([pool.cpus.first]))):

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from nodeplugin.config import Pool
+from nodeplugin.config.system_cores import core_cost
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.phrases import plural
@@ -66,10 +68,7 @@ def propose(machine: Machine, efficient: CpuSet, wanted: Wanted) -> Plan:
     if obstacle := _obstacle(machine, wanted):
         raise BadInputError(f"{wanted} does not fit: {obstacle}\n{_what_fits(machine, wanted)}")
 
-    def cost(core: CpuSet) -> tuple[bool, bool]:
-        """How much a poller would miss this core."""
-        return bool(core & machine.nohz_full), not core & efficient
-
+    cost = partial(core_cost, machine, efficient)
     per_pool = wanted.cores_per_pool
     usable = {
         name: sorted(cores, key=cost) for name, cores in _usable(machine, wanted.split).items()

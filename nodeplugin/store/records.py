@@ -246,6 +246,7 @@ class _Pool(Struct):
     name: str
     cpus: CpuSet
     max_containers: int | None
+    namespaces: tuple[str, ...] = ()
 
 
 class GoodConfig(Struct):
@@ -261,21 +262,30 @@ class GoodConfig(Struct):
     allow_exclusive_pools: bool
     auto: bool
     domains: dict[str, CpuSet]
+    system_cores: int = 0
+    default_budget: int = 0
+    max_budget: int = 0
 
     @classmethod
     def of(cls, layout: Layout) -> "GoodConfig":
         c = layout.config
-        pools = tuple(_Pool(pool.name, pool.cpus, pool.max_containers) for pool in c.pools)
+        pools = tuple(
+            _Pool(p.name, p.cpus, p.max_containers, tuple(sorted(p.namespaces))) for p in c.pools
+        )
         return cls(
             c.shared_cpus, c.split_by, pools, c.reserved_cpus, c.resources, c.max_containers,
             c.on_change, c.allow_exclusive_pools, c.auto, dict(layout.domains),
+            c.system_cores, c.default_budget, c.max_budget,
         )  # fmt: skip
 
     def value(self) -> Config:
-        pools = tuple(Pool(pool.name, pool.cpus, pool.max_containers) for pool in self.pools)
+        pools = tuple(
+            Pool(p.name, p.cpus, p.max_containers, frozenset(p.namespaces)) for p in self.pools
+        )
         return Config(
             self.shared_cpus, self.split_by, pools, self.reserved_cpus, self.resources,
             self.max_containers, self.on_change, self.allow_exclusive_pools, self.auto,
+            self.system_cores, self.default_budget, self.max_budget,
         )  # fmt: skip
 
 

@@ -1,12 +1,15 @@
 """What DRA's feature gates add, with the chart and the real scheduler. CPU 0 is the pool."""
 
+import json
 import shlex
 
 import pytest
 
+from nodeplugin import names
 from nodeplugin.host.cgroups import CAP_NAME
-from testbed import RESOURCE, ApiError, pod, wait_for
+from testbed import RESOURCE, ApiError, container, pod, wait_for
 from testbed.api import NODE_NAME
+from testbed.shell import CHECKOUT
 from tests import claims, real, releases
 from tests.claims import claim_pod, claim_template
 from tests.real import Running, run_pods
@@ -86,3 +89,49 @@ def test_an_unchanged_manifest_is_served_through_dra_and_never_both_ways(cluster
         real.wait_ready(cluster)
         assert str(run_pods(cluster, pod("ticket"))[0].shared()) == "0"
         assert real.status(node)["containers"][0]["ticket"].startswith(RESOURCE)
+
+
+def test_a_kept_pool_and_the_largest_budget_hold_in_the_scheduler(cluster):
+    def listed():
+        return claims.devices(cluster).get("only", [{}])[0].get("attributes", {})
+
+    values = "config.pools[0].name=only", "config.pools[0].cpus=0", "config.maxBudget=50"
+    values += ("config.pools[0].namespaces={default}", "dra.enabled=true")
+    own_class = claims.CLASS | {"metadata": {"name": "own"}}
+    templates = claim_template("own", None, "own"), claim_template("own-51", None, "own", 51)
+    objects = own_class, claim_template("pool"), *templates
+    with releases.daemonset(cluster, *values), claims.applied(cluster, *objects):
+        wait_for(lambda: "kept" in listed(), "the seats")
+        for template in ("pool", "own-51"):
+            cluster.create(claim_pod(template, template))
+            assert_unbound(cluster, template)
+        run_pods(cluster, claim_pod("du", "own"))
+        assert real.status(cluster.node)["containers"][0]["budget"] == 50
+        cluster.delete_pods("du", "pool", "own-51")
+
+
+def test_the_example_quota_covers_every_way_to_ask(cluster):
+    def refusal(manifest):
+        argv = "create", "--dry-run=server", "--namespace=tenant", "-f", "-"
+        manifest["metadata"]["namespace"] = "tenant"
+        said = cluster.kubectl(*argv, stdin=json.dumps(manifest), check=False)
+        return (
+            said.partition("exceeded quota: shared-cpus, requested: ")[2].partition("=")[0] or said
+        )
+
+    def claim(device_class, count):
+        wanted = {"name": "seat", "exactly": {"deviceClassName": device_class, "count": count}}
+        head = {"apiVersion": claims.VERSION, "kind": "ResourceClaim", "metadata": {"name": "c"}}
+        return head | {"spec": {"devices": {"requests": [wanted]}}}
+
+    cluster.kubectl("create", "namespace", "tenant")
+    cluster.kubectl("apply", "--namespace=tenant", "-f", str(CHECKOUT / "docs/examples/quota.yaml"))
+    wait_for(lambda: "created" in refusal(pod("p")), "the quota and the account")
+    wait_for(lambda: "created" in refusal(claim(names.DEVICE_CLASS, 2)), "the quota's count")
+    for name in (*names.DEFAULT_RESOURCES, names.BUDGET_RESOURCE):
+        too_many = pod("p", container(mixed=False, limits={name: 101}))
+        wait_for(
+            lambda m=too_many, n=name: refusal(m) == f"requests.{n}", f"a refusal of {name}", 20
+        )
+    for name in (names.DEVICE_CLASS, names.RESOURCE_CLASS):
+        assert refusal(claim(name, 3)) == f"{name}.deviceclass.resource.k8s.io/devices"

@@ -24,6 +24,10 @@ _CONFIG = (
     "{sharedCpus: 2, onChange: keep}",
     "{sharedCpus: 2, onChange: move}",
     "{sharedCpus: 2, allowExclusivePools: true}",
+    "{sharedCpus: auto, systemCores: 2}",
+    "{sharedCpus: 2, defaultBudget: 20}",
+    "{sharedCpus: 2, maxBudget: 50}",
+    "{pools: [{name: fast, cpus: 2-3, namespaces: [ran]}]}",
 )
 _ANNOTATIONS = {
     "pool": ("a,b,*",),

@@ -133,6 +133,21 @@ def test_auto_is_the_reservation_less_the_system(pools, tmp_path):
     assert "leaves nothing; add the pool's CPUs in the flag --reserved-cpus" in err
 
 
+def test_system_cores_need_no_cpu_list(pools, tmp_path):
+    def given(reserved, count=1):
+        write(tmp_path / "config.yaml", "kind: KubeletConfiguration")
+        write(tmp_path / "kubeadm-flags.env", f'KUBELET_KUBEADM_ARGS="--reserved-cpus={reserved}"')
+        _, out, err = pools(f"sharedCpus: auto\nsystemCores: {count}\nsplitBy: numa")
+        return {pool["name"]: pool["cpus"] for pool in json.loads(out)["pools"]} if out else err
+
+    assert given("0-1,8") == {"numa0": "1", "numa1": "8"}
+    assert given("0-2,8-10", 2) == {"numa0": "1-2", "numa1": "9-10"}
+    assert 'reservedSystemCPUs "0-1" has 2 cores; lower it' in given("0-1", 2)
+    assert 'bring CPU "99" back' in given("0-1,99")
+    for clash in ("sharedCpus: 2", "sharedCpus: auto\nreservedCpus: 0"):
+        assert "goes with sharedCpus: auto" in pools(f"{clash}\nsystemCores: 1")[2]
+
+
 @pytest.fixture
 def host(tmp_path):
     return Host(tmp_path)

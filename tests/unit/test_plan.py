@@ -7,7 +7,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeplugin.config import parse_config
+from nodeplugin.config import Config, parse_config
+from nodeplugin.config.system_cores import system_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
@@ -54,6 +55,8 @@ def check_proposal(machine, wanted, efficient=NO_CPUS):
             assert len(free) < 2 or len(machine.cores) < 3
         return None
     check_valid(machine, wanted, plan.system, {pool.name: pool.cpus for pool in plan.pools})
+    generic = Config(split_by=plan.split_by, auto=True, system_cores=wanted.system_cores)
+    assert system_cpus(generic, machine, efficient, plan.reserved) == plan.system
     return plan
 
 

@@ -14,6 +14,7 @@ spec:
     - cel:
         expression: >-
           device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept) &&
           device.attributes["shared-cpus.nodeplugin.io"].?resource.orValue("") == "{{ $resource }}"
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -10,7 +10,11 @@ metadata:
     {{- $labels | nindent 4 }}
 spec:
   selectors:
-    - cel: {expression: 'device.driver == "shared-cpus.nodeplugin.io"'}
+    # A pool that is kept for some namespaces takes a class of its own.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept)
 ---
 {{- end }}
 apiVersion: rbac.authorization.k8s.io/v1

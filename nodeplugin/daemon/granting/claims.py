@@ -55,7 +55,7 @@ def exclusive_part(claim: Claim, pool_cpus: CpuSet) -> CpuSet:
     return next((g for g in guesses if g <= cpuset and shares_match(claim.seen.shares, g)), cpuset)
 
 
-def read_claim(claim: Claim, cpus: str) -> Candidate:
+def read_claim(claim: Claim, cpus: str, default_budget: int) -> Candidate:
     """`cpus` is the cpuset that the kubelet gave. Raises RefusalError."""
     seen, proof, ours = claim.seen, claim.proof, claim.annotations
     request = seen.request
@@ -89,6 +89,10 @@ def read_claim(claim: Claim, cpus: str) -> Candidate:
     if proof.pinned:
         wishes = structs.replace(wishes, pools=(proof.seat_pool,), fallback_after=0.0)
     request = structs.replace(
-        request, exclusive=exclusive, wishes=wishes, budget=proof.budget, pinned=proof.pinned
+        request,
+        exclusive=exclusive,
+        wishes=wishes,
+        budget=proof.budget or default_budget,
+        pinned=proof.pinned,
     )
     return Candidate(request, structs.replace(seen.site, ticket=proof.ticket), tuple(notes))

@@ -13,6 +13,7 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.background import in_slices, wait_for_event
 from nodeplugin.daemon.state.changes import Changes, Connected, Corrected, Granted
 from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet import pod_resources
@@ -39,6 +40,7 @@ class Confirmation:
         self,
         kubelet_dir: Path,
         containers: Containers,
+        pools: Pools,
         problems: Problems,
         changes: Changes,
     ) -> None:
@@ -47,7 +49,7 @@ class Confirmation:
             containers,
             containers.ledger,
         )
-        self._problems, self._changes = problems, changes
+        self._pools, self._problems, self._changes = pools, problems, changes
         self._doubted = asyncio.Event()
         self._doubts: dict[str, _Doubt] = {}
         changes.follow(Granted, lambda granted: self.doubt([granted.grant]))
@@ -106,6 +108,8 @@ class Confirmation:
         """A kubelet that lost its state allocates afresh, and a pod's mount can hide a budget."""
         prefix = f"{names.BUDGET_RESOURCE}/"
         budget = sum(d.startswith(prefix) for d in allocation.devices) or grant.request.budget
+        if budget != grant.request.budget:
+            budget = min(budget, self._pools.configured.config.max_budget or budget)
         request = structs.replace(grant.request, exclusive=allocation.exclusive, budget=budget)
         if request != grant.request:
             self._containers.amend(corrected := structs.replace(grant, request=request))

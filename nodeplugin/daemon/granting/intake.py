@@ -98,7 +98,7 @@ class Intake:
             return None
 
     def _check(self, claim: Claim, cpus: str) -> Candidate:
-        candidate = claims.read_claim(claim, cpus)
+        candidate = claims.read_claim(claim, cpus, self._pools.configured.config.default_budget)
         if self._containers.disowning(candidate.request):
             raise RefusalError("not_exclusive", DISOWNED)
         return candidate
@@ -133,9 +133,11 @@ class Intake:
         layout, ledger, name = self._pools.usable, self._containers.ledger, proof.seat_pool
         if not (pool := layout.by_name.get(name)):
             return None
-        # The scheduler counts a claim's budget once, however many containers use the claim.
+        # The scheduler counts a claim's budget once, however many containers use the claim. The
+        # config's default it does not see at all.
         seat = Site(ticket=proof.ticket).seat
-        if proof.budget_is_seated and not any(grant.site.seat == seat for grant in ledger):
+        counted = proof.budget_is_seated and not any(grant.site.seat == seat for grant in ledger)
+        if counted or not proof.budget:
             request = structs.replace(request, budget=0)
         alone = Layout(layout.machine, layout.config, (replace(pool, max_containers=None),))
         choice = Choice(alone, set(), ledger, request, None, math.inf, moving=True)

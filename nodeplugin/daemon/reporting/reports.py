@@ -59,6 +59,7 @@ class Reports:
                 "cpus": str(pool.cpus),
                 "configuredCpus": str(configured.cpus),
                 "cordoned": pool.name in self.memory.cordoned,
+                "namespaces": sorted(pool.namespaces),
                 "containers": ledger.containers(pool.name),
                 "maxContainers": usable.capacity(pool),
                 "budgetUsed": ledger.budget(pool.name),

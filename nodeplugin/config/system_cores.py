@@ -1,0 +1,41 @@
+"""`systemCores`: which of the kubelet's reserved cores are the system's, as `plan` chose them."""
+
+from nodeplugin.config.settings import Config
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.errors import BadInputError
+from nodeplugin.phrases import plural
+from nodeplugin.text import quote
+from nodeplugin.topology import Machine
+
+
+def core_cost(machine: Machine, efficient: CpuSet, core: CpuSet) -> tuple[bool, bool]:
+    """How much a poller would miss this core."""
+    return bool(core & machine.nohz_full), not core & efficient
+
+
+def system_cpus(config: Config, machine: Machine, efficient: CpuSet, reserved: CpuSet) -> CpuSet:
+    """Each comes from the domain that has the most cores left, so the pools end up alike."""
+    split, count = config.split_by, config.system_cores
+    if missing := reserved - machine.online:  # counting without it would redraw the pools
+        raise BadInputError(
+            f"systemCores needs every reserved CPU online; bring CPU {quote(missing)} back, "
+            "or give reservedCpus"
+        )
+    domains = [machine.online] if split == "none" else machine.domains[split].values()
+    left = [
+        sorted(
+            (part for core in machine.cores if (part := core & reserved & domain)),
+            key=lambda core: core_cost(machine, efficient, core),
+            reverse=True,  # the pool has first call on the cheap ones
+        )
+        for domain in domains or [machine.online]
+    ]
+    if (cores := sum(map(len, left))) <= count:
+        raise BadInputError(
+            f"systemCores {count} leaves no pool, as the kubelet's reservedSystemCPUs "
+            f"{quote(reserved)} has {plural(cores, 'core')}; lower it, or run nodeplugin plan"
+        )
+    system = NO_CPUS
+    for _ in range(count):
+        system |= max(left, key=len).pop(0)
+    return system
