@@ -8,7 +8,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }}: the daemon does not answer, so no mixed container can start"
-          description: Read its log. Do not restart the kubelet until it is back.
+          description: Read its log. A kubelet restart can now fail pods with tickets.
+      # A daemon whose pod is gone is no target, so it is not even down.
+      - alert: NodepluginMissing
+        expr: >-
+          last_over_time((sum by (node) (nodeplugin_pool_containers{job="nodeplugin"}))[6h:1m]) > 0
+          unless on (node) up{job="nodeplugin"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }}: the daemon is gone, and containers had pools when it left"
+          description: Check the DaemonSet's nodeSelector and tolerations, unless the node is gone too.
       - alert: NodepluginNotReady
         expr: nodeplugin_ready{job="nodeplugin"} == 0
         for: 5m
@@ -54,8 +64,22 @@ groups:
         annotations:
           summary: "{{ $labels.node }}: pool {{ $labels.pool }} takes no more containers"
           description: Raise its maxContainers, or add a pool.
+      - alert: NodepluginConfigNotApplied
+        expr: nodeplugin_problems{job="nodeplugin", kind=~"config|policy"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }}: its config or policy is not in force"
+          description: nodeplugin status says why. The last good one serves meanwhile.
+      - alert: NodepluginCordonForgotten
+        expr: max by (node, pool) (nodeplugin_pool_cordoned{job="nodeplugin"}) == 1
+        for: 12h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }}: pool {{ $labels.pool }} has been cordoned for 12 hours"
+          description: Uncordon it and rebalance, or take it out of the config.
       - alert: NodepluginProblem
-        expr: nodeplugin_problems{job="nodeplugin", kind!~"runtime|without_pool"} > 0
+        expr: nodeplugin_problems{job="nodeplugin", kind!~"runtime|without_pool|config|policy"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -5,6 +5,8 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+# On the pods, and on every object that carries the release's labels.
+commonLabels: {}
 
 # text or json
 logFormat: text
@@ -36,6 +38,21 @@ resources:
     memory: 64Mi
 # How many nodes are upgraded at a time. On each, the new daemon is up before the old one leaves.
 maxUnavailable: 1
+# The DaemonSet's, in place of that. Any but a surge leaves each node a while with no daemon.
+updateStrategy: {}
+# How long a new daemon must be ready before the old one leaves.
+minReadySeconds: 0
+
+fleet:
+  # The daemons report to the API server and take orders from it, and the webhook uses the reports.
+  enabled: false
+  # The daemons take their config from a SharedCpuPolicy. `config` then serves only until the first.
+  policy: false
+  # The two resources, which an uninstall keeps, and the roles nodeplugin-viewer and
+  # nodeplugin-operator. One release in a cluster should have them.
+  crds: true
+  # Give the daemon's rights to the group nodeplugin:nodes too, for daemons under systemd.
+  systemd: false
 
 dra:
   # Also serve DRA claims. It needs Kubernetes 1.34 and CDI, and gives the daemon API access.
@@ -77,6 +94,17 @@ metrics:
   alerts:
     enabled: false
     labels: {}
+  # A ConfigMap for Grafana's sidecar. With no labels it gets grafana_dashboard: "1".
+  dashboard:
+    enabled: false
+    labels: {}
+
+networkPolicy:
+  # Lets in only metrics and admission calls, and out only calls to the API server's ports.
+  enabled: false
+  # Who may scrape the daemon, as a NetworkPolicy's peers. Empty is anyone.
+  metricsFrom: []
+  apiServerPorts: [443, 6443]
 
 openshift:
   # Adds a SecurityContextConstraints and the management-workload annotation.

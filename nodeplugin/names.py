@@ -13,6 +13,10 @@ RESOURCE_CLASS = "shared-cpus-by-resource"  # behind a resource name that is ser
 PERCENT = "percent"  # the capacity from which a claim takes its budget
 CDI_KIND = PREFIX + "shared-cpus"
 
+FLEET_API = PREFIX + "v1alpha1"
+POLICY_KIND = "SharedCpuPolicy"
+POLICY_FILE = "policy.json"  # in the state directory: the last one that selected the node
+
 GRANT_FOLDERS = ("grants", "claim-grants")  # in the run directory: of tickets, and of claims
 CONTROL_SOCKET = "control.sock"  # in the run directory
 MAX_CONTROL_REQUEST_BYTES = 1024 * 1024
@@ -23,5 +27,6 @@ SHARED_VARIABLES = ("SHARED_CPUS", "OPENSHIFT_SHARED_CPUS")
 EXCLUSIVE_VARIABLES = ("EXCLUSIVE_CPUS", "OPENSHIFT_ISOLATED_CPUS")
 PROTOTYPE_VARIABLE = "OPENSHIFT_MUTUAL_CPUS"
 
+NAMESPACE = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 POOL_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 RESOURCE_NAME = rf"[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/{POOL_NAME}"

@@ -3,10 +3,12 @@
 import contextlib
 import json
 import signal
+import time
 from pathlib import PurePosixPath
 
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, wait_for
+from testbed.api import pod_path
 from testbed.flavours import FLAVOURS
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
@@ -99,6 +101,12 @@ def wait_event(cluster, pod, text):
         return next((event for event in cluster.events(pod) if text in event), None)
 
     return wait_for(found, f"{text!r} in the events of {pod}", 120)
+
+
+def nudge(cluster, name):
+    """Any change makes the kubelet try again now, and not in ten seconds."""
+    body = {"metadata": {"annotations": {"nudge": str(time.monotonic())}}}
+    cluster.api.call("PATCH", pod_path(name), body)
 
 
 def resend_line(uid):

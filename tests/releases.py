@@ -79,7 +79,10 @@ class Release:
         return self.cluster.logs(self.pod_name(), self._container)
 
     def newest_log(self):
-        newest = max(self.pods(), key=lambda pod: pod["metadata"]["creationTimestamp"])
+        def has_it(pod):
+            return self._container in (None, *(each["name"] for each in pod["spec"]["containers"]))
+
+        newest = max(filter(has_it, self.pods()), key=lambda p: p["metadata"]["creationTimestamp"])
         return self.cluster.logs(f"{NAMESPACE}/{newest['metadata']['name']}", self._container)
 
     def get(self, path):

@@ -1,7 +1,7 @@
 # Written by hack/render, with --set=config.sharedCpus=2-3
 ---
 # Source: nodeplugin/templates/daemon/account.yaml
-# Without dra.enabled it is bound to no role, and its token is not mounted.
+# Without dra.enabled or fleet.enabled it is bound to no role, and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,7 +1,7 @@
 # Written by hack/render, with --set=config.sharedCpus=2-3 --set=dra.enabled=true
 ---
 # Source: nodeplugin/templates/daemon/account.yaml
-# Without dra.enabled it is bound to no role, and its token is not mounted.
+# Without dra.enabled or fleet.enabled it is bound to no role, and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -267,10 +267,14 @@ spec:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
     - name: is-the-daemon
-      expression: request.userInfo.username == "system:serviceaccount:nodeplugin:nodeplugin"
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:nodeplugin:nodeplugin" ||
+        "nodeplugin:nodes" in request.userInfo.?groups.orValue([])
   variables:
     - name: node
-      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+      expression: >-
+        request.userInfo.username.startsWith("nodeplugin:node:") ? request.userInfo.username.substring(16) :
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
   validations:
     - message: a nodeplugin daemon may write only its own driver's slices of its own node
       expression: >-

@@ -20,6 +20,9 @@ app.kubernetes.io/component: {{ last . }}
 {{- define "nodeplugin.labels" -}}
 {{ include "nodeplugin.selector" . }}
 app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+{{- with (first .).Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{- define "nodeplugin.daemonMetadata" -}}

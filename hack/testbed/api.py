@@ -23,11 +23,14 @@ class ApiError(ClusterError):
 
 
 class Api:
-    def __init__(self, namespace: Namespace) -> None:
+    def __init__(self, namespace: Namespace, token: str = "") -> None:
+        """With no token, as the administrator."""
         self._namespace = namespace
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.load_verify_locations(certificates.AUTHORITY)
-        self._tls.load_cert_chain(certificates.CERTIFICATE, certificates.KEY)
+        if not token:
+            self._tls.load_cert_chain(certificates.CERTIFICATE, certificates.KEY)
 
     def text(self, method: str, path: str, body: Manifest | None = None) -> str:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -36,7 +39,7 @@ class Api:
             with closing(http.client.HTTPConnection(ADDRESS, PORT)) as connection:
                 plain = self._namespace.connect(ADDRESS, PORT, timeout=90)
                 connection.sock = self._tls.wrap_socket(plain, server_hostname=ADDRESS)
-                connection.request(method, path, payload, {"Content-Type": kind})
+                connection.request(method, path, payload, {"Content-Type": kind} | self._headers)
                 response = connection.getresponse()
                 answer = response.read().decode(errors="replace")
         except (OSError, http.client.HTTPException) as error:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
+from typing import cast
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -16,48 +17,45 @@ CERTIFICATE = WORK / "admin.crt"
 KEY = WORK / "admin.key"
 NODE_CERTIFICATE = WORK / "node.crt"
 NODE_KEY = WORK / "node.key"
+_AUTHORITY_KEY = WORK / "ca.key"
+_AUTHORITY_NAME = x509.Name.from_rfc4514_string("CN=testbed")
 
 
 def issue(node_name: str) -> None:
-    authority_key = ec.generate_private_key(ec.SECP256R1())
-    authority_name = x509.Name.from_rfc4514_string("CN=testbed")
-    now = datetime.now(UTC)
+    _sign(_AUTHORITY_NAME, x509.BasicConstraints(ca=True, path_length=0), AUTHORITY, _AUTHORITY_KEY)
+    issue_client("CN=admin,O=system:masters", CERTIFICATE, KEY)
+    issue_client(f"CN=system:node:{node_name},O=system:nodes", NODE_CERTIFICATE, NODE_KEY)
 
-    def sign(
-        path: Path,
-        subject: x509.Name,
-        holder: ec.EllipticCurvePrivateKey,
-        extension: x509.ExtensionType,
-    ) -> None:
-        certificate = (
-            x509.CertificateBuilder(
-                issuer_name=authority_name,
-                subject_name=subject,
-                public_key=holder.public_key(),
-                serial_number=x509.random_serial_number(),
-                not_valid_before=now - timedelta(days=1),
-                not_valid_after=now + timedelta(days=365),
-            )
-            .add_extension(extension, critical=False)
-            .sign(authority_key, hashes.SHA256())
-        )
-        path.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
 
+def issue_client(subject: str, certificate_file: Path, key_file: Path) -> None:
+    """It can serve at the control plane's addresses too."""
     addresses = [x509.IPAddress(ip_address(a)) for a in (ADDRESS, API_SERVICE_ADDRESS, "127.0.0.1")]
-    sign(AUTHORITY, authority_name, authority_key, x509.BasicConstraints(ca=True, path_length=0))
-    for certificate_file, key_file, holder in (
-        (CERTIFICATE, KEY, "CN=admin,O=system:masters"),
-        (NODE_CERTIFICATE, NODE_KEY, f"CN=system:node:{node_name},O=system:nodes"),
-    ):
-        key, subject = (
-            ec.generate_private_key(ec.SECP256R1()),
-            x509.Name.from_rfc4514_string(holder),
+    name = x509.Name.from_rfc4514_string(subject)
+    _sign(name, x509.SubjectAlternativeName(addresses), certificate_file, key_file)
+
+
+def _sign(
+    subject: x509.Name, extension: x509.ExtensionType, certificate_file: Path, key_file: Path
+) -> None:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key_file.write_bytes(
+        key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.TraditionalOpenSSL,
+            serialization.NoEncryption(),
         )
-        sign(certificate_file, subject, key, x509.SubjectAlternativeName(addresses))
-        key_file.write_bytes(
-            key.private_bytes(
-                serialization.Encoding.PEM,
-                serialization.PrivateFormat.TraditionalOpenSSL,
-                serialization.NoEncryption(),
-            )
+    )
+    authority_key = serialization.load_pem_private_key(_AUTHORITY_KEY.read_bytes(), None)
+    certificate = (
+        x509.CertificateBuilder(
+            issuer_name=_AUTHORITY_NAME,
+            subject_name=subject,
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number(),
+            not_valid_before=now - timedelta(days=1),
+            not_valid_after=now + timedelta(days=365),
         )
+        .add_extension(extension, critical=False)
+        .sign(cast(ec.EllipticCurvePrivateKey, authority_key), hashes.SHA256())
+    )
+    certificate_file.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))

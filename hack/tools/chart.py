@@ -8,10 +8,15 @@ RENDERED = CHART / "rendered"
 
 _POOL = "--set=config.sharedCpus=2-3"
 _WEBHOOK = "--set=webhook.enabled=true,webhook.certificate.source="
+_FLEET = "--set=fleet.enabled=true,fleet.policy=true"
+_WITH_THE_CRDS = ("policy-crd", "node-crd", "roles")
 VARIANTS = {
     "daemon.yaml": (_POOL,),
     "dra.yaml": (_POOL, "--set=dra.enabled=true"),
     "dra-resource.yaml": (_POOL, "--set=dra.enabled=true,dra.resource=openshift.io/shared-cpus"),
+    "fleet.yaml": (f"{_FLEET},fleet.crds=false",),
+    "fleet-systemd.yaml": (f"{_FLEET},fleet.crds=false,fleet.systemd=true,daemon.enabled=false",),
+    "crds.yaml": (_FLEET, *(f"-s=templates/fleet/{name}.yaml" for name in _WITH_THE_CRDS)),
     "webhook-cert-manager.yaml": ("--set=daemon.enabled=false", f"{_WEBHOOK}cert-manager"),
     "openshift.yaml": (_POOL, "--set=openshift.enabled=true", f"{_WEBHOOK}openshift"),
 }

@@ -6,13 +6,13 @@ import os
 import re
 import shutil
 import sys
-import tomllib
 from pathlib import Path
 
+from nodeplugin.version import __version__
 from testbed.shell import CHECKOUT, ClusterError, run, say
 from testbed.supplies import debian
 
-VERSION = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
+VERSION = __version__
 TAG = f"localhost/nodeplugin:{VERSION}"
 DEBIAN_BASE = f"localhost/nodeplugin-base:{debian.STABLE}"
 

@@ -1,4 +1,4 @@
-"""The reads that admission makes from the API server. Nothing is cached."""
+"""The reads that admission makes from the API server."""
 
 import ssl
 from pathlib import Path
@@ -12,6 +12,14 @@ from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Namespace, Node, Pod, PodClaim, PodList
 from nodeplugin.apiserver.claims import API, ClaimSpec, ResourceClaim, ResourceClaimTemplate
+from nodeplugin.apiserver.fleet import (
+    HEARTBEAT_LABEL,
+    NODES,
+    Lease,
+    Listed,
+    SharedCpuNode,
+    leases_path,
+)
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import quote, shorten
 
@@ -66,6 +74,12 @@ class ApiClient:
         name = escape(claim.resource_claim_template_name, safe="")
         template = await self._read(ResourceClaimTemplate, f"{start}/resourceclaimtemplates/{name}")
         return template.spec.spec if template else None
+
+    async def fleet(self) -> tuple[list[SharedCpuNode], list[Lease]]:
+        """With the heartbeats."""
+        nodes = await self._read(Listed[SharedCpuNode], NODES)
+        leases = await self._read(Listed[Lease], leases_path(), labelSelector=HEARTBEAT_LABEL)
+        return (nodes and nodes.items) or [], (leases and leases.items) or []
 
     async def _get(self, kind: type[T], *parts: str, **query: str) -> T | None:
         path = "/api/v1/" + "/".join(escape(part, safe="") for part in parts)

@@ -60,9 +60,22 @@ class _Term(_Object, frozen=True):
     pod_affinity_term: "_Term | UnsetType" = UNSET  # in a preference
 
 
-class _Affinity(_Object, frozen=True):
-    """The shape that co-scheduling relies on."""
+class _FieldTerm(_Object, frozen=True):
+    match_fields: tuple[_Clause, ...] = ()
 
+
+class _NodePreference(_Object, frozen=True):
+    preference: _FieldTerm = field(default_factory=_FieldTerm)
+
+
+class _NodeAffinity(_Object, frozen=True):
+    preferred_during_scheduling_ignored_during_execution: tuple[_NodePreference, ...] = ()
+
+
+class _Affinity(_Object, frozen=True):
+    """The shape that co-scheduling and steering rely on."""
+
+    node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
     pod_affinity: dict[str, tuple[_Term, ...]] = field(default_factory=dict)
     pod_anti_affinity: dict[str, tuple[_Term, ...]] = field(default_factory=dict)
 

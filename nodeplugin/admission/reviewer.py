@@ -6,10 +6,12 @@ from base64 import b64encode
 from dataclasses import replace
 
 import msgspec
+from msgspec import structs
 
-from nodeplugin.admission import coschedule, rules
+from nodeplugin.admission import coschedule, rules, steering
 from nodeplugin.admission.api_client import ApiClient
 from nodeplugin.admission.claims import claimants
+from nodeplugin.admission.node_reports import NodeReports
 from nodeplugin.admission.objects import Json, Request
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import shorten
@@ -20,9 +22,15 @@ MAX_CLAIMS = 32  # that are looked up for one pod
 
 
 class Reviewer:
-    def __init__(self, policy: rules.Policy, api: ApiClient, reads_claims: bool = False) -> None:
+    def __init__(
+        self,
+        policy: rules.Policy,
+        api: ApiClient,
+        reads_claims: bool = False,
+        reads_nodes: bool = False,
+    ) -> None:
         self._policy, self._reads_claims = policy, reads_claims
-        self._api = api
+        self._api, self._nodes = api, NodeReports(api) if reads_nodes else None
 
     async def validate(self, request: Request) -> Json:
         pod, policy = request.object, await self._policy_for(request)
@@ -31,7 +39,10 @@ class Reviewer:
         except BadInputError as error:  # a refusal, as failurePolicy may let an error through
             faults = [str(error)]
         if not faults:
-            return {"allowed": True, "warnings": coschedule.warnings(pod, policy.askers(pod))}
+            askers = policy.askers(pod)
+            nodes = await self._nodes.now() if self._nodes and askers else []
+            warnings = steering.warnings(pod, request.namespace, askers, nodes)
+            return {"allowed": True, "warnings": coschedule.warnings(pod, askers) + warnings}
         message = ". ".join(faults)
         log.info("%s: refused: %s", _label(request), message)
         return {"allowed": False, "status": {"code": 403, "message": message}}
@@ -40,20 +51,35 @@ class Reviewer:
         pod, policy = request.object, await self._policy_for(request)
         try:
             joins = coschedule.membership(pod, request.namespace, policy.askers(pod))
+            affinity = await self._steered(request, policy)
         except BadInputError:  # validation will refuse it
-            joins = None
-        if joins is None:
             return {"allowed": True}
+        operations: list[Json] = []
+        if affinity != pod.spec.affinity:
+            operations.append({"op": "add", "path": "/spec/affinity", "value": affinity})
+            pod = structs.replace(pod, spec=structs.replace(pod.spec, affinity=affinity))
+        if joins:
+            operations += await self._join(structs.replace(request, object=pod), joins)
+        if not operations:
+            return {"allowed": True}
+        patch = b64encode(msgspec.json.encode(operations)).decode()
+        return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
+
+    async def _steered(self, request: Request, policy: rules.Policy) -> dict[str, Json]:
+        pod = request.object
+        holders = [each for each in pod.all_containers if each.asks_for(policy.tickets)]
+        if not (self._nodes and holders) or pod.spec.node_name:
+            return pod.spec.affinity
+        return steering.steered(pod, request.namespace, holders, await self._nodes.now())
+
+    async def _join(self, request: Request, joins: coschedule.Membership) -> list[Json]:
         # A preference cannot hang on a cordoned node, so it needs no lookup that could fail.
         members = await self._api.members(joins.namespace, joins.group) if joins.is_binding else ()
         used = list({member.spec.node_name for member in members} - {""})
         nodes = dict(zip(used, await asyncio.gather(*map(self._api.node, used)), strict=True))
-        operations = coschedule.patch(pod, joins, request.uid, members, nodes)
-        if not operations:
-            return {"allowed": True}
-        log.info("%s: joins group %s (%s)", _label(request), joins.group, joins.mode)
-        patch = b64encode(msgspec.json.encode(operations)).decode()
-        return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
+        if operations := coschedule.patch(request.object, joins, request.uid, members, nodes):
+            log.info("%s: joins group %s (%s)", _label(request), joins.group, joins.mode)
+        return operations
 
     async def _policy_for(self, request: Request) -> rules.Policy:
         pod = request.object

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+from asyncio import sslproto
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from http import HTTPStatus
 from typing import TypeVar
@@ -21,6 +22,9 @@ WATCH_SECONDS = 300
 MAX_BODY_BYTES = 32 * 1024 * 1024
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 30.0
+
+# asyncio keeps a buffer of this size for each connection, and its own is 256 KiB.
+sslproto.SSLProtocol.max_size = 32 * 1024
 
 
 class ApiError(OperationError):
@@ -119,11 +123,12 @@ class Client:
 
 def _request(http: h11.Connection, access: Access, method: str, path: str, body: object) -> bytes:
     url, data = urlsplit(access.url), b"" if body is None else msgspec.json.encode(body)
+    patch = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
     headers = {
         "Host": url.netloc,
         "User-Agent": "nodeplugin",
         "Accept": "application/json",
-        "Content-Type": "application/json",
+        "Content-Type": f"application/{patch if method == 'PATCH' else 'json'}",
         "Content-Length": str(len(data)),
     }
     if access.token:

@@ -7,11 +7,12 @@ import argparse
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nodeplugin.cli.lean import hidden
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import printable
+from nodeplugin.version import __version__
 
 # Each module has add_arguments(parser) and main(args), which returns the exit code.
 COMMANDS = {
@@ -35,14 +36,6 @@ COMMANDS = {
 _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version  # 2 MiB that the daemon does without
-
-        print(f"nodeplugin {version('nodeplugin')}")
-        parser.exit()
-
-
 def _parse(argv: list[str]) -> argparse.Namespace:
     if argv and argv[0].startswith("-") and argv[0].lstrip("-").startswith(_PROTOTYPE_FLAGS):
         argv = ["run", *argv]  # the Go prototype has no commands
@@ -54,7 +47,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         description="Exclusive CPUs plus a shared pool for Kubernetes containers.",
         epilog="Exit 0 is success, 1 a failed check or operation, 2 bad input.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--version", action="version", version=f"nodeplugin {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -66,8 +59,15 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(_parse, argv)
+
+
+def run_command(
+    parse: Callable[[list[str]], argparse.Namespace], argv: Sequence[str] | None
+) -> int:
+    """Our errors become messages and exit codes."""
     try:
-        args = _parse(list(sys.argv[1:] if argv is None else argv))
+        args = parse(list(sys.argv[1:] if argv is None else argv))
         code: int = args.main(args)
         sys.stdout.flush()
         return code

@@ -15,6 +15,7 @@ from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.text import quote
 from nodeplugin.topology import Machine
+from nodeplugin.version import __version__
 
 _CPU_ARGUMENT = re.compile(
     r"(isolcpus|nohz|nohz_full|rcu_nocbs|irqaffinity|nosmt|maxcpus|cgroup_disable|cgroup_no_v1"
@@ -24,13 +25,16 @@ _CPU_ARGUMENT = re.compile(
 _QUOTED_LINE = re.compile(r'(line [0-9]+) ".*" is not YAML.*')
 
 
+STANDARD_OUTPUT = Path("-")
+
+
 def default_name() -> str:
-    return time.strftime("nodeplugin-bundle-%Y%m%dT%H%M%SZ.json", time.gmtime())
+    """In the daemon's pod, the current directory is read-only."""
+    name = time.strftime("nodeplugin-bundle-%Y%m%dT%H%M%SZ.json", time.gmtime())
+    return name if os.access(".", os.W_OK) else str(STANDARD_OUTPUT)
 
 
 def write(path: Path, machine: Machine, proc: Path, doctor: object, status: object) -> None:
-    from importlib.metadata import version  # slow, and only a bundle needs it
-
     arguments = (read_text(proc / "cmdline") or "").split()
     unusual = {
         "offline": machine.offline,
@@ -38,7 +42,7 @@ def write(path: Path, machine: Machine, proc: Path, doctor: object, status: obje
         "nohzFull": machine.nohz_full,
     }
     content = {
-        "version": version("nodeplugin"),
+        "version": __version__,
         "python": platform.python_version(),
         "kernel": read_text(proc / "sys/kernel/osrelease"),
         "kernelArguments": list(filter(_CPU_ARGUMENT.fullmatch, arguments)),
@@ -46,13 +50,17 @@ def write(path: Path, machine: Machine, proc: Path, doctor: object, status: obje
         "doctor": doctor,
         "status": status,
     }
+    text = json.dumps(_without_quoted_lines(content), indent=2)
+    if path == STANDARD_OUTPUT:
+        print(text)
+        return
     try:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            print(json.dumps(_without_quoted_lines(content), indent=2), file=file)
+            print(text, file=file)
     except FileExistsError:
         raise BadInputError(f"--bundle {quote(path, 4096)} exists; name a new file") from None
     except OSError as error:
-        raise OperationError(f"cannot write {path}: {error.strerror}") from None
+        raise OperationError(f"cannot write {path} ({error.strerror}); try --bundle -") from None
 
 
 def _without_quoted_lines(value: object) -> object:

@@ -51,11 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="exit with 1 on a warning too")
     add(
         "--bundle",
-        type=options.path,
+        type=lambda text: bundle.STANDARD_OUTPUT if text == "-" else options.path(text),
         nargs="?",
         const=bundle.default_name(),
         metavar="FILE",
-        help="also write one file for a bug report (nodeplugin-bundle-TIME.json)",
+        help="also write one file for a bug report (nodeplugin-bundle-TIME.json); - prints it",
     )
     options.add_paths(parser, "--cgroup-root", "--nri-socket", "--run-dir")
     add("--procfs", type=options.path, default="/proc", metavar="PATH", help="the host's (/proc)")
@@ -69,7 +69,9 @@ def main(args: argparse.Namespace) -> int:
     diagnosis = diagnose(facts)
     if args.bundle:
         bundle.write(args.bundle, machine, args.procfs, _report(facts, diagnosis), status)
-    if args.json:
+    if args.bundle == bundle.STANDARD_OUTPUT:
+        pass  # it holds the report
+    elif args.json:
         print_json(_report(facts, diagnosis))
     else:
         _print(facts, diagnosis)

@@ -20,7 +20,7 @@ def add_pool(parser: argparse.ArgumentParser) -> None:
     add_daemon_flags(parser)
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     try:
         return parse_duration(f"{text}s" if text[-1:].isdigit() and "m" not in text else text)
     except BadInputError as error:
@@ -29,7 +29,7 @@ def _seconds(text: str) -> float:
 
 def add_move_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--grace", type=_seconds, metavar="TIME", help="how long both pools are kept (5s)")
+    add("--grace", type=seconds, metavar="TIME", help="how long both pools are kept (5s)")
     add("--dry-run", action="store_true", help="say what would move, and change nothing")
     add("--force", action="store_true", help="move on a kernel before 6.2, which unpins threads")
 

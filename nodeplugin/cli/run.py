@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from dataclasses import replace
 
 from nodeplugin import names
 from nodeplugin.cli import options
@@ -19,6 +20,14 @@ def _node_name(text: str) -> str:
     return text
 
 
+def _namespace(text: str) -> str:
+    if not re.fullmatch(names.NAMESPACE, text):
+        raise argparse.ArgumentTypeError(
+            f"{quote(text)} must be a name from kubectl get namespaces"
+        )
+    return text
+
+
 def _dra_resource(text: str) -> str:
     fits = re.fullmatch(names.RESOURCE_NAME, text) and len(text) <= MAX_ATTRIBUTE_LENGTH
     if not fits or "kubernetes.io/" in text or text == names.BUDGET_RESOURCE:
@@ -30,7 +39,7 @@ def _dra_resource(text: str) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_config(parser)
+    options.add_config(parser, required=False)
     options.add_paths(
         parser, "--cgroup-root", "--device-plugin-dir", "--nri-socket", "--run-dir", "--state-dir"
     )
@@ -43,6 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dra-resource", type=_dra_resource, metavar="NAME", help="serve it by DRA, not tickets")
     add("--fail-closed", action="store_true", help="no ticket's container starts without us (CDI)")
     options.add_paths(parser, "--cdi-dir")
+    add("--fleet", action="store_true", help="report to the API server, and take orders from it")
+    add(
+        "--policy", action="store_true", help="take the config from a SharedCpuPolicy; sets --fleet"
+    )
+    add("--namespace", type=_namespace, default="nodeplugin", help="of the Leases (nodeplugin)")
     add("--kubeconfig", type=options.path, metavar="FILE", help="in place of the pod's account")
     add("--node-name", type=_node_name, metavar="NAME", help="this node's (its host name)")
     add("--name", "-name", type=plugin_name, default="nodeplugin", help="the NRI plugin's name")
@@ -50,13 +64,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    fleet = args.fleet or args.policy
+    if not args.policy and (args.config, args.shared_cpus, args.mutual_cpus) == (None,) * 3:
+        raise BadInputError("no pool is given; use --config, --shared-cpus or --policy")
     if args.dra_resource and not args.dra:
         raise BadInputError("--dra-resource needs --dra; add it")
     # gRPC reads these as it is imported. Its own log would write, and block, from any thread.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # Libraries import these if they can. TLS, a tenth of our memory, is for the API server alone.
-    with hidden("grpc_tools", "google.auth", *([] if args.dra else ["ssl"])):
+    with hidden("grpc_tools", "google.auth", *([] if args.dra or fleet else ["ssl"])):
         import asyncio
 
         import grpc  # noqa: F401
@@ -66,8 +83,9 @@ def main(args: argparse.Namespace) -> int:
     from nodeplugin.daemon.settings import Settings
 
     start_logging(as_json=args.log_format == "json")
+    policy = args.state_dir / names.POLICY_FILE if args.policy else None
     settings = Settings(
-        source=options.config_source(args),
+        source=replace(options.config_source(args), policy=policy),
         cgroup_root=args.cgroup_root,
         device_plugin_dir=args.device_plugin_dir,
         nri_socket=args.nri_socket,
@@ -84,6 +102,8 @@ def main(args: argparse.Namespace) -> int:
         cdi_dir=args.cdi_dir,
         kubeconfig=args.kubeconfig,
         node_name=args.node_name or os.uname().nodename.lower(),
+        fleet=fleet,
+        namespace=args.namespace,
     )
     asyncio.run(serve(settings))
     return 0

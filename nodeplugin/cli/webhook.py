@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"also admit pods whose namespace lacks {NAMESPACE_ANNOTATION}",
     )
     parser.add_argument("--dra", action="store_true", help="also check pods with DRA claims")
+    parser.add_argument("--fleet", action="store_true", help="also use what the nodes report")
     parser.add_argument(
         "--api-server", metavar="URL", help="the Kubernetes API (that of the pod's cluster)"
     )
@@ -71,7 +72,8 @@ async def _run(args: argparse.Namespace) -> None:
     api = ApiClient(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address
     try:
-        await serve(Reviewer(Policy(tickets, args.any_namespace), api, args.dra), host, port, tls)
+        reviewer = Reviewer(Policy(tickets, args.any_namespace), api, args.dra, args.fleet)
+        await serve(reviewer, host, port, tls)
     finally:
         await api.close()
 

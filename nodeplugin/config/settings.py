@@ -1,8 +1,9 @@
 """The daemon's settings, checked for form. `pools.py` holds them against a machine."""
 
 import re
+import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from nodeplugin import names
@@ -21,10 +22,17 @@ class Pool:
     name: str
     cpus: CpuSet
     max_containers: int | None = None
-    namespaces: frozenset[str] = frozenset()  # it is kept for these; none is for all
+    namespaces: tuple[str, ...] = ()  # it is kept for these; none is for all
 
     def admits(self, namespace: str) -> bool:
         return not self.namespaces or namespace in self.namespaces
+
+
+@dataclass(frozen=True, slots=True)
+class FromPolicy:
+    name: str
+    generation: int
+    max_unavailable: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +49,18 @@ class Config:
     system_cores: int = 0  # with `auto`, `reserved_cpus` are that many cores of it
     default_budget: int = 0  # for a container that names none; 0 leaves it uncapped
     max_budget: int = 0  # 0 is no limit
+    policy: FromPolicy | None = None
+
+    @property
+    def hash(self) -> str:
+        """Alike for configs that say the same, on any machine and from any source."""
+        said = replace(
+            self,
+            shared_cpus=NO_CPUS if self.auto else self.shared_cpus,
+            reserved_cpus=NO_CPUS if self.system_cores else self.reserved_cpus,
+            policy=None,
+        )
+        return f"{zlib.crc32(repr(said).encode()):08x}"
 
 
 def parse_config(document: Value) -> Config:
@@ -129,7 +149,7 @@ def _flag(value: Value) -> bool:
     return _one_of("true", "false", "yes", "no", "on", "off")(value) in ("true", "yes", "on")
 
 
-def _count(most: int, unit: str = "") -> Callable[[Value], int]:
+def whole_number(most: int, unit: str = "") -> Callable[[Value], int]:
     def read(value: Value) -> int:
         text = _text(value)
         digits = text.removesuffix(unit).rstrip()
@@ -146,13 +166,13 @@ def _words(value: Value) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_text(item) for item in items))
 
 
-def _namespaces(value: Value) -> frozenset[str]:
+def _namespaces(value: Value) -> tuple[str, ...]:
     if not (namespaces := _words(value)):
         raise BadInputError("the list is empty; name one, or remove the key to let all in")
     for name in namespaces:
-        if not re.fullmatch(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?", name):
+        if not re.fullmatch(names.NAMESPACE, name):
             raise BadInputError(f"{quote(name)} must be a name from kubectl get namespaces")
-    return frozenset(namespaces)
+    return tuple(sorted(namespaces))
 
 
 def _resources(value: Value) -> tuple[str, ...]:
@@ -217,7 +237,7 @@ def _overlap(earlier: Pool, later: Pool) -> str:
 _POOL_KEYS: _Keys = {
     "name": ("name", _pool_name),
     "cpus": ("cpus", parse_pool_cpus),
-    "maxContainers": ("max_containers", _count(MAX_CONTAINERS)),
+    "maxContainers": ("max_containers", whole_number(MAX_CONTAINERS)),
     "namespaces": ("namespaces", _namespaces),
 }
 _CONFIG_KEYS: _Keys = {
@@ -225,11 +245,11 @@ _CONFIG_KEYS: _Keys = {
     "splitBy": ("split_by", _one_of("none", *LEVELS)),
     "pools": ("pools", _pools),
     "reservedCpus": ("reserved_cpus", parse_cpus),
-    "systemCores": ("system_cores", _count(_MAX_CORES)),
+    "systemCores": ("system_cores", whole_number(_MAX_CORES)),
     "resources": ("resources", _resources),
-    "maxContainers": ("max_containers", _count(MAX_CONTAINERS)),
+    "maxContainers": ("max_containers", whole_number(MAX_CONTAINERS)),
     "onChange": ("on_change", _one_of("keep", "move")),
     "allowExclusivePools": ("allow_exclusive_pools", _flag),
-    "defaultBudget": ("default_budget", _count(100 * _MAX_CORES, "%")),
-    "maxBudget": ("max_budget", _count(100 * _MAX_CORES, "%")),
+    "defaultBudget": ("default_budget", whole_number(100 * _MAX_CORES, "%")),
+    "maxBudget": ("max_budget", whole_number(100 * _MAX_CORES, "%")),
 }

@@ -165,6 +165,11 @@ class Control:
                 cordoned = call.command == "cordon"
                 await self._memory.set_cordon(self._known_pool(call.pool), cordoned)
                 count = self._reports.containers.ledger.containers(call.pool)
+                if not cordoned and call.pool in self._memory.cordoned:
+                    raise OperationError(
+                        f"{call.pool} stays cordoned through the API; "
+                        "lift that with kubectl nodeplugin uncordon"
+                    )
                 return {"pool": call.pool, "cordoned": cordoned, "containers": count}
             case "drain":
                 steps = await self._mover.drain(self._known_pool(call.pool), options)

@@ -6,7 +6,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.config_file import ConfigSource
+from nodeplugin.host.config_file import NO_CONFIG, ConfigSource
 from nodeplugin.host.files import file_identity
 from nodeplugin.host.sysfs import read_machine
 from nodeplugin.kubelet import dra_plugin
@@ -27,11 +27,11 @@ class Loaded(NamedTuple):
 
 def source_name(source: ConfigSource) -> str:
     flag = "--mutual-cpus" if source.prototype else "--shared-cpus"
-    return str(source.path or f"{flag}={source.shared_cpus}")
+    return str(source.policy or source.path or f"{flag}={source.shared_cpus}")
 
 
 def identity(source: ConfigSource) -> object:
-    return source.path and file_identity(source.path)
+    return (file := source.file) and (file, file_identity(file))
 
 
 def load(settings: Settings, good: GoodConfig | None) -> Loaded:
@@ -40,16 +40,22 @@ def load(settings: Settings, good: GoodConfig | None) -> Loaded:
     # A CPU that has gone offline since it served must not keep us from starting.
     offer = peek_offer(settings.run_dir)
     served = (offer.cpus if offer else NO_CPUS) | (_named_cpus(good) if good else NO_CPUS)
+    if good and source.awaits_policy and _named_cpus(good):  # its file was removed
+        return Loaded(lay_out(source, good), None, read_from)
     try:
         layout = source.load(served, good.domains if good else None)
         _check_socket_paths(settings, layout)
     except BadInputError as error:
+        if good is None and source.policy and source.file == source.policy:
+            # Only a running daemon can fetch a better one.
+            good = GoodConfig.of(resolve_layout(NO_CONFIG, read_machine(source.sysfs)))
         if good is None:
             raise
         layout = lay_out(source, good)
         _check_socket_paths(settings, layout)  # the fault may be in a flag
         return Loaded(layout, "; ".join(str(error).splitlines()), read_from)
-    return Loaded(layout, None, read_from)
+    unserved = "no SharedCpuPolicy selects this node" if offer and source.awaits_policy else None
+    return Loaded(layout, unserved, read_from)
 
 
 def lay_out(source: ConfigSource, good: GoodConfig) -> Layout:

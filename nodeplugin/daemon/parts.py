@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from nodeplugin.daemon.background import Workers
 from nodeplugin.daemon.control import Control
 from nodeplugin.daemon.custody import Custody
 from nodeplugin.daemon.enforcement.enforce import Enforcer
@@ -36,6 +37,7 @@ from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusals
+from nodeplugin.daemon.state.turn import Turn
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.names import CONTROL_SOCKET
 from nodeplugin.pools import Layout
@@ -60,7 +62,7 @@ class Parts:
         pools, refusals = Pools(layout, problems, changes), Refusals(changes)
         self.readiness = readiness = Readiness(settings, pools, run_dir, problems, changes)
         self.containers = containers = Containers(run_dir, pools, problems, changes)
-        ledger = containers.ledger
+        ledger, turn = containers.ledger, Turn(bool(settings.source.policy), changes)
         ChangeLog(ledger, changes)
         self._reports = Reports(containers, pools, readiness, refusals, memory, problems)
 
@@ -94,7 +96,7 @@ class Parts:
 
         load_journal = partial(journal.load, self._on_unreadable("it is not put back"))
         self._loads: list[Callable[[], None]] = [
-            memory.load,
+            partial(memory.load, settings.has_api),
             tickets.load,
             load_journal,
             containers.load,
@@ -121,22 +123,40 @@ class Parts:
             "telling systemd": units.run,
             "sweeping threads": Sweep(cgroups, ledger, pools, readiness, problems, changes).run,
             "moving containers": UnpromptedMoves(
-                containers, pools, readiness, mover, problems, changes
+                containers, pools, readiness, mover, turn, problems, changes
             ).run,
         }
         if settings.dra or settings.fail_closed:
             self.early_jobs["asking about CDI"] = blocking.watch_runtime
             self.early_jobs["letting creations through"] = blocking.keep_link
-        if settings.dra:
-            from nodeplugin.daemon.frontends.dra_jobs import dra_jobs  # it takes memory
+        if settings.has_api:
+            self._add_api_jobs(settings, claims, blocking, turn)
+        if settings.avoid_pools:
+            self.jobs["avoiding the pools"] = OwnThreads(pools, readiness, changes).run
 
-            dra = dra_jobs(settings, run_dir, claims, blocking, readiness, problems, changes)
+    def _add_api_jobs(
+        self, settings: Settings, claims: Claims, blocking: Blocking, turn: Turn
+    ) -> None:
+        # These take memory, so only if wanted.
+        from nodeplugin.apiserver.client import Client
+        from nodeplugin.apiserver.credentials import read_access
+        from nodeplugin.daemon.fleet.jobs import fleet_jobs
+
+        client = Client(partial(Workers(2).run, partial(read_access, settings.kubeconfig)))
+        early, jobs = fleet_jobs(
+            settings, client, self._reports, self.reloader, self.mover, turn, self._changes
+        )
+        self.early_jobs |= early
+        self.jobs |= jobs
+        if settings.dra:
+            from nodeplugin.daemon.frontends.dra_jobs import dra_jobs
+
+            state = self.readiness, self.problems, self._changes
+            dra = dra_jobs(settings, client, self._run_dir, claims, blocking, *state)
             self.early_jobs["serving claims"] = dra.serve_kubelet
             self.jobs["publishing seats"] = dra.publish_seats
             if settings.dra_resource:
                 self.jobs["checking --dra-resource"] = dra.check_resource
-        if settings.avoid_pools:
-            self.jobs["avoiding the pools"] = OwnThreads(pools, readiness, changes).run
 
     async def add_pages(self, address: tuple[str, int], must_exist: bool) -> None:
         """A daemon that stands by serves them too."""

@@ -57,7 +57,8 @@ class Reloader:
         self._name = loading.source_name(settings.source)
         self._seen: object = None  # the file's identity when it was last read
         self._kubelet_said: object = (False, None)
-        self._refused = self._signalled = False
+        self._signalled = False
+        self.fault: str | None = None  # why the source's config is not in force
         self._wake = changes.watch(KubeletAnswered)
         self._lock, self._reader = asyncio.Lock(), Workers(2, READ_SECONDS)
 
@@ -115,7 +116,7 @@ class Reloader:
             return False
         self._kubelet_said = said
         self._remember()
-        return self._refused or configured.config.auto or bool(readiness.exposed_cpus(configured))
+        return bool(self.fault or configured.config.auto or readiness.exposed_cpus(configured))
 
     async def reload(self) -> str | None:
         """Return why the file is not in force, if it is not."""
@@ -151,7 +152,7 @@ class Reloader:
 
     def _take(self, loaded: Loaded) -> None:
         layout, fault, self._seen = loaded
-        self._refused = fault is not None
+        self.fault = fault
         if layout != self._pools.configured:
             self._configure(layout, layout.machine.online)
         self._problems.set("config", fault and f"{fault}; the last good config stays in force")

@@ -25,3 +25,9 @@ class Settings:
     cdi_dir: Path = Path("/var/run/cdi")
     kubeconfig: Path | None = None  # None is the pod's service account
     node_name: str = ""
+    fleet: bool = False  # the node's SharedCpuNode must be kept; with `dra` alone it may be
+    namespace: str = "nodeplugin"  # of the Leases
+
+    @property
+    def has_api(self) -> bool:
+        return self.fleet or self.dra

@@ -1,5 +1,7 @@
 """Where the config comes from: a file or flags. Start, reload and `pools` all read it here."""
 
+import contextlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 from nodeplugin import names
 from nodeplugin.config import Config, parse_config, profile
 from nodeplugin.config.documents import Value, dig, objects
+from nodeplugin.config.policy import is_policy, parse_policy, policy_name
 from nodeplugin.config.system_cores import system_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
@@ -17,6 +20,8 @@ from nodeplugin.pools import Layout, resolve_layout
 from nodeplugin.text import quote
 from nodeplugin.topology import Machine
 
+NO_CONFIG = Config(resources=())  # no CPUs, until a policy brings some
+
 
 @dataclass(frozen=True, slots=True)
 class ConfigSource:
@@ -26,19 +31,39 @@ class ConfigSource:
     shared_cpus: str = ""  # from a flag, when there is no file
     prototype: bool = False  # that flag was --mutual-cpus
     kubelet: Kubelet | None = None  # for `sharedCpus: auto`, when the caller has one already
+    policy: Path | None = None  # where the node's policy is kept; once there, it beats the rest
+
+    @property
+    def file(self) -> Path | None:
+        return self.policy if self.policy and os.path.lexists(self.policy) else self.path
+
+    @property
+    def awaits_policy(self) -> bool:
+        """There is nothing to read yet."""
+        return bool(self.policy) and not (self.file or self.shared_cpus)
 
     def load(
         self, may_be_offline: CpuSet = NO_CPUS, known_domains: Mapping[str, CpuSet] | None = None
     ) -> Layout:
         machine = read_machine(self.sysfs)
-        with blaming(self.path or ("--mutual-cpus" if self.prototype else "--shared-cpus")):
-            return resolve_layout(self._read(machine), machine, may_be_offline, known_domains)
+        if self.awaits_policy:
+            return resolve_layout(NO_CONFIG, machine)
+        file = self.file
+        with contextlib.ExitStack() as origins:
+            flag = "--mutual-cpus" if self.prototype else "--shared-cpus"
+            origins.enter_context(blaming(file or flag))
+            document: Value = {"sharedCpus": self.shared_cpus}
+            if file:
+                document = _choose(objects(read_documents(file)))
+            if is_policy(document):
+                if file == self.policy:  # its path would only distract
+                    origins.close()
+                origins.enter_context(blaming(f"policy {policy_name(document)}"))
+            config = parse_policy(document) if is_policy(document) else parse_config(document)
+            config = self._completed(config, machine)
+            return resolve_layout(config, machine, may_be_offline, known_domains)
 
-    def _read(self, machine: Machine) -> Config:
-        documents: list[Value] = [{"sharedCpus": self.shared_cpus}]
-        if self.path:
-            documents = objects(read_documents(self.path))
-        config = parse_config(_choose(documents))
+    def _completed(self, config: Config, machine: Machine) -> Config:
         if config.system_cores:
             reserved, efficient = (
                 self._left_by_kubelet(NO_CPUS),

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from nodeplugin import names
 from nodeplugin.config import Config, Pool
+from nodeplugin.config.settings import FromPolicy
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.placement.grant import CLAIM, Grant, Request, Site, Verdict
 from nodeplugin.placement.wishes import Near, Wishes
@@ -265,27 +266,28 @@ class GoodConfig(Struct):
     system_cores: int = 0
     default_budget: int = 0
     max_budget: int = 0
+    policy: tuple[str, int, int] | None = None  # its name, generation and maxUnavailable
 
     @classmethod
     def of(cls, layout: Layout) -> "GoodConfig":
         c = layout.config
-        pools = tuple(
-            _Pool(p.name, p.cpus, p.max_containers, tuple(sorted(p.namespaces))) for p in c.pools
+        policy = (
+            (c.policy.name, c.policy.generation, c.policy.max_unavailable) if c.policy else None
         )
+        pools = tuple(_Pool(p.name, p.cpus, p.max_containers, p.namespaces) for p in c.pools)
         return cls(
             c.shared_cpus, c.split_by, pools, c.reserved_cpus, c.resources, c.max_containers,
             c.on_change, c.allow_exclusive_pools, c.auto, dict(layout.domains),
-            c.system_cores, c.default_budget, c.max_budget,
+            c.system_cores, c.default_budget, c.max_budget, policy,
         )  # fmt: skip
 
     def value(self) -> Config:
-        pools = tuple(
-            Pool(p.name, p.cpus, p.max_containers, frozenset(p.namespaces)) for p in self.pools
-        )
+        pools = tuple(Pool(p.name, p.cpus, p.max_containers, p.namespaces) for p in self.pools)
         return Config(
             self.shared_cpus, self.split_by, pools, self.reserved_cpus, self.resources,
             self.max_containers, self.on_change, self.allow_exclusive_pools, self.auto,
             self.system_cores, self.default_budget, self.max_budget,
+            FromPolicy(*self.policy) if self.policy else None,
         )  # fmt: skip
 
 

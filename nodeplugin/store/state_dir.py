@@ -13,12 +13,12 @@ class StateDir:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def load_cordons(self) -> set[str]:
-        record = versioned.load(self.path / "cordons.json", Cordons)
+    def load_cordons(self, file: str = "cordons.json") -> set[str]:
+        record = versioned.load(self.path / file, Cordons)
         return set(record.pools) if record else set()
 
-    def save_cordons(self, pools: Iterable[str]) -> None:
-        self._save("cordons.json", Cordons(1, sorted(pools)))
+    def save_cordons(self, pools: Iterable[str], file: str = "cordons.json") -> None:
+        self._save(file, Cordons(1, sorted(pools)))
 
     def load_history(self) -> dict[str, str]:
         record = versioned.load(self.path / "history.json", History)

@@ -1,14 +1,12 @@
 """DRA claims, blockers and the keeper on a real node. CPU 0 is the pool."""
 
 import signal
-import time
 
 import pytest
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from testbed import node_config, pod, wait_for
-from testbed.api import pod_path
 from testbed.node import LOGS
 from tests import claims, real
 from tests.claims import claim_pod, wait_seats
@@ -32,12 +30,6 @@ def _claims(cluster):
                 claims.start_daemon(cluster)
 
 
-def nudge(cluster, name):
-    """Any change makes the kubelet try again now, and not in ten seconds."""
-    body = {"metadata": {"annotations": {"nudge": str(time.monotonic())}}}
-    cluster.api.call("PATCH", pod_path(name), body)
-
-
 def assert_waits_for_the_daemon(cluster, running, start_daemon):
     """The daemon is dead, and the kubelet calls no gate."""
     cluster.node.sh(f"kill -9 {running.pid}")
@@ -48,7 +40,7 @@ def assert_waits_for_the_daemon(cluster, running, start_daemon):
 
     assert "nodeplugin" in wait_for(held, "its creation to fail")
     start_daemon()
-    nudge(cluster, running.pod)
+    real.nudge(cluster, running.pod)
     again = Running(cluster, running.pod)
     assert (again.shared(), again.file("shared")) == (POOL, "0")
     assert real.container_state(cluster, running.pod)["restartCount"] == 1

@@ -1,4 +1,4 @@
-"""A stand-in API server on loopback: one node, its ResourceSlices, and claims."""
+"""A stand-in API server on loopback: one node, and the objects of its daemon."""
 
 import contextlib
 import itertools
@@ -9,10 +9,12 @@ import ssl
 import threading
 from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 from tests.admission_support import self_signed
 
 NODE = "node-1"
+_PATH = r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/([^/]+)(?:/([^/]+)(?:/status)?)?"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -26,27 +28,27 @@ class _Handler(BaseHTTPRequestHandler):
     def serve(self):
         api = self.server.api
         path, _, query = self.path.partition("?")
+        query = dict(parse_qsl(query))
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "null")
-        dry_run = query == "dryRun=All"
-        api.requests.append(("TRY" if dry_run else self.command, path))
+        api.requests.append(("TRY" if "dryRun" in query else self.command, path))
         if api.hang:
             api.closing.wait(60)
         elif status := api.refusal if self.is_known(api) else 401:
             self.reply(status, {"message": "not now\x1b"}, {"Retry-After": api.retry_after})
-        elif "watch=true" in query:
-            self.watch(api, int(query.partition("resourceVersion=")[2].partition("&")[0]))
-        elif dry_run:
+        elif "watch" in query:
+            self.watch(api, path.rpartition("/")[2], query)
+        elif "dryRun" in query:
             self.reply(200, api.as_stored(body))
         else:
             with api.lock:
-                self.reply(*api.answer(self.command, path, body))
+                self.reply(*api.answer(self.command, path, query, body))
 
     def is_known(self, api):
         if api.client:
             return self.connection.getpeercert(binary_form=True) == api.client
         return self.headers["Authorization"] == f"Bearer {api.token}"
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def reply(self, status, body, headers=()):
         data = json.dumps(body).encode()
@@ -56,27 +58,48 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def watch(self, api, since):
+    def watch(self, api, resource, query):
         with api.lock:
             api.watchers.append(events := queue.SimpleQueue())
-            for event in api.events[since:]:
+            for event in api.events[int(query["resourceVersion"]) :]:
                 events.put(event)
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         while event := events.get():
-            line = json.dumps(event).encode() + b"\n"
-            for part in (line[:9], line[9:]):  # chunks need not end where events do
-                self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
+            if event["type"] == "ERROR" or (
+                event["of"] == resource and _selects(query, event["object"])
+            ):
+                line = json.dumps(event).encode() + b"\n"
+                for part in (line[:9], line[9:]):  # chunks need not end where events do
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
         self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass
 
 
+def _selects(query, found):
+    """Only by the presence of a label."""
+    return query.get("labelSelector") in (None, *found["metadata"].get("labels", ()))
+
+
+def _merged(old, patch):
+    if not isinstance(patch, dict):
+        return patch
+    old = old or {}
+    both = old | {key: _merged(old.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in both.items() if value is not None}
+
+
 class ApiServer:
     def __init__(self, root):
-        self.slices, self.claims, self.requests, self.events, self.watchers = {}, {}, [], [], []
+        self.claims, self.requests, self.events, self.watchers = {}, [], [], []
+        self.objects = {
+            resource: {} for resource in ("resourceslices", "nodes", "leases", "events")
+        }
+        self.slices = self.objects["resourceslices"]
+        self.objects["nodes"][NODE] = {"metadata": {"name": NODE, "uid": "node-uid"}}
         self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
         self.client = None
         self.consumable, self.capacity, self.class_resource = False, {}, None
@@ -126,33 +149,58 @@ class ApiServer:
         for watcher in self.watchers:
             watcher.put(event)
 
-    def answer(self, method, path, body):
-        name = body["metadata"]["name"] if body else path.rpartition("/")[2]
-        if path == f"/api/v1/nodes/{NODE}":
-            return 200, {
-                "metadata": {"name": NODE, "uid": "node-uid"},
-                "status": {"capacity": self.capacity},
-            }
-        if "/deviceclasses/" in path:
+    def install_fleet(self):
+        self.objects |= {"sharedcpupolicies": {}, "sharedcpunodes": {}}
+        return self
+
+    def answer(self, method, path, query, body):
+        resource, name = re.fullmatch(_PATH, path).groups()
+        if (method, resource, name) == ("GET", "nodes", NODE):
+            return 200, self.objects["nodes"][NODE] | {"status": {"capacity": self.capacity}}
+        if resource == "deviceclasses":
             return 200, {"spec": {"extendedResourceName": self.class_resource or ""}}
-        if "/resourceclaims/" in path:
+        if resource == "resourceclaims":
             return (
                 (200, self.claims[name]) if name in self.claims else (404, {"message": "no claim"})
             )
+        if resource not in self.objects:
+            return 404, {}
         if method == "GET":
-            version = {"resourceVersion": str(len(self.events))}
-            return 200, {"metadata": version, "items": list(self.slices.values())}
-        old = self.slices.get(name)
+            items = [each for each in self.objects[resource].values() if _selects(query, each)]
+            return 200, {"metadata": {"resourceVersion": str(len(self.events))}, "items": items}
+        old = self.objects[resource].get(name := name or body["metadata"]["name"])
         if not old and method != "POST":
             return 404, {}
         if method == "DELETE":
-            return 200, self.delete(name)
+            return 200, self.delete(name, resource)
+        if method == "PATCH":  # a JSON patch only ever sets the status
+            changed = (
+                old | {"status": body[0]["value"]} if isinstance(body, list) else _merged(old, body)
+            )
+            return 200, self.put(resource, changed)
         if old and old["metadata"]["resourceVersion"] != body["metadata"].get("resourceVersion"):
             return 409, {}
-        uid = old["metadata"]["uid"] if old else str(next(self._uids))
-        body["metadata"] |= {"uid": uid, "resourceVersion": str(len(self.events) + 1)}
-        self.slices[name] = self.as_stored(body)
-        return 200, self._announce("MODIFIED" if old else "ADDED", body)
+        return 200, self.put(
+            resource, self.as_stored(body) if resource == "resourceslices" else body
+        )
+
+    def put(self, resource, body):
+        with self.lock:
+            old = self.objects[resource].get(
+                name := body["metadata"]["name"], {"metadata": {}, "spec": 0}
+            )
+            metadata = body["metadata"] | {
+                "uid": old["metadata"].get("uid") or str(next(self._uids)),
+                "resourceVersion": str(len(self.events) + 1),
+                "generation": old["metadata"].get("generation", 0)
+                + (old.get("spec") != body.get("spec")),
+            }
+            self.objects[resource][name] = stored = body | {"metadata": metadata}
+            return self._announce("MODIFIED" if old["metadata"] else "ADDED", resource, stored)
+
+    def change(self, resource, name, **patch):
+        with self.lock:
+            return self.put(resource, _merged(self.objects[resource][name], patch))
 
     def as_stored(self, body):
         """As the real one has it."""
@@ -164,12 +212,12 @@ class ApiServer:
         body["spec"]["devices"] = body["spec"]["devices"] or None
         return body
 
-    def delete(self, name):
+    def delete(self, name, resource="resourceslices"):
         with self.lock:
-            return self._announce("DELETED", self.slices.pop(name))
+            return self._announce("DELETED", resource, self.objects[resource].pop(name))
 
-    def _announce(self, kind, found):
-        self.events.append(event := {"type": kind, "object": found})
+    def _announce(self, kind, resource, found):
+        self.events.append(event := {"type": kind, "of": resource, "object": found})
         self.send_to_watchers(event)
         return found
 

@@ -29,10 +29,20 @@ upkeep.DRIFT_SECONDS = late.START_SECONDS = 0.2
 
 
 def kernel(release):
-    """A prelude, as is the next."""
+    """A prelude, as are the next."""
     return (
         "import functools, nodeplugin.host.threads as t\n"
         f"t.kernel_keeps_pinning = functools.partial(t.kernel_keeps_pinning, '{release}')\n"
+    )
+
+
+def in_a_fleet(grace):
+    """Moves are quick, and `doctor` does not examine the machine that runs the tests."""
+    return kernel("6.12") + (
+        "import nodeplugin.daemon.enforcement.move_steps as m\n"
+        "import nodeplugin.daemon.fleet.health as h\n"
+        f"m.MoveOptions.__new__.__defaults__ = ({grace}, *m.MoveOptions.__new__.__defaults__[1:])\n"
+        "h.FIRST_SECONDS = 1e6\n"
     )
 
 
@@ -64,6 +74,7 @@ class Rig:
         self.kubelet.allocatable = list(cpus("4-7,12-15"))
         self.before_cri_update = lambda container_id, cpus: None  # may raise, to fail the call
         self.daemon = None
+        self.wrap = lambda argv: argv  # to run the daemon elsewhere
         self._daemons = []
         self._numbers = itertools.count()
         self.cdi_is_on, self.cdi_dir = True, root / "cdi"
@@ -103,12 +114,12 @@ class Rig:
 
     def spawn(self, *args, prelude="", **options):
         """`prelude` is Python to run first, for instance to shorten an interval."""
-        if not any(arg.partition("=")[0].endswith("-cpus") for arg in args):
+        if not any(arg.partition("=")[0].endswith(("-cpus", "--policy")) for arg in args):
             args = (*args, f"--config={self.config_file}")
         program = f"{prelude}\nfrom nodeplugin.cli import main\nraise SystemExit(main())"
         with self.log_file.open("ab") as log:
             self.daemon = subprocess.Popen(
-                [sys.executable, "-c", program, "run", *self.flags(), *args],
+                self.wrap([sys.executable, "-c", program, "run", *self.flags(), *args]),
                 **{"stderr": log, "cwd": Path(__file__).parents[2], **options},
             )
         self._daemons.append(self.daemon)

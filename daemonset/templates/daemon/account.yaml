@@ -1,5 +1,5 @@
 {{- if .Values.daemon.enabled }}
-# Without dra.enabled it is bound to no role, and its token is not mounted.
+# Without dra.enabled or fleet.enabled it is bound to no role, and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

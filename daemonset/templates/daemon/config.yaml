@@ -1,4 +1,4 @@
-{{- if .Values.daemon.enabled }}
+{{- if and .Values.daemon.enabled .Values.config }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,6 +1,7 @@
 {{- if .Values.daemon.enabled }}
 {{- $mounts := (include "nodeplugin.hostMounts" . | fromYaml).mounts }}
 {{- $dra := include "nodeplugin.dra" . }}
+{{- $fleet := include "nodeplugin.fleet" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -9,17 +10,24 @@ spec:
   selector:
     matchLabels:
       {{- include "nodeplugin.selector" (list . "daemon") | nindent 6 }}
+  {{- with .Values.minReadySeconds }}
+  minReadySeconds: {{ . }}
+  {{- end }}
   updateStrategy:
+    {{- with .Values.updateStrategy }}
+    {{- toYaml . | nindent 4 }}
+    {{- else }}
     type: RollingUpdate
     rollingUpdate:
       # The new daemon stands by, and takes over as the old one leaves.
       maxSurge: {{ .Values.maxUnavailable }}
       maxUnavailable: 0
+    {{- end }}
   template:
     metadata:
       labels:
         {{- include "nodeplugin.selector" (list . "daemon") | nindent 8 }}
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- with merge (dict) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- if or .Values.podAnnotations .Values.openshift.enabled }}
       annotations:
         {{- if .Values.openshift.enabled }}
@@ -29,7 +37,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "nodeplugin.name" . }}
-      automountServiceAccountToken: {{ not (empty $dra) }}
+      automountServiceAccountToken: {{ not (empty (or $dra $fleet)) }}
       enableServiceLinks: false
       # To see workloads' threads under the ids that cgroup files use.
       hostPID: true
@@ -50,7 +58,9 @@ spec:
           command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
           args:
             - run
+            {{- if .Values.config }}
             - --config=/etc/nodeplugin/config.yaml
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             - --metrics-address=:{{ .Values.metrics.port }}
             - {{ print "--kubelet-dir=" (clean .Values.kubeletDir) | quote }}
@@ -70,6 +80,12 @@ spec:
             {{- with include "nodeplugin.draResource" . }}
             - --dra-resource={{ . }}
             {{- end }}
+            {{- end }}
+            {{- if $fleet }}
+            - --{{ if include "nodeplugin.policy" . }}policy{{ else }}fleet{{ end }}
+            - --namespace={{ .Release.Namespace }}
+            {{- end }}
+            {{- if or $dra $fleet }}
             - --node-name=$(NODE_NAME)
           env:
             - name: NODE_NAME
@@ -108,10 +124,12 @@ spec:
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}
           volumeMounts:
+            {{- if .Values.config }}
             # The whole directory and no subPath, so that a change reaches the running daemon.
             - name: config
               mountPath: /etc/nodeplugin
               readOnly: true
+            {{- end }}
             {{- range $mounts }}
             # {{ .why }}
             - name: {{ .name }}
@@ -145,9 +163,11 @@ spec:
             - {name: nri, mountPath: {{ dir .Values.nriSocket | quote }}, readOnly: true}
         {{- end }}
       volumes:
+        {{- if .Values.config }}
         - name: config
           configMap:
             name: {{ include "nodeplugin.name" . }}
+        {{- end }}
         {{- range $mounts }}
         - name: {{ .name }}
           hostPath: {path: {{ .path | quote }}, type: DirectoryOrCreate}

@@ -1,5 +1,5 @@
 {{- $resource := include "nodeplugin.draResource" . }}
-{{- if and .Values.daemon.enabled $resource (dig "dra" "deviceClass" true .Values.AsMap) }}
+{{- if and (include "nodeplugin.hasDaemons" .) $resource (dig "dra" "deviceClass" true .Values.AsMap) }}
 {{- $labels := include "nodeplugin.labels" (list . "daemon") }}
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,4 +1,4 @@
-{{- if and .Values.daemon.enabled (include "nodeplugin.dra" .) }}
+{{- if and (include "nodeplugin.hasDaemons" .) (include "nodeplugin.dra" .) }}
 {{- $name := print (include "nodeplugin.name" .) "." .Release.Namespace }}
 {{- $labels := include "nodeplugin.labels" (list . "daemon") }}
 {{- if dig "dra" "deviceClass" true .Values.AsMap }}
@@ -42,10 +42,7 @@ metadata:
   labels:
     {{- $labels | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "nodeplugin.name" . }}
-    namespace: {{ .Release.Namespace | quote }}
+{{ include "nodeplugin.daemonSubjects" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -58,12 +55,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE]}
-  matchConditions:
-    - name: is-the-daemon
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "nodeplugin.name" . }}"
-  variables:
-    - name: node
-      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+  {{- include "nodeplugin.daemonIdentity" . | nindent 2 }}
   validations:
     - message: a nodeplugin daemon may write only its own driver's slices of its own node
       expression: >-

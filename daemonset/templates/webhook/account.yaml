@@ -20,6 +20,11 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Where a group's members run.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- if include "nodeplugin.fleet" . }}
+  # Which nodes have an open pool, and a daemon that is alive.
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+  {{- end }}
   {{- if include "nodeplugin.dra" . }}
   # Whether a pod's claim is for shared CPUs.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get]}

@@ -41,9 +41,11 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     {{- if eq $path "mutate" }}
     reinvocationPolicy: IfNeeded
+    {{- if or $forClaims (not (include "nodeplugin.fleet" $)) }}
     objectSelector:
       matchExpressions:
         - {key: nodeplugin.io/group, operator: Exists}
+    {{- end }}
     {{- end }}
     # The API server decides this by itself, so an outage blocks no other pod.
     matchConditions:

@@ -15,6 +15,7 @@ spec:
     metadata:
       labels:
         {{- $selector | nindent 8 }}
+        {{- with .Values.commonLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- if or $fromHelm .Values.openshift.enabled }}
       annotations:
         {{- if .Values.openshift.enabled }}
@@ -59,6 +60,9 @@ spec:
             {{- end }}
             {{- if include "nodeplugin.dra" . }}
             - --dra
+            {{- end }}
+            {{- if include "nodeplugin.fleet" . }}
+            - --fleet
             {{- end }}
             {{- if not $webhook.requireNamespaceAnnotation }}
             - --any-namespace

@@ -6,6 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+from nodeplugin.version import __version__
 from testbed import node_config
 from testbed.flavours import Flavour
 from testbed.guest import machine
@@ -69,7 +70,7 @@ def prepare(flavour: Flavour) -> Path:
     debian.install("qemu-system-x86", "qemu-utils", "e2fsprogs", "fdisk")
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     requirements = [*project["dependencies"], "cryptography"]  # the last is for hack/demo
-    files = _files(project["version"])
+    files = _files(__version__)
 
     def build(entry: Path) -> None:
         root = entry / "root"

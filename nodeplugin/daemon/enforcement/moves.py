@@ -47,7 +47,9 @@ class Mover:
         if not options.dry_run:
             await self._memory.set_cordon(pool, True)
             options.progress(f"cordoned {pool}")
+        return await self.empty(pool, options)
 
+    async def empty(self, pool: str, options: MoveOptions) -> list[Step]:
         def still_there(grant: Grant) -> bool:
             drained = self._pools.usable.by_name.get(pool)
             return bool(drained and grant.pool_cpus.overlaps(drained.cpus))

@@ -15,12 +15,14 @@ from nodeplugin.daemon.state.changes import (
     Narrowed,
     PoolsChanged,
     Started,
+    TurnChanged,
     Unattended,
 )
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.daemon.state.turn import Turn
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.moves import Step, is_outdated
 
@@ -35,13 +37,14 @@ class UnpromptedMoves:
         pools: Pools,
         readiness: Readiness,
         mover: Mover,
+        turn: Turn,
         problems: Problems,
         changes: Changes,
     ) -> None:
         self._containers, self._pools, self._readiness = containers, pools, readiness
-        self._mover, self._problems = mover, problems
+        self._mover, self._turn, self._problems = mover, turn, problems
         self._retry_at: dict[str, float] = {}  # for each container that is stuck
-        self._wake = changes.watch(Connected, KubeletAnswered, Narrowed, PoolsChanged)
+        self._wake = changes.watch(Connected, KubeletAnswered, Narrowed, PoolsChanged, TurnChanged)
         changes.follow(PoolsChanged, lambda _: self._retry_now())
         changes.follow(Started, lambda change: self._wake_for(change.grant.id))
         changes.follow(Unattended, lambda change: self._wake_for(change.container_id))
@@ -92,7 +95,9 @@ class UnpromptedMoves:
         if configured.config.on_change == "move" and is_outdated(self._pools.usable, grant):
             # A config that was changed while we were down has not been held against the kubelet.
             safe = readiness.kubelet_asked and not readiness.exposed_cpus(configured)
-            return self._follow_config if safe else None
+            policy = configured.config.policy if self._turn.paced else None
+            has_turn = policy is None or policy.name == self._turn.policy
+            return self._follow_config if safe and has_turn else None
         return None
 
     async def _rescue(self, ids: list[str]) -> list[Step]:
@@ -124,4 +129,5 @@ class UnpromptedMoves:
             self._retry_at[container_id] = time.monotonic() + RETRY_SECONDS
         else:
             self._retry_at.pop(container_id, None)
+        self._turn.set_stuck(container_id, message)
         self._problems.set("move_pending", message, of_container(container_id))

@@ -1,13 +1,10 @@
-"""What --dra adds. Only this imports the API server's client, which takes memory."""
+"""What --dra adds."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import NamedTuple
 
 from nodeplugin.apiserver.client import Client
-from nodeplugin.apiserver.credentials import read_access
 from nodeplugin.apiserver.slices import Slices
-from nodeplugin.daemon.background import Workers
 from nodeplugin.daemon.frontends.blocking import Blocking
 from nodeplugin.daemon.frontends.dra import Claims
 from nodeplugin.daemon.frontends.dra_resource import DraResource
@@ -34,6 +31,7 @@ class DraJobs(NamedTuple):
 
 def dra_jobs(
     settings: Settings,
+    client: Client,
     run_dir: RunDir,
     claims: Claims,
     blocking: Blocking,
@@ -44,7 +42,6 @@ def dra_jobs(
     def report(fault: str | None) -> None:
         problems.set("api", fault and f"{fault}; the scheduler may see old seats until it works")
 
-    client = Client(partial(Workers(2).run, partial(read_access, settings.kubeconfig)))
     preparer = Preparer(
         client, run_dir, blocking, readiness, problems, changes, settings.dra_resource
     )

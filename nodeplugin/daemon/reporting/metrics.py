@@ -1,6 +1,6 @@
 """What /metrics shows.
 
-A label is a fixed word, or a pool or resource name from the config. None comes from a pod.
+A label is a fixed word, the version, or comes from the config. None comes from a pod.
 """
 
 from bisect import bisect_left
@@ -14,6 +14,7 @@ from nodeplugin.daemon.reporting.pool_use import PoolUse
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.state import changes as change
 from nodeplugin.placement.decide import BUDGET_PER_CPU
+from nodeplugin.version import __version__
 
 _BUCKETS = (0.00025, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 2.0)  # the runtime gives up at 2 s
 
@@ -36,6 +37,8 @@ class Counters:
         self.registrations, self.reloads = Counter[str](), Counter[str]()
         self.grants, self.refusals = Counter[str](), Counter[str]()
         self.repairs, self.moves = Counter[str](), Counter[str]()
+        self.findings: Counter[str] | None = None  # of the last run, by severity
+        changes.follow(change.Examined, self._count_findings)
         changes.follow(change.Connected, self._count_connection)
         changes.follow(change.Registered, lambda it: self.registrations.update([it.resource]))
         changes.follow(change.Reloaded, lambda it: self.reloads.update([it.result]))
@@ -46,6 +49,9 @@ class Counters:
 
     def _count_connection(self, _: change.Connected) -> None:
         self.connections += 1
+
+    def _count_findings(self, examined: change.Examined) -> None:
+        self.findings = Counter(examined.severities)
 
     def _count_grant(self, granted: change.Granted) -> None:
         self.grants[granted.code] += 1
@@ -90,6 +96,12 @@ class Metrics:
             problems["without_pool"],
         )
         yield gauges("problems", "Open problems, as in nodeplugin status.", "kind", problems)
+        yield gauges("build_info", "The daemon's version.", "version", {__version__: 1})
+        config = self._reports.pools.configured.config
+        yield gauges("config_info", "The config in force.", "hash", {config.hash: 1})
+        if (found := self._counters.findings) is not None:
+            counts = {severity: found[severity] for severity in ("error", "warning")}
+            yield gauges("findings", "What doctor and verify last found.", "severity", counts)
 
     def _events(self) -> Iterator[str]:
         seen = self._counters

@@ -59,7 +59,10 @@ class Reports:
                 "cpus": str(pool.cpus),
                 "configuredCpus": str(configured.cpus),
                 "cordoned": pool.name in self.memory.cordoned,
-                "namespaces": sorted(pool.namespaces),
+                "cordonedBy": [
+                    by for by, own in self.memory.cordoned_by.items() if pool.name in own
+                ],
+                "namespaces": pool.namespaces,
                 "containers": ledger.containers(pool.name),
                 "maxContainers": usable.capacity(pool),
                 "budgetUsed": ledger.budget(pool.name),

@@ -92,6 +92,20 @@ class Reloaded(Change, frozen=True):
     result: Literal["applied", "refused"]
 
 
+class TurnChanged(Change, frozen=True):
+    """The node's turn to move has begun or ended, or a move has begun or ceased to fail."""
+
+
+class ReportChanged(Change, frozen=True):
+    """Something that only the node's status in the API shows."""
+
+
+class Examined(Change, frozen=True):
+    """`doctor` and `verify` have run."""
+
+    severities: tuple[str, ...]  # of each finding
+
+
 class Connected(Change, frozen=True):
     runtime: str
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Set
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import Literal, NoReturn, TypeVar
 
 from nodeplugin.daemon.background import Workers, wait_for_event
 from nodeplugin.daemon.state.changes import Changes, Moved, PoolsChanged, Started
@@ -17,6 +17,8 @@ from nodeplugin.store.versioned import UnreadableFileError
 log = logging.getLogger(__name__)
 
 _State = TypeVar("_State")
+Maker = Literal["node", "api"]
+_CORDON_FILES: dict[Maker, str] = {"node": "cordons.json", "api": "api-cordons.json"}
 MAX_STICKY_KEYS = 4096
 MAX_CONFIG_SOURCES = 8
 HISTORY_DELAY_SECONDS = 0.3
@@ -33,12 +35,17 @@ class Memory:
         self._history_unsaved = self._configs_unsaved = False
         self._history: dict[str, str] = {}
         self._configs: dict[str, GoodConfig] = {}
-        self.cordoned: Set[str] = set()
+        self.cordoned: Set[str] = set()  # by anyone
+        self.cordoned_by: dict[Maker, Set[str]] = {"node": set(), "api": set()}
         changes.follow(Started, self._remember_pool)
         changes.follow(Moved, self._remember_pool)
 
-    def load(self) -> None:
-        self.cordoned = self._load(self._state.load_cordons, "cordons") or set()
+    def load(self, has_api: bool) -> None:
+        """With no API access, nobody could lift a cordon that was made through it."""
+        for maker in _CORDON_FILES.keys() - (set() if has_api else {"api"}):
+            read = partial(self._state.load_cordons, _CORDON_FILES[maker])
+            self.cordoned_by[maker] = self._load(read, "cordons") or set()
+        self.cordoned = self.cordoned_by["node"] | self.cordoned_by["api"]
         self._history = self._load(self._state.load_history, "sticky pools") or {}
         self._configs = self._load(self._state.load_configs, "last good config") or {}
 
@@ -50,14 +57,24 @@ class Memory:
             return None
 
     async def set_cordon(self, pool: str, cordoned: bool) -> None:
-        """On disk before it takes effect, so an acknowledged cordon outlasts a power cut."""
         async with self._cordon_lock:
-            pools = self.cordoned | {pool} if cordoned else self.cordoned - {pool}
-            if pools != self.cordoned:
-                await self._write(partial(self._state.save_cordons, pools))
-                self.cordoned = pools
-                log.info("%s pool %s", "cordoned" if cordoned else "uncordoned", pool)
-                self._changes.publish(PoolsChanged())
+            own = self.cordoned_by["node"]
+            await self._replace_cordons("node", own | {pool} if cordoned else own - {pool})
+
+    async def set_api_cordons(self, pools: Set[str]) -> None:
+        async with self._cordon_lock:
+            await self._replace_cordons("api", pools)
+
+    async def _replace_cordons(self, maker: Maker, pools: Set[str]) -> None:
+        """On disk before they take effect, so an acknowledged cordon outlasts a power cut."""
+        if (before := self.cordoned_by[maker]) != pools:
+            await self._write(partial(self._state.save_cordons, pools, _CORDON_FILES[maker]))
+            self.cordoned_by[maker] = pools
+            self.cordoned = self.cordoned_by["node"] | self.cordoned_by["api"]
+            for pool in sorted(before ^ pools):
+                verb = "cordoned" if pool in pools else "uncordoned"
+                log.info("%s pool %s%s", verb, pool, " through the API" * (maker == "api"))
+            self._changes.publish(PoolsChanged())
 
     def last_pool(self, key: str) -> str | None:
         return self._history.get(key)

@@ -38,16 +38,20 @@ class Problems:
     def __init__(self) -> None:
         self._open: dict[Subject, dict[str, str]] = {}
         self._files: dict[Path, object] = {}  # each with its identity when it was reported
+        self.revision = 0  # it goes up with each change
 
     def set(self, kind: str, message: str | None, subject: Subject = NODE) -> None:
         """None closes it."""
         if message is None:
-            if (kinds := self._open.get(subject)) and kinds.pop(kind, None) and not kinds:
-                del self._open[subject]
+            if (kinds := self._open.get(subject)) and kinds.pop(kind, None):
+                self.revision += 1
+                if not kinds:
+                    del self._open[subject]
             return
         message, kinds = shorten(message, MAX_MESSAGE_LENGTH), self._open.setdefault(subject, {})
         if kinds.get(kind) != message:
             kinds[kind] = message
+            self.revision += 1
             log.warning("%s", message)
 
     def set_for_file(self, error: UnreadableFileError, consequence: str) -> None:
@@ -57,7 +61,7 @@ class Problems:
         self.set(kind, f"{error}; {consequence}", Subject("file", str(error.path)))
 
     def forget(self, subject: Subject) -> None:
-        self._open.pop(subject, None)
+        self.revision += bool(self._open.pop(subject, None))
 
     def __iter__(self) -> Iterator[Problem]:
         """A snapshot."""

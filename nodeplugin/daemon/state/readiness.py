@@ -178,6 +178,8 @@ class Readiness:
     def why_no_pools(self) -> str | None:
         """Why no container may be given any pool. Full or cordoned ones are no fault."""
         configured = self._pools.configured
+        if not configured.named_cpus:
+            return "no SharedCpuPolicy is in force on this node yet"
         if not self._pools.usable.cpus:
             return (
                 f"every shared CPU ({configured.named_cpus}) is offline or held exclusively; "
@@ -216,7 +218,8 @@ class Readiness:
     def why_unfit(self) -> str | None:
         """Why a rollout should not go on. A daemon that stands by need only be able to serve."""
         if self.link != "standby":
-            return self.why_unready()
+            # A node that no policy selects must not hold up the others.
+            return self.why_unready() if self._pools.configured.named_cpus else None
         needs_cdi = self._settings.dra or self._settings.fail_closed
         unheard = None if self.hears_runtime else _NOT_CONNECTED
         return (

@@ -1,0 +1,346 @@
+# Written by hack/render, with --set=fleet.enabled=true,fleet.policy=true,fleet.crds=false
+---
+# Source: nodeplugin/templates/daemon/account.yaml
+# Without dra.enabled or fleet.enabled it is bound to no role, and its token is not mounted.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+automountServiceAccountToken: false
+---
+# Source: nodeplugin/templates/daemon/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodeplugin
+      app.kubernetes.io/instance: "nodeplugin"
+      app.kubernetes.io/component: daemon
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # The new daemon stands by, and takes over as the old one leaves.
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodeplugin
+        app.kubernetes.io/instance: "nodeplugin"
+        app.kubernetes.io/component: daemon
+    spec:
+      serviceAccountName: nodeplugin
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      # To see workloads' threads under the ids that cgroup files use.
+      hostPID: true
+      priorityClassName: "system-node-critical"
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: daemon
+          image: "localhost/nodeplugin:0.2.0"
+          imagePullPolicy: IfNotPresent
+          # Under cgroup v2, a process cannot move threads that lie outside its cgroup namespace.
+          command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
+          args:
+            - run
+            - --log-format=text
+            - --metrics-address=:9464
+            - "--kubelet-dir=/var/lib/kubelet"
+            - "--device-plugin-dir=/var/lib/kubelet/device-plugins"
+            - "--nri-socket=/var/run/nri/nri.sock"
+            - --policy
+            - --namespace=nodeplugin
+            - --node-name=$(NODE_NAME)
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - name: metrics
+              containerPort: 9464
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 180
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /standbyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            # The sockets and the cgroup files are root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add:
+                # To set the affinity of workloads' threads, for guard and for moves.
+                - SYS_NICE
+                # To enter the host's cgroup namespace, and a pod's network namespace for `near: nic:`.
+                - SYS_ADMIN
+                # To open those namespaces, and the kubelet's config, under /proc/PID.
+                - SYS_PTRACE
+            seccompProfile: {type: RuntimeDefault}
+            # The default profile and label deny the host's sockets and other processes' /proc.
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            # Grants, and the files that workloads see. The runtime mounts them by this very path.
+            - name: run
+              mountPath: "/run/nodeplugin"
+              readOnly: false
+            # Cordons, sticky history and the last good config.
+            - name: state
+              mountPath: "/var/lib/nodeplugin"
+              readOnly: false
+            # The kubelet's registration socket, and ours.
+            - name: device-plugins
+              mountPath: "/var/lib/kubelet/device-plugins"
+              readOnly: false
+            # Which CPUs the kubelet gives out. The rest of its directory holds pods' secrets.
+            - name: pod-resources
+              mountPath: "/var/lib/kubelet/pod-resources"
+              readOnly: true
+            # The host's network interfaces, which a pod's own sysfs hides, and the topology.
+            - name: sysfs
+              mountPath: "/sys"
+              readOnly: true
+            # Lifting CPU quotas, and capping budgets.
+            - name: cgroups
+              mountPath: "/sys/fs/cgroup"
+              readOnly: false
+            # The runtime's NRI socket.
+            - name: nri
+              mountPath: "/var/run/nri"
+              readOnly: true
+            # The CRI socket, through which a running container is moved or repaired.
+            - name: cri-0
+              mountPath: "/run/containerd"
+              readOnly: true
+              mountPropagation: HostToContainer
+            # The CRI socket, through which a running container is moved or repaired.
+            - name: cri-1
+              mountPath: "/run/k3s/containerd"
+              readOnly: true
+              mountPropagation: HostToContainer
+            # The CRI socket, through which a running container is moved or repaired.
+            - name: cri-2
+              mountPath: "/run/crio"
+              readOnly: true
+              mountPropagation: HostToContainer
+            # Telling systemd of a lifted quota, which daemon-reload would otherwise put back.
+            - name: dbus
+              mountPath: "/run/dbus"
+              readOnly: true
+            # Pods' network namespaces, to find the device behind a NIC.
+            - name: netns
+              mountPath: "/run/netns"
+              readOnly: true
+              mountPropagation: HostToContainer
+        - name: keeper
+          image: "localhost/nodeplugin:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - keep
+            - --log-format=text
+            - "--nri-socket=/var/run/nri/nri.sock"
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              memory: 16Mi
+          securityContext:
+            # The runtime's socket is root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
+            - {name: nri, mountPath: "/var/run/nri", readOnly: true}
+      volumes:
+        - name: run
+          hostPath: {path: "/run/nodeplugin", type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: "/var/lib/nodeplugin", type: DirectoryOrCreate}
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}
+        - name: pod-resources
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate}
+        - name: sysfs
+          hostPath: {path: "/sys", type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: "/sys/fs/cgroup", type: DirectoryOrCreate}
+        - name: nri
+          hostPath: {path: "/var/run/nri", type: DirectoryOrCreate}
+        - name: cri-0
+          hostPath: {path: "/run/containerd", type: DirectoryOrCreate}
+        - name: cri-1
+          hostPath: {path: "/run/k3s/containerd", type: DirectoryOrCreate}
+        - name: cri-2
+          hostPath: {path: "/run/crio", type: DirectoryOrCreate}
+        - name: dbus
+          hostPath: {path: "/run/dbus", type: DirectoryOrCreate}
+        - name: netns
+          hostPath: {path: "/run/netns", type: DirectoryOrCreate}
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [nodeplugin.io], apiVersions: ["*"], resources: [sharedcpunodes, sharedcpunodes/status], operations: [CREATE, UPDATE]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [""], apiVersions: ["*"], resources: [events], operations: [CREATE]}
+  matchConditions:
+    - name: is-the-daemon
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:nodeplugin:nodeplugin" ||
+        "nodeplugin:nodes" in request.userInfo.?groups.orValue([])
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.username.startsWith("nodeplugin:node:") ? request.userInfo.username.substring(16) :
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+    - name: versions
+      expression: "[dyn(object), dyn(oldObject)].filter(each, each != null)"
+  validations:
+    - message: a nodeplugin daemon may write only its own node's SharedCpuNode
+      expression: >-
+        request.resource.resource != "sharedcpunodes" ||
+        variables.node != "" && variables.versions.all(each, each.metadata.name == variables.node)
+    - message: a nodeplugin daemon may write only its own node's heartbeat and turn
+      expression: >-
+        request.resource.resource != "leases" ||
+        variables.node != "" && variables.versions.all(lease,
+        lease.spec.?holderIdentity.orValue("") == variables.node &&
+        (lease.metadata.name == "nodeplugin-heartbeat." + variables.node || lease.metadata.name.startsWith("nodeplugin-turn-")))
+    - message: a nodeplugin daemon may write only its own Events on pods
+      expression: >-
+        request.resource.resource != "events" ||
+        variables.node != "" && variables.versions.all(event,
+        event.involvedObject.?kind.orValue("") == "Pod" && event.?reason.orValue("").startsWith("SharedCpus") &&
+        event.?source.?host.orValue("") == variables.node)
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: nodeplugin-fleet.nodeplugin
+  validationActions: [Deny]
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # The policy below holds each of the writes to its own node.
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list, watch, create]}
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Its node's UID, so that its objects go when the node does.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Which policy selects its node.
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpupolicies], verbs: [list, watch]}
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-fleet.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin
+    namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # Its heartbeat, and its turn to move.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, list, watch, delete]}
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeplugin-fleet.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin
+    namespace: "nodeplugin"

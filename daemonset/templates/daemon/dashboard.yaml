@@ -1,0 +1,12 @@
+{{- if dig "metrics" "dashboard" "enabled" false .Values.AsMap }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "nodeplugin.name" . }}-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nodeplugin.labels" (list . "dashboard") | nindent 4 }}
+    {{- .Values.metrics.dashboard.labels | default (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  nodeplugin.json: {{ .Files.Get "dashboard.json" | toJson }}
+{{- end }}

@@ -1,0 +1,49 @@
+"""The nodes' reports, read at most every few seconds, and never at the price of a review."""
+
+import asyncio
+import logging
+import time
+
+from nodeplugin.admission.api_client import ApiClient
+from nodeplugin.admission.steering import NodeReport
+from nodeplugin.apiserver import fleet
+from nodeplugin.errors import OperationError
+
+log = logging.getLogger(__name__)
+
+FRESH_SECONDS = 2.0
+WAIT_SECONDS = 1.0
+STALE_SECONDS = 30.0
+
+
+class NodeReports:
+    def __init__(self, api: ApiClient) -> None:
+        self._api = api
+        self._reports: list[NodeReport] = []
+        self._read_at = self._tried_at = -STALE_SECONDS
+        self._reading: asyncio.Task[None] | None = None
+
+    async def now(self) -> list[NodeReport]:
+        """None at all while they cannot be read."""
+        if not self._reading and time.monotonic() - self._tried_at > FRESH_SECONDS:
+            self._reading = asyncio.create_task(self._read())
+        if self._reading:
+            await asyncio.wait([self._reading], timeout=WAIT_SECONDS)
+        return self._reports if time.monotonic() - self._read_at < STALE_SECONDS else []
+
+    async def _read(self) -> None:
+        try:
+            nodes, heartbeats = await self._api.fleet()
+            living = fleet.living(nodes, heartbeats)
+            self._reports = [_report(each, each.metadata.name in living) for each in nodes]
+            self._read_at = time.monotonic()
+        except OperationError as error:
+            log.warning("%s", error)
+        finally:
+            self._tried_at, self._reading = time.monotonic(), None
+
+
+def _report(node: fleet.SharedCpuNode, is_alive: bool) -> NodeReport:
+    status = node.status
+    serves = is_alive and status.condition("Ready").status == "True"
+    return NodeReport(node.metadata.name, serves, status.pools, status.config.allow_exclusive_pools)

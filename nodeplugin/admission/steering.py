@@ -1,0 +1,94 @@
+"""What the nodes' reports mean for a pod. Pure: the caller reads them.
+
+A report is seconds old and nodes come and go, so it only ever leads to a preference or a warning.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nodeplugin import names
+from nodeplugin.admission.objects import Container, Json, Pod, quantity
+from nodeplugin.apiserver.fleet import PoolStatus
+from nodeplugin.phrases import some
+from nodeplugin.placement.wishes import ANY_POOL, PodWishes, Wishes
+
+MAX_SHUNNED = 100  # each is a clause in the pod's spec
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeReport(NamedTuple):
+    name: str
+    serves: bool  # its daemon is alive and ready
+    pools: tuple[PoolStatus, ...]
+    allows_exclusive_pools: bool
+
+
+def steered(
+    pod: Pod, namespace: str, holders: Sequence[Container], nodes: Sequence[NodeReport]
+) -> dict[str, Json]:
+    """The pod's affinity, away from the nodes where one of `holders` would wait."""
+    wishes = PodWishes(pod.metadata.annotations, {})
+    needs = {
+        (wishes.of(each.name), int(quantity(each.resources.limits, names.BUDGET_RESOURCE)))
+        for each in holders
+    }
+    closed = [n.name for n in nodes if not all(_has_room(n, namespace, *need) for need in needs)]
+    own = dict(pod.spec.affinity.get("nodeAffinity", {}))
+    if not closed or any(map(_is_ours, own.get(_PREFERRED, ()))):  # we are called again, too
+        return pod.spec.affinity
+    # A clause on a field takes one value.
+    clauses = [
+        {"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in closed[:MAX_SHUNNED]
+    ]
+    own[_PREFERRED] = [
+        *own.get(_PREFERRED, ()),
+        {"weight": 100, "preference": {"matchFields": clauses}},
+    ]
+    return pod.spec.affinity | {"nodeAffinity": own}
+
+
+def _is_ours(term: Json) -> bool:
+    fields = term.get("preference", {}).get("matchFields", ())
+    return (
+        term.get("weight") == 100
+        and bool(fields)
+        and all(f.get("operator") == "NotIn" for f in fields)
+    )
+
+
+def _has_room(node: NodeReport, namespace: str, wishes: Wishes, budget: int) -> bool:
+    def is_open(pool: PoolStatus) -> bool:
+        has_room = pool.containers < pool.max_containers and not pool.cordoned_by
+        return has_room and (not budget or budget <= pool.budget_total - pool.budget_used)
+
+    allowed = node.allows_exclusive_pools or not wishes.exclusive_pool
+    return node.serves and allowed and any(map(is_open, _usable(node, namespace, wishes)))
+
+
+def _usable(node: NodeReport, namespace: str, wishes: Wishes) -> Iterator[PoolStatus]:
+    takes_any = not wishes.pools or ANY_POOL in wishes.pools
+    for pool in node.pools:
+        admits = not pool.namespaces or namespace in pool.namespaces
+        if pool.cpus and admits and (takes_any or pool.name in wishes.pools):
+            yield pool
+
+
+def warnings(
+    pod: Pod, namespace: str, askers: Sequence[Container], nodes: Sequence[NodeReport]
+) -> list[str]:
+    """For wishes that no node can ever meet."""
+    wishes, found = PodWishes(pod.metadata.annotations, {}), []
+    existing = sorted({pool.name for node in nodes for pool in _usable(node, namespace, Wishes())})
+    for own in dict.fromkeys(wishes.of(each.name) for each in askers) if nodes else ():
+        if unknown := [name for name in own.pools if name != ANY_POOL and name not in existing]:
+            waits = "" if len(unknown) < len(own.pools) else ", so the pod would wait for good"
+            found.append(
+                f"{names.PREFIX}pool: no node has a pool {some(unknown)} for this namespace"
+                f"{waits}; there are {some(existing, 8) or 'none'}"
+            )
+        if own.exclusive_pool and not any(node.allows_exclusive_pools for node in nodes):
+            found.append(
+                f"{names.PREFIX}exclusive-pool: no node has allowExclusivePools: true, "
+                "so the pod would wait for good"
+            )
+    return list(dict.fromkeys(found))

@@ -1,0 +1,218 @@
+"""SharedCpuPolicy, SharedCpuNode and their Leases, for the daemon, the webhook and the plugin."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Raw, Struct, field
+
+from nodeplugin import names
+
+POLICIES = f"/apis/{names.FLEET_API}/sharedcpupolicies"
+NODES = f"/apis/{names.FLEET_API}/sharedcpunodes"
+LEASE_API = "coordination.k8s.io/v1"
+HEARTBEAT_LABEL = names.PREFIX + "heartbeat"
+TURN_LABEL = names.PREFIX + "turn"  # its value is the policy
+FAILED_ANNOTATION = names.PREFIX + "move-failed"
+HEARTBEAT_SECONDS = 30
+DEAD_SECONDS = 90
+
+_Item = TypeVar("_Item")
+
+
+class _Object(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Metadata(_Object, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class Named(_Object, frozen=True):
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+class Listed(Struct, Generic[_Item]):
+    metadata: Metadata = field(default_factory=Metadata)
+    items: list[_Item] | None = None
+
+
+class _Expression(_Object, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        by_value = self.operator.endswith("In")
+        found = labels.get(self.key) in self.values if by_value else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(_Object, frozen=True):
+    match_labels: dict[str, str] = field(default_factory=dict)
+    match_expressions: tuple[_Expression, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        has_labels = self.match_labels.items() <= labels.items()
+        return has_labels and all(each.matches(labels) for each in self.match_expressions)
+
+
+class PolicySpec(_Object, frozen=True):
+    config: Raw  # left as it came, for the daemon's one reader of configs
+    node_selector: Selector = field(default_factory=Selector)
+    priority: int = 0
+    max_unavailable: int = 1
+
+
+class Policy(Named, frozen=True, kw_only=True):
+    spec: PolicySpec
+
+
+def winners(policies: Iterable[Policy], labels: Mapping[str, str]) -> list[Policy]:
+    """Those of the highest priority that select a node. More than one is a tie."""
+    matching = [policy for policy in policies if policy.spec.node_selector.matches(labels)]
+    highest = max((policy.spec.priority for policy in matching), default=0)
+    return [policy for policy in matching if policy.spec.priority == highest]
+
+
+class RebalanceOrder(_Object, frozen=True):
+    id: str
+    namespace: str = ""
+    pod: str = ""
+    dry_run: bool = False
+
+
+class NodeSpec(_Object, frozen=True):
+    cordon: tuple[str, ...] = ()
+    drain: tuple[str, ...] = ()
+    rebalance: RebalanceOrder | None = None
+
+
+class Condition(_Object, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+
+
+class ConfigStatus(_Object, frozen=True):
+    source: str = ""  # of the one in force: policy, file, flag or none
+    name: str = ""
+    generation: int = 0
+    hash: str = ""
+    follows_policies: bool = False
+    offered: str = ""  # NAME/GENERATION of the last policy that the daemon has tried
+    allow_exclusive_pools: bool = False
+
+
+class PoolStatus(_Object, frozen=True):
+    name: str
+    cpus: str = ""
+    containers: int = 0
+    max_containers: int = 0
+    budget_used: int = 0
+    budget_total: int = 0
+    cordoned_by: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+
+
+class _OfContainer(_Object, frozen=True):
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    reason: str = ""
+
+
+class ContainerStatus(_OfContainer, frozen=True):
+    state: str = ""
+    pool: str = ""
+    exclusive: str = ""
+    shared: str = ""
+    budget: int = 0
+
+
+class Waiter(_OfContainer, frozen=True):
+    code: str = ""
+
+
+class Move(_OfContainer, frozen=True):
+    from_pool: str = ""
+    to_pool: str = ""
+
+
+class Rebalanced(_Object, frozen=True):
+    id: str = ""
+    moved: tuple[Move, ...] = ()
+    stuck: tuple[Move, ...] = ()
+    error: str = ""
+
+
+class ProblemStatus(_Object, frozen=True):
+    kind: str = ""
+    message: str = ""
+
+
+class FindingStatus(_Object, frozen=True):
+    code: str = ""
+    severity: str = ""
+    message: str = ""
+    fix: str = ""
+
+
+class NodeStatus(_Object, frozen=True):
+    version: str = ""
+    observed_generation: int = 0
+    lease_namespace: str = ""
+    conditions: tuple[Condition, ...] = ()
+    config: ConfigStatus = field(default_factory=ConfigStatus)
+    pools: tuple[PoolStatus, ...] = ()
+    container_count: int = 0
+    containers: tuple[ContainerStatus, ...] = ()
+    waiting: tuple[Waiter, ...] = ()
+    problems: tuple[ProblemStatus, ...] = ()
+    findings: tuple[FindingStatus, ...] = ()
+    rebalance: Rebalanced = field(default_factory=Rebalanced)
+
+    def condition(self, kind: str) -> Condition:
+        return next((c for c in self.conditions if c.type == kind), Condition(kind, "Unknown"))
+
+
+class SharedCpuNode(Named, frozen=True):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class _LeaseSpec(_Object, frozen=True):
+    holder_identity: str = ""
+    renew_time: datetime | None = None
+
+
+class Lease(Named, frozen=True):
+    spec: _LeaseSpec = field(default_factory=_LeaseSpec)
+
+
+def leases_path(namespace: str | None = None) -> str:
+    return f"/apis/{LEASE_API}{f'/namespaces/{namespace}' if namespace else ''}/leases"
+
+
+def heartbeat_name(node: str) -> str:
+    return f"nodeplugin-heartbeat.{node}"
+
+
+def living(nodes: Iterable[SharedCpuNode], heartbeats: Iterable[Lease]) -> set[str]:
+    """The names of those whose daemon runs. A Lease in another namespace could be anyone's."""
+    since = datetime.now(UTC) - timedelta(seconds=DEAD_SECONDS)
+    fresh = {
+        (lease.metadata.namespace, lease.metadata.name)
+        for lease in heartbeats
+        if lease.spec.renew_time and lease.spec.renew_time > since
+    }
+    named = ((node.status.lease_namespace, node.metadata.name) for node in nodes)
+    return {name for namespace, name in named if (namespace, heartbeat_name(name)) in fresh}

@@ -1,0 +1,101 @@
+"""What the fleet's jobs share: calls that outlast an outage, and one report of it."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from typing import NoReturn, TypeVar
+
+from msgspec import Raw, Struct
+
+from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
+from nodeplugin.apiserver.fleet import Listed, Named
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.state.problems import Problems, Subject
+
+_Result = TypeVar("_Result")
+_Named = TypeVar("_Named", bound=Named)
+_FLEET = Subject("node", "fleet")
+
+
+class _WatchEvent(Struct):
+    type: str
+    object: Raw
+
+
+class Api:
+    def __init__(self, settings: Settings, client: Client, problems: Problems) -> None:
+        self.node, self.namespace = settings.node_name, settings.namespace
+        self.call, self._client, self._problems = client.call, client, problems
+        self._faults: dict[str, str] = {}
+
+    async def persist(self, job: str, work: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Repeat it until it raises no ApiError. `job` completes "cannot ..."."""
+        back_off = BackOff()
+        try:
+            while True:
+                try:
+                    return await work()
+                except ApiError as error:
+                    self._report(job, error)
+                    await back_off.wait(error)
+        finally:
+            self._report(job, None)
+
+    def _report(self, job: str, error: ApiError | None) -> None:
+        if error:
+            self._faults[job] = f"cannot {job}: {error}; trying again"
+        else:
+            self._faults.pop(job, None)
+        self._problems.set("api", next(iter(self._faults.values()), None), _FLEET)
+
+    async def follow(
+        self, job: str, path: str, kind: type[_Named], tell: Callable[[dict[str, _Named]], None]
+    ) -> NoReturn:
+        """`tell` gets all objects by name, at first and after each change. `path` has a query."""
+        while True:
+            await self.persist(job, partial(self._list_and_watch, job, path, kind, tell))
+            await asyncio.sleep(1)  # a server that ends each watch at once must not make us spin
+
+    async def _list_and_watch(
+        self, job: str, path: str, kind: type[_Named], tell: Callable[[dict[str, _Named]], None]
+    ) -> None:
+        listed = await self.call("GET", path, Listed[Raw])
+        items = (decode(item, kind, path) for item in listed.items or ())
+        tell(found := {each.metadata.name: each for each in items})
+        watch = self._client.watch(
+            f"{path}&resourceVersion={listed.metadata.resource_version}", _WatchEvent
+        )
+        del listed
+        # Only a watch that stands shows that the fault is over.
+        over = asyncio.get_running_loop().call_later(1, self._report, job, None)
+        try:
+            async with contextlib.aclosing(watch) as events:
+                async for event in events:
+                    if event.type == "ERROR":
+                        return
+                    each = decode(event.object, kind, path)
+                    found[each.metadata.name] = each
+                    if event.type == "DELETED":
+                        del found[each.metadata.name]
+                    tell(found)
+        finally:
+            over.cancel()
+
+    async def unless(
+        self, status: HTTPStatus, method: str, path: str, body: object = None
+    ) -> Named | None:
+        """None if the answer is `status`."""
+        try:
+            return await self.call(method, path, Named, body)
+        except ApiError as error:
+            if error.status != status:
+                raise
+            return None
+
+    async def owned_by_node(self, name: str, **more: object) -> dict[str, object]:
+        """The metadata of an object that goes when the Node does."""
+        node = (await self.call("GET", f"/api/v1/nodes/{self.node}", Named)).metadata
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+        return {"name": name, "ownerReferences": [owner], **more}

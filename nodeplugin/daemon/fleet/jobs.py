@@ -1,0 +1,80 @@
+"""What API access adds."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from nodeplugin.apiserver.client import ApiError, Client
+from nodeplugin.daemon.enforcement.moves import Mover
+from nodeplugin.daemon.fleet.api import Api
+from nodeplugin.daemon.fleet.health import Health
+from nodeplugin.daemon.fleet.heartbeat import keep_beating
+from nodeplugin.daemon.fleet.orders import Orders
+from nodeplugin.daemon.fleet.own_object import OwnObject
+from nodeplugin.daemon.fleet.pod_events import PodEvents
+from nodeplugin.daemon.fleet.policies import Policies
+from nodeplugin.daemon.fleet.status import Status
+from nodeplugin.daemon.fleet.turns import Turns
+from nodeplugin.daemon.reload import Reloader
+from nodeplugin.daemon.reporting.reports import Reports
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.state.changes import Changes
+from nodeplugin.daemon.state.turn import Turn
+
+Job = Callable[[], Awaitable[object]]
+ASK_AGAIN_SECONDS = 300.0
+
+
+def fleet_jobs(
+    settings: Settings,
+    client: Client,
+    reports: Reports,
+    reloader: Reloader,
+    mover: Mover,
+    turn: Turn,
+    changes: Changes,
+) -> tuple[dict[str, Job], dict[str, Job]]:
+    """Those that run without the lock too, and the rest."""
+    problems, readiness, ledger = reports.problems, reports.readiness, reports.containers.ledger
+    api, policies = Api(settings, client, problems), None
+    if file := settings.source.policy:
+        policies = Policies(file, api, reloader, readiness, problems, changes)
+    orders, health = (
+        Orders(mover, ledger, reports.memory, problems, changes),
+        Health(settings, changes),
+    )
+    status = Status(settings, reports, reloader, turn, orders, health, policies)
+    own = OwnObject(api, status, orders, problems, changes)
+    jobs: dict[str, Job] = {
+        "following its SharedCpuNode": own.follow,
+        "writing its SharedCpuNode": own.keep_written,
+        "cordoning as ordered": orders.keep_cordons,
+        "moving as ordered": orders.move,
+        "renewing the heartbeat": partial(keep_beating, api),
+        "writing Events": PodEvents(api, changes).run,
+        "running doctor and verify": health.run,
+    }
+    if policies:
+        jobs["taking turns"] = Turns(api, turn, ledger, reports.pools, readiness, changes).run
+        return {"following policies": policies.run}, jobs
+    if settings.fleet:
+        return {}, jobs
+
+    # With --dra alone, a cluster that lacks the resource is no fault.
+    enrolled = asyncio.Event()
+
+    async def enrol() -> None:
+        while True:
+            with contextlib.suppress(ApiError):  # publishing the seats reports an outage
+                if await own.is_within_reach():
+                    return enrolled.set()
+                await reports.memory.set_api_cordons(set())
+            await asyncio.sleep(ASK_AGAIN_SECONDS)
+
+    async def once_enrolled(job: Job) -> None:
+        await enrolled.wait()
+        await job()
+
+    waiting: dict[str, Job] = {name: partial(once_enrolled, job) for name, job in jobs.items()}
+    return {}, waiting | {"looking for its SharedCpuNode": enrol}

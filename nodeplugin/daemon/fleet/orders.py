@@ -1,0 +1,95 @@
+"""Carries out a SharedCpuNode's spec: its cordons, its drains and a rebalance."""
+
+import asyncio
+from typing import NoReturn
+
+import msgspec
+
+from nodeplugin.apiserver.fleet import NodeSpec, Rebalanced, RebalanceOrder, SharedCpuNode
+from nodeplugin.daemon.background import wait_for_event
+from nodeplugin.daemon.enforcement.move_steps import MoveOptions
+from nodeplugin.daemon.enforcement.moves import Mover
+from nodeplugin.daemon.reporting import reports
+from nodeplugin.daemon.state.changes import Changes, Granted, PoolsChanged, ReportChanged
+from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.problems import Problems, Subject
+from nodeplugin.errors import BadInputError
+from nodeplugin.phrases import some
+from nodeplugin.placement.ledger import Ledger
+
+RETRY_SECONDS = 5.0
+MAX_MOVES_TOLD = 250
+
+
+class Orders:
+    def __init__(
+        self, mover: Mover, ledger: Ledger, memory: Memory, problems: Problems, changes: Changes
+    ) -> None:
+        self._mover, self._ledger, self._memory = mover, ledger, memory
+        self._problems, self._changes = problems, changes
+        self._given: tuple[NodeSpec, int] | None = None  # with its generation
+        self._spec = NodeSpec()  # whose cordons are in force
+        self._new_spec, self._new_order = asyncio.Event(), changes.watch(Granted, PoolsChanged)
+        self._stuck: set[str] = set()  # pools
+        self.generation = 0  # of `_spec`
+        self.rebalanced = Rebalanced()
+
+    def take(self, found: SharedCpuNode) -> None:
+        if self._given is None:  # an earlier daemon may have carried it out
+            self.rebalanced = found.status.rebalance
+        if (given := (found.spec, found.metadata.generation)) != self._given:
+            self._given = given
+            self._new_spec.set()
+
+    async def keep_cordons(self) -> NoReturn:
+        """A job of its own, so that a cordon waits for no move."""
+        while True:
+            if self._given:
+                spec, generation = self._given
+                await self._memory.set_api_cordons({*spec.cordon, *spec.drain})
+                self._spec, self.generation = spec, generation
+                self._forget_stuck()  # whoever changed the spec waits for a fresh try
+                self._new_order.set()
+                self._changes.publish(ReportChanged())
+            await wait_for_event(self._new_spec, None)
+
+    async def move(self) -> NoReturn:
+        while True:
+            await wait_for_event(self._new_order, RETRY_SECONDS if self._stuck else None)
+            # A claim's seat is honoured in a cordoned pool too, so a drain is never over for good.
+            for pool in self._spec.drain:
+                if pool in self._spec.drain and (
+                    self._ledger.containers(pool) or pool in self._stuck
+                ):
+                    await self._drain(pool)
+            if (order := self._spec.rebalance) and order.id != self.rebalanced.id:
+                self.rebalanced = await self._rebalance(order)
+                self._changes.publish(ReportChanged())
+
+    async def _drain(self, pool: str) -> None:
+        steps = await self._mover.empty(pool, MoveOptions())
+        stuck = [f"{step.before.request.name} ({step.reason})" for step in steps if not step.after]
+        message = None
+        self._stuck.discard(pool)
+        if stuck and pool in self._spec.drain:
+            self._stuck.add(pool)
+            message = f"cannot drain pool {pool} of {some(stuck, 3)}; trying again"
+        self._problems.set("drain_stuck", message, _of_drain(pool))
+
+    def _forget_stuck(self) -> None:
+        while self._stuck:
+            self._problems.forget(_of_drain(self._stuck.pop()))
+
+    async def _rebalance(self, order: RebalanceOrder) -> Rebalanced:
+        pod = (order.namespace, order.pod) if order.pod else None
+        try:
+            steps = await self._mover.rebalance(MoveOptions(dry_run=order.dry_run), pod)
+        except BadInputError as error:
+            return Rebalanced(order.id, error=str(error))
+        steps.sort(key=lambda step: step.after is not None)  # so that none that is stuck is cut
+        report = await reports.moves(steps[:MAX_MOVES_TOLD], order.dry_run)
+        return msgspec.convert(report | {"id": order.id}, Rebalanced)
+
+
+def _of_drain(pool: str) -> Subject:
+    return Subject("node", f"drain of {pool}")

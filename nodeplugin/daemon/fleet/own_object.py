@@ -1,0 +1,101 @@
+"""Keeps the node's SharedCpuNode: makes it, hands its spec on, and writes its status."""
+
+import asyncio
+import time
+from http import HTTPStatus
+from typing import NoReturn
+
+from nodeplugin import names
+from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver.client import ApiError
+from nodeplugin.daemon.background import until_tick, wait_for_event
+from nodeplugin.daemon.fleet.api import Api
+from nodeplugin.daemon.fleet.orders import Orders
+from nodeplugin.daemon.fleet.status import Status
+from nodeplugin.daemon.state import changes as change
+from nodeplugin.daemon.state.problems import Problems
+
+LOOK_SECONDS = 3.0
+REREAD_SECONDS = 60.0  # for what no change announces
+GATHER_SECONDS = 0.2
+# While containers come and go, the pause between writes doubles from the first to the second.
+PAUSE_SECONDS = 0.5, 15.0
+_AWAITED = (change.ReportChanged, change.PoolsChanged, change.TurnChanged, change.Reloaded)
+_OTHERS = (
+    *(change.Granted, change.Started, change.Released, change.Refused, change.PodsEnded),
+    *(change.Moved, change.Corrected, change.Narrowed, change.Examined),
+    *(change.Connected, change.Registered, change.KubeletAnswered),
+)
+
+
+class OwnObject:
+    def __init__(
+        self, api: Api, status: Status, orders: Orders, problems: Problems, changes: change.Changes
+    ) -> None:
+        self._api, self._status, self._orders, self._problems = api, status, orders, problems
+        self._path = f"{fleet.NODES}/{api.node}"
+        self._news, self._awaited = changes.watch(*_AWAITED, *_OTHERS), changes.watch(*_AWAITED)
+        self._uid: str | None = None  # "" while there is no object
+        self._written, self._revision = fleet.NodeStatus(), problems.revision
+
+    async def is_within_reach(self) -> bool:
+        """False where the cluster lacks the resource, or we the right to it. Raises ApiError."""
+        try:
+            await self._api.call("GET", self._selecting_it, fleet.Named)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                raise
+            return False
+        return True
+
+    @property
+    def _selecting_it(self) -> str:
+        return f"{fleet.NODES}?fieldSelector=metadata.name%3D{self._api.node}"
+
+    async def follow(self) -> NoReturn:
+        await self._api.follow(
+            "read its SharedCpuNode", self._selecting_it, fleet.SharedCpuNode, self._see
+        )
+
+    def _see(self, found: dict[str, fleet.SharedCpuNode]) -> None:
+        own = found.get(self._api.node)
+        if own:
+            self._orders.take(own)
+        if (uid := own.metadata.uid if own else "") != self._uid:
+            self._uid, self._written = uid, own.status if own else fleet.NodeStatus()
+            self._news.set()
+            self._awaited.set()
+
+    async def keep_written(self) -> NoReturn:
+        shortest, longest = PAUSE_SECONDS
+        pause, wrote_at = shortest, 0.0
+        while True:
+            await self._wait_for_news()
+            await asyncio.sleep(GATHER_SECONDS)
+            self._news.clear()
+            self._awaited.clear()
+            if await self._api.persist("write its SharedCpuNode", self._write):
+                is_busy = time.monotonic() - wrote_at < pause + 1 + GATHER_SECONDS
+                pause, wrote_at = min(2 * pause, longest) if is_busy else shortest, time.monotonic()
+                await wait_for_event(self._awaited, pause)
+
+    async def _wait_for_news(self) -> None:
+        deadline = time.monotonic() + REREAD_SECONDS
+        while self._revision == self._problems.revision and time.monotonic() < deadline:
+            if await wait_for_event(self._news, until_tick(LOOK_SECONDS)):
+                return
+
+    async def _write(self) -> bool:
+        """Say whether anything had changed."""
+        self._revision, uid = self._problems.revision, self._uid
+        if uid == "":  # the watch tells when it is there
+            head = {"apiVersion": names.FLEET_API, "kind": "SharedCpuNode"}
+            made = head | {"metadata": await self._api.owned_by_node(self._api.node)}
+            await self._api.unless(HTTPStatus.CONFLICT, "POST", fleet.NODES, made)
+        if not uid or (status := await self._status.now(self._written)) == self._written:
+            return False
+        patch = [{"op": "add", "path": "/status", "value": status}]
+        await self._api.call("PATCH", f"{self._path}/status", fleet.Named, patch)
+        if uid == self._uid:
+            self._written = status
+        return True

@@ -1,0 +1,121 @@
+"""The status of the node's SharedCpuNode. It holds nothing that changes with time alone."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import convert, structs
+
+from nodeplugin.apiserver.fleet import Condition, ConfigStatus, NodeStatus
+from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.fleet.health import Health
+from nodeplugin.daemon.fleet.orders import Orders
+from nodeplugin.daemon.fleet.policies import Policies
+from nodeplugin.daemon.reload import Reloader
+from nodeplugin.daemon.reporting.reports import Reports
+from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.state.turn import Turn
+from nodeplugin.phrases import plural, some
+from nodeplugin.placement.moves import is_outdated
+from nodeplugin.version import __version__
+
+# So that the object stays well under the API server's limit.
+_MOST = {"pools": 1000, "containers": 1000, "waiting": 100, "problems": 50}
+_MOST_FINDINGS = 50
+
+
+@dataclass(frozen=True)
+class Status:
+    settings: Settings
+    reports: Reports
+    reloader: Reloader
+    turn: Turn
+    orders: Orders
+    health: Health
+    policies: Policies | None
+
+    async def now(self, last: NodeStatus) -> NodeStatus:
+        # Read first, so that the rest is never older than what it claims to answer.
+        generation, rebalanced = self.orders.generation, self.orders.rebalanced
+        config = self._config()
+        applied = await self._config_applied()
+        report: dict[str, Any] = await self.reports.status()
+        why_unready = report["reason"]
+        ready = _condition(
+            "Ready", not why_unready, "NotReady" if why_unready else "Ready", why_unready or ""
+        )
+        return structs.replace(
+            convert({key: report[key][:most] for key, most in _MOST.items()}, NodeStatus),
+            version=__version__,
+            observed_generation=generation,
+            lease_namespace=self.settings.namespace,
+            conditions=tuple(_dated(each, last) for each in (ready, applied, self._healthy())),
+            config=config,
+            container_count=len(report["containers"]),
+            findings=tuple((self.health.findings or [])[:_MOST_FINDINGS]),
+            rebalance=rebalanced,
+        )
+
+    def _config(self) -> ConfigStatus:
+        layout, source = self.reports.pools.configured, self.settings.source
+        if policy := layout.config.policy:
+            origin = "policy", policy.name, policy.generation
+        elif layout.named_cpus:
+            origin = (
+                "flag" if source.shared_cpus else "file",
+                str(source.path or source.shared_cpus),
+                0,
+            )
+        else:
+            origin = "none", "", 0
+        offered = self.policies.offered if self.policies else ""
+        config = layout.config
+        return ConfigStatus(
+            *origin, config.hash, bool(self.policies), offered, config.allow_exclusive_pools
+        )
+
+    async def _config_applied(self) -> Condition:
+        pools, kind = self.reports.pools, "ConfigApplied"
+        if self.policies and self.policies.fault:
+            return _condition(kind, False, *self.policies.fault)
+        if fault := self.reloader.fault or self.reports.readiness.describe_exposure(
+            pools.configured
+        ):
+            return _condition(kind, False, "Refused", fault)
+        if not pools.configured.named_cpus:
+            return _condition(kind, False, "NoPolicy", "no SharedCpuPolicy has been read yet")
+        behind = [
+            grant.request.name
+            async for grant in in_slices(self.reports.containers.ledger)
+            if is_outdated(pools.usable, grant) or (grant.leaving is not None and self.turn.policy)
+        ]
+        if not behind:
+            return _condition(kind, True, "Applied", "")
+        if pools.configured.config.on_change == "keep":
+            return _condition(
+                kind, True, "Applied", f"onChange is keep, so {some(behind)} keep their CPUs"
+            )
+        if self.turn.stuck:
+            return _condition(kind, False, "MoveFailed", next(iter(self.turn.stuck.values())))
+        waits = self.turn.paced and pools.configured.config.policy and not self.turn.policy
+        left = f"{plural(len(behind), 'container')} to move"
+        return _condition(kind, False, "WaitingForTurn" if waits else "Moving", left)
+
+    def _healthy(self) -> Condition:
+        if self.health.findings is None:
+            return Condition(
+                "Healthy", "Unknown", "NotChecked", "doctor and verify have yet to run"
+            )
+        errors = some(each.code for each in self.health.findings if each.severity == "error")
+        return _condition("Healthy", not errors, "Errors" if errors else "NoErrors", errors)
+
+
+def _condition(kind: str, holds: bool, reason: str, message: str) -> Condition:
+    return Condition(kind, str(holds), reason, message)
+
+
+def _dated(condition: Condition, last: NodeStatus) -> Condition:
+    before = last.condition(condition.type)
+    since = before.last_transition_time if before.status == condition.status else ""
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return structs.replace(condition, last_transition_time=since or now)

@@ -1,0 +1,77 @@
+"""Policies, and the kubectl plugin on a real cluster as a user who holds one shipped role."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+from nodeplugin import names
+from nodeplugin.apiserver import fleet
+from testbed import wait_for
+
+VALUES = "fleet.enabled=true", "fleet.policy=true"
+
+
+def policy(name, config, labels=None, **spec):
+    selector = {"nodeSelector": {"matchLabels": labels}} if labels else {}
+    head = {"apiVersion": names.FLEET_API, "kind": names.POLICY_KIND, "metadata": {"name": name}}
+    return head | {"spec": {"config": config, **selector, **spec}}
+
+
+def reported(cluster, node="testbed"):
+    return cluster.api.get(f"{fleet.NODES}/{node}").get("status", {})
+
+
+def conditions(status):
+    return {each["type"]: each["reason"] for each in status.get("conditions", ())}
+
+
+class User:
+    def __init__(self, cluster, role):
+        self._cluster, self._as = cluster, f"--as={role}"
+
+    def start(self, *argv):
+        plugin = [sys.executable, "-c", "from nodeplugin.kubectl import main; exit(main())"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return self._cluster.spawn(["env", "COLUMNS=200", *plugin, *argv, self._as], **pipes)
+
+    def run(self, *argv):
+        """Its exit code, and all that it printed."""
+        process = self.start(*argv)
+        printed = "".join(process.communicate(timeout=180))
+        return process.returncode, printed
+
+    def json(self, *argv):
+        return json.loads(self.start(*argv, "--json").communicate(timeout=180)[0])
+
+    def kubectl(self, *argv, stdin=None):
+        return self._cluster.kubectl(self._as, *argv, stdin=stdin, check=False)
+
+    def apply(self, manifest, *flags):
+        return self.kubectl("apply", *flags, "-f", "-", stdin=json.dumps(manifest))
+
+
+@contextlib.contextmanager
+def users(cluster):
+    """A viewer and an operator."""
+    for role in ("viewer", "operator"):
+        flags = f"--clusterrole=nodeplugin-{role}", f"--user={role}"
+        cluster.kubectl("create", "clusterrolebinding", role, *flags)
+    wait_for(lambda: cluster.api.get(fleet.POLICIES) and cluster.api.get(fleet.NODES), "the kinds")
+    try:
+        yield User(cluster, "viewer"), User(cluster, "operator")
+    finally:
+        cluster.kubectl("delete", "clusterrolebinding", "viewer", "operator")
+
+
+def remove_resources(cluster):
+    kinds = "sharedcpupolicies.nodeplugin.io", "sharedcpunodes.nodeplugin.io"
+    cluster.kubectl("delete", "crd", *kinds, "--ignore-not-found")
+
+
+def events(cluster, pod):
+    """Ours, as reasons and messages."""
+    uid = cluster.pod(pod)["metadata"]["uid"]
+    found = cluster.api.get(f"/api/v1/events?fieldSelector=involvedObject.uid={uid}")["items"]
+    ours = (each for each in found if each["reason"].startswith("SharedCpus"))
+    return [(each["reason"], each["message"]) for each in ours]

@@ -1,0 +1,265 @@
+"""A daemon's part in a fleet, against a stand-in API server. tests/cluster has the real one."""
+
+import contextlib
+import shutil
+import time
+
+import msgspec
+import pytest
+import yaml
+
+from nodeplugin.apiserver import fleet
+from nodeplugin.config import settings
+from tests.fleet import conditions, policy
+from tests.machines import TWO_POOLS, write
+from tests.standins.api_server import NODE, ApiServer
+from tests.standins.pages import code, get, scrape
+from tests.standins.rig import cpuset, eventually, in_a_fleet
+from tests.standins.runtime import RefusedError
+from tools import chart
+
+PRELUDE = in_a_fleet(grace=0.3)
+MOVING = {"sharedCpus": "2", "onChange": "move"}
+
+
+@pytest.fixture
+def api(rig):
+    with contextlib.closing(ApiServer(rig.root).install_fleet()) as server:
+        server.flags = f"--kubeconfig={server.kubeconfig}", f"--node-name={NODE}"
+        yield server
+        rig.kill()
+
+
+def start(rig, api, *flags, config=None, prelude=PRELUDE):
+    return rig.start(config, *api.flags, *flags, prelude=prelude)
+
+
+def restart(rig, api, *flags):
+    rig.kill()
+    rig.spawn(*api.flags, *flags, prelude=PRELUDE)
+    rig.runtime.accept()
+
+
+def status(api):
+    return api.objects["sharedcpunodes"].get(NODE, {}).get("status", {})
+
+
+def expect(api, **reasons):
+    eventually(lambda: reasons.items() <= conditions(status(api)).items())
+
+
+def order(api, **spec):
+    eventually(lambda: status(api))
+    generation = api.change("sharedcpunodes", NODE, spec=spec)["metadata"]["generation"]
+    eventually(lambda: status(api)["observedGeneration"] == generation)
+
+
+def turns(api):
+    return [name for name in list(api.objects["leases"]) if "turn" in name]
+
+
+def test_a_daemon_waits_for_its_first_policy_without_holding_up_a_rollout(rig, api, port):
+    rig.runtime.listen()
+    rig.kubelet.start()
+    rig.spawn(*api.flags, "--policy", f"--metrics-address=127.0.0.1:{port}", prelude=PRELUDE)
+    rig.runtime.accept()
+    expect(api, Ready="NotReady", ConfigApplied="NoPolicy")
+    assert (code(port, "/standbyz"), "SharedCpuPolicy" in get(port, "/readyz")[1]) == (200, True)
+    api.put("sharedcpupolicies", policy("all", {"sharedCpus": 999}))
+    expect(api, Ready="NotReady", ConfigApplied="Refused")
+    restart(rig, api, "--policy")  # on a policy that has never fitted
+    api.put("sharedcpupolicies", policy("all", {"sharedCpus": 2, "allowExclusivePools": True}))
+    expect(api, Ready="Ready", ConfigApplied="Applied")
+    assert (cpuset(rig.run()), rig.problems()) == ("2,4-5", {})
+    assert (
+        status(api)["config"].items()
+        >= {"source": "policy", "name": "all", "generation": 2}.items()
+    )
+    assert (
+        api.objects["sharedcpunodes"][NODE]["metadata"]["ownerReferences"][0]["uid"] == "node-uid"
+    )
+
+
+def test_the_last_good_policy_and_the_cordons_outlast_a_reboot_with_no_api_server(rig, api):
+    api.put("sharedcpupolicies", policy("all", TWO_POOLS))
+    start(rig, api, "--policy")
+    order(api, cordon=["numa0"])
+    api.put("sharedcpupolicies", policy("all", {"sharedCpus": "4"}))  # the kubelet gives it out
+    expect(api, ConfigApplied="Refused")
+    rig.kill()
+    shutil.rmtree(rig.run_dir)
+    api.refusal = 503
+    restart(rig, api, "--policy")
+    rig.wait_ready()
+    assert cpuset(rig.run(exclusive="5")) == "5,10-11"
+    assert "503" in eventually(lambda: rig.problems().get("api"))
+    api.refusal = None
+    eventually(lambda: "api" not in rig.problems())
+    rig.configure(TWO_POOLS)
+    rig.restart()  # with no API access, nobody could lift that cordon
+    assert cpuset(rig.run(exclusive="6")) == "2-3,6"
+
+
+def test_a_file_serves_until_the_first_policy(rig, api, cli):
+    start(rig, api, "--policy", f"--config={rig.config_file}")
+    eventually(lambda: status(api).get("config", {}).get("source") == "file")
+    from_file = status(api)["config"]["hash"]
+    api.put("sharedcpupolicies", policy("same", {"sharedCpus": "2,3"}))
+    expect(api, ConfigApplied="Applied")
+    assert (status(api)["config"]["name"], status(api)["config"]["hash"]) == ("same", from_file)
+    api.put("sharedcpupolicies", policy("same", {"sharedCpus": "2"}))
+    eventually(lambda: status(api)["config"]["hash"] != from_file)
+    file = write(rig.root / "policy.yaml", yaml.dump(policy("p", {"sharedCpus": 99})))
+    assert "policy p: sharedCpus" in cli("pools", "--config", file, "--sysfs", rig.sysfs)[2]
+
+
+def test_a_daemon_with_no_policy_does_not_take_over_from_one_that_serves(rig, api, port):
+    rig.start()
+    rig.spawn(*api.flags, "--policy", f"--metrics-address=127.0.0.1:{port}", prelude=PRELUDE)
+    eventually(lambda: code(port, "/standbyz") == 503 and "selects" in get(port, "/standbyz")[1])
+    api.put("sharedcpupolicies", policy("all", TWO_POOLS))
+    eventually(lambda: "selects" not in get(port, "/standbyz")[1])
+    assert api.objects["sharedcpunodes"] == {}
+
+
+def test_containers_move_only_in_the_nodes_turn(rig, api):
+    api.put("sharedcpupolicies", policy("all", MOVING))
+    app = start(rig, api, "--policy").run(exclusive="4")
+    taken = {"name": "nodeplugin-turn-0.all", "labels": {fleet.TURN_LABEL: "all"}}
+    api.put("leases", {"metadata": taken, "spec": {"holderIdentity": "other"}})
+    api.put("sharedcpupolicies", policy("all", MOVING | {"sharedCpus": "3"}))
+    expect(api, ConfigApplied="WaitingForTurn")
+    assert cpuset(rig.run(exclusive="5")) == "3,5"
+    time.sleep(1.5)
+    assert cpuset(app) == "2,4"
+    api.delete(taken["name"], "leases")
+    expect(api, ConfigApplied="Applied")
+    assert cpuset(app) == "3-4"
+    eventually(lambda: not turns(api))
+
+    # One that its predecessor left behind.
+    api.put("leases", {"metadata": taken, "spec": {"holderIdentity": NODE}})
+    restart(rig, api, "--policy")
+    eventually(lambda: not turns(api))
+
+
+def test_orders_add_to_the_nodes_own_cordons_and_a_rebalance_runs_once(rig, api, cli):
+    app = start(rig, api, "--fleet", config=TWO_POOLS).run(exclusive="4")
+    rig.call("cordon", pool="numa1")
+    order(api, drain=["numa0"], cordon=["numa1"])
+    assert [pool["cordonedBy"] for pool in status(api)["pools"]] == [["api"], ["node", "api"]]
+    eventually(lambda: "drain_stuck" in rig.problems())
+    assert "through the API" in cli("uncordon", "numa1", "--run-dir", rig.run_dir)[2]
+    order(api, cordon=[])
+    eventually(lambda: cpuset(app) == "4,10-11" and not rig.problems())
+    order(api, drain=[], rebalance={"id": "first"})
+    eventually(lambda: status(api)["rebalance"]["id"] == "first")
+    assert (cpuset(app), status(api)["rebalance"]["moved"][0]["toPool"]) == ("2-4", "numa0")
+    rig.call("drain", pool="numa0", grace=0)
+    rig.call("uncordon", pool="numa0")
+    restart(rig, api, "--fleet")
+    order(api, cordon=["gone"])
+    assert (cpuset(app), list(rig.problems())) == ("4,10-11", ["misplaced"])
+    api.delete(NODE, "sharedcpunodes")
+    eventually(lambda: status(api).get("containerCount") == 1)
+
+
+def test_events_tell_each_thing_once_and_as_text(rig, api):
+    def events():
+        found = list(api.objects["events"].values())
+        return [(e["reason"].removeprefix("SharedCpus"), e["type"]) for e in found]
+
+    start(rig, api, "--fleet", config=TWO_POOLS)
+    api.refusal = 429
+    pod = rig.pod("du", pool="numa0", near="volume:/\x1b[2J")
+    rig.call("cordon", pool="numa0")
+    for _ in range(3):
+        with pytest.raises(RefusedError):
+            rig.run(pod)
+    rig.call("uncordon", pool="numa0")
+    rig.run(pod)
+    rig.set_online("0-2,4-15")
+    time.sleep(1)
+    api.refusal = None
+    eventually(lambda: ("Lost", "Warning") in events())
+    assert [e for e in events() if e[0] != "Waiting"] == [
+        ("Granted", "Normal"),
+        ("Lost", "Warning"),
+    ]
+    messages = [each["message"] for each in api.objects["events"].values()]
+    assert (len(set(messages)), all(map(str.isprintable, messages))) == (len(messages), True)
+    assert {each["involvedObject"]["uid"] for each in api.objects["events"].values()} == {pod.uid}
+
+
+def test_an_idle_node_writes_only_its_heartbeat(rig, api):
+    quick = "import nodeplugin.apiserver.fleet as f, nodeplugin.daemon.fleet.own_object as o\n"
+    quick += "f.HEARTBEAT_SECONDS = o.LOOK_SECONDS = o.REREAD_SECONDS = 0.2\n"
+    start(rig, api, "--fleet", prelude=PRELUDE + quick).run()
+    with pytest.raises(RefusedError):
+        rig.run(rig.pod(pool="absent"), "6")
+    eventually(lambda: status(api).get("waiting") and len(api.objects["events"]) == 2)
+    time.sleep(2)
+    before = len(api.writes())
+    time.sleep(2)
+    assert {path.rpartition("/")[2] for _, path in api.writes()[before:]} == {
+        fleet.heartbeat_name(NODE)
+    }
+
+
+def test_findings_reach_the_status_and_the_metrics(rig, api, port):
+    canned = """
+h.FIRST_SECONDS, severities = 0, {"doctor": "warning", "verify": "error"}
+h._run = lambda command, _: [h.FindingStatus(f"by-{command}", severities[command])]
+"""
+    start(rig, api, "--fleet", f"--metrics-address=127.0.0.1:{port}", prelude=PRELUDE + canned)
+    expect(api, Healthy="Errors", ConfigApplied="Applied")
+    assert [each["code"] for each in status(api)["findings"]] == ["by-verify", "by-doctor"]
+    wanted = {"findings error", "findings warning", f"config_info {status(api)['config']['hash']}"}
+    assert {name: scrape(port).get(name) for name in wanted} == dict.fromkeys(wanted, 1)
+
+
+def test_with_dra_alone_the_object_is_kept_where_the_cluster_has_it(rig, dra):
+    dra.start(TWO_POOLS, prelude=PRELUDE)
+    eventually(lambda: dra.api.slices)
+    assert (rig.problems(), dra.api.objects["leases"]) == ({}, {})
+    dra.api.install_fleet()
+    dra.restart(prelude=PRELUDE)
+    expect(dra.api, Ready="Ready")
+
+
+@pytest.mark.parametrize(
+    ("operator", "values", "matching"),
+    [("In", ["a"], "a"), ("NotIn", ["a"], "b-"), ("Exists", [], "ab"), ("DoesNotExist", [], "-")],
+)
+def test_a_selector_reads_as_kubernetes_has_it(operator, values, matching):
+    expression = {"key": "k", "operator": operator, "values": values}
+    selector = msgspec.convert({"matchExpressions": [expression]}, fleet.Selector)
+    nodes = {"a": {"k": "a"}, "b": {"k": "b"}, "-": {}}
+    assert "".join(name for name, labels in nodes.items() if selector.matches(labels)) == matching
+
+
+def test_the_schemas_describe_each_field_that_the_code_has():
+    def of_schema(schema):
+        fields = schema.get("items", schema).get("properties", {})
+        assert all(each.get("description") for each in fields.values()), schema
+        return {name: of_schema(each) for name, each in fields.items()}
+
+    def of_type(kind):
+        kind = getattr(kind, "item_type", None) or getattr(kind, "types", [kind])[0]
+        return {f.encode_name: of_type(f.type) for f in getattr(kind, "fields", ())}
+
+    documents = yaml.safe_load_all((chart.RENDERED / "crds.yaml").read_text())
+    node, policies = (
+        each["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        for each in documents
+        if each and each["kind"] == "CustomResourceDefinition"
+    )
+    described = of_schema(policies["spec"])
+    assert set(described["config"]) == set(settings._CONFIG_KEYS)
+    assert set(described["config"]["pools"]) == set(settings._POOL_KEYS)
+    for found, kind in (
+        (described | {"config": {}}, fleet.PolicySpec),
+        (of_schema(node["spec"]), fleet.NodeSpec),
+        (of_schema(node["status"]), fleet.NodeStatus),
+    ):
+        assert found == of_type(msgspec.inspect.type_info(kind))
