@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from tests.benchmarks import dpdk, footprint, placement, pod_start, replies, scale, sweep
+from tests.benchmarks import dpdk, fleet, footprint, placement, pod_start, replies, scale, sweep
 
 BENCHMARKS = {
     benchmark.__name__.replace("_", "-"): benchmark
@@ -13,6 +13,9 @@ BENCHMARKS = {
         placement.decision,
         footprint.memory,
         footprint.dra,
+        fleet.fleet,
+        fleet.fleet_create,
+        fleet.kubectl_status,
         footprint.churn,
         footprint.idle,
         footprint.registration,
@@ -28,7 +31,7 @@ def main():
     parser = argparse.ArgumentParser(
         prog="hack/bench",
         description="Run the benchmarks. Exit 1 means that a goal was missed.",
-        epilog="\n".join(f"{name:14}{run.__doc__}" for name, run in BENCHMARKS.items()),
+        epilog="\n".join(f"{name:16}{run.__doc__}" for name, run in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="all of them by default")

@@ -42,20 +42,26 @@ def memory():
         yield Figure("Resident memory, metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50)
 
 
+def fill_with_claims(claims, port):
+    rig = claims.rig
+    for number in range(CONTAINERS):
+        cdi_id = claims.prepared(f"c{number}", f"numa{number % 2}", seat=number // 2)
+        rig.runtime.create(container := rig.inject(lifelike(rig, number, mixed=False), cdi_id))
+        rig.runtime.start(container)
+    rig.runtime.link.close()
+    rig.runtime.accept()
+    for _ in range(20):
+        get(port, "/metrics")
+    time.sleep(2)
+
+
 def dra():
     """With 250 containers that have claims: memory, writes to the API server, and the keeper."""
     port = free_port()
     with large_rig() as rig, contextlib.closing(ApiServer(rig.root)) as api:
-        claims = ClaimRig(rig, api).start(None, f"--metrics-address=127.0.0.1:{port}")
-        for number in range(CONTAINERS):
-            cdi_id = claims.prepared(f"c{number}", f"numa{number % 2}", seat=number // 2)
-            rig.runtime.create(container := rig.inject(lifelike(rig, number, mixed=False), cdi_id))
-            rig.runtime.start(container)
-        rig.runtime.link.close()
-        rig.runtime.accept()
-        for _ in range(20):
-            get(port, "/metrics")
-        time.sleep(2)
+        fill_with_claims(
+            ClaimRig(rig, api).start(None, f"--metrics-address=127.0.0.1:{port}"), port
+        )
         yield Figure(
             "Resident memory, DRA and metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50
         )

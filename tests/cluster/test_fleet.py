@@ -8,6 +8,7 @@ from nodeplugin.apiserver import fleet as api
 from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
 from testbed import RESOURCE, ApiError, container, pod, wait_for
 from testbed.api import NODE_NAME, Api, pod_path
+from testbed.shell import CHECKOUT
 from tests import fleet, real, releases
 from tests.fleet import conditions, policy, reported
 from tests.real import Running
@@ -72,6 +73,8 @@ def test_the_api_server_refuses_what_it_can_tell_is_wrong(cluster, users):
         assert words in operator.apply(manifest, "--dry-run=server")
     generic = policy("p", {"sharedCpus": "auto", "systemCores": 1, "splitBy": "numa"})
     assert "created" in operator.apply(generic, "--dry-run=server")
+    examples = "-f", str(CHECKOUT / "docs/examples/policies.yaml"), "--dry-run=server"
+    assert operator.kubectl("apply", *examples).count("created") == 2
     assert "Forbidden" in viewer.apply(generic, "--dry-run=server")
 
 

@@ -211,6 +211,8 @@ def test_dra_brings_its_own_rights_and_mounts_and_fail_closed_needs_no_api():
 
 def test_the_released_value_sets_the_surge_and_missing_keys_take_their_defaults():
     missing = "--set=dra=null,keeper=null,failClosed=null,cdiDir=null"  # as after --reuse-values
+    missing += ",fleet=null,networkPolicy=null,metrics.dashboard=null,commonLabels=null"
+    missing += ",updateStrategy=null,minReadySeconds=null"
     assert render(POOL, missing) == render(POOL)
     strategy = only(render(POOL, "--set=maxUnavailable=10%"), "DaemonSet")["spec"]["updateStrategy"]
     assert strategy["rollingUpdate"] == {"maxSurge": "10%", "maxUnavailable": 0}
@@ -229,3 +231,54 @@ def test_a_name_goes_through_dra_only_when_asked_and_the_webhook_then_watches_it
     assert "example.com/pool" in str(only(documents, "ValidatingWebhookConfiguration"))
     with pytest.raises(ClusterError, match=r"also set dra\.enabled"):
         render(POOL, by_name)
+
+
+FLEET = "--set=fleet.enabled=true,fleet.policy=true"
+
+
+def test_a_policy_needs_no_config_and_the_daemon_may_change_no_pod_and_no_node():
+    objects = render(FLEET, DRA)
+    spec = pod_spec(objects)
+    assert "--policy" in spec["containers"][0]["args"]
+    assert ("--config" in str(spec), "ConfigMap" in {each["kind"] for each in objects}) == (
+        False,
+        False,
+    )
+    assert "--config" in str(pod_spec(render(FLEET, POOL)))
+    rules = [
+        r for each in objects if "." in each["metadata"]["name"] for r in each.get("rules", ())
+    ]
+    on_nodes = {verb for rule in rules if "nodes" in rule["resources"] for verb in rule["verbs"]}
+    assert (on_nodes, "pods" in str(rules)) == ({"get", "list", "watch"}, False)
+    assert "CustomResourceDefinition" not in str(render(FLEET, "--set=fleet.crds=false"))
+
+
+def test_common_labels_the_strategy_and_the_network_policy():
+    flags = "--set=commonLabels.team=ran,minReadySeconds=30,updateStrategy.type=OnDelete"
+    extras = "--set=networkPolicy.enabled=true,metrics.dashboard.enabled=true"
+    objects = render(POOL, flags, extras, WEBHOOK, f"{SOURCE}openshift")
+    assert {each["metadata"]["labels"]["team"] for each in objects} == {"ran"}
+    daemons = only(objects, "DaemonSet")["spec"]
+    assert (daemons["minReadySeconds"], daemons["updateStrategy"]) == (30, {"type": "OnDelete"})
+    assert daemons["selector"] == only(render(POOL), "DaemonSet")["spec"]["selector"]
+    assert daemons["template"]["metadata"]["labels"]["team"] == "ran"
+    policies = [each["spec"] for each in objects if each["kind"] == "NetworkPolicy"]
+    assert ["egress" in each for each in policies] == [False, True]  # the daemon calls nobody
+    assert "egress" in only(render(FLEET, extras), "NetworkPolicy")["spec"]
+    [board] = [each["data"] for each in objects if "dashboard" in each["metadata"]["name"]]
+    assert json.loads(board["nodeplugin.json"])["panels"]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ("config.sharedCpus=3-2", 'CPU range "3-2"'),
+        ("config.sharedCpus=9-10,config.reservedCpus={0,10-9}", 'CPU range "10-9"'),
+        ("config.pools[0].name=a5-4,config.pools[0].cpus=010-9", 'CPU range "010-9"'),
+        ("fleet.policy=true", "go with fleet.enabled"),
+        (r"config.sharedCpus=2,commonLabels.app\.kubernetes\.io/name=x", "which the chart sets"),
+    ],
+)
+def test_values_that_cannot_work_are_refused_by_name(values, words):
+    with pytest.raises(ClusterError, match=words):
+        render(f"--set={values}")

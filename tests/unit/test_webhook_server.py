@@ -258,3 +258,20 @@ def test_a_port_in_use_exits_1(cli, api):
     code, _, errors = cli("webhook", *tls_flags(api.account), *api.flags, f"--address={address}")
     assert code == 1
     assert f"cannot listen on {address}" in errors
+
+
+def test_reports_that_cannot_be_read_hold_no_pod_up(api, tmp_path, monkeypatch):
+    monkeypatch.setitem(OBJECTS, "/apis/nodeplugin.io/v1alpha1/sharedcpunodes", {"items": 1})
+    with serving(tmp_path, *api.flags, "--fleet") as webhook:
+        assert "patch" not in webhook.review("/mutate", pod("p"))
+        assert webhook.review("/validate", pod("p"))["allowed"]
+        webhook.logged("sharedcpunodes")
+
+
+def test_a_member_of_a_group_is_steered_too(api, tmp_path, monkeypatch):
+    silent = {"items": [{"metadata": {"name": "dead"}}]}
+    monkeypatch.setitem(OBJECTS, "/apis/nodeplugin.io/v1alpha1/sharedcpunodes", silent)
+    with serving(tmp_path, *api.flags, "--fleet") as webhook:
+        *_, last = json.loads(base64.b64decode(webhook.review("/mutate", member("p"))["patch"]))
+        assert set(last["value"]) == {"nodeAffinity", "podAffinity"}
+        assert "patch" not in webhook.review("/mutate", pod("p", nodeName="dead"))

@@ -1,0 +1,139 @@
+"""What a fleet costs a node, and the kubectl plugin."""
+
+import contextlib
+import gc
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import testbed
+from nodeplugin import names
+from nodeplugin.apiserver import fleet as api
+from nodeplugin.stubs import nri_pb2 as nri
+from tests import fleet as real_fleet
+from tests.benchmarks.figures import (
+    Figure,
+    cpu_seconds,
+    large_rig,
+    lifelike,
+    resident_mib,
+    run_lifelike,
+)
+from tests.benchmarks.footprint import fill_with_claims
+from tests.benchmarks.replies import timed
+from tests.standins.api_server import NODE, ApiServer
+from tests.standins.claims import ClaimRig
+from tests.standins.pages import free_port
+from tests.standins.rig import eventually, in_a_fleet
+from tools import chart
+
+POLICY = real_fleet.policy(
+    "all", {"sharedCpus": "2-3,258-259", "splitBy": "numa", "maxContainers": 2000}
+)
+NO_FINDINGS = in_a_fleet(5) + "h.FIRST_SECONDS, h._run = 0, lambda *_: []"
+IDLE_SECONDS = 65  # two heartbeats, and one look at the status that nothing prompts
+
+
+@contextlib.contextmanager
+def _rig_with_api():
+    with large_rig() as rig, contextlib.closing(ApiServer(rig.root).install_fleet()) as server:
+        server.put("sharedcpupolicies", POLICY)
+        yield rig, server
+
+
+def _start(rig, server):
+    flags = "--policy", f"--kubeconfig={server.kubeconfig}", f"--node-name={NODE}"
+    return rig.start(None, *flags, prelude=NO_FINDINGS)
+
+
+def _reported(server):
+    return server.objects["sharedcpunodes"].get(NODE, {}).get("status", {}).get("containerCount")
+
+
+def fleet():
+    """With a policy: writes to the API server, and memory with DRA and metrics on too."""
+    with _rig_with_api() as (rig, server):
+        _start(rig, server)
+        eventually(lambda: _reported(server) == 0)
+        time.sleep(2)
+        before = len(server.writes())
+        for number in range(100):  # about as fast as a kubelet does it
+            rig.runtime.create(container := lifelike(rig, number))
+            rig.runtime.start(container)
+            time.sleep(0.2)
+        eventually(lambda: _reported(server) == 100, timeout=30)
+        count = sum(path.endswith("/status") for _, path in server.writes()[before:])
+        yield Figure("Status writes for 100 creations in 20 s", count, "", at_most=10)
+    with _rig_with_api() as (rig, server):
+        port = free_port()
+        flags = "--policy", f"--metrics-address=127.0.0.1:{port}"
+        fill_with_claims(ClaimRig(rig, server).start(None, *flags, prelude=NO_FINDINGS), port)
+        eventually(lambda: len(server.objects["events"]) == _reported(server), timeout=60)
+        yield Figure(
+            "Resident memory, everything on", resident_mib(rig.daemon.pid), "MiB", at_most=50
+        )
+        before, used = len(server.writes()), cpu_seconds(rig.daemon.pid)
+        time.sleep(IDLE_SECONDS)
+        others = sum("heartbeat" not in path for _, path in server.writes()[before:])
+        yield Figure("Idle writes other than the heartbeat", others, "in 65 s", at_most=0)
+        share = 100 * (cpu_seconds(rig.daemon.pid) - used) / IDLE_SECONDS
+        yield Figure("Idle CPU, everything on", share, "% of a CPU")
+
+
+def fleet_create():
+    """CreateContainer with a policy, reports and Events, against the same with no API access."""
+    with _rig_with_api() as (ours, server), large_rig() as plain:
+        samples = {_start(ours, server): [], plain.start(): []}
+        for rig in samples:
+            run_lifelike(rig, 100)
+        gc.freeze()
+        for number in range(1000):
+            for rig in sorted(samples, key=lambda rig: (rig is ours) == (number % 2)):
+                container = lifelike(rig, 100 + number % 100)
+                pod = rig.runtime.pods[container.pod_sandbox_id]
+                rig.run_dir.joinpath(container.mounts[0].source).mkdir(exist_ok=True)
+                event = nri.Event(pod=pod, container=container)
+                samples[rig].append(timed(rig.runtime, "CreateContainer", event, nri.CreateReply))
+                rig.runtime.event("StopContainer", container, pod)
+    for name, percentile, goal in (("median", 50, 1.02), ("p99", 99, None)):
+        on, off = (
+            statistics.quantiles(each, n=100)[percentile - 1] * 1e6 for each in samples.values()
+        )
+        detail = f"{on:.0f} against {off:.0f} us"
+        yield Figure(f"CreateContainer, API on against off, {name}", on / off, "x", detail, goal)
+
+
+def kubectl_status():
+    """`kubectl nodeplugin status` against a real API server, with 1,000 nodes against 100."""
+    entry = {"namespace": "ran", "container": "app", "pool": "numa0", "reason": "within its numa"}
+    status = {
+        "version": "0",
+        "leaseNamespace": "default",
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "pools": [{"name": f"numa{number}", "cpus": "2-3"} for number in range(2)],
+        "containers": [entry | {"pod": f"du-{number}"} for number in range(20)],
+    }
+
+    def add_node(name):
+        head = {"apiVersion": names.FLEET_API, "kind": "SharedCpuNode", "metadata": {"name": name}}
+        cluster.api.call("POST", api.NODES, head)
+        cluster.api.call("PATCH", f"{api.NODES}/{name}/status", {"status": status})
+        metadata = {"name": api.heartbeat_name(name), "labels": {api.HEARTBEAT_LABEL: "true"}}
+        lease = {"metadata": metadata, "spec": {"renewTime": "2999-01-01T00:00:00.000000Z"}}
+        cluster.api.call("POST", api.leases_path("default"), lease)
+
+    def seconds(user, count):
+        began = time.perf_counter()
+        assert user.run("status")[1].count(" ready ") == count
+        return time.perf_counter() - began
+
+    medians = []
+    with testbed.boot(node=False) as cluster, ThreadPoolExecutor(4) as threads:
+        cluster.kubectl("apply", "-f", str(chart.RENDERED / "crds.yaml"))
+        with real_fleet.users(cluster) as (viewer, _):
+            for numbers in (range(100), range(100, 1000)):
+                list(threads.map(add_node, (f"node-{number}" for number in numbers)))
+                medians.append(statistics.median(seconds(viewer, numbers.stop) for _ in range(5)))
+    few, many = medians
+    detail = f"{many:.2f} against {few:.2f} s"
+    yield Figure("kubectl nodeplugin status, 1,000 against 100", many / few, "x", detail, 12)
