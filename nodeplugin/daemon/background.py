@@ -6,7 +6,8 @@ import errno
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from nodeplugin.errors import OperationError
@@ -14,6 +15,7 @@ from nodeplugin.errors import OperationError
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
+Job = Callable[[], Awaitable[object]]
 SLICE_SECONDS = 0.001
 FIRST_RETRY_SECONDS = 0.1
 LAST_RETRY_SECONDS = 10.0
@@ -96,9 +98,22 @@ async def in_slices(items: Iterable[_Result]) -> AsyncIterator[_Result]:
             pause_at = time.monotonic() + SLICE_SECONDS
 
 
-async def keep_running(
-    job: Callable[[], Awaitable[object]], report: Callable[[Exception | None], None]
-) -> None:
+def start_jobs(
+    group: asyncio.TaskGroup,
+    jobs: Mapping[str, Job],
+    report: Callable[[str, Exception | None], None],
+) -> dict[str, asyncio.Task[None]]:
+    return {
+        name: group.create_task(keep_running(job, partial(report, name)))
+        for name, job in jobs.items()
+    }
+
+
+def first_error(error: Exception) -> Exception:
+    return first_error(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
+async def keep_running(job: Job, report: Callable[[Exception | None], None]) -> None:
     """Start the job again after each error. `report` gets the error, and None once it is over."""
     loop, delay, last = asyncio.get_running_loop(), FIRST_RETRY_SECONDS, ""
     while True:
@@ -112,7 +127,7 @@ async def keep_running(
             if repr(error) != last and not isinstance(error, OSError | OperationError):
                 log.exception("a background job failed")
             last = repr(error)
-            report(error)
+            report(first_error(error))
         finally:
             recovered.cancel()
         lasted = loop.time() - began > RECOVERED_SECONDS

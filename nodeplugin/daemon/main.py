@@ -10,11 +10,10 @@ import sys
 from functools import partial
 
 from nodeplugin.daemon import loading
-from nodeplugin.daemon.background import keep_running
+from nodeplugin.daemon.background import first_error, start_jobs
 from nodeplugin.daemon.loading import Loaded
-from nodeplugin.daemon.parts import Job, Parts
+from nodeplugin.daemon.parts import Parts
 from nodeplugin.daemon.settings import Settings
-from nodeplugin.daemon.state.problems import Problems, Subject
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
 from nodeplugin.host import systemd
@@ -54,19 +53,14 @@ async def serve(settings: Settings) -> None:
         async with asyncio.TaskGroup() as group:
             await _run_until(stop, parts, run_dir, loaded, group)
     except ExceptionGroup as errors:
-        raise _first(errors) from None
+        raise first_error(errors) from None
     log.info("stopped; running containers keep their CPUs")
 
 
 async def _run_until(
     stop: asyncio.Event, parts: Parts, run_dir: RunDir, loaded: Loaded, group: asyncio.TaskGroup
 ) -> None:
-    def start(jobs: dict[str, Job]) -> dict[str, asyncio.Task[None]]:
-        report = partial(_report, parts.problems)
-        return {
-            name: group.create_task(keep_running(job, partial(report, name)))
-            for name, job in jobs.items()
-        }
+    start = partial(start_jobs, group, report=parts.problems.set_for_job)
 
     async def take_over() -> None:
         parts.take_over(await parts.custody.stand_by(loaded))
@@ -88,15 +82,6 @@ async def _run_until(
     run_dir.unlock()
     for task in early.values():
         task.cancel()
-
-
-def _report(problems: Problems, job: str, error: Exception | None) -> None:
-    message = f"failed while {job} ({_first(error)!r}); trying again" if error else None
-    problems.set("background", message, Subject("node", job))
-
-
-def _first(error: Exception) -> Exception:
-    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
 async def _keep_systemd_informed(readiness: Readiness) -> None:

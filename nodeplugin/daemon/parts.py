@@ -1,10 +1,12 @@
 """The daemon's parts, each given those that it needs. Making them touches nothing."""
 
+import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+import importlib
+from collections.abc import Callable
 from functools import partial
 
-from nodeplugin.daemon.background import Workers
+from nodeplugin.daemon.background import Job, Workers, start_jobs
 from nodeplugin.daemon.control import Control
 from nodeplugin.daemon.custody import Custody
 from nodeplugin.daemon.enforcement.enforce import Enforcer
@@ -46,8 +48,6 @@ from nodeplugin.store.journal import Journal
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.state_dir import StateDir
 from nodeplugin.store.versioned import OnUnreadable
-
-Job = Callable[[], Awaitable[object]]
 
 
 class Parts:
@@ -140,12 +140,23 @@ class Parts:
         # These take memory, so only if wanted.
         from nodeplugin.apiserver.client import Client
         from nodeplugin.apiserver.credentials import read_access
-        from nodeplugin.daemon.fleet.jobs import fleet_jobs
+        from nodeplugin.daemon.fleet.enrolment import wait_for_resource
 
         client = Client(partial(Workers(2).run, partial(read_access, settings.kubeconfig)))
-        early, jobs = fleet_jobs(
-            settings, client, self._reports, self.reloader, self.mover, turn, self._changes
-        )
+
+        def fleet_jobs() -> tuple[dict[str, Job], dict[str, Job]]:
+            from nodeplugin.daemon.fleet import jobs
+
+            parts = self._reports, self.reloader, self.mover, turn, self._changes
+            return jobs.fleet_jobs(settings, client, *parts)
+
+        async def join_a_fleet() -> None:
+            await wait_for_resource(client, settings.node_name, self.memory)
+            await Workers(1).run(partial(importlib.import_module, "nodeplugin.daemon.fleet.jobs"))
+            async with asyncio.TaskGroup() as group:
+                start_jobs(group, fleet_jobs()[1], self.problems.set_for_job)
+
+        early, jobs = fleet_jobs() if settings.fleet else ({}, {"joining a fleet": join_a_fleet})
         self.early_jobs |= early
         self.jobs |= jobs
         if settings.dra:

@@ -269,12 +269,10 @@ def test_the_bundle_has_the_facts_and_no_secret(doctor, tmp_path, monkeypatch, e
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_the_bundle_goes_to_standard_output_when_asked_or_when_no_file_can_be_made(
-    doctor, monkeypatch
-):
+@pytest.mark.parametrize("flags", [("--bundle", "-"), ("--bundle",)])
+def test_the_bundle_is_printed_when_asked_or_when_no_file_can_be_made(doctor, monkeypatch, flags):
     monkeypatch.chdir("/proc/self")  # not even root writes here
-    for flags in (("--bundle", "-"), ("--bundle",)):
-        assert json.loads(doctor(*flags, nri="absent")[1])["doctor"]["findings"]
+    assert json.loads(doctor(*flags, nri="absent")[1])["doctor"]["findings"]
 
 
 def test_the_bundle_replaces_no_file(doctor, tmp_path):

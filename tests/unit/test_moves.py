@@ -128,6 +128,7 @@ def test_a_move_that_cannot_narrow_shows_as_pending_until_it_can(rig, prelude):
 
     rig.before_cri_update = fail
     assert "will be tried again" in rig.call("drain", pool="numa0", grace=0)["stuck"][0]["reason"]
+    eventually(lambda: "move_pending" in rig.problems())  # the first retry, which comes at once
     assert (cpuset(app), rig.status()["containers"][0]["state"]) == ("2-5,10-11", "moving")
     rig.before_cri_update = lambda *_: None
     eventually(lambda: cpuset(app) == "4-5,10-11" and not rig.problems())

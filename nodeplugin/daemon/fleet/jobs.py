@@ -1,11 +1,9 @@
 """What API access adds."""
 
-import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable
 from functools import partial
 
-from nodeplugin.apiserver.client import ApiError, Client
+from nodeplugin.apiserver.client import Client
+from nodeplugin.daemon.background import Job
 from nodeplugin.daemon.enforcement.moves import Mover
 from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.fleet.health import Health
@@ -21,9 +19,6 @@ from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes
 from nodeplugin.daemon.state.turn import Turn
-
-Job = Callable[[], Awaitable[object]]
-ASK_AGAIN_SECONDS = 300.0
 
 
 def fleet_jobs(
@@ -58,23 +53,4 @@ def fleet_jobs(
     if policies:
         jobs["taking turns"] = Turns(api, turn, ledger, reports.pools, readiness, changes).run
         return {"following policies": policies.run}, jobs
-    if settings.fleet:
-        return {}, jobs
-
-    # With --dra alone, a cluster that lacks the resource is no fault.
-    enrolled = asyncio.Event()
-
-    async def enrol() -> None:
-        while True:
-            with contextlib.suppress(ApiError):  # publishing the seats reports an outage
-                if await own.is_within_reach():
-                    return enrolled.set()
-                await reports.memory.set_api_cordons(set())
-            await asyncio.sleep(ASK_AGAIN_SECONDS)
-
-    async def once_enrolled(job: Job) -> None:
-        await enrolled.wait()
-        await job()
-
-    waiting: dict[str, Job] = {name: partial(once_enrolled, job) for name, job in jobs.items()}
-    return {}, waiting | {"looking for its SharedCpuNode": enrol}
+    return {}, jobs

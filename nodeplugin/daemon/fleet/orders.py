@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import msgspec
 
-from nodeplugin.apiserver.fleet import NodeSpec, Rebalanced, RebalanceOrder, SharedCpuNode
+from nodeplugin.apiserver.fleet import NodeSpec, Rebalanced, RebalanceOrder
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.enforcement.move_steps import MoveOptions
 from nodeplugin.daemon.enforcement.moves import Mover
@@ -34,10 +34,10 @@ class Orders:
         self.generation = 0  # of `_spec`
         self.rebalanced = Rebalanced()
 
-    def take(self, found: SharedCpuNode) -> None:
+    def take(self, spec: NodeSpec, generation: int, last: Rebalanced) -> None:
         if self._given is None:  # an earlier daemon may have carried it out
-            self.rebalanced = found.status.rebalance
-        if (given := (found.spec, found.metadata.generation)) != self._given:
+            self.rebalanced = last
+        if (given := (spec, generation)) != self._given:
             self._given = given
             self._new_spec.set()
 

@@ -5,9 +5,10 @@ import time
 from http import HTTPStatus
 from typing import NoReturn
 
+from msgspec import Struct, field
+
 from nodeplugin import names
 from nodeplugin.apiserver import fleet
-from nodeplugin.apiserver.client import ApiError
 from nodeplugin.daemon.background import until_tick, wait_for_event
 from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.fleet.orders import Orders
@@ -28,6 +29,18 @@ _OTHERS = (
 )
 
 
+class _Kept(Struct, frozen=True):
+    """What a daemon needs of the status that its predecessor wrote."""
+
+    conditions: tuple[fleet.Condition, ...] = ()
+    rebalance: fleet.Rebalanced = field(default_factory=fleet.Rebalanced)
+
+
+class _Own(fleet.Named, frozen=True):
+    spec: fleet.NodeSpec = field(default_factory=fleet.NodeSpec)
+    status: _Kept = field(default_factory=_Kept)
+
+
 class OwnObject:
     def __init__(
         self, api: Api, status: Status, orders: Orders, problems: Problems, changes: change.Changes
@@ -38,31 +51,17 @@ class OwnObject:
         self._uid: str | None = None  # "" while there is no object
         self._written, self._revision = fleet.NodeStatus(), problems.revision
 
-    async def is_within_reach(self) -> bool:
-        """False where the cluster lacks the resource, or we the right to it. Raises ApiError."""
-        try:
-            await self._api.call("GET", self._selecting_it, fleet.Named)
-        except ApiError as error:
-            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
-                raise
-            return False
-        return True
-
-    @property
-    def _selecting_it(self) -> str:
-        return f"{fleet.NODES}?fieldSelector=metadata.name%3D{self._api.node}"
-
     async def follow(self) -> NoReturn:
-        await self._api.follow(
-            "read its SharedCpuNode", self._selecting_it, fleet.SharedCpuNode, self._see
-        )
+        path = f"{fleet.NODES}?fieldSelector=metadata.name%3D{self._api.node}"
+        await self._api.follow("read its SharedCpuNode", path, _Own, self._see)
 
-    def _see(self, found: dict[str, fleet.SharedCpuNode]) -> None:
+    def _see(self, found: dict[str, _Own]) -> None:
         own = found.get(self._api.node)
         if own:
-            self._orders.take(own)
+            self._orders.take(own.spec, own.metadata.generation, own.status.rebalance)
         if (uid := own.metadata.uid if own else "") != self._uid:
-            self._uid, self._written = uid, own.status if own else fleet.NodeStatus()
+            conditions = own.status.conditions if own else ()
+            self._uid, self._written = uid, fleet.NodeStatus(conditions=conditions)
             self._news.set()
             self._awaited.set()
 

@@ -60,6 +60,10 @@ class Problems:
         kind = "newer_file" if error.newer else "damaged_file"
         self.set(kind, f"{error}; {consequence}", Subject("file", str(error.path)))
 
+    def set_for_job(self, job: str, error: Exception | None) -> None:
+        message = f"failed while {job} ({error!r}); trying again" if error else None
+        self.set("background", message, Subject("node", job))
+
     def forget(self, subject: Subject) -> None:
         self.revision += bool(self._open.pop(subject, None))
 

@@ -1,0 +1,27 @@
+"""With --dra alone, a cluster with no SharedCpuNodes for us is no fault, and costs no memory."""
+
+import asyncio
+from http import HTTPStatus
+
+from msgspec import Raw
+
+from nodeplugin import names
+from nodeplugin.apiserver.client import ApiError, BackOff, Client
+from nodeplugin.daemon.state.memory import Memory
+
+ASK_AGAIN_SECONDS = 300.0
+
+
+async def wait_for_resource(client: Client, node: str, memory: Memory) -> None:
+    path = f"/apis/{names.FLEET_API}/sharedcpunodes?fieldSelector=metadata.name%3D{node}"
+    back_off = BackOff()
+    while True:
+        try:
+            await client.call("GET", path, Raw)
+            return
+        except ApiError as error:
+            if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                await memory.set_api_cordons(set())  # nobody could lift them
+                await asyncio.sleep(ASK_AGAIN_SECONDS)
+            else:  # publishing the seats reports an outage
+                await back_off.wait(error)
