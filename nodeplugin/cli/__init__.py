@@ -39,9 +39,12 @@ _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")
 def _parse(argv: list[str]) -> argparse.Namespace:
     if argv and argv[0].startswith("-") and argv[0].lstrip("-").startswith(_PROTOTYPE_FLAGS):
         argv = ["run", *argv]  # the Go prototype has no commands
-    if argv[:1] in (["run"], ["keep"]):
-        with hidden("bz2", "lzma"):
-            importlib.import_module("shutil")  # argparse would, only for the terminal's width
+    # These two run for good. argparse imports shutil, which would bring in the first two.
+    with hidden(*(("bz2", "lzma", "yaml.cyaml") if argv[:1] in (["run"], ["keep"]) else ())):
+        return _parser(argv).parse_args(argv)
+
+
+def _parser(argv: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nodeplugin",
         description="Exclusive CPUs plus a shared pool for Kubernetes containers.",
@@ -55,7 +58,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             module = importlib.import_module(f"nodeplugin.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
-    return parser.parse_args(argv)
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
