@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from nodeplugin.cli import client, options
-from nodeplugin.errors import BadInputError
-from nodeplugin.text import parse_duration, printable
+from nodeplugin.cli.plain_options import seconds
+from nodeplugin.text import printable
 
 
 def add_daemon_flags(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +18,6 @@ def add_daemon_flags(parser: argparse.ArgumentParser) -> None:
 def add_pool(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pool", metavar="POOL", help="a name from `nodeplugin status`")
     add_daemon_flags(parser)
-
-
-def seconds(text: str) -> float:
-    try:
-        return parse_duration(f"{text}s" if text[-1:].isdigit() and "m" not in text else text)
-    except BadInputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_move_flags(parser: argparse.ArgumentParser) -> None:

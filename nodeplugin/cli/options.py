@@ -3,10 +3,11 @@
 import argparse
 import re
 
+from nodeplugin.cli.plain_options import add_json as add_json
 from nodeplugin.cli.plain_options import add_log_format as add_log_format
 from nodeplugin.cli.plain_options import add_paths as add_paths
 from nodeplugin.cli.plain_options import path as path
-from nodeplugin.errors import BadInputError
+from nodeplugin.cli.plain_options import split_pod as split_pod
 from nodeplugin.host.config_file import ConfigSource
 from nodeplugin.text import quote
 
@@ -16,10 +17,6 @@ def address(text: str) -> tuple[str, int]:
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         raise argparse.ArgumentTypeError(f"{quote(text)} must be HOST:PORT, such as 127.0.0.1:9464")
     return host.strip("[]"), int(port)
-
-
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -44,10 +41,3 @@ def config_source(args: argparse.Namespace) -> ConfigSource:
         shared_cpus=args.shared_cpus or args.mutual_cpus or "",
         prototype=args.mutual_cpus is not None,
     )
-
-
-def split_pod(text: str) -> tuple[str, str]:
-    *namespaces, pod = parts = text.split("/")
-    if len(parts) > 2 or not all(parts):
-        raise BadInputError(f"{quote(text)} must be NAMESPACE/POD, such as default/du-0")
-    return namespaces[0] if namespaces else "default", pod

@@ -1,10 +1,11 @@
-"""Flags that the keeper has too. They are apart from `options.py`, which imports far more."""
+"""Flags that the keeper or the kubectl plugin has too. `options.py` imports far more."""
 
 import argparse
 import re
 from pathlib import Path
 
-from nodeplugin.text import quote
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import parse_duration, quote
 
 _PATHS = {
     "--sysfs": ("/sys", "where sysfs is mounted"),
@@ -46,3 +47,21 @@ def plugin_index(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,2}", text):
         raise argparse.ArgumentTypeError(f"{quote(text)} must be a number from 00 to 99")
     return text.zfill(2)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def seconds(text: str) -> float:
+    try:
+        return parse_duration(f"{text}s" if text[-1:].isdigit() and "m" not in text else text)
+    except BadInputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def split_pod(text: str) -> tuple[str, str]:
+    *namespaces, pod = parts = text.split("/")
+    if len(parts) > 2 or not all(parts):
+        raise BadInputError(f"{quote(text)} must be NAMESPACE/POD, such as default/du-0")
+    return namespaces[0] if namespaces else "default", pod

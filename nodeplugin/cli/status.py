@@ -46,9 +46,11 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _pool_row(pool: dict[str, Any]) -> tuple[str, ...]:
-    kept_for = pool.get("namespaces", [])  # an older daemon has none
+    # An older daemon has neither key.
+    kept_for, by = pool.get("namespaces", []), pool.get("cordonedBy", ["node"] * pool["cordoned"])
     states = {
-        "cordoned": pool["cordoned"],
+        "cordoned": "node" in by,
+        "cordoned through the API": "api" in by,
         "empty": not pool["cpus"],
         "full": pool["containers"] >= pool["maxContainers"],
         f"kept for {some(kept_for)}": kept_for,

@@ -7,7 +7,7 @@ import argparse
 from collections.abc import Sequence
 
 from nodeplugin.cli import run_command
-from nodeplugin.cli.options import add_json
+from nodeplugin.cli.plain_options import add_json
 from nodeplugin.kubectl import maintenance, reports, rollout
 from nodeplugin.kubectl.cluster import KUBECTL_FLAGS
 from nodeplugin.kubectl.options import add_nodes, add_pod, add_timeout

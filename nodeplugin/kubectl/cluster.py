@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from nodeplugin.apiserver import fleet
-from nodeplugin.cli.options import split_pod
+from nodeplugin.cli.plain_options import split_pod
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import quote, shorten
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from nodeplugin.cli.maintenance import seconds
+from nodeplugin.cli.plain_options import seconds
 
 
 def add_nodes(parser: argparse.ArgumentParser, required: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""What DRA's feature gates add, against stand-ins. tests/cluster has the real scheduler."""
+"""What DRA's feature gates add, against stand-ins. tests/long has the real scheduler."""
 
 import json
 import time

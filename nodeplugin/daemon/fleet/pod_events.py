@@ -1,6 +1,7 @@
 """Tells of each container's pool in Events on its pod. None is worth holding anything else up."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from datetime import UTC, datetime
@@ -16,6 +17,8 @@ from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.state import changes as change
 from nodeplugin.placement.grant import Request
 from nodeplugin.text import shorten
+
+log = logging.getLogger(__name__)
 
 MAX_UNSENT = 512  # then the oldest go
 MAX_WARNINGS_KEPT = 256
@@ -111,3 +114,4 @@ class PodEvents:
         except ApiError as error:  # one for a namespace that is going must not block the rest
             if error.status in _MAY_PASS or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise
+            log.warning("%s: dropped an Event: %s", request.name, error)

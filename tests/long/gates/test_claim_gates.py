@@ -7,16 +7,21 @@ import pytest
 
 from nodeplugin import names
 from nodeplugin.host.cgroups import CAP_NAME
-from testbed import RESOURCE, ApiError, container, pod, wait_for
+from testbed import RESOURCE, ApiError, container, fixtures, pod, wait_for
 from testbed.api import NODE_NAME
 from testbed.shell import CHECKOUT
 from tests import claims, real, releases
 from tests.claims import claim_pod, claim_template
 from tests.real import Running, run_pods
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 VALUES = "config.sharedCpus=0", "dra.enabled=true"
 WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with fixtures.only_cluster("1.34-gates") as running:
+        yield running
 
 
 def assert_unbound(cluster, name):
