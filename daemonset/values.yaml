@@ -66,6 +66,10 @@ dra:
 # No container with a ticket starts without the daemon. It needs CDI. Switch it off only on
 # drained nodes: pods that were admitted with it cannot restart without it.
 failClosed: false
+tuning:
+  # Lets the daemon write /proc/irq and the CPUs' sysfs files. allowTuning or allowGovernors in
+  # `config` switches it on too, so set it for a SharedCpuPolicy that has those keys.
+  enabled: false
 keeper:
   # A second container, which holds pools through a kubelet restart while the daemon is down.
   enabled: true

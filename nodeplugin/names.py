@@ -27,6 +27,9 @@ SHARED_VARIABLES = ("SHARED_CPUS", "OPENSHIFT_SHARED_CPUS")
 EXCLUSIVE_VARIABLES = ("EXCLUSIVE_CPUS", "OPENSHIFT_ISOLATED_CPUS")
 PROTOTYPE_VARIABLE = "OPENSHIFT_MUTUAL_CPUS"
 
+INTERRUPTS, WAKE_LATENCY, GOVERNOR = "interrupts", "wake-latency", "governor"
+GOVERNOR_NAME = r"[a-z][a-z0-9_-]{0,14}"  # the kernel's limit
+
 NAMESPACE = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 POOL_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 RESOURCE_NAME = rf"[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/{POOL_NAME}"

@@ -92,6 +92,11 @@ REFUSED = {
         "app",
         'nodeplugin.io/guard: bad "soon"',
     ),
+    "bad-latency": (
+        pod("p", annotations={"nodeplugin.io/wake-latency": "2ms"}),
+        "app",
+        'nodeplugin.io/wake-latency: bad "2ms"',
+    ),
     "bad-coschedule": (member("p", mode="always"), "app", 'coschedule: bad "always"'),
     "unknown-key": (
         pod("p", annotations={"nodeplugin.io/pol": "a"}),

@@ -444,6 +444,8 @@ spec:
             - --log-format=text
             - --tls-cert=/etc/nodeplugin/tls/tls.crt
             - --tls-key=/etc/nodeplugin/tls/tls.key
+            - "--allow-tuning="
+            - "--allow-governors="
             - --resource=openshift.io/shared-cpus
             - --resource=workload.openshift.io/enable-shared-cpus
           ports:

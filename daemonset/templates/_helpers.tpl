@@ -76,3 +76,15 @@ target.workload.openshift.io/management: '{"effect": "PreferredDuringScheduling"
 {{- define "nodeplugin.cdiDir" -}}
 {{ if or (include "nodeplugin.dra" .) .Values.failClosed }}{{ .Values.cdiDir | default "/var/run/cdi" | clean }}{{ end }}
 {{- end }}
+
+{{/* The config's allowTuning or allowGovernors, with commas. It takes (list $ KEY). */}}
+{{- define "nodeplugin.allowed" -}}
+{{- $config := (first .).Values.config | default dict }}
+{{- if kindIs "string" $config }}{{ $config = fromYaml $config }}{{ end }}
+{{- get $config (last .) | default list | join "," }}
+{{- end }}
+
+{{- define "nodeplugin.tuning" -}}
+{{- $allowed := print (include "nodeplugin.allowed" (list . "allowTuning")) (include "nodeplugin.allowed" (list . "allowGovernors")) }}
+{{- if or $allowed (dig "tuning" "enabled" false .Values.AsMap) }}true{{ end }}
+{{- end }}

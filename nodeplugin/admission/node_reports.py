@@ -46,4 +46,8 @@ class NodeReports:
 def _report(node: fleet.SharedCpuNode, is_alive: bool) -> NodeReport:
     status = node.status
     serves = is_alive and status.condition("Ready").status == "True"
-    return NodeReport(node.metadata.name, serves, status.pools, status.config.allow_exclusive_pools)
+    exclusive, knobs = (
+        status.config.allow_exclusive_pools,
+        {k.name: k.missing for k in status.knobs},
+    )
+    return NodeReport(node.metadata.name, serves, status.pools, exclusive, knobs)

@@ -38,10 +38,18 @@ class Resources(_Object, frozen=True):
     claims: tuple[ClaimUse, ...] = ()
 
 
+class Variable(_Object, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
 class Container(_Object, frozen=True):
     name: str
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: tuple[Variable, ...] = ()
 
     def asks_for(self, resources: Iterable[str]) -> list[str]:
         return [name for name in resources if quantity(self.resources.limits, name)]

@@ -14,6 +14,7 @@ from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.node_reports import NodeReports
 from nodeplugin.admission.objects import Json, Request
 from nodeplugin.errors import BadInputError
+from nodeplugin.placement.knobs import Offers
 from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Reviewer:
             askers = policy.askers(pod)
             nodes = await self._nodes.now() if self._nodes and askers else []
             warnings = steering.warnings(pod, request.namespace, askers, nodes)
+            warnings += rules.unexpanded_variables(pod, policy)
             return {"allowed": True, "warnings": coschedule.warnings(pod, askers) + warnings}
         message = ". ".join(faults)
         log.info("%s: refused: %s", _label(request), message)
@@ -92,12 +94,20 @@ class Reviewer:
         pod = request.object
         askers = policy.askers(pod)
         faults = rules.spec_faults(pod, policy)
+        if askers and not faults:
+            faults = rules.knob_faults(pod, policy, await self._offers(pod.spec.node_name))
         if askers and not policy.any_namespace:
             namespace = await self._api.namespace(request.namespace)
             faults += rules.namespace_faults(pod, policy, request.namespace, namespace)
         if askers and pod.spec.node_name:
             faults += rules.node_faults(pod, policy, await self._api.node(pod.spec.node_name))
         return faults
+
+    async def _offers(self, node_name: str) -> list[Offers]:
+        """Of each node that the pod could get to. With none, the daemon alone decides."""
+        if self._nodes:
+            return [node.knobs for node in await self._nodes.now() if node_name in ("", node.name)]
+        return [] if self._policy.knobs is None else [dict.fromkeys(self._policy.knobs, "")]
 
 
 def _label(request: Request) -> str:

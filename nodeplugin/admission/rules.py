@@ -1,6 +1,7 @@
 """Why a pod is refused. Pure: the caller looks up the namespace and the node."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeplugin import names
@@ -8,13 +9,15 @@ from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod, quantity
 from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.phrases import some
-from nodeplugin.placement import eligibility
+from nodeplugin.placement import eligibility, knobs
 from nodeplugin.placement.wishes import PodWishes, unknown_keys
 from nodeplugin.text import first_faults, quote, shorten
 
 NAMESPACE_ANNOTATION = "workload.mixedcpus.openshift.io/allowed"
 
 _MAX_NAME = 63  # of a container or a namespace, in Kubernetes
+_OUR_VARIABLES = (*names.EXCLUSIVE_VARIABLES, *names.SHARED_VARIABLES, names.PROTOTYPE_VARIABLE)
+_REFERENCE = re.compile(rf"\$\$|\$\(({'|'.join(_OUR_VARIABLES)})\)")  # $$ is an escaped $
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,7 @@ class Policy:
     any_namespace: bool = False
     # Of one pod: the containers that hold a claim of ours, with what it asks for.
     claimants: Mapping[str, Wanted] = field(default_factory=dict)
+    knobs: tuple[str, ...] | None = None  # those that the daemons allow, if we have been told
 
     @property
     def resources(self) -> tuple[str, ...]:
@@ -67,6 +71,34 @@ def node_faults(pod: Pod, policy: Policy, node: Node | None) -> list[str]:
         for resource in container.asks_for(policy.resources)
         if not quantity(offered, resource)
     )
+
+
+def knob_faults(pod: Pod, policy: Policy, nodes: Sequence[knobs.Offers]) -> list[str]:
+    """For a pod with no other fault, if none of these nodes could tune it as it asks."""
+    wishes, askers = PodWishes(pod.metadata.annotations, {}), policy.askers(pod)
+    tuned = [(each, own) for each in askers if (own := wishes.of(each.name)).knobs]
+    alike = {tuple(offers.items()): offers for offers in nodes}
+    by_node = (
+        [_about([each], rule) for each, own in tuned for rule in knobs.refusals(own, offers)]
+        for offers in alike.values()
+    )
+    fewest: list[str] = min(by_node, key=len, default=[])
+    return first_faults(fewest)
+
+
+def unexpanded_variables(pod: Pod, policy: Policy) -> list[str]:
+    """Warnings. The kubelet expands $(NAME) before the runtime has asked us for the variables."""
+    warnings = []
+    for container in policy.askers(pod):
+        texts = (*container.command, *container.args, *(each.value for each in container.env))
+        named = {name for text in texts for name in _REFERENCE.findall(text) if name}
+        if unknown := sorted(named - {each.name for each in container.env}):
+            rule = (
+                f"$({unknown[0]}) reaches the program as that very text; pin threads by name with "
+                f"{names.PREFIX}pin, let a shell expand ${unknown[0]}, or read {names.TICKET_MOUNT}"
+            )
+            warnings.append(_about([container], rule))
+    return first_faults(warnings)
 
 
 def _spec_faults(pod: Pod, policy: Policy, askers: list[Container]) -> Iterator[str]:

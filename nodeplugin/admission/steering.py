@@ -1,6 +1,6 @@
 """What the nodes' reports mean for a pod. Pure: the caller reads them.
 
-A report is seconds old and nodes come and go, so it only ever leads to a preference or a warning.
+A report is seconds old and nodes come and go, so all this is a preference or a warning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from nodeplugin import names
 from nodeplugin.admission.objects import Container, Json, Pod, quantity
 from nodeplugin.apiserver.fleet import PoolStatus
 from nodeplugin.phrases import some
+from nodeplugin.placement.knobs import Offers, refusals
 from nodeplugin.placement.wishes import ANY_POOL, PodWishes, Wishes
 
 MAX_SHUNNED = 100  # each is a clause in the pod's spec
@@ -21,6 +22,7 @@ class NodeReport(NamedTuple):
     serves: bool  # its daemon is alive and ready
     pools: tuple[PoolStatus, ...]
     allows_exclusive_pools: bool
+    knobs: Offers = {}  # noqa: RUF012
 
 
 def steered(
@@ -62,6 +64,7 @@ def _has_room(node: NodeReport, namespace: str, wishes: Wishes, budget: int) -> 
         return has_room and (not budget or budget <= pool.budget_total - pool.budget_used)
 
     allowed = node.allows_exclusive_pools or not wishes.exclusive_pool
+    allowed = allowed and not any(refusals(wishes, node.knobs))
     return node.serves and allowed and any(map(is_open, _usable(node, namespace, wishes)))
 
 

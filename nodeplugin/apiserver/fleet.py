@@ -112,6 +112,11 @@ class ConfigStatus(_Object, frozen=True):
     allow_exclusive_pools: bool = False
 
 
+class KnobStatus(_Object, frozen=True):
+    name: str = ""
+    missing: str = ""
+
+
 class PoolStatus(_Object, frozen=True):
     name: str
     cpus: str = ""
@@ -172,6 +177,7 @@ class NodeStatus(_Object, frozen=True):
     lease_namespace: str = ""
     conditions: tuple[Condition, ...] = ()
     config: ConfigStatus = field(default_factory=ConfigStatus)
+    knobs: tuple[KnobStatus, ...] = ()
     pools: tuple[PoolStatus, ...] = ()
     container_count: int = 0
     containers: tuple[ContainerStatus, ...] = ()

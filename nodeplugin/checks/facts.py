@@ -72,6 +72,7 @@ class DaemonFacts:
     has_budgets: bool = False
     config_fault: str | None = None  # why it serves its last good config
     cdi_fault: str | None = None
+    missing_knobs: tuple[tuple[str, str], ...] = ()  # allowed ones, each with why
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,3 +93,6 @@ class NodeFacts:
     interrupts: tuple[Placed, ...] | None  # those that can be moved
     daemon: DaemonFacts
     needs_cdi: bool = False
+    low_latency: bool = False
+    no_balancing: bool = False
+    command_line: str | None = None  # the kernel's

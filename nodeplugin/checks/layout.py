@@ -6,6 +6,7 @@ from nodeplugin import remedies
 from nodeplugin.checks.facts import NodeFacts
 from nodeplugin.checks.finding import Finding, known
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.kernel_arguments import BOOT_CPU
 from nodeplugin.phrases import plural, some
 from nodeplugin.pools import Layout
 
@@ -16,13 +17,13 @@ def layout_of(facts: NodeFacts) -> Layout:
     return known(facts.layout, "the pools are unknown; start the daemon or give --config")
 
 
-def _system_cpus(facts: NodeFacts) -> CpuSet:
+def system_cpus(facts: NodeFacts) -> CpuSet:
     layout = layout_of(facts)
     reserved = facts.kubelet.settings.reserved if facts.kubelet else NO_CPUS
     return (layout.config.reserved_cpus or reserved) - layout.cpus
 
 
-def _exclusive_cpus(facts: NodeFacts) -> CpuSet:
+def exclusive_cpus(facts: NodeFacts) -> CpuSet:
     """Those that the kubelet can give to pods."""
     layout = layout_of(facts)
     reserved = facts.kubelet.settings.reserved if facts.kubelet else NO_CPUS
@@ -67,7 +68,7 @@ def shape(facts: NodeFacts) -> Iterator[Finding]:
 
 def numa(facts: NodeFacts) -> Iterator[Finding]:
     layout = layout_of(facts)
-    nodes = {n: cpus for n, cpus in layout.machine.nodes.items() if cpus & _exclusive_cpus(facts)}
+    nodes = {n: cpus for n, cpus in layout.machine.nodes.items() if cpus & exclusive_cpus(facts)}
     if bare := CpuSet.of(
         node
         for node, cpus in nodes.items()
@@ -83,7 +84,7 @@ def numa(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def host_daemons(facts: NodeFacts) -> Iterator[Finding]:
-    pool, system = layout_of(facts).cpus, _system_cpus(facts)
+    pool, system = layout_of(facts).cpus, system_cpus(facts)
     processes = known(facts.host_processes, "the host's processes are not visible from here")
     if intruders := [process for process in processes if process.cpus & pool]:
         reached = CpuSet.union(process.cpus for process in intruders) & pool
@@ -101,9 +102,9 @@ def host_daemons(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def interrupts(facts: NodeFacts) -> Iterator[Finding]:
-    pool, system = layout_of(facts).cpus, _system_cpus(facts)
+    pool, system = layout_of(facts).cpus, system_cpus(facts)
     home = system or pool  # with no CPU of the system's own, the pool is the lesser evil
-    away = (pool | _exclusive_cpus(facts)) - home
+    away = (pool | exclusive_cpus(facts)) - home
     movable = known(facts.interrupts, "cannot read /proc/irq")
     if stray := [irq for irq in movable if irq.cpus & away]:
         reached = CpuSet.union(irq.cpus for irq in stray)
@@ -122,11 +123,11 @@ def interrupts(facts: NodeFacts) -> Iterator[Finding]:
 
 def tickless(facts: NodeFacts) -> Iterator[Finding]:
     layout = layout_of(facts)
-    nohz, exclusive = layout.machine.nohz_full, _exclusive_cpus(facts)
-    fix = f"boot with nohz_full={exclusive}"
+    nohz, exclusive = layout.machine.nohz_full, exclusive_cpus(facts)
+    fix = f"boot with nohz_full={exclusive - BOOT_CPU}"
     if busy := nohz & facts.online - exclusive:
         message = f"pool or system CPU {busy} is in nohz_full, which makes each task switch dearer"
         yield Finding("nohz-full-on-pool", "warning", message, fix)
-    if nohz and (ticking := exclusive - nohz):
+    if nohz and (ticking := exclusive - BOOT_CPU - nohz):
         message = f"pods can be given CPU {ticking}, which nohz_full={nohz} leaves ticking"
         yield Finding("nohz-full-incomplete", "warning", message, fix)

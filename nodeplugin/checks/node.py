@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from nodeplugin.checks import kubelet, layout, platform
+from nodeplugin.checks import kubelet, layout, low_latency, platform
 from nodeplugin.checks.facts import NodeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding
 
@@ -22,6 +22,9 @@ _CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
     "host-daemons": layout.host_daemons,
     "interrupts": layout.interrupts,
     "nohz-full": layout.tickless,
+    "kernel-arguments": low_latency.kernel,
+    "whole-cores": low_latency.whole_cores,
+    "knobs": low_latency.knobs,
     "daemon": platform.daemon,
 }
 
@@ -35,8 +38,14 @@ class Diagnosis:
 
 def diagnose(facts: NodeFacts) -> Diagnosis:
     result = Diagnosis([], [], {})
+    optional = {
+        "cdi": facts.needs_cdi or facts.daemon.cdi_fault,
+        "kernel-arguments": facts.low_latency,
+        "whole-cores": facts.low_latency,
+        "knobs": facts.low_latency or facts.daemon.missing_knobs,
+    }
     for name, check in _CHECKS.items():
-        if name == "cdi" and not (facts.needs_cdi or facts.daemon.cdi_fault):
+        if not optional.get(name, True):
             continue
         try:
             findings = list(check(facts))

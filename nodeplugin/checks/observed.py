@@ -20,10 +20,18 @@ class Promise:
     guarded: bool = False  # and its start delay is over
     moving: bool = False
     ours: bool = True  # False for one that is left to CRI-O
+    pin: tuple[str, ...] = ()
+    avoid_interrupts: bool = False
+    wake_latency: int | None = None
+    governor: str = ""
 
     @property
     def cpuset(self) -> CpuSet:
         return self.exclusive | self.shared
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.avoid_interrupts or self.wake_latency is not None or bool(self.governor)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from nodeplugin import names
 from nodeplugin.checks.finding import Finding
 from nodeplugin.checks.observed import Observation, Promise, Seen, Thread
-from nodeplugin.cpuset import CpuSet
+from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.phrases import plural, some
+from nodeplugin.placement import pinning
 
 _REPAIR = "the daemon repairs this while it runs; if it does not, see nodeplugin doctor"
 
@@ -16,6 +18,7 @@ def judge(observation: Observation) -> list[Finding]:
         findings += _cpuset(seen, observation.online)
         findings += _quota(seen)
         findings += _masks(seen)
+        findings += _pins(seen)
         findings += _budget(seen)
         findings += _pool_manners(seen)
         findings += _foreigners(seen, observation)
@@ -26,6 +29,12 @@ def judge(observation: Observation) -> list[Finding]:
 def without_pool(message: str) -> Finding:
     fix = "clear the cause, and the daemon gives it a pool; or delete the pod"
     return Finding("without-pool", "error", message, fix)
+
+
+def untuned(promise: Promise, lapses: Iterable[str]) -> Iterator[Finding]:
+    if found := some(lapses):
+        fix = "the daemon repairs this within 5 s; if it does not, nodeplugin status says why"
+        yield Finding("knob-not-in-force", "error", f"{promise.name}: {found}", fix)
 
 
 def unseen(promises: Iterable[Promise], known_to_run: bool) -> Finding:
@@ -77,15 +86,33 @@ def _masks(seen: Seen) -> Iterator[Finding]:
         if loose := [thread for thread in movable if promise.cpuset <= thread.mask]:
             message = f"{promise.name}: guard is on, but {_threads(loose)} can use exclusive CPUs"
             yield Finding("unguarded-thread", "error", message, _REPAIR)
-    elif seen.threads and seen.cpuset:
+    if seen.threads and seen.cpuset:
         reached = CpuSet.union(thread.mask for thread in seen.threads)
         if idle := promise.exclusive & seen.cpuset - reached:
             yield Finding(
                 "exclusive-unreached",
                 "warning",
                 f"{promise.name}: no thread's mask has exclusive CPU {idle}",
-                "pin a thread there; an old runc or crun hands down the runtime's own mask",
+                f"the guard keeps unpinned threads on the pool; name one in {names.PREFIX}pin, or "
+                "request fewer CPUs"
+                if promise.guarded
+                else "pin a thread there; an old runc or crun hands down the runtime's own mask",
             )
+
+
+def _pins(seen: Seen) -> Iterator[Finding]:
+    promise = seen.promise
+    if not (promise.pin and seen.threads):
+        return
+    matches, exclusive = pinning.matcher(promise.pin), promise.exclusive & (seen.cpuset or NO_CPUS)
+    matching = {thread.id: thread.name for thread in seen.threads if matches(thread.name)}
+    masks = {thread.id: set(thread.mask) for thread in seen.threads}
+    due = pinning.assign(matching, masks, exclusive, ())
+    if late := [thread for thread in seen.threads if thread.id in due and thread.settled]:
+        message = f"{promise.name}: pin matches {_threads(late)}, with no exclusive CPU so far"
+        yield Finding("unpinned-thread", "error", message, _REPAIR)
+    for code, message, fix in pinning.shortfalls(promise.pin, matching, masks, exclusive):
+        yield Finding(code, "warning", f"{promise.name}: {message}", fix)
 
 
 def _budget(seen: Seen) -> Iterator[Finding]:

@@ -31,6 +31,7 @@ COMMANDS = {
     "drain": "cordon a pool and move its containers to others",
     "apply": "move running containers onto the current config's pools",
     "rebalance": "move containers to a nearer pool that has room again",
+    "untune": "put back what was tuned, with no daemon",
     "webhook": "run the admission server",
 }
 _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")

@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="likewise, as in --kubelet-flags='--reserved-cpus=0-3'",
     )
     add("--cdi", action="store_true", help="also check for CDI, as --dra and --fail-closed need")
+    options.add_low_latency(parser, "also check")
     add("--strict", action="store_true", help="exit with 1 on a warning too")
     add(
         "--bundle",
@@ -57,8 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also write one file for a bug report (nodeplugin-bundle-TIME.json); - prints it",
     )
-    options.add_paths(parser, "--cgroup-root", "--nri-socket", "--run-dir")
-    add("--procfs", type=options.path, default="/proc", metavar="PATH", help="the host's (/proc)")
+    options.add_paths(parser, "--cgroup-root", "--nri-socket", "--run-dir", "--procfs")
     options.add_json(parser)
 
 
@@ -102,6 +102,9 @@ def _ask_daemon(run_dir: Path) -> tuple[Status | None, DaemonFacts]:
         has_budgets=any(container["budget"] for container in status["containers"]),
         config_fault=by_kind.get("config"),
         cdi_fault=by_kind.get("cdi"),
+        missing_knobs=tuple(
+            (k["name"], k["missing"]) for k in status.get("knobs", ()) if k["missing"]
+        ),
     )
 
 
@@ -135,6 +138,9 @@ def _gather(
         interrupts=survey.movable_interrupts(proc),
         daemon=daemon,
         needs_cdi=args.cdi,
+        low_latency=args.low_latency or args.no_balancing,
+        no_balancing=args.no_balancing,
+        command_line=survey.command_line(proc),
     )
 
 

@@ -11,7 +11,7 @@ from msgspec import structs
 from nodeplugin import names
 from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.objects import quantity
-from nodeplugin.admission.rules import Policy, spec_faults
+from nodeplugin.admission.rules import Policy, knob_faults, spec_faults, unexpanded_variables
 from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.cli import client, options
 from nodeplugin.cli.manifests import Manifest, read_pods
@@ -105,7 +105,8 @@ def _forecast(
     namespace, name, pod, claims = manifest
     wanted = claimants(pod, claims)
     policy = replace(policy, claimants=wanted)
-    faults = spec_faults(pod, policy)
+    offers = {knob["name"]: knob["missing"] for knob in status.get("knobs", ())}
+    faults = spec_faults(pod, policy) or knob_faults(pod, policy, [offers])
     if wanted and not status.get("dra"):
         faults.append("this node serves no DRA claims; it needs run --dra, and CDI")
     elif any(each.budget for each in wanted.values()) and not status.get("draBudgets"):
@@ -127,7 +128,8 @@ def _forecast(
     refused = {outcome["place"] for outcome in outcomes if outcome["pool"] is None}
     fits = not outcomes or any(outcome["place"] not in refused for outcome in outcomes)
     verdict = {"placeable": fits and not faults, "faults": faults, "outcomes": outcomes}
-    return {"namespace": namespace, "pod": name, "unreadClaims": unread} | verdict
+    remarks = {"unreadClaims": unread, "warnings": unexpanded_variables(pod, policy)}
+    return {"namespace": namespace, "pod": name} | remarks | verdict
 
 
 def _asks(sysfs: Path, policy: Policy, manifest: Manifest) -> list[Ask]:
@@ -152,6 +154,8 @@ def _print_forecast(report: dict[str, Any]) -> None:
     name = f"{report['namespace']}/{report['pod']}"
     for fault in report["faults"]:
         print_item("Fault: ", f"{name}: {fault}", "red")
+    for warning in report["warnings"]:
+        print_item("Warning: ", f"{name}: {warning}", "yellow")
     if unread := report["unreadClaims"]:
         print_item(
             "Note: ",

@@ -33,6 +33,15 @@ def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
     add_paths(parser, "--sysfs", "--kubelet-dir")
 
 
+def add_low_latency(parser: argparse.ArgumentParser, verb: str) -> None:
+    parser.add_argument(
+        "--low-latency", action="store_true", help=f"{verb} the settings for quiet CPUs"
+    )
+    parser.add_argument(
+        "--no-balancing", action="store_true", help="the same, with load balancing off there"
+    )
+
+
 def config_source(args: argparse.Namespace) -> ConfigSource:
     return ConfigSource(
         sysfs=args.sysfs,

@@ -9,6 +9,8 @@ from nodeplugin.text import parse_duration, quote
 
 _PATHS = {
     "--sysfs": ("/sys", "where sysfs is mounted"),
+    "--procfs": ("/proc", "the host's /proc"),
+    "--irq-dir": ("/proc/irq", "where the host's /proc/irq is mounted"),
     "--cgroup-root": ("/sys/fs/cgroup", "where cgroups are mounted"),
     "--kubelet-dir": ("/var/lib/kubelet", "the kubelet's root directory"),
     "--device-plugin-dir": ("/var/lib/kubelet/device-plugins", "where kubelet.sock is"),

@@ -14,10 +14,11 @@ from nodeplugin.cli.output import console, print_command, print_item, print_json
 from nodeplugin.config.kubelet import Version
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.kubelet_config import find_kubelet
+from nodeplugin.host.power import read_policy
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.versions import installed_version, parse_version, running_version
 from nodeplugin.phrases import plural
-from nodeplugin.planning import files
+from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import SPLITS, Plan, Split, Wanted, propose
 from nodeplugin.planning.steps import Step, Target, notes, steps
 from nodeplugin.text import quote
@@ -46,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as 1.32 (asked of this machine's kubelet, unless --sysfs is given)",
     )
     parser.add_argument("--dra", action="store_true", help="also prepare the node for DRA claims")
+    options.add_low_latency(parser, "also write")
     parser.add_argument("--out", type=options.path, metavar="DIR", help="write the files there")
     parser.add_argument("--force", action="store_true", help="replace files that differ")
     options.add_paths(parser, "--sysfs", "--kubelet-dir")
@@ -57,11 +59,16 @@ def main(args: argparse.Namespace) -> int:
     efficient = read_efficient_cpus(args.sysfs, machine)
     plan = propose(machine, efficient, Wanted(args.system_cores, *args.shared_cores_per))
     saved = plan.cores_saved(args.pods) if args.pods else None
-    target = replace(_target(args), dra=args.dra)
+    quiet = args.low_latency or args.no_balancing
+    target = replace(_target(args), dra=args.dra, low_latency=quiet, no_balancing=args.no_balancing)
     todo, remarks = steps(plan, target), notes(plan, target)
+    arguments = low_latency.arguments(plan, args.no_balancing) if quiet else None
     written = []
     if args.out:
-        texts = files.render_files(plan, target.version, args.dra)
+        policy = read_policy(args.sysfs, plan.exclusive.first)
+        allowed = low_latency.allowed(bool(policy and low_latency.GOVERNOR in policy.governors))
+        texts = files.render_files(plan, target.version, args.dra, allowed if quiet else None)
+        texts |= low_latency.render_files(plan, args.no_balancing) if quiet else {}
         written = _write(args.out, texts | {files.STEPS: _steps_text(todo, remarks)}, args.force)
     if args.json:
         print_json(
@@ -71,6 +78,7 @@ def main(args: argparse.Namespace) -> int:
                 "reservedSystemCPUs": str(plan.reserved),
                 "exclusiveCpus": str(plan.exclusive),
                 "efficiencyCpus": str(efficient),
+                "kernelArguments": arguments,
                 "pods": args.pods,
                 "coresSaved": saved,
                 "notes": remarks,
@@ -83,6 +91,8 @@ def main(args: argparse.Namespace) -> int:
     out = console()
     if efficient:
         out.print(f"Efficiency cores, taken first: CPUs {efficient}")
+    if arguments:
+        print_item("Kernel arguments: ", arguments)
     out.print(_saving(plan, args.pods))
     for remark in remarks:
         print_item("Note: ", remark)

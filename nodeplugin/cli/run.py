@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dra", action="store_true", help="also serve DRA claims, which needs CDI and API access")
     add("--dra-resource", type=_dra_resource, metavar="NAME", help="serve it by DRA, not tickets")
     add("--fail-closed", action="store_true", help="no ticket's container starts without us (CDI)")
-    options.add_paths(parser, "--cdi-dir")
+    options.add_paths(parser, "--cdi-dir", "--irq-dir", "--procfs")
     add("--fleet", action="store_true", help="report to the API server, and take orders from it")
     add(
         "--policy", action="store_true", help="take the config from a SharedCpuPolicy; sets --fleet"
@@ -104,6 +104,8 @@ def main(args: argparse.Namespace) -> int:
         node_name=args.node_name or os.uname().nodename.lower(),
         fleet=fleet,
         namespace=args.namespace,
+        irq_dir=args.irq_dir,
+        procfs=args.procfs,
     )
     asyncio.run(serve(settings))
     return 0

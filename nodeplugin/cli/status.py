@@ -66,5 +66,11 @@ def _pool_row(pool: dict[str, Any]) -> tuple[str, ...]:
 
 def _container_row(entry: dict[str, Any]) -> tuple[str, ...]:
     limit = f", budget {entry['budget']}%" if entry["budget"] else ", guard" * entry["guard"]
+    tuned = (
+        entry.get("avoidInterrupts")
+        or entry.get("governor")
+        or entry.get("wakeLatency") is not None
+    )
+    limit += ", pin" * bool(entry.get("pin")) + ", tuned" * bool(tuned)
     cpus = (entry["exclusive"], entry["pool"], entry["shared"] or "-")
     return container_name(entry), *cpus, entry["state"] + limit

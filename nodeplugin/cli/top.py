@@ -9,9 +9,11 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from nodeplugin.checks.observed import Seen
+from nodeplugin.checks.noise import CpuNoise
+from nodeplugin.checks.observed import Observation, Seen
 from nodeplugin.checks.usage import usage
 from nodeplugin.cli import watch
+from nodeplugin.cli.noise import draw_noise, noise_report
 from nodeplugin.cli.output import console, print_json, table
 
 
@@ -19,26 +21,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--once", action="store_true", help="print one report, as is done when not on a terminal"
     )
+    parser.add_argument("--noise", action="store_true", help="show who disturbs exclusive CPUs")
     watch.add_arguments(parser, shortest=0.1)
 
 
 def main(args: argparse.Namespace) -> int:
     if args.json:
-        print_json(_measure(args))
+        print_json(_measure(args)[0])
     elif args.once or not sys.stdout.isatty():
-        console().print(_draw(_measure(args)))
+        console().print(_draw(*_measure(args)))
     else:
         live = Live(Text("Measuring..."), console=console(), auto_refresh=False)
         with suppress(KeyboardInterrupt), live:
             live.refresh()
             while True:
-                live.update(_draw(_measure(args)), refresh=True)
+                live.update(_draw(*_measure(args)), refresh=True)
     return 0
 
 
-def _measure(args: argparse.Namespace) -> dict[str, Any]:
+def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], list[CpuNoise]]:
     ledger = watch.read_ledger(args.run_dir)
-    observation = watch.look(args, ledger, others=False)
+    if not args.noise:
+        return _report(ledger, watch.look(args, ledger, others=False)), []
+    observation, noise = watch.listen(args, ledger, others=False)
+    return _report(ledger, observation) | {"noise": noise_report(noise)}, noise
+
+
+def _report(ledger: watch.Ledger, observation: Observation) -> dict[str, Any]:
     containers = [_container(seen) for seen in observation.containers]
     containers.sort(key=lambda entry: -entry["sharedUsed"])
     return {
@@ -72,7 +81,7 @@ def _container(seen: Seen) -> dict[str, Any]:
     }
 
 
-def _draw(report: dict[str, Any]) -> Group:
+def _draw(report: dict[str, Any], noise: list[CpuNoise]) -> Group:
     pools = (
         (p["name"], p["cpus"], f"{p['used']:.2f} of {p['size']}", f"{p['usedByContainers']:.2f}")
         for p in report["pools"]
@@ -91,5 +100,7 @@ def _draw(report: dict[str, Any]) -> Group:
         table(("Pool", "CPUs", "Busy", "By its containers"), pools),
         Text(),
         table(("Container", "Pool", "On pool", "On exclusive", "Busiest on pool"), containers),
-        Text(f"\nIn CPUs, over {report['seconds']:.1f} s."),
+        Text(),
+        draw_noise(noise),
+        Text(f"In CPUs, over {report['seconds']:.1f} s."),
     )

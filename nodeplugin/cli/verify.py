@@ -4,11 +4,15 @@ import argparse
 from dataclasses import asdict, replace
 
 from nodeplugin.checks.finding import Finding
+from nodeplugin.checks.gather.knobs import KnobFiles
+from nodeplugin.checks.noise import CpuNoise, judge_noise
 from nodeplugin.checks.observed import Observation, Promise, Seen, Thread
-from nodeplugin.checks.promises import judge, unseen, without_pool
+from nodeplugin.checks.promises import judge, unseen, untuned, without_pool
 from nodeplugin.cli import watch
 from nodeplugin.cli.findings import has_errors, print_findings, tally
+from nodeplugin.cli.noise import draw_noise, noise_report
 from nodeplugin.cli.output import console, print_item, print_json, table
+from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.phrases import plural
 
 
@@ -19,19 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     before = watch.read_ledger(args.run_dir)
-    observation = watch.look(args, before, others=True)
+    observation, noise = watch.listen(args, before, others=True)
     ledger = watch.read_ledger(args.run_dir)
     # A container that was moved or ended meanwhile was watched against a promise that is gone.
     held = [promise for promise in before.promises if _still(promise, ledger)]
     steady = tuple(seen for seen in observation.containers if seen.promise in held)
     observation = replace(observation, containers=steady)
-    findings = [*map(without_pool, ledger.without_pool), *judge(observation)]
+    noise = [each for each in noise if each.promise in held]
+    findings = [*map(without_pool, ledger.without_pool)]
+    files = KnobFiles(args.sysfs, Interrupts(args.irq_dir))
+    for seen in steady:
+        findings += untuned(seen.promise, files.lapses(seen.promise, observation.online))
+    findings += [*judge(observation), *(found for each in noise for found in judge_noise(each))]
     if lost := [p for p in held if all(seen.promise != p for seen in steady)]:
         findings.append(unseen(lost, ledger.silent is None))
     if args.json:
-        print_json(_report(observation, findings, ledger))
+        print_json(_report(observation, findings, ledger) | {"noise": noise_report(noise)})
     else:
-        _print(observation, findings, ledger, args.threads)
+        _print(observation, noise, findings, ledger, args.threads)
     return 1 if has_errors(findings) else 0
 
 
@@ -81,7 +90,11 @@ def _report(
 
 
 def _print(
-    observation: Observation, findings: list[Finding], ledger: watch.Ledger, threads: bool
+    observation: Observation,
+    noise: list[CpuNoise],
+    findings: list[Finding],
+    ledger: watch.Ledger,
+    threads: bool,
 ) -> None:
     out, containers = console(), observation.containers
     if ledger.silent:
@@ -98,6 +111,7 @@ def _print(
         )
         out.print(table(("Thread", "Name", "Mask", "Place", "Last CPU", "Busy"), rows))
         out.print()
+    out.print(draw_noise(noise))
     print_findings(findings, "violation")
     count = plural(sum(len(seen.threads) for seen in containers), "thread")
     checked = f"{count} in {plural(len(containers), 'container')}"

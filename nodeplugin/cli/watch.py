@@ -1,19 +1,24 @@
 """What `verify` and `top` have in common: whom to watch, and for how long."""
 
 import argparse
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nodeplugin.checks.gather.listen import Listener
 from nodeplugin.checks.gather.observe import observe
+from nodeplugin.checks.noise import CpuNoise
 from nodeplugin.checks.observed import Observation, Promise
 from nodeplugin.cli import client, options
 from nodeplugin.cli.output import container_name
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.sysfs import read_online
 from nodeplugin.placement.grant import Grant
 from nodeplugin.store.run_dir import peek_grants
@@ -38,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser, shortest: float) -> None:
         metavar="TIME",
         help="how long to watch the threads for (2s)",
     )
-    options.add_paths(parser, "--run-dir", "--cgroup-root", "--sysfs")
+    options.add_paths(parser, "--run-dir", "--cgroup-root", "--sysfs", "--irq-dir")
     options.add_json(parser)
 
 
@@ -80,6 +85,27 @@ def look(args: argparse.Namespace, ledger: Ledger, others: bool) -> Observation:
     return observe(placed, cgroups, online, args.interval if placed or not others else 0, others)
 
 
+def listen(
+    args: argparse.Namespace, ledger: Ledger, others: bool
+) -> tuple[Observation, list[CpuNoise]]:
+    """As `look`, and over the same time the noise on each exclusive CPU."""
+    with _keeping_off(CpuSet.union(promise.exclusive for promise in ledger.promises)):
+        listener = Listener(ledger.promises, Interrupts(args.irq_dir))
+        observation = look(args, ledger, others)
+        return observation, listener.noise(observation.containers)
+
+
+@contextmanager
+def _keeping_off(cpus: CpuSet) -> Iterator[None]:
+    """Or we would be the noise."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, before - set(cpus) or before)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 def _reported(entry: dict[str, Any]) -> Promise:
     exclusive = CpuSet.parse(entry["exclusive"])
     return Promise(
@@ -93,10 +119,16 @@ def _reported(entry: dict[str, Any]) -> Promise:
         guarded=entry["guardActive"],
         moving=entry["state"] == "moving",
         ours=entry["state"] != "cri-o",
+        # An older daemon has none of these.
+        pin=tuple(entry.get("pin", ())),
+        avoid_interrupts=entry.get("avoidInterrupts", False),
+        wake_latency=entry.get("wakeLatency"),
+        governor=entry.get("governor") or "",
     )
 
 
 def _recorded(grant: Grant) -> Promise:
+    wishes = grant.request.wishes
     return Promise(
         name=grant.request.name,
         id=grant.id,
@@ -107,4 +139,8 @@ def _recorded(grant: Grant) -> Promise:
         budget=grant.request.budget,
         guarded=grant.guard_is_due(time.monotonic()),
         moving=grant.leaving is not None,
+        pin=wishes.pin,
+        avoid_interrupts=wishes.avoid_interrupts,
+        wake_latency=wishes.wake_latency,
+        governor=wishes.governor,
     )

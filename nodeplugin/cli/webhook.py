@@ -13,7 +13,9 @@ from nodeplugin.admission.server import serve
 from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT, in_cluster_url
 from nodeplugin.cli import options
 from nodeplugin.cli.logs import start_logging
+from nodeplugin.config.settings import Config, parse_governors, parse_tunings
 from nodeplugin.errors import BadInputError
+from nodeplugin.host.yaml_files import blaming
 from nodeplugin.text import quote
 
 
@@ -48,6 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dra", action="store_true", help="also check pods with DRA claims")
     parser.add_argument("--fleet", action="store_true", help="also use what the nodes report")
     parser.add_argument(
+        "--allow-tuning",
+        metavar="LIST",
+        help="the daemons' allowTuning; without this, the next or --fleet, they alone check it",
+    )
+    parser.add_argument("--allow-governors", metavar="LIST", help="their allowGovernors")
+    parser.add_argument(
         "--api-server", metavar="URL", help="the Kubernetes API (that of the pod's cluster)"
     )
     parser.add_argument(
@@ -68,14 +76,26 @@ def main(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace) -> None:
     tickets = tuple(dict.fromkeys(args.resource or names.DEFAULT_RESOURCES))
+    policy = Policy(tickets, args.any_namespace, knobs=_knobs(args))
     tls = reloading_context(args.tls_cert, args.tls_key)
     api = ApiClient(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address
     try:
-        reviewer = Reviewer(Policy(tickets, args.any_namespace), api, args.dra, args.fleet)
+        reviewer = Reviewer(policy, api, args.dra, args.fleet)
         await serve(reviewer, host, port, tls)
     finally:
         await api.close()
+
+
+def _knobs(args: argparse.Namespace) -> tuple[str, ...] | None:
+    if args.allow_tuning is None and args.allow_governors is None:
+        return None
+    with blaming("--allow-tuning"):
+        tunings = parse_tunings(args.allow_tuning)
+    with blaming("--allow-governors"):
+        return Config(
+            allow_tuning=tunings, allow_governors=parse_governors(args.allow_governors)
+        ).knobs
 
 
 def _ticket(name: str) -> str:

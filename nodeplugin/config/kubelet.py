@@ -16,6 +16,7 @@ from nodeplugin.text import quote
 Version = tuple[int, ...]
 Fields = dict[str, Value]
 
+WHOLE_CORES_OPTION = "full-pcpus-only"
 STRICT_OPTION = "strict-cpu-reservation"
 STRICT_SINCE = (1, 32)
 STRICT_UNGATED_SINCE = (1, 33)

@@ -50,6 +50,13 @@ class Config:
     default_budget: int = 0  # for a container that names none; 0 leaves it uncapped
     max_budget: int = 0  # 0 is no limit
     policy: FromPolicy | None = None
+    allow_tuning: tuple[str, ...] = ()
+    allow_governors: tuple[str, ...] = ()
+
+    @property
+    def knobs(self) -> tuple[str, ...]:
+        """What a pod may have tuned. Each governor is a knob of its own."""
+        return (*self.allow_tuning, *(f"{names.GOVERNOR}:{g}" for g in self.allow_governors))
 
     @property
     def hash(self) -> str:
@@ -186,6 +193,21 @@ def _resources(value: Value) -> tuple[str, ...]:
     return resources
 
 
+def parse_tunings(value: Value) -> tuple[str, ...]:
+    words = _words(value) if value else ()
+    if names.GOVERNOR in words:
+        raise BadInputError(f'"{names.GOVERNOR}" has its own key: allowGovernors: [performance]')
+    return tuple(sorted(set(map(_one_of(names.INTERRUPTS, names.WAKE_LATENCY), words))))
+
+
+def parse_governors(value: Value) -> tuple[str, ...]:
+    governors = sorted({word.lower() for word in (_words(value) if value else ())})
+    for name in governors:
+        if not re.fullmatch(names.GOVERNOR_NAME, name):
+            raise BadInputError(f"{quote(name)} must be a governor's name, such as performance")
+    return tuple(governors)
+
+
 def _pool_name(value: Value) -> str:
     name = _text(value)
     if not re.fullmatch(names.POOL_NAME, name):
@@ -252,4 +274,6 @@ _CONFIG_KEYS: _Keys = {
     "allowExclusivePools": ("allow_exclusive_pools", _flag),
     "defaultBudget": ("default_budget", whole_number(100 * _MAX_CORES, "%")),
     "maxBudget": ("max_budget", whole_number(100 * _MAX_CORES, "%")),
+    "allowTuning": ("allow_tuning", parse_tunings),
+    "allowGovernors": ("allow_governors", parse_governors),
 }

@@ -15,6 +15,7 @@ from nodeplugin.daemon.enforcement.moves import Mover
 from nodeplugin.daemon.enforcement.own_threads import OwnThreads
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.sweep import Sweep
+from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.enforcement.units import Units
 from nodeplugin.daemon.enforcement.unprompted_moves import UnpromptedMoves
 from nodeplugin.daemon.enforcement.upkeep import Upkeep
@@ -64,7 +65,8 @@ class Parts:
         self.containers = containers = Containers(run_dir, pools, problems, changes)
         ledger, turn = containers.ledger, Turn(bool(settings.source.policy), changes)
         ChangeLog(ledger, changes)
-        self._reports = Reports(containers, pools, readiness, refusals, memory, problems)
+        self._tuner = tuner = Tuner(settings, run_dir, ledger, pools, problems, changes)
+        self._reports = Reports(containers, pools, readiness, refusals, memory, problems, tuner)
 
         enforcer = Enforcer(cgroups, settings.cri_socket, ledger, pools, readiness)
         units = Units(cgroups, problems, changes)
@@ -74,7 +76,7 @@ class Parts:
         self.mover = mover = Mover(containers, pools, memory, new_batch)
 
         locality = Locality(settings.source.sysfs, pools)
-        intake = Intake(containers, pools, readiness, refusals, memory, quotas, locality)
+        intake = Intake(containers, pools, readiness, refusals, memory, quotas, locality, tuner)
         stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
         reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
         confirmation = Confirmation(kubelet_dir, containers, pools, problems, changes)
@@ -85,7 +87,7 @@ class Parts:
         tickets = Tickets(settings, run_dir, blocking, ledger, pools, readiness, problems, changes)
         self.events = Events(
             [claims, tickets], containers, pools, readiness, refusals, changes,
-            intake, locality, confirmation, enforcer, quotas, upkeep,
+            intake, locality, confirmation, enforcer, quotas, upkeep, tuner,
         )  # fmt: skip
         self.reloader = Reloader(
             settings, containers, pools, readiness, memory, reservation, problems, changes
@@ -120,6 +122,7 @@ class Parts:
             "repairing containers": upkeep.run,
             "looking for drift": upkeep.watch_drift,
             "restoring quotas": quotas.run,
+            "tuning": tuner.run,
             "telling systemd": units.run,
             "sweeping threads": Sweep(cgroups, ledger, pools, readiness, problems, changes).run,
             "moving containers": UnpromptedMoves(
@@ -196,4 +199,5 @@ class Parts:
         for load in self._loads:
             load()
         self.reloader.start(while_standing_by)
+        self._tuner.start()
         self._standby.take_over()

@@ -27,6 +27,8 @@ class Settings:
     node_name: str = ""
     fleet: bool = False  # the node's SharedCpuNode must be kept; with `dra` alone it may be
     namespace: str = "nodeplugin"  # of the Leases
+    irq_dir: Path = Path("/proc/irq")
+    procfs: Path = Path("/proc")  # where irqbalance is looked for
 
     @property
     def has_api(self) -> bool:

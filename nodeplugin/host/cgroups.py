@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.host.files import read_file, read_start
+from nodeplugin.host.files import read_file, read_start, write_setting
 
 CAP_NAME = "nodeplugin-budget"
 CAP_PERIOD_US = 100_000
@@ -80,7 +80,7 @@ class Cgroups:
 
     def set_quota(self, path: str, quota: str) -> None:
         """May wait for the kernel's cgroup lock, as every write here may."""
-        _write(self.quota_file(path), quota)
+        write_setting(self.quota_file(path), quota)
 
     def lift_quota(self, path: str) -> None:
         self.set_quota(path, self.no_quota)
@@ -101,7 +101,7 @@ class Cgroups:
 
     def move_thread(self, thread: int, path: str) -> None:
         with contextlib.suppress(ProcessLookupError):
-            _write(f"{self.directory('cpu', path)}/{self._threads_file}", str(thread))
+            write_setting(f"{self.directory('cpu', path)}/{self._threads_file}", str(thread))
 
     def make_cap(self, parent: str, percent: int) -> None:
         """A child cgroup whose quota holds only the threads that are moved into it."""
@@ -113,7 +113,7 @@ class Cgroups:
             _ensure(f"{cap}/cgroup.type", "threaded")
             control = self.directory("cpu", parent) + "/cgroup.subtree_control"
             if b"cpu" not in read_file(control).split():
-                _write(control, "+cpu")
+                write_setting(control, "+cpu")
             _ensure(f"{cap}/cpu.max", f"{quota} {CAP_PERIOD_US}")
         else:
             _ensure(f"{cap}/cpu.cfs_period_us", str(CAP_PERIOD_US))
@@ -135,12 +135,4 @@ def _parse_cpus(data: bytes) -> CpuSet:
 
 def _ensure(file: str, text: str) -> None:
     if read_file(file).strip() != text.encode():
-        _write(file, text)
-
-
-def _write(file: str, text: str) -> None:
-    descriptor = os.open(file, os.O_WRONLY | os.O_TRUNC)  # never creates it
-    try:
-        os.write(descriptor, text.encode())
-    finally:
-        os.close(descriptor)
+        write_setting(file, text)

@@ -79,6 +79,15 @@ def write_in_place(path: str, data: bytes) -> None:
         os.close(descriptor)
 
 
+def write_setting(path: str | Path, text: str) -> None:
+    """For the kernel's files, which take one write and are never created."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
+    try:
+        os.write(descriptor, text.encode())
+    finally:
+        os.close(descriptor)
+
+
 def _write_all(descriptor: int, data: bytes) -> None:
     while data:
         data = data[os.write(descriptor, data) :]

@@ -48,6 +48,11 @@ class Process:
         return bool(_POD_CGROUP.search(cgroups)) and "crio-conmon" not in cgroups
 
     @property
+    def pod_uid(self) -> str:
+        found = re.search(r"pod([0-9a-f]{8}[0-9a-f_-]{24,28})", self._read("cgroup"))
+        return found[1].replace("_", "-") if found else ""
+
+    @property
     def is_user_program(self) -> bool:
         """Alive, and not a thread of the kernel."""
         fields = self._stat()

@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from nodeplugin.host.files import read_start
+
 _REAL_TIME = (os.SCHED_FIFO, os.SCHED_RR, 6)  # 6 is SCHED_DEADLINE
 
 
@@ -14,6 +16,14 @@ def affinity(thread: int) -> set[int]:
         return os.sched_getaffinity(thread)
     except ProcessLookupError:
         return set()
+
+
+def name(thread: int) -> str:
+    """Empty when the thread is gone."""
+    try:
+        return read_start(f"/proc/{thread}/comm")[:-1].decode(errors="replace")
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
 
 
 def pin(thread: int, cpus: Iterable[int]) -> None:

@@ -41,7 +41,7 @@ class Handler(Protocol):
     def update(self, event: nri.Event) -> list[nri.Update]: ...
     def pod_started(self, pod: nri.Pod) -> None: ...
     def pod_stopped(self, pod: nri.Pod) -> None: ...
-    def starting(self, pod: nri.Pod, container: nri.Container) -> None: ...
+    def starting(self, pod: nri.Pod, container: nri.Container) -> Reply: ...
     def started(self, pod: nri.Pod, container: nri.Container) -> None: ...
     def changed(self, pod: nri.Pod, container: nri.Container) -> None: ...
     def stopped(self, pod: nri.Pod, container: nri.Container) -> None: ...
@@ -64,35 +64,36 @@ class Plugin:
                 return self._handler.create(event.pod, event.container)
             if method == "UpdateContainer":
                 return nri.Updates(update=self._handler.update(event))
-            self._notify(method, event.pod, event.container)
-        elif method == "StateChange":
+            return self._notify(method, event.pod, event.container)
+        if method == "StateChange":
             change = nri.StateChange.FromString(payload)
-            self._notify(EVENTS.get(change.event, ""), change.pod, change.container)
-        elif method == "Synchronize":
+            return self._notify(EVENTS.get(change.event, ""), change.pod, change.container)
+        if method == "Synchronize":
             return self._synchronize(payload)
-        elif method == "Configure":
+        if method == "Configure":
             request = nri.ConfigureRequest.FromString(payload)
             self.request_timeout = request.request_timeout_ms / 1000 or self.request_timeout
             self._handler.configure(request.runtime_name, request.runtime_version)
             return nri.ConfigureReply(events=EVENT_MASK)
-        elif method != "Shutdown":
+        if method != "Shutdown":
             raise UnknownMethodError(method)
         return None
 
-    def _notify(self, event: str, pod: nri.Pod, container: nri.Container) -> None:
+    def _notify(self, event: str, pod: nri.Pod, container: nri.Container) -> Reply:
         match event:
             case "RunPodSandbox":
                 self._handler.pod_started(pod)
             case "StopPodSandbox" | "RemovePodSandbox":
                 self._handler.pod_stopped(pod)
             case "StartContainer":
-                self._handler.starting(pod, container)
+                return self._handler.starting(pod, container)
             case "PostStartContainer":
                 self._handler.started(pod, container)
             case "PostUpdateContainer":
                 self._handler.changed(pod, container)
             case "StopContainer" | "RemoveContainer":
                 self._handler.stopped(pod, container)
+        return None
 
     def _synchronize(self, payload: bytes) -> nri.Updates:
         self._state_bytes += len(payload)

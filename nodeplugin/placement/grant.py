@@ -37,7 +37,7 @@ class Request(Struct, frozen=True):
 
     @property
     def guarded(self) -> bool:
-        return bool(self.budget) or self.wishes.guard_after is not None
+        return bool(self.budget or self.wishes.pin) or self.wishes.guard_after is not None
 
     @property
     def sticky_key(self) -> str:

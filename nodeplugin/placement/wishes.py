@@ -16,6 +16,9 @@ ANY_POOL = "*"
 MAX_VALUE_LENGTH = 1024
 
 _MAX_UNKNOWN_KEYS = 8
+_MAX_PATTERNS = 16
+_MAX_THREAD_NAME = 15  # bytes; the kernel cuts a longer one
+_MAX_WAKE_LATENCY = 1_000_000
 _NEAR_TARGETS = {
     "resource": names.RESOURCE_NAME,
     "nic": r"(?!\.\.?$)[!-.0-9;-~]{1,15}",  # the kernel's rule, in ASCII: no slash, colon or space
@@ -44,6 +47,19 @@ class Wishes(Struct, frozen=True, omit_defaults=True):
     exclusive_pool: bool = False
     coschedule: Literal["preferred", "required", "isolate"] = "preferred"
     guard_after: float | None = None  # seconds from the start; None is no guard
+    pin: tuple[str, ...] = ()  # patterns of thread names
+    avoid_interrupts: bool = False
+    wake_latency: int | None = None  # in microseconds
+    governor: str = ""
+
+    @property
+    def knobs(self) -> tuple[str, ...]:
+        """What it wants tuned, in the words of `Config.knobs`."""
+        return (
+            (names.INTERRUPTS,) * self.avoid_interrupts
+            + (names.WAKE_LATENCY,) * (self.wake_latency is not None)
+            + ((f"{names.GOVERNOR}:{self.governor}",) if self.governor else ())
+        )
 
 
 class PodWishes:
@@ -90,6 +106,12 @@ def parse_wishes(
     if not annotations:
         return Wishes(group=labels.get(names.GROUP_LABEL, ""))
     return PodWishes(annotations, labels).of(container)
+
+
+def read_value(word: str, text: str) -> dict[str, Any]:
+    """The field of `Wishes` that an annotation fills."""
+    field, read = _KEYS[word]
+    return {field: read(_bounded(text))}
 
 
 def unknown_keys(annotations: Mapping[str, str]) -> list[str]:
@@ -167,6 +189,35 @@ def _guard(text: str) -> float | None:
         raise BadInputError(f"bad {quote(text)}; use true, false or a delay such as 5s") from None
 
 
+def _patterns(text: str) -> tuple[str, ...]:
+    patterns = tuple(dict.fromkeys(each.strip() for each in text.removesuffix(",").split(",")))
+    if not all(patterns) or len(patterns) > _MAX_PATTERNS or not text.isprintable():
+        raise BadInputError(
+            f"bad {quote(text)}; use up to {_MAX_PATTERNS} thread names, such as pmd-*,reactor_*"
+        )
+    for pattern in patterns:
+        shortest = re.sub(r"\[!?.[^]]*]", "?", pattern).replace("*", "")
+        if len(shortest.encode()) > _MAX_THREAD_NAME:
+            raise BadInputError(
+                f"{quote(pattern)} can match no thread, as the kernel cuts names to "
+                f"{_MAX_THREAD_NAME} bytes; use the name that ps -L shows"
+            )
+    return patterns
+
+
+def _wake_latency(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,7})us", text)
+    if not found or int(found[1]) > _MAX_WAKE_LATENCY:
+        raise BadInputError(f"bad {quote(text)}; use 0us to {_MAX_WAKE_LATENCY}us, such as 10us")
+    return int(found[1])
+
+
+def _governor(text: str) -> str:
+    if not re.fullmatch(names.GOVERNOR_NAME, text):
+        raise BadInputError(f"bad {quote(text)}; use a governor's name, such as performance")
+    return text
+
+
 _KEYS: Mapping[str, tuple[str, Callable[[str], object]]] = {
     "pool": ("pools", _pool_list),
     "fallback-after": ("fallback_after", parse_duration),
@@ -177,4 +228,8 @@ _KEYS: Mapping[str, tuple[str, Callable[[str], object]]] = {
     "exclusive-pool": ("exclusive_pool", lambda text: _one_of("true", "false")(text) == "true"),
     "coschedule": ("coschedule", _one_of("preferred", "required", "isolate")),
     "guard": ("guard_after", _guard),
+    "pin": ("pin", _patterns),
+    names.INTERRUPTS: ("avoid_interrupts", lambda text: bool(_one_of("avoid")(text))),
+    names.WAKE_LATENCY: ("wake_latency", _wake_latency),
+    names.GOVERNOR: ("governor", _governor),
 }

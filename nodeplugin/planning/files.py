@@ -1,5 +1,7 @@
 """The files that put a plan into effect."""
 
+from collections.abc import Mapping
+
 import yaml
 
 from nodeplugin.config import profile
@@ -8,6 +10,7 @@ from nodeplugin.config.kubelet import (
     STRICT_OPTION,
     STRICT_SINCE,
     STRICT_UNGATED_SINCE,
+    WHOLE_CORES_OPTION,
     Version,
 )
 from nodeplugin.planning.cores import Plan
@@ -31,15 +34,22 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def render_files(plan: Plan, kubelet: Version | None, dra: bool = False) -> dict[str, str]:
-    config = {
+def render_files(
+    plan: Plan,
+    kubelet: Version | None,
+    dra: bool = False,
+    allowed: Mapping[str, list[str]] | None = None,
+) -> dict[str, str]:
+    """`allowed` is what a plan for low latency adds to the config."""
+    config: dict[str, object] = {
         "sharedCpus": str(plan.shared),
         "splitBy": plan.split_by,
         "reservedCpus": str(plan.system),
+        **(allowed or {}),
     }
     documents = {
         CONFIG: config,
-        KUBELET: _kubelet_config(plan, kubelet),
+        KUBELET: _kubelet_config(plan, kubelet, whole_cores=bool(allowed)),
         VALUES: {"config": config, **({"dra": {"enabled": True}} if dra else {})},
         PROFILE: _profile(plan),
     }
@@ -51,15 +61,19 @@ def render_files(plan: Plan, kubelet: Version | None, dra: bool = False) -> dict
     return {name: f"# nodeplugin plan {plan.wanted}\n{text}" for name, text in texts.items()}
 
 
-def _kubelet_config(plan: Plan, version: Version | None) -> dict[str, object]:
+def _kubelet_config(plan: Plan, version: Version | None, whole_cores: bool) -> dict[str, object]:
     config: dict[str, object] = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "cpuManagerPolicy": "static",
         "reservedSystemCPUs": str(plan.reserved),
     }
-    if version is None or version >= STRICT_SINCE:
-        config["cpuManagerPolicyOptions"] = {STRICT_OPTION: "true"}
+    wanted = {
+        STRICT_OPTION: version is None or version >= STRICT_SINCE,
+        WHOLE_CORES_OPTION: whole_cores,
+    }
+    if options := {name: "true" for name, is_on in wanted.items() if is_on}:
+        config["cpuManagerPolicyOptions"] = options
     if version and STRICT_SINCE <= version < STRICT_UNGATED_SINCE:
         config["featureGates"] = {ALPHA_OPTIONS_GATE: True}
     return config

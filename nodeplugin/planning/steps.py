@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodeplugin import remedies
 from nodeplugin.config.kubelet import STRICT_OPTION, STRICT_SINCE, Version
-from nodeplugin.planning import files
+from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
 
 _DROP_IN = "90-nodeplugin.conf"
@@ -21,6 +21,8 @@ class Target:
     drop_in_dir: str | None = None
     flags: tuple[str, ...] = ()  # those that would beat the plan's file
     dra: bool = False
+    low_latency: bool = False
+    no_balancing: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,8 @@ _DRA_STEP = Step(
 
 def steps(plan: Plan, target: Target) -> list[Step]:
     """The commands run as root, in the directory that holds the files."""
+    checks = " --cdi" * target.dra + " --low-latency" * target.low_latency
+    checks += " --no-balancing" * target.no_balancing
     return [
         Step(
             "drain",
@@ -76,10 +80,33 @@ def steps(plan: Plan, target: Target) -> list[Step]:
                 "systemctl enable --now nodeplugin",
             ),
         ),
+        *(_low_latency_steps(plan, target) if target.low_latency else ()),
         Step(
             "check",
             "Check the node and let pods back. Once a mixed pod runs, try nodeplugin verify.",
-            (f"nodeplugin doctor{' --cdi' * target.dra}", "kubectl uncordon NODE"),
+            (f"nodeplugin doctor{checks}", "kubectl uncordon NODE"),
+        ),
+    ]
+
+
+def _low_latency_steps(plan: Plan, target: Target) -> list[Step]:
+    drop_ins = {low_latency.DROP_IN: "nodeplugin", low_latency.IRQBALANCE: "irqbalance"}
+    return [
+        Step(
+            "tuning",
+            "Let the daemon's unit tune, and keep irqbalance, if there is one, on the system CPUs. "
+            "A DaemonSet needs only the second line.",
+            tuple(
+                f"install -D -m 644 {file} /etc/systemd/system/{unit}.service.d/{_DROP_IN}"
+                for file, unit in drop_ins.items()
+            ),
+        ),
+        Step(
+            "reboot",
+            f"Give the kernel {low_latency.arguments(plan, target.no_balancing)}, which "
+            f"{low_latency.KERNEL} holds too: with grubby --update-kernel=ALL --args, or in "
+            "GRUB_CMDLINE_LINUX of /etc/default/grub and then update-grub. Then reboot.",
+            ("systemctl reboot",),
         ),
     ]
 
@@ -113,6 +140,8 @@ def notes(plan: Plan, target: Target) -> list[str]:
         found.append("Claims need Kubernetes 1.34 or later; until then, use tickets.")
     if tickless := plan.reserved & plan.machine.nohz_full:
         found.append(f"Take CPU {tickless} out of nohz_full: it slows CPUs that switch tasks.")
+    if target.low_latency:
+        found += low_latency.notes(plan, target.no_balancing)
     if plan.wanted.split != "machine":
         domains = plan.machine.domains[plan.wanted.split]
         if full := [name for name, cpus in domains.items() if not cpus & plan.exclusive]:

@@ -8,7 +8,7 @@ import re
 from sys import intern
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from nodeplugin import names
 from nodeplugin.config import Config, Pool
@@ -81,6 +81,39 @@ class Overwritten(Struct, frozen=True):
     original: str
     ours: str
     users: tuple[str, ...]  # the UIDs of the pods that need our value
+
+
+class Tuned(Struct, frozen=True):
+    """A setting that we tuned. It holds `ours` or `next`, unless somebody else has set it."""
+
+    version: Literal[1]
+    setting: str
+    number: int  # of the interrupt, the CPU or irqbalance's process
+    original: str
+    ours: str
+    next: str
+    identity: tuple[str, ...] = ()  # of an interrupt, whose number can pass to another device
+
+
+class Quieting(Struct, frozen=True):
+    """The wishes that came after a grant's record was fixed."""
+
+    version: Literal[1]
+    container_id: str
+    pin: tuple[str, ...]
+    avoid_interrupts: bool
+    wake_latency: int | None
+    governor: str
+
+    @classmethod
+    def of(cls, grant: Grant) -> "Quieting":
+        w = grant.request.wishes
+        return cls(1, grant.id, w.pin, w.avoid_interrupts, w.wake_latency, w.governor)
+
+    def added_to(self, grant: Grant) -> Grant:
+        added = {name: getattr(self, name) for name in self.__struct_fields__[2:]}
+        wishes = structs.replace(grant.request.wishes, **added)
+        return structs.replace(grant, request=structs.replace(grant.request, wishes=wishes))
 
 
 class _Near(Struct):
@@ -267,6 +300,8 @@ class GoodConfig(Struct):
     default_budget: int = 0
     max_budget: int = 0
     policy: tuple[str, int, int] | None = None  # its name, generation and maxUnavailable
+    allow_tuning: tuple[str, ...] = ()
+    allow_governors: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, layout: Layout) -> "GoodConfig":
@@ -279,6 +314,7 @@ class GoodConfig(Struct):
             c.shared_cpus, c.split_by, pools, c.reserved_cpus, c.resources, c.max_containers,
             c.on_change, c.allow_exclusive_pools, c.auto, dict(layout.domains),
             c.system_cores, c.default_budget, c.max_budget, policy,
+            c.allow_tuning, c.allow_governors,
         )  # fmt: skip
 
     def value(self) -> Config:
@@ -288,6 +324,7 @@ class GoodConfig(Struct):
             self.max_containers, self.on_change, self.allow_exclusive_pools, self.auto,
             self.system_cores, self.default_budget, self.max_budget,
             FromPolicy(*self.policy) if self.policy else None,
+            self.allow_tuning, self.allow_governors,
         )  # fmt: skip
 
 

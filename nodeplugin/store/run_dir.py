@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from nodeplugin import names
@@ -26,11 +26,14 @@ from nodeplugin.store.records import (
     GrantRecord,
     Overwritten,
     Prepared,
+    Quieting,
+    Tuned,
 )
 from nodeplugin.store.records import Offer as Offer
 from nodeplugin.store.versioned import Folder
 
 _GRANTS, _CLAIM_GRANTS = names.GRANT_FOLDERS
+_QUIETING = "quieting"
 _LIVE_FILES = ("exclusive", "pool", "shared")  # `shared` is last, as workloads watch that one
 _PROBES = [f".probe{number}" for number in range(len(_LIVE_FILES) + 1)]
 
@@ -48,6 +51,8 @@ class RunDir:
         self.disowned = Folder(self.path / "disowned", Disowning)
         self.journal = Folder(self.path / "journal", Overwritten)
         self.counted = Folder(self.path / "counted", Counted)
+        self.quieting = Folder(self.path / _QUIETING, Quieting)
+        self.tuned = Folder(self.path / "tuned", Tuned)
         self._folders = [each.path for each in vars(self).values() if isinstance(each, Folder)]
         self._lock = self._open_lock()
         with contextlib.suppress(OSError):  # whoever gets the lock reports it
@@ -139,6 +144,8 @@ class RunDir:
         return [str(file.parent).removeprefix(self.tickets) for file in files]
 
     def save_grant(self, grant: Grant) -> None:
+        if grant.request.wishes.pin or grant.request.wishes.knobs:  # first, so no record lacks it
+            self.quieting.save(grant.id, Quieting.of(grant))
         if grant.site.seat:
             self.claim_grants.save(grant.id, ClaimGrantRecord.of(grant))
         else:
@@ -147,6 +154,7 @@ class RunDir:
     def remove_grant(self, container_id: str) -> None:
         self.grants.remove(container_id)
         self.claim_grants.remove(container_id)
+        self.quieting.remove(container_id)
 
     def peek_grant(self, container_id: str) -> Grant | None:
         record = self.grants.peek(container_id) or self.claim_grants.peek(container_id)
@@ -159,7 +167,11 @@ class RunDir:
     def read_grants(self, on_unreadable: versioned.OnUnreadable) -> list[Grant]:
         grants = [record.value() for record in self.grants.load(on_unreadable)]
         grants += [record.value() for record in self.claim_grants.load(on_unreadable)]
-        return sorted(grants, key=lambda grant: grant.granted_at)
+        quieting = {each.container_id: each for each in self.quieting.load(on_unreadable)}
+        for orphan in quieting.keys() - {grant.id for grant in grants}:
+            with contextlib.suppress(OSError):
+                self.quieting.remove(orphan)
+        return sorted(_whole(grants, quieting), key=lambda grant: grant.granted_at)
 
     def save_offer(self, offer: Offer) -> None:
         versioned.save(self.path / "offer.json", offer)
@@ -177,7 +189,12 @@ def peek_grants(run_dir: Path) -> list[Grant] | None:
     except DamagedFileError as error:
         raise OperationError(f"{error}; start the daemon") from None
     grants = (record.value() for record in records if record)  # a container may have just ended
-    return sorted(grants, key=lambda grant: grant.request.name)
+    quieting = {q.container_id: q for q in Folder(run_dir / _QUIETING, Quieting).peek_all()}
+    return sorted(_whole(grants, quieting), key=lambda grant: grant.request.name)
+
+
+def _whole(grants: Iterable[Grant], quieting: Mapping[str, Quieting]) -> list[Grant]:
+    return [quieting[g.id].added_to(g) if g.id in quieting else g for g in grants]
 
 
 def load_offer(run_dir: Path) -> Offer | None:

@@ -27,6 +27,8 @@ _CONFIG = (
     "{sharedCpus: auto, systemCores: 2}",
     "{sharedCpus: 2, defaultBudget: 20}",
     "{sharedCpus: 2, maxBudget: 50}",
+    "{sharedCpus: 2, allowTuning: [interrupts, wake-latency]}",
+    "{sharedCpus: 2, allowGovernors: [performance]}",
     "{pools: [{name: fast, cpus: 2-3, namespaces: [ran]}]}",
 )
 _ANNOTATIONS = {
@@ -40,6 +42,10 @@ _ANNOTATIONS = {
     "exclusive-pool": ("true", "false"),
     "coschedule": ("preferred", "required", "isolate"),
     "guard": ("true", "false", "5s"),
+    "pin": ("pmd-*,reactor_*",),
+    "interrupts": ("avoid",),
+    "wake-latency": ("0us", "10us"),
+    "governor": ("performance",),
 }
 
 

@@ -282,3 +282,29 @@ def test_common_labels_the_strategy_and_the_network_policy():
 def test_values_that_cannot_work_are_refused_by_name(values, words):
     with pytest.raises(ClusterError, match=words):
         render(f"--set={values}")
+
+
+@pytest.mark.parametrize(
+    ("values", "is_on"),
+    [
+        ("tuning.enabled=false", False),
+        ("config.allowTuning={interrupts}", True),
+        ("config.allowGovernors={performance}", True),
+        ("tuning.enabled=true", True),
+    ],
+)
+def test_the_rights_to_tune_come_only_with_tuning(values, is_on):
+    spec = pod_spec(render(POOL, f"--set={values}"))
+    paths = {volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume}
+    assert ("/proc/irq" in paths, "/sys/devices/system/cpu" in paths) == (is_on, is_on)
+    assert any(arg.startswith("--irq-dir") for arg in spec["containers"][0]["args"]) == is_on
+
+
+def test_the_webhook_hears_what_its_own_daemons_allow():
+    def flags(*values):
+        [webhook] = pod_spec(render(WEBHOOK, *values), "Deployment")["containers"]
+        return [arg for arg in webhook["args"] if arg.startswith("--allow")]
+
+    allowed = "--set=config.allowTuning={interrupts,wake-latency}"
+    assert flags(POOL, allowed) == ["--allow-tuning=interrupts,wake-latency", "--allow-governors="]
+    assert flags("--set=daemon.enabled=false") == flags(POOL, "--set=fleet.enabled=true") == []

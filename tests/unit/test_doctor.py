@@ -19,6 +19,7 @@ SYSTEMD_CGROUP = """\
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
 SystemdCgroup = true
 """
+SECRET = "hunter2-not-for-bundles"
 HEALTHY = {
     "config": "sharedCpus: 1,4,9,12\nsplitBy: numa\nreservedCpus: 0,8",
     "machine": MACHINE,
@@ -33,12 +34,12 @@ HEALTHY = {
     "nri": "listening",
     "cgroups": {"cgroup.controllers": "cpuset cpu io memory"},
     "kernel": "6.12.0-1-amd64",
+    "cmdline": f"quiet isolcpus=managed_irq,2 ds=nocloud;password={SECRET}",
     "sshd": "0,8",
     "irq": "0,8",
     "edited": False,
 }
 INSTALLED = "/etc/nodeplugin/config.yaml"
-SECRET = "hunter2-not-for-bundles"
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def build_host(host, node):
     if node["state"]:
         host.file(f"{root}/cpu_manager_state", json.dumps(node["state"]))
     write(host.proc / "sys/kernel/osrelease", node["kernel"])
-    write(host.proc / "cmdline", f"quiet isolcpus=managed_irq,2 ds=nocloud;password={SECRET}")
+    write(host.proc / "cmdline", node["cmdline"])
     host.interrupt(24, "eth0-rx", node["irq"])
     host.interrupt(25, "nvme0q3", "2")
     host.interrupt(26, "managed", "3").chmod(0o444)
@@ -198,6 +199,36 @@ def test_each_fault_gives_its_finding_and_no_other(doctor, changes, want):
         found = findings[name]
         assert found["fix"]
         assert words in f"{found['message']} {found['fix']} {found['command']}"
+
+
+QUIET = (
+    f"nohz_full={EXCLUSIVE} rcu_nocbs={EXCLUSIVE} irqaffinity=0,8 "
+    f"isolcpus=managed_irq,{EXCLUSIVE} workqueue.unbound_cpus=0,8"
+)
+TICKLESS = {"machine": replace(MACHINE, nohz_full=cpus(EXCLUSIVE)), "cmdline": QUIET}
+TICKLESS["strict"] = "true', full-pcpus-only: 'true"
+
+
+@pytest.mark.parametrize(
+    ("flag", "changes", "want"),
+    [
+        ("--low-latency", {}, {}),
+        ("--low-latency", {"cmdline": QUIET.replace("unbound_cpus=0,8", 'unbound-cpus="8,0"')}, {}),
+        ("--low-latency", {"cmdline": QUIET.replace("rcu_nocbs", "other")}, {}),
+        ("--low-latency", {"cmdline": f"{QUIET} -- irqaffinity=1"}, {}),
+        ("--low-latency", {"cmdline": f"{QUIET} irqaffinity=1"}, {"kernel-arguments": "y=0,8"}),
+        ("--low-latency", {"cmdline": "quiet"}, {"kernel-arguments": "unbound_cpus=0,8"}),
+        ("--no-balancing", {}, {"kernel-arguments": f"isolcpus=domain,managed_irq,{EXCLUSIVE}"}),
+        ("--low-latency", {"machine": MACHINE}, {"nohz-full-ignored": "CONFIG_NO_HZ_FULL"}),
+        ("--low-latency", {"strict": "true"}, {"cores-can-be-split": "in /etc/kubelet.yaml"}),
+    ],
+)
+def test_the_running_kernel_is_held_against_the_plan(doctor, flag, changes, want):
+    report = json.loads(doctor("--json", flag, **TICKLESS | changes)[1])
+    fixes = {finding["code"]: finding["fix"] for finding in report["findings"]}
+    assert set(fixes) == set(want)
+    assert all(fixes[code].endswith(words) for code, words in want.items())
+    assert want or {"kernel-arguments", "whole-cores"} <= set(report["passed"])
 
 
 @pytest.mark.parametrize(

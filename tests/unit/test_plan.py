@@ -16,7 +16,9 @@ from nodeplugin.host.yaml_files import read_documents
 from nodeplugin.planning.cores import SPLITS, Wanted, propose
 from nodeplugin.planning.steps import Target, steps
 from nodeplugin.pools import resolve_layout
+from testbed.shell import CHECKOUT
 from tests.machines import CAPTURES, build_machine, capture_sysfs, cpus, write, write_sysfs
+from tests.standins.kernel import Kernel
 
 SMT = build_machine(cores=4, threads=2)  # cores N and N+8; 0-3 on one socket and 4-7 on the other
 MACHINES = {
@@ -214,3 +216,37 @@ def test_refuses_and_says_what_would_do(plan, argv, want):
     code, out, err = plan(*argv.split())
     assert (code, out) == (2, "")
     assert want in err
+
+
+def test_low_latency_adds_the_kernels_arguments_and_the_rights_to_tune(cli, tmp_path):
+    sysfs, out = write_sysfs(tmp_path / "sys", SMT), tmp_path / "out"
+    argv = "plan", "--sysfs", sysfs, "--out", out, "--force", "--json"
+    report = json.loads(cli(*argv, "--low-latency")[1])
+    read = {path.name: path.read_text() for path in out.iterdir()}
+    exclusive = "2-3,5-7,10-11,13-15"
+    assert read["kernel-args.txt"].split() == [
+        *(f"nohz_full={exclusive}", f"rcu_nocbs={exclusive}", "irqaffinity=0,8"),
+        *(f"isolcpus=managed_irq,{exclusive}", "workqueue.unbound_cpus=0,8"),
+    ]
+    assert "IRQBALANCE_BANNED_CPULIST=1-7,9-15" in read["irqbalance.conf"]
+    assert read["tuning.conf"] == (CHECKOUT / "systemd/tuning.conf").read_text()
+    assert yaml.safe_load(read["kubelet.conf"])["cpuManagerPolicyOptions"]["full-pcpus-only"]
+    assert [step["name"] for step in report["steps"][-3:]] == ["tuning", "reboot", "check"]
+
+    def knobs():
+        return parse_config(read_documents(out / "config.yaml")[0]).knobs
+
+    assert knobs() == ("interrupts", "wake-latency")
+    Kernel(tmp_path / "proc", sysfs)  # with cpufreq
+    report = json.loads(cli(*argv, "--no-balancing")[1])
+    assert knobs() == ("interrupts", "wake-latency", "governor:performance")
+    assert f"isolcpus=domain,managed_irq,{exclusive}" in report["kernelArguments"]
+    assert "pile up on one" in report["notes"][-1]
+
+
+def test_the_boot_cpu_is_never_tickless(cli, tmp_path):
+    write(tmp_path / "devices/cpu_atom/cpus", "6-7")
+    sysfs = write_sysfs(tmp_path, build_machine(sockets=1))
+    report = json.loads(cli("plan", "--sysfs", sysfs, "--low-latency", "--json")[1])
+    assert report["kernelArguments"].startswith("nohz_full=1-5 rcu_nocbs=0-5 ")
+    assert "CPU 0, which is the boot CPU" in report["notes"][-1]

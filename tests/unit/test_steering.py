@@ -8,6 +8,7 @@ import pytest
 from nodeplugin import names
 from nodeplugin.admission import steering
 from nodeplugin.admission.objects import Pod
+from nodeplugin.admission.rules import Policy, knob_faults
 from nodeplugin.admission.steering import NodeReport
 from nodeplugin.apiserver import fleet
 from testbed import container, pod
@@ -103,3 +104,15 @@ def test_only_a_fresh_heartbeat_in_its_own_namespace_counts(namespace, age, aliv
     }
     found = [msgspec.convert(reported, fleet.SharedCpuNode)], [msgspec.convert(lease, fleet.Lease)]
     assert bool(fleet.living(*found)) == alive
+
+
+def test_a_tuned_pod_is_steered_to_a_node_that_has_its_knob_and_refused_with_none():
+    offers = {"has": {"interrupts": ""}, "lacks": {"interrupts": "it is read-only"}, "bars": {}}
+    nodes = [node(name)._replace(knobs=knobs) for name, knobs in offers.items()]
+    made = parsed(interrupts="avoid")
+    [term] = terms(steered(made, nodes=nodes))
+    assert [each["values"] for each in term["preference"]["matchFields"]] == [["lacks"], ["bars"]]
+    assert knob_faults(made, Policy(), list(offers.values())) == []
+    assert knob_faults(made, Policy(), [offers["lacks"]]) == [
+        'container "app": annotation nodeplugin.io/interrupts: it is read-only'
+    ]

@@ -275,3 +275,28 @@ def test_a_member_of_a_group_is_steered_too(api, tmp_path, monkeypatch):
         *_, last = json.loads(base64.b64decode(webhook.review("/mutate", member("p"))["patch"]))
         assert set(last["value"]) == {"nodeAffinity", "podAffinity"}
         assert "patch" not in webhook.review("/mutate", pod("p", nodeName="dead"))
+
+
+def test_a_knob_that_the_daemons_do_not_allow_is_refused(webhook, api, tmp_path):
+    tuned = pod("p", annotations={"nodeplugin.io/interrupts": "avoid"})
+    fast = pod("p", annotations={"nodeplugin.io/governor": "performance"})
+    assert webhook.review("/validate", fast)["allowed"]  # it has not been told
+    with serving(tmp_path, *api.flags, "--allow-tuning=interrupts") as told:
+        assert told.review("/validate", tuned)["allowed"]
+        message = told.review("/validate", fast)["status"]["message"]
+    assert "nodeplugin.io/governor: it is not allowed; an administrator can add perf" in message
+
+
+@pytest.mark.parametrize(
+    ("fields", "warned"),
+    [
+        ({"args": ["-l", "$(EXCLUSIVE_CPUS)"]}, True),
+        ({"env": [{"name": "LCORES", "value": "0@$(SHARED_CPUS)"}]}, True),
+        ({"args": ["$$(EXCLUSIVE_CPUS)", "$EXCLUSIVE_CPUS", "$(OTHER)"]}, False),
+        ({"args": ["$(SHARED_CPUS)"], "env": [{"name": "SHARED_CPUS", "value": "1"}]}, False),
+    ],
+)
+def test_a_variable_that_the_kubelet_cannot_expand_is_warned_of(webhook, fields, warned):
+    response = webhook.review("/validate", pod("p", container(**fields)))
+    assert response["allowed"]
+    assert ["nodeplugin.io/pin" in each for each in response["warnings"]] == [True] * warned

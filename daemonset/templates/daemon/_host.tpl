@@ -8,7 +8,7 @@
 {{- end }}
 
 {{/*
-Every directory of the host that the daemon sees, each under its own path. A socket's directory is
+Every directory of the host that the daemon sees, each under its own path or `at`. A socket's directory is
 mounted and not the socket, which is made anew at each restart of its server. Connecting to one
 needs no write access. `follow` lets later mounts and unmounts below the directory through.
 */}}
@@ -67,6 +67,17 @@ mounts:
     path: {{ . | quote }}
     write: true
     why: The CDI specs that keep a container from starting without its pool.
+  {{- end }}
+  {{- if include "nodeplugin.tuning" . }}
+  - name: irq
+    path: /proc/irq
+    at: /run/host-irq
+    write: true
+    why: The masks of interrupts. A runtime mounts nothing inside a container's /proc.
+  - name: cpus
+    path: /sys/devices/system/cpu
+    write: true
+    why: The wake latency and the governor of exclusive CPUs.
   {{- end }}
   {{- if .Values.openshift.enabled }}
   - name: openshift

@@ -72,6 +72,9 @@ spec:
             {{- with include "nodeplugin.cdiDir" . }}
             - {{ print "--cdi-dir=" . | quote }}
             {{- end }}
+            {{- if include "nodeplugin.tuning" . }}
+            - --irq-dir=/run/host-irq
+            {{- end }}
             {{- if .Values.failClosed }}
             - --fail-closed
             {{- end }}
@@ -133,7 +136,7 @@ spec:
             {{- range $mounts }}
             # {{ .why }}
             - name: {{ .name }}
-              mountPath: {{ .path | quote }}
+              mountPath: {{ .at | default .path | quote }}
               readOnly: {{ not .write }}
               {{- if .follow }}
               mountPropagation: HostToContainer

@@ -95,6 +95,14 @@ spec:
                     followsPolicies: {type: boolean, description: Whether the daemon runs with --policy.}
                     offered: {type: string, description: NAME/GENERATION of the last policy that it tried.}
                     allowExclusivePools: {type: boolean, description: As in the config.}
+                knobs:
+                  type: array
+                  description: What the config lets a pod have tuned.
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string, description: "interrupts, wake-latency or governor:NAME."}
+                      missing: {type: string, description: Why the node cannot serve it; empty if it can.}
                 pools:
                   type: array
                   description: The pools and their fill.

@@ -126,6 +126,14 @@ spec:
                     maxContainers: {type: integer, minimum: 1, maximum: 10000, description: How many containers a node takes.}
                     onChange: {type: string, enum: [keep, move], description: Whether running containers follow a change.}
                     allowExclusivePools: {type: boolean, description: Lets a pod keep a pool to itself.}
+                    allowTuning:
+                      type: array
+                      description: What a pod may have tuned for its exclusive CPUs.
+                      items: {type: string, enum: [interrupts, wake-latency]}
+                    allowGovernors:
+                      type: array
+                      description: The governors that a pod may name.
+                      items: {type: string, pattern: '^[a-z][a-z0-9_-]{0,14}$'}
                     defaultBudget: {type: integer, minimum: 1, maximum: 819200, description: The percent of a CPU for a container that names none.}
                     maxBudget: {type: integer, minimum: 1, maximum: 819200, description: The largest budget that a container may name.}
 ---

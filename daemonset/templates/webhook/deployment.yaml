@@ -55,6 +55,10 @@ spec:
             - --log-format={{ .Values.logFormat }}
             - --tls-cert=/etc/nodeplugin/tls/tls.crt
             - --tls-key=/etc/nodeplugin/tls/tls.key
+            {{- if and .Values.daemon.enabled .Values.config (not (include "nodeplugin.fleet" .)) }}
+            - {{ include "nodeplugin.allowed" (list . "allowTuning") | print "--allow-tuning=" | quote }}
+            - {{ include "nodeplugin.allowed" (list . "allowGovernors") | print "--allow-governors=" | quote }}
+            {{- end }}
             {{- range include "nodeplugin.tickets" . | fromJsonArray }}
             - --resource={{ . }}
             {{- end }}

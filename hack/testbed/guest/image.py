@@ -22,7 +22,7 @@ CNI_PLUGINS = "/opt/cni/bin"
 _PACKAGES = (
     *("linux-image-cloud-amd64", "systemd-sysv", "udev", "dbus", "kmod", "containerd"),
     *("iproute2", "procps", "python3-venv", "libstdc++6", "lvm2", "mdadm", "e2fsprogs"),
-    *("fdisk", "pciutils"),
+    *("fdisk", "pciutils", "irqbalance"),
 )
 _PYTHON = "3.13"  # that of debian.STABLE
 _NEWEST_GLIBC = 41
@@ -129,6 +129,7 @@ def _configure(root: Path, files: dict[str, str]) -> None:
         (units / unit).symlink_to("/dev/null")
     wanted = units / "multi-user.target.wants"
     (wanted / "containerd.service").unlink()  # it starts once it has a config
+    (wanted / "irqbalance.service").unlink()  # tests start it
     (wanted / "testbed-commands.service").symlink_to("../testbed-commands.service")
 
 

@@ -31,7 +31,7 @@ _KERNEL_ARGUMENTS = (
 )
 
 
-def qemu_command(image: Path, disks: Path) -> list[str]:
+def qemu_command(image: Path, disks: Path, more_arguments: str) -> list[str]:
     """`image` holds the kernel, and `disks` the writable layers over its disk images."""
     options = [
         ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off"),
@@ -43,7 +43,7 @@ def qemu_command(image: Path, disks: Path) -> list[str]:
         ("-serial", "stdio"),
         ("-kernel", f"{image}/vmlinuz"),
         ("-initrd", f"{image}/initrd"),
-        ("-append", _KERNEL_ARGUMENTS),
+        ("-append", f"{_KERNEL_ARGUMENTS} {more_arguments}"),
         ("-device", "intel-iommu,intremap=off"),
         ("-device", "virtio-rng-pci,bus=pcie.0"),
         ("-device", "virtio-blk-pci,bus=pcie.0,drive=root,num-queues=1"),

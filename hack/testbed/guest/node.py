@@ -71,6 +71,7 @@ class GuestNode(Node):
     def __init__(self, namespace: Namespace, api: Api, flavour: Flavour) -> None:
         super().__init__(namespace, api, flavour.runtime)
         self._flavour = flavour
+        self.kernel_arguments = ""  # more of them, from the next power cut on
 
     def boot(self, kubelet: Manifest) -> None:
         _IMAGE.symlink_to(image.prepare(self._flavour))
@@ -182,7 +183,9 @@ class GuestNode(Node):
             return not self._qemu_runs() or self.run("true", timeout=2).returncode == 0
 
         for _ in range(_BOOT_TRIES):
-            pid = self._namespace.start("qemu", machine.qemu_command(_IMAGE, WORK))
+            pid = self._namespace.start(
+                "qemu", machine.qemu_command(_IMAGE, WORK, self.kernel_arguments)
+            )
             _QEMU_PID.write_text(str(pid))
             with suppress(ClusterError):
                 wait_for(settled, "the guest to boot", _BOOT_SECONDS, interval=0.5)

@@ -7,7 +7,7 @@ import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from testbed.shell import run
@@ -16,6 +16,8 @@ from testbed.supplies.cache import cached
 
 BUSYBOX = "localhost/testbed/busybox:1"
 DPDK = "localhost/testbed/dpdk:1"
+MEMCACHED = "localhost/testbed/memcached:1"
+OSLAT = "localhost/testbed/oslat:1"
 
 _THREADS_SOURCE = Path(__file__).with_name("threads.c")
 _DPDK_PACKAGES = ("dpdk-dev", "librte-net-null25", "librte-mempool-ring25")
@@ -28,6 +30,14 @@ def busybox_archive() -> Path:
 
 def dpdk_archive() -> Path:
     return _archive("image-dpdk", DPDK, _add_dpdk)
+
+
+def memcached_archive() -> Path:
+    return _archive("image-memcached", MEMCACHED, _add_memcached)
+
+
+def oslat_archive() -> Path:
+    return _archive("image-oslat", OSLAT, _add_oslat)
 
 
 def _add_busybox(root: Path) -> None:
@@ -44,15 +54,28 @@ def _add_busybox(root: Path) -> None:
 
 def _add_dpdk(root: Path) -> None:
     _add_busybox(root)
+    drivers = (f"{_LIBRARIES}/dpdk/pmds-*/librte_{d}.so.*.*" for d in ("net_null", "mempool_ring"))
+    _add_programs(root, _DPDK_PACKAGES, "usr/bin/dpdk-testpmd", *drivers)
+
+
+def _add_memcached(root: Path) -> None:
+    """With no shell."""
+    _add_programs(root, ["memcached"], "usr/bin/memcached")
+
+
+def _add_oslat(root: Path) -> None:
+    _add_busybox(root)
+    _add_programs(root, ["rt-tests"], "usr/bin/oslat")
+
+
+def _add_programs(root: Path, packages: Sequence[str], *patterns: str) -> None:
+    """The files of Debian's packages that match, with the libraries that they need."""
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         source = Path(scratch)
-        debian.bootstrap(debian.STABLE, "extract", _DPDK_PACKAGES, source)
+        debian.bootstrap(debian.STABLE, "extract", packages, source)
         (source / "lib").symlink_to("usr/lib")
         (source / "lib64").symlink_to("usr/lib64")
-        wanted = ["/usr/bin/dpdk-testpmd"]
-        for driver in ("net_null", "mempool_ring"):
-            found = source.glob(f"{_LIBRARIES}/dpdk/pmds-*/librte_{driver}.so.*.*")
-            wanted += [f"/{path.relative_to(source)}" for path in found]
+        wanted = [f"/{path.relative_to(source)}" for each in patterns for path in source.glob(each)]
         loader = f"/{_LIBRARIES}/ld-linux-x86-64.so.2"
         listing = "".join(run(["chroot", source, loader, "--list", path]).stdout for path in wanted)
         # glibc opens libgcc by itself when a thread is cancelled, so no listing shows it.

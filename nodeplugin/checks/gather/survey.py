@@ -1,8 +1,6 @@
 """Gathers the facts that `doctor` judges. It changes nothing on the node."""
 
 import os
-import re
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,14 +8,13 @@ from pathlib import Path
 from nodeplugin.checks.facts import CgroupFacts, CpuManagerState, KubeletFacts, Placed
 from nodeplugin.config.kubelet import Version
 from nodeplugin.host import procfs
+from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.kubelet_config import Kubelet
-from nodeplugin.host.sysfs import read_cpus, read_text
+from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.versions import parse_version, running_version
 
 _CONTROLLERS = ("cpu", "cpuset")
 _PARTITIONING = "/etc/kubernetes/openshift-workload-pinning"
-# The kernel places these itself. Only recent ones say so, by making the mask read-only.
-_UNMOVABLE = re.compile(r"timer|cascade|nvme[0-9]+q[1-9][0-9]*|virtio[0-9]+-req.*")
 _CLOCK_SLACK = 2.0
 
 
@@ -56,6 +53,10 @@ def kernel_version(proc: Path) -> Version | None:
     return parse_version(read_text(proc / "sys/kernel/osrelease") or "")
 
 
+def command_line(proc: Path) -> str | None:
+    return read_text(proc / "cmdline")
+
+
 def host_processes(proc: Path) -> tuple[Placed, ...] | None:
     if not sees_host(proc):
         return None
@@ -72,15 +73,12 @@ def sees_host(proc: Path) -> bool:
 
 
 def movable_interrupts(proc: Path) -> tuple[Placed, ...] | None:
-    found = []
+    interrupts = Interrupts(proc / "irq")
     try:
-        for number in sorted(int(name) for name in os.listdir(proc / "irq") if name.isdecimal()):
-            directory = proc / f"irq/{number}"
-            handlers = sorted(path.name for path in directory.iterdir() if path.is_dir())
-            writable = (directory / "smp_affinity_list").stat().st_mode & stat.S_IWUSR
-            cpus = read_cpus(directory, ["smp_affinity_list"])
-            if handlers and cpus and writable and not _UNMOVABLE.fullmatch(handlers[0]):
-                found.append(Placed(number, handlers[0], cpus))
+        return tuple(
+            Placed(number, name, cpus)
+            for number in interrupts.numbers()
+            if (name := interrupts.movable_handler(number)) and (cpus := interrupts.mask(number))
+        )
     except OSError:
         return None
-    return tuple(found)

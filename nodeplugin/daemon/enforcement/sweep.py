@@ -1,12 +1,13 @@
-"""Guard and budget: one pass over the threads of the containers that use them."""
+"""Guard, pin and budget: one pass over the threads of the containers that use them."""
 
 import asyncio
 import time
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from nodeplugin.daemon.background import Workers, in_slices, wait_for_event
 from nodeplugin.daemon.enforcement.caps import Caps
+from nodeplugin.daemon.enforcement.pins import Pins
 from nodeplugin.daemon.state.changes import Changes, Corrected, Disconnected, Started
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
@@ -20,6 +21,11 @@ PERIOD_SECONDS = 0.75
 # Programs pin a thread just after they start it. A second look keeps us from overwriting that.
 SECOND_LOOK_SECONDS = 0.05
 SLICE_THREADS = 200  # well under a millisecond, after which an NRI call may go first
+
+
+class _Due(NamedTuple):
+    strays: list[int]  # unpinned threads that the guard is to move
+    unpinned: dict[int, int]  # matching threads, each with the CPU that it is to get
 
 
 class Sweep:
@@ -39,6 +45,7 @@ class Sweep:
         changes.follow(Corrected, self._wake_if_guarded)
         self._writers = Workers(4)
         self._caps = Caps(cgroups, readiness, self._writers)
+        self._pins = Pins(pools, problems)
         self._leaves: dict[str, str] = {}
         self._since_pause = 0
 
@@ -63,10 +70,11 @@ class Sweep:
             async for grant in in_slices(grants)
         }
         await self._caps.remove_others(self._leaves.keys())
+        self._pins.keep_only(self._leaves.keys())
         strays = []
         async for grant in in_slices(grants):
             try:
-                if found := await self._visit(grant):
+                if any(found := await self._visit(grant)):
                     strays.append((grant, found))
                 else:
                     self._problems.set("sweep", None, of_container(grant.id))
@@ -76,7 +84,8 @@ class Sweep:
             await asyncio.sleep(SECOND_LOOK_SECONDS)
         for grant, found in strays:
             try:
-                await self._guard(grant.id, found)
+                await self._pin(grant, found.unpinned)
+                await self._guard(grant.id, found.strays)
             except OSError as error:
                 self._report(grant, error)
         return bool(grants)
@@ -90,17 +99,17 @@ class Sweep:
             message = f"{grant.request.name}: cannot apply its guard or budget ({error})"
             self._problems.set("sweep", f"{message}; trying again", of_container(grant.id))
 
-    async def _visit(self, grant: Grant) -> list[int]:
-        """Apply the budget, and return the unpinned threads that the guard is due to move."""
+    async def _visit(self, grant: Grant) -> _Due:
+        """Apply the budget, and say which threads are to move after a second look."""
         request, leaf = grant.request, self._leaves[grant.id]
         cap = f"{leaf}/{CAP_NAME}"
         members = {leaf: self._cgroups.threads(leaf), cap: self._caps.threads(grant, leaf)}
         capped = await self._caps.keep(grant, leaf, alive=any(members.values()))
         exclusive, whole = set(request.exclusive), self._unpinned_mask(grant)
-        strays, transfers, real_time = [], [], []
+        strays, transfers, real_time, masks = [], [], [], {}
         for group, listed in members.items():
             for thread in listed:
-                mask = threads.affinity(thread)
+                mask = masks[thread] = threads.affinity(thread)
                 self._since_pause += 1
                 if self._since_pause >= SLICE_THREADS:
                     await self._pause()
@@ -116,15 +125,37 @@ class Sweep:
                     strays.append(thread)
                 if uncapped:
                     transfers.append((thread, cap))
-        if transfers:
+        unpinned_matches = await self._match(grant, masks) if request.wishes.pin else {}
+        if transfers := [each for each in transfers if each[0] not in unpinned_matches]:
             await self._writers.run(partial(self._transfer, transfers, exclusive, cap))
         if not self._ledger.get(grant.id):
-            return []
+            return _Due([], {})
+        real_time = [thread for thread in real_time if thread not in unpinned_matches]
         note = real_time and f"{request.name}: real-time thread {real_time[0]} can use the pool"
         advice = f"{note}, and is never moved or capped; pin it" if note else None
         self._problems.set("real_time_thread", advice, of_container(grant.id))
         # The delay holds back the guard alone, or a pod could put off its own budget.
-        return strays if grant.guard_is_due(time.monotonic()) else []
+        return _Due(strays if grant.guard_is_due(time.monotonic()) else [], unpinned_matches)
+
+    async def _match(self, grant: Grant, masks: dict[int, set[int]]) -> dict[int, int]:
+        async for thread in in_slices(self._pins.to_read(grant, masks.keys())):
+            self._pins.read(grant, thread)
+        return self._pins.due(grant, masks) if self._ledger.get(grant.id) else {}
+
+    async def _pin(self, grant: Grant, due: dict[int, int]) -> None:
+        if not due:
+            return
+        # Since the first look, a thread may have named itself or taken one of those CPUs.
+        listed = self._cgroups.threads_below(grant.site.cgroup)
+        masks = {thread: threads.affinity(thread) async for thread in in_slices(listed)}
+        async for thread in in_slices(due):
+            self._pins.read(grant, thread)
+        pins = self._pins.due(grant, masks) if self._ledger.get(grant.id) else {}
+        for thread, cpu in pins.items():
+            threads.pin(thread, [cpu])
+        if grant.request.budget:  # it may have been born in the cap
+            leaf = self._leaves[grant.id]
+            await self._writers.run(partial(self._transfer, [(t, leaf) for t in pins], set(), ""))
 
     def _transfer(self, transfers: list[tuple[int, str]], exclusive: set[int], cap: str) -> None:
         for thread, group in transfers:

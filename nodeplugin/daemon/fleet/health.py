@@ -22,6 +22,7 @@ LATEST_SECONDS = 600.0
 RUN_SECONDS = 120
 # The status has these from the daemon itself, and never stale.
 _KNOWN_FIRST_HAND = {"daemon-down", "daemon-unready", "daemon-problem", "config-invalid"}
+_FLEETING = {"noisy-cpu"}  # its counts differ at every run, and each would be a write
 
 
 class _Report(msgspec.Struct):
@@ -40,7 +41,8 @@ class Health:
             "--kubelet-dir": settings.source.kubelet_dir,
             "--nri-socket": settings.nri_socket,
         }
-        self._commands = {"doctor": paths | sockets, "verify": paths}
+        irqs = {"--irq-dir": settings.irq_dir}
+        self._commands = {"doctor": paths | sockets, "verify": paths | irqs}
         self.findings: list[FindingStatus] | None = None  # errors first
 
     async def run(self) -> NoReturn:
@@ -56,7 +58,7 @@ class Health:
     def _examine(self) -> list[FindingStatus]:
         found = [each for command, flags in self._commands.items() for each in _run(command, flags)]
         return sorted(
-            (each for each in found if each.code not in _KNOWN_FIRST_HAND),
+            (each for each in found if each.code not in _KNOWN_FIRST_HAND | _FLEETING),
             key=lambda each: each.severity != "error",
         )
 

@@ -20,7 +20,7 @@ from nodeplugin.placement.moves import is_outdated
 from nodeplugin.version import __version__
 
 # So that the object stays well under the API server's limit.
-_MOST = {"pools": 1000, "containers": 1000, "waiting": 100, "problems": 50}
+_MOST = {"knobs": 50, "pools": 1000, "containers": 1000, "waiting": 100, "problems": 50}
 _MOST_FINDINGS = 50
 
 

@@ -16,7 +16,12 @@ from nodeplugin.placement.grant import Request, Site
 from nodeplugin.placement.wishes import parse_wishes, unknown_keys
 
 CRIO_ISOLATES = "cpu-load-balancing"
-CRIO_REACHES_POOL = ("irq-load-balancing", "cpu-c-states", "cpu-freq-governor")
+# CRI-O's feature for each of our knobs. There, they reach the pool too.
+CRIO_KNOBS = {
+    names.INTERRUPTS: "irq-load-balancing",
+    names.WAKE_LATENCY: "cpu-c-states",
+    names.GOVERNOR: "cpu-freq-governor",
+}
 
 
 class FrontEnd(Protocol):

@@ -14,7 +14,8 @@ from msgspec import structs
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.quotas import Quotas
-from nodeplugin.daemon.granting import claims
+from nodeplugin.daemon.enforcement.tuner import Tuner
+from nodeplugin.daemon.granting import claims, tuning
 from nodeplugin.daemon.granting.claims import Candidate
 from nodeplugin.daemon.granting.locality import Locality
 from nodeplugin.daemon.state.containers import DISOWNED, Containers
@@ -49,15 +50,16 @@ class Intake:
         memory: Memory,
         quotas: Quotas,
         locality: Locality,
+        tuner: Tuner,
     ) -> None:
         self._containers, self._pools, self._readiness = containers, pools, readiness
         self._refusals, self._memory = refusals, memory
-        self._quotas, self._locality = quotas, locality
+        self._quotas, self._locality, self._tuner = quotas, locality, tuner
 
     def create(self, claim: Claim) -> Grant | Awaitable[Grant]:
         """The grant comes with its record and its files written. Raises OperationError."""
         try:
-            candidate = self._check(claim, claim.seen.cpus)
+            candidate = self._check(claim, claim.seen.cpus, exists=False)
             if candidate.request.wishes.near or self._quotas.pod_is_limited(candidate.site):
                 return self._prepare_and_create(claim, candidate)
             return self._enter(claim, *self._place(claim, candidate), adopted=False)
@@ -84,7 +86,7 @@ class Intake:
             return None
         try:
             exclusive = claims.exclusive_part(claim, self._pools.configured.cpus)
-            candidate = self._check(claim, str(exclusive))
+            candidate = self._check(claim, str(exclusive), exists=True)
             if other:  # a leftover, since the kubelet creates no successor while this one runs
                 containers.lose(other.id, "another container of its name runs")
             if shared := claims.cpus_or_none(claim.seen.cpus) - exclusive:
@@ -97,10 +99,13 @@ class Intake:
             self._refuse(claim, error, adopted=True)
             return None
 
-    def _check(self, claim: Claim, cpus: str) -> Candidate:
+    def _check(self, claim: Claim, cpus: str, exists: bool) -> Candidate:
         candidate = claims.read_claim(claim, cpus, self._pools.configured.config.default_budget)
         if self._containers.disowning(candidate.request):
             raise RefusalError("not_exclusive", DISOWNED)
+        if claim.crio_aliases or (claim.annotations and candidate.request.wishes.knobs):
+            isolated = self._pools.configured.machine.isolated
+            return tuning.admit(candidate, claim, self._tuner, isolated, exists)
         return candidate
 
     def _place(self, claim: Claim, candidate: Candidate) -> tuple[Grant, str]:

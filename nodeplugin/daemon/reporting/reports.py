@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.state.containers import Containers, Entry, Phase
 from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
@@ -31,6 +32,7 @@ class Reports:
     refusals: Refusals
     memory: Memory
     problems: Problems
+    tuner: Tuner
 
     async def status(self) -> Report:
         readiness, why_unready = self.readiness, self.readiness.why_unready()
@@ -45,6 +47,7 @@ class Reports:
             "draBudgets": readiness.claims_take_budgets,
             "draResource": readiness.dra_resource or None,
             "reservedCpus": str(self.pools.configured.config.reserved_cpus),
+            "knobs": [{"name": k, "missing": why} for k, why in self.tuner.offers.items()],
             "pools": self._pools(),
             "containers": [_container(e) async for e in in_slices(_with_pools(self.containers))],
             "waiting": [_refusal(each) async for each in in_slices(self.refusals.creations())],
@@ -213,6 +216,10 @@ def _container(entry: Entry) -> Report:
         "budget": request.budget,
         "guard": request.guarded,
         "guardActive": grant.guard_is_due(time.monotonic()),
+        "pin": request.wishes.pin,
+        "avoidInterrupts": request.wishes.avoid_interrupts,
+        "wakeLatency": request.wishes.wake_latency,
+        "governor": request.wishes.governor or None,
         "group": request.wishes.group,
         "ticket": grant.site.ticket,
         "claim": grant.site.seat.partition("_")[0] or None,

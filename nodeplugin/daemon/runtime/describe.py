@@ -2,7 +2,7 @@
 
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.granting.claims import CRIO_ISOLATES, CRIO_REACHES_POOL, cpus_or_none
+from nodeplugin.daemon.granting.claims import CRIO_ISOLATES, CRIO_KNOBS, cpus_or_none
 from nodeplugin.daemon.state.sighting import Claim, Hardware, Proof, Sighting
 from nodeplugin.host.cgroups import cgroup_path
 from nodeplugin.host.devices import DeviceNode
@@ -44,16 +44,18 @@ def _label(container: nri.Container, key: str) -> str:
 def claim(
     pod: nri.Pod, container: nri.Container, seen: Sighting, proof: Proof, on_crio: bool
 ) -> Claim:
-    annotations = pod.annotations
-    ours = {key: annotations[key] for key in annotations if key.startswith(names.PREFIX)}
+    annotations, keys = pod.annotations, list(pod.annotations)
+    ours = {key: annotations[key] for key in keys if key.startswith(names.PREFIX)}
     near = ours and any(key.startswith(_NEAR) for key in ours)
+    crio = _crio_values(pod, seen.request.container) if ".crio.io" in " ".join(keys) else {}
     return Claim(
         seen,
         proof,
         ours,
         pod.labels.get(names.GROUP_LABEL, ""),
-        _crio_features(pod, seen.request.container) if on_crio else (),
+        _crio_features(crio) if on_crio else (),
         _hardware(pod, container) if near else _NO_HARDWARE,
+        {} if on_crio else crio,
     )
 
 
@@ -89,13 +91,18 @@ def _cpus_in(container: nri.Container, variable: str) -> CpuSet:
     return NO_CPUS
 
 
-def _crio_features(pod: nri.Pod, container: str) -> tuple[str, ...]:
+def _crio_values(pod: nri.Pod, container: str) -> dict[str, str]:
     def value(feature: str) -> str:
         key = f"{feature}.crio.io"
         return pod.annotations.get(f"{key}/{container}") or pod.annotations.get(key, "")
 
-    isolates = [CRIO_ISOLATES] if value(CRIO_ISOLATES) in ("disable", "true") else []
-    return (*isolates, *filter(value, CRIO_REACHES_POOL))
+    return {f: text for f in (CRIO_ISOLATES, *CRIO_KNOBS.values()) if (text := value(f))}
+
+
+def _crio_features(values: dict[str, str]) -> tuple[str, ...]:
+    return tuple(
+        f for f, text in values.items() if f != CRIO_ISOLATES or text in ("disable", "true")
+    )
 
 
 def _hardware(pod: nri.Pod, container: nri.Container) -> Hardware:

@@ -9,6 +9,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.enforce import Enforcer
 from nodeplugin.daemon.enforcement.quotas import Quotas
+from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.enforcement.upkeep import Upkeep
 from nodeplugin.daemon.granting.claims import FrontEnd, cpus_or_none, exclusive_cpus
 from nodeplugin.daemon.granting.confirm import Confirmation
@@ -43,6 +44,7 @@ class Events:
     enforcer: Enforcer
     quotas: Quotas
     upkeep: Upkeep
+    tuner: Tuner
     on_answer: Callable[[str, float], None] | None = None  # takes the method and its seconds
 
     # The connection
@@ -96,11 +98,11 @@ class Events:
                 reply.update.append(replies.update(current))
         return reply
 
-    def starting(self, pod: nri.Pod, container: nri.Container) -> None:
+    def starting(self, pod: nri.Pod, container: nri.Container) -> Reply:
         containers = self.containers
         grant = containers.ledger.get(container.id)
         if grant and grant.bound:
-            return
+            return None
         if not grant:  # if it asked, it was created without us
             grant = self._meet_running(pod, container)
         if grant and not containers.has_files(grant):
@@ -109,6 +111,11 @@ class Events:
                 why = error.strerror if error else "a newer container has its ticket"
                 raise OperationError(f"{grant.request.name}: cannot write its files ({why})")
         containers.bind(container.id)
+        return self._once_tuned(grant) if grant and grant.request.wishes.knobs else None
+
+    async def _once_tuned(self, grant: Grant) -> nri.Updates:
+        await self.tuner.wait_until_tuned(grant)
+        return nri.Updates()  # empty, as the runtime expects
 
     def started(self, pod: nri.Pod, container: nri.Container) -> None:
         if self.containers.ledger.get(container.id):

@@ -49,6 +49,7 @@ class Claim(Struct, frozen=True):
     group: str = ""
     crio_features: tuple[str, ...] = ()  # those of CRI-O's that are on, and would reach the pool
     hardware: Hardware = Hardware()
+    crio_aliases: Mapping[str, str] = {}  # on other runtimes, the values of CRI-O's annotations
     # The rest is about one that exists already.
     running: bool = False
     told_exclusive: CpuSet = NO_CPUS  # in the variables of an earlier answer

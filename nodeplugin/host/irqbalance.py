@@ -1,0 +1,67 @@
+"""A running irqbalance, through its socket. A ban given there lasts as long as its process."""
+
+import errno
+import os
+import re
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.errors import BadInputError
+from nodeplugin.host import procfs
+
+_NAME = "irqbalance"
+_ANSWER_SECONDS = 2.0
+_MAX_REQUEST_BYTES = 499  # it reads no more
+
+
+def _directory(proc: Path) -> Path:
+    """Through the first process: a mount of this directory goes stale when irqbalance restarts."""
+    return proc / "1/root/run" / _NAME
+
+
+def socket_path(proc: Path, pid: int) -> Path:
+    return _directory(proc) / f"{_NAME}{pid}.sock"
+
+
+def reachable(proc: Path) -> int | None:
+    """The id of the process that has a socket. One that was killed leaves its socket behind."""
+    with suppress(OSError):
+        for name in os.listdir(_directory(proc)):
+            if found := re.fullmatch(rf"{_NAME}([0-9]+)\.sock", name):
+                process = procfs.Process(proc / found[1])
+                if process.name == _NAME and process.is_user_program:
+                    return process.pid
+    return None
+
+
+def unreachable(proc: Path) -> int | None:
+    """The id of one that runs with no socket that we can find."""
+    running = () if reachable(proc) else procfs.services(proc, _NAME)
+    return next((process.pid for process in running if process.is_user_program), None)
+
+
+def read_ban(proc: Path, pid: int) -> CpuSet:
+    """It shows a new ban only after its next cycle. Raises OSError."""
+    try:
+        return CpuSet.parse_mask(_ask(proc, pid, "setup").rpartition("BANNED ")[2])
+    except BadInputError:
+        raise OSError(errno.EPROTO, "its answer names no ban") from None
+
+
+def set_ban(proc: Path, pid: int, cpus: CpuSet | None) -> None:
+    """In place of the configured ban, which None brings back. Raises OSError."""
+    _ask(proc, pid, f"settings cpus {cpus or 'NULL'}")
+
+
+def _ask(proc: Path, pid: int, request: str) -> str:
+    if len(request) > _MAX_REQUEST_BYTES:
+        raise OSError(errno.E2BIG, "the list is too long for it; set IRQBALANCE_BANNED_CPULIST")
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_ANSWER_SECONDS)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)  # it serves root alone
+        connection.connect(str(socket_path(proc, pid)))
+        connection.sendall(request.encode())
+        with connection.makefile(errors="replace") as answer:
+            return answer.read()

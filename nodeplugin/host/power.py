@@ -1,0 +1,36 @@
+"""A CPU's wake latency and frequency governor."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.host.sysfs import CPU_DIR, read_text
+
+
+class Policy(NamedTuple):
+    cpus: CpuSet  # they all have one governor
+    governors: tuple[str, ...]
+
+
+def latency_file(sysfs: Path, cpu: int) -> str:
+    return f"{sysfs}/{CPU_DIR}/cpu{cpu}/power/pm_qos_resume_latency_us"
+
+
+def latency_text(microseconds: int) -> str:
+    """A written 0 would lift the limit."""
+    return str(microseconds or "n/a")
+
+
+def governor_file(sysfs: Path, cpu: int) -> str:
+    return f"{sysfs}/{CPU_DIR}/cpu{cpu}/cpufreq/scaling_governor"
+
+
+def read_policy(sysfs: Path, cpu: int) -> Policy | None:
+    directory = Path(governor_file(sysfs, cpu)).parent
+    related = (read_text(directory / "related_cpus") or "").split()
+    governors = tuple((read_text(directory / "scaling_available_governors") or "").split())
+    return Policy(CpuSet.of(map(int, related)), governors) if related else None
+
+
+def has_idle_driver(sysfs: Path) -> bool:
+    return read_text(sysfs / CPU_DIR / "cpuidle/current_driver") not in (None, "none")

@@ -1,0 +1,1 @@
+"""Interrupts, wake latency and governor of exclusive CPUs, for the daemon and for `untune`."""

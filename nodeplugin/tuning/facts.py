@@ -1,0 +1,91 @@
+"""Which of the allowed knobs the node has. It is read beforehand, so that no creation waits."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from nodeplugin import names
+from nodeplugin.config.kubelet import WHOLE_CORES_OPTION
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.host import irqbalance, power
+from nodeplugin.host.interrupts import Interrupts
+from nodeplugin.placement.knobs import Offers
+from nodeplugin.placement.wishes import Wishes
+from nodeplugin.pools import Layout
+from nodeplugin.tuning.wanted import Places
+
+_RIGHTS = "give the daemon the chart's tuning.enabled, or the drop-in systemd/tuning.conf"
+
+
+class Facts:
+    def __init__(self, places: Places, layout: Layout) -> None:
+        config, sysfs = layout.config, places.sysfs
+        self.layout = layout
+        cpus = layout.machine.online - layout.cpus - config.reserved_cpus
+        self._policies = {c: power.read_policy(sysfs, c) for c in cpus if config.allow_governors}
+        self._has_idle_driver = power.has_idle_driver(sysfs)
+        # By knob: why it is missing, for each CPU that lacks it.
+        self._missing: dict[str, dict[int, str]] = {}
+        for knob in config.knobs:
+            why_not = self._examiner(places, knob)
+            self._missing[knob] = {cpu: why for cpu in cpus if (why := why_not(cpu))}
+        # A knob is there if any CPU has it.
+        self.offers: Offers = {
+            knob: "" if len(missing) < len(cpus) else missing.get(cpus.first, "")
+            for knob, missing in self._missing.items()
+        }
+
+    def _examiner(self, places: Places, knob: str) -> Callable[[int], str]:
+        if knob == names.INTERRUPTS:
+            why = self._why_no_interrupts(places)
+            return lambda _: why
+        if knob == names.WAKE_LATENCY:
+            return lambda cpu: _why_unwritable(power.latency_file(places.sysfs, cpu))
+        return partial(self._why_no_governor, places.sysfs, knob.partition(":")[2])
+
+    def _why_no_interrupts(self, places: Places) -> str:
+        if not self.layout.config.reserved_cpus:
+            return "interrupts have nowhere to go; set reservedCpus in the config"
+        if pid := irqbalance.unreachable(places.procfs):
+            return (
+                f"irqbalance would move them back, and has no socket at "
+                f"{irqbalance.socket_path(places.procfs, pid)}; use a build that has, or stop it"
+            )
+        return _why_unwritable(str(Interrupts(places.irq_dir).default_file))
+
+    def _why_no_governor(self, sysfs: Path, governor: str, cpu: int) -> str:
+        if not (policy := self._policies[cpu]):
+            return f"CPU {cpu} has no cpufreq policy; load its cpufreq driver"
+        if governor not in policy.governors:
+            return f"CPU {cpu} has no governor {governor}; use one of {', '.join(policy.governors)}"
+        return _why_unwritable(power.governor_file(sysfs, cpu))
+
+    def offers_for(self, cpus: CpuSet) -> Offers:
+        """To a container with these exclusive CPUs."""
+        policies = (policy for cpu in cpus if (policy := self._policies.get(cpu)))
+        outside = CpuSet.union(policy.cpus for policy in policies) - cpus
+        spills = (
+            f"its CPUs share a cpufreq policy with CPU {outside}; request whole policies, "
+            f"as with the kubelet's {WHOLE_CORES_OPTION}, or remove the annotation"
+        )
+        return {
+            knob: next((missing[cpu] for cpu in cpus if cpu in missing), "")
+            or (spills if outside and knob.startswith(names.GOVERNOR) else "")
+            for knob, missing in self._missing.items()
+        }
+
+    def notes(self, wishes: Wishes, cpus: CpuSet) -> Iterator[tuple[str, str]]:
+        """What makes its knobs worth less than it may think."""
+        if wishes.wake_latency is not None and not self._has_idle_driver:
+            yield "no_idle_driver", "its wake latency does nothing, as there is no cpuidle driver"
+        cores = (core for core in self.layout.machine.cores if core.overlaps(cpus))
+        if wishes.knobs and (siblings := CpuSet.union(cores) - cpus):
+            advice = f"set the kubelet's CPU manager option {WHOLE_CORES_OPTION}"
+            yield "split_core", f"it is tuned, but shares a core with CPU {siblings}; {advice}"
+
+
+def _why_unwritable(path: str) -> str:
+    if not os.access(path, os.F_OK):
+        return f"this node has no {path}; use a node that has it"
+    return "" if os.access(path, os.W_OK) else f"{path} is read-only; {_RIGHTS}"

@@ -1,0 +1,144 @@
+"""Keeps the masks of interrupts, and the default for new ones, off the quiet CPUs."""
+
+import errno
+from functools import partial
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.host.files import read_file, write_setting
+from nodeplugin.host.interrupts import Interrupts, mask_like, read_identity
+from nodeplugin.store.records import Tuned
+from nodeplugin.tuning.journal import Journal, holds_ours
+from nodeplugin.tuning.outcome import Outcome
+from nodeplugin.tuning.wanted import Places, Wanted
+
+IRQ, DEFAULT = "irq", "irq-default"
+MASK = "the mask of interrupt {}"
+_DEFAULT_MASK = "the default mask of interrupts"
+_KERNEL_OWNS = (errno.EPERM, errno.EIO)
+_CROWDED = "the system CPUs have no vector left, so it may fire on the pools; reserve more CPUs"
+
+
+class _RefusedError(OSError):
+    """By the kernel, as opposed to the disk under the journal."""
+
+
+class IrqMasks:
+    def __init__(self, places: Places, journal: Journal) -> None:
+        self._interrupts, self._sysfs = Interrupts(places.irq_dir), places.sysfs
+        self._journal = journal
+        # A mask that reads as it did when it was found right needs no other file read.
+        self._settled: dict[int, bytes] = {}
+        self._settled_for: object = None
+        self._crowded: set[int] = set()
+
+    def run(self, wanted: Wanted, outcome: Outcome) -> None:
+        with outcome.trying(_DEFAULT_MASK, 0):
+            self._keep_default(wanted.quiet)
+        numbers = self._journal.numbers(IRQ)
+        if wanted.quiet:
+            with outcome.trying("the list of interrupts", 0):
+                numbers.update(self._interrupts.numbers())
+        goal = wanted.quiet, wanted.system
+        settled = self._settled if goal == self._settled_for else {}
+        self._settled, self._settled_for = {}, goal
+        for number in sorted(numbers):
+            try:
+                text = read_file(self._interrupts.mask_file(number))
+            except FileNotFoundError:
+                self._journal.forget(IRQ, number)
+                continue
+            if settled.get(number) == text:
+                self._settled[number] = text
+                continue
+            with outcome.trying(MASK, number):
+                if self._keep(number, CpuSet.parse(text.decode()), wanted, outcome):
+                    self._settled[number] = text
+        self._crowded &= self._journal.numbers(IRQ)
+        for number in sorted(self._crowded):
+            outcome.fault(MASK, number, _CROWDED)
+
+    def _keep_default(self, quiet: CpuSet) -> None:
+        """CRI-O edits it too, so the entry holds only the CPUs that we took out."""
+        journal, path = self._journal, self._interrupts.default_file
+        entry = journal.get(DEFAULT, 0)
+        if not (entry or quiet):
+            return
+        text = read_file(path).decode().strip()
+        current = CpuSet.parse_mask(text)
+        cleared = (CpuSet.parse(entry.original) if entry else NO_CPUS) | current & quiet
+
+        def note(cpus: CpuSet) -> None:
+            if cpus:
+                journal.store(Tuned(1, DEFAULT, 0, str(cpus), "", ""))
+            else:
+                journal.forget(DEFAULT, 0)
+
+        if (mask := (current | cleared) - quiet) != current:
+            note(cleared)
+            journal.step(partial(write_setting, path, mask_like(mask, text)))
+        note(cleared & quiet)
+
+    def _keep(self, number: int, current: CpuSet, wanted: Wanted, outcome: Outcome) -> bool:
+        """Say whether it was right already."""
+        journal, quiet = self._journal, wanted.quiet
+        entry, disturbs = journal.get(IRQ, number), current.overlaps(quiet)
+        if not (entry or disturbs):
+            return True
+        identity = read_identity(self._sysfs, number)
+        if entry and not _is_same(entry.identity, identity):
+            journal.forget(IRQ, number)
+            entry = None
+        original = CpuSet.parse(entry.original) if entry else current
+        write = partial(write_setting, self._interrupts.mask_file(number))
+        if not disturbs:
+            if not entry:
+                return True
+            if not (holds_ours(entry, str(current)) and original.overlaps(quiet)):
+                if not journal.undo(entry, str(current), write):
+                    outcome.give_up(MASK, number)
+                return False
+            if current in (original - quiet, self._home(number, wanted)) or number in self._crowded:
+                return True
+        elif not entry and not identity[-1]:
+            return False  # it cannot fire, and a driver may take it with its mask unchanged
+        elif not self._interrupts.is_writable(number):
+            return True
+        return self._move(
+            number, current, original - quiet, wanted, entry.identity if entry else identity
+        )
+
+    def _move(
+        self, number: int, current: CpuSet, left: CpuSet, wanted: Wanted, identity: tuple[str, ...]
+    ) -> bool:
+        def write(text: str) -> None:
+            try:
+                write_setting(self._interrupts.mask_file(number), text)
+            except OSError as error:
+                raise _RefusedError(error.errno, error.strerror) from None
+
+        def change(cpus: CpuSet) -> None:
+            self._journal.change(IRQ, number, str(current), str(cpus), write, identity)
+
+        # If it has to leave its CPU, the kernel would pick any other, such as another pod's.
+        stays = left and self._interrupts.effective(number) <= left
+        self._crowded.discard(number)
+        try:
+            change(left if stays else self._home(number, wanted))
+        except _RefusedError as error:
+            if error.errno in _KERNEL_OWNS:
+                self._journal.forget(IRQ, number)
+                return True
+            if error.errno != errno.ENOSPC:
+                raise
+            change(wanted.system | wanted.pools)
+            self._crowded.add(number)
+        return False
+
+    def _home(self, number: int, wanted: Wanted) -> CpuSet:
+        near = wanted.nodes.get(self._interrupts.numa_node(number), NO_CPUS)
+        return wanted.system & near or wanted.system or wanted.pools
+
+
+def _is_same(recorded: tuple[str, ...], found: tuple[str, ...]) -> bool:
+    """One whose driver has let go of it keeps our mask."""
+    return recorded == found or (recorded[:-1] == found[:-1] and not found[-1])

@@ -1,0 +1,107 @@
+"""Each change of a setting, stored before it is made. Nothing is written that is not stored."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from nodeplugin.errors import OperationError
+from nodeplugin.store.records import Tuned
+from nodeplugin.store.versioned import Folder, OnUnreadable
+
+FIGHT_WRITES = 3
+FIGHT_SECONDS = 60.0
+_CLOSING_SECONDS = 0.1
+
+
+class ClosedError(OperationError):
+    """The journal may be the next daemon's by now."""
+
+
+class Journal:
+    def __init__(self, folder: Folder[Tuned], on_unreadable: OnUnreadable) -> None:
+        self._folder = folder
+        self._entries = {(e.setting, e.number): e for e in folder.load(on_unreadable)}
+        self._repairs: dict[tuple[str, int], deque[float]] = {}
+        self._step, self._closed = threading.Lock(), False
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, setting: str, number: int) -> Tuned | None:
+        return self._entries.get((setting, number))
+
+    def numbers(self, setting: str) -> set[int]:
+        return {number for kind, number in self._entries if kind == setting}
+
+    def change(
+        self,
+        setting: str,
+        number: int,
+        current: str,
+        value: str,
+        write: Callable[[str], None],
+        identity: tuple[str, ...] = (),
+    ) -> None:
+        """The first original stays. Raises OSError."""
+        last = self.get(setting, number)
+        original = last.original if last else current
+        ours = last.next if last and not holds_ours(last, current) else current
+        self.store(Tuned(1, setting, number, original, ours, value, identity))
+        self.step(lambda: write(value))
+        if last and last.next == value:
+            repairs = self._repairs.setdefault((setting, number), deque(maxlen=FIGHT_WRITES))
+            repairs.append(time.monotonic())
+
+    def undo(self, entry: Tuned, current: str, write: Callable[[str], None]) -> bool:
+        """False if somebody else has set it, whose value then stays. Raises OSError."""
+        ours = current == entry.original or holds_ours(entry, current)
+        if ours and current != entry.original:
+            self.step(lambda: write(entry.original))
+        self.forget(entry.setting, entry.number)
+        return ours
+
+    def contested(self, setting: str) -> list[int]:
+        """Those that have had to be repaired again and again."""
+        since = time.monotonic() - FIGHT_SECONDS
+        return [
+            number
+            for (kind, number), times in self._repairs.items()
+            if kind == setting and len(times) == FIGHT_WRITES and times[0] > since
+        ]
+
+    def store(self, entry: Tuned) -> None:
+        if entry != self.get(entry.setting, entry.number):
+            self._save(entry)
+            self._entries[entry.setting, entry.number] = entry
+
+    def forget(self, setting: str, number: int) -> None:
+        if (key := (setting, number)) in self._entries:
+            self.step(lambda: self._folder.remove(f"{setting}-{number}"))
+            del self._entries[key]
+            self._repairs.pop(key, None)
+
+    def store_again(self) -> None:
+        """After the run directory was lost."""
+        for entry in self._entries.values():
+            self._save(entry)
+
+    def _save(self, entry: Tuned) -> None:
+        self.step(lambda: self._folder.save(f"{entry.setting}-{entry.number}", entry))
+
+    def step(self, action: Callable[[], object]) -> None:
+        """Every write, to the journal or to a setting, goes through here."""
+        with self._step:
+            if self._closed:
+                raise ClosedError("stopping")
+            action()
+
+    def close(self) -> None:
+        """From another thread, before the run directory's lock is given up."""
+        self._closed = True
+        if self._step.acquire(timeout=_CLOSING_SECONDS):
+            self._step.release()
+
+
+def holds_ours(entry: Tuned, current: str) -> bool:
+    return current in (entry.ours, entry.next)

@@ -1,0 +1,65 @@
+"""Who gets which CPU for its name. tests/protection.py has real threads."""
+
+import pytest
+
+from nodeplugin.errors import BadInputError
+from nodeplugin.placement.pinning import assign, matcher, shortfalls
+from nodeplugin.placement.wishes import parse_wishes
+from tests.machines import build_machine, cpus
+
+CORES = build_machine(cores=4, threads=2).cores  # CPUs N and N+8
+POOL = "0"
+
+
+def masks(listed):
+    return {thread: set(cpus(mask)) for thread, mask in listed.items()}
+
+
+@pytest.mark.parametrize(
+    ("exclusive", "found", "want"),
+    [
+        ("2-3,10-11", {}, {1: 2, 2: 3, 3: 10}),
+        ("1-2,10", {}, {1: 2, 2: 1, 3: 10}),  # CPU 1's sibling is somebody else's
+        ("2,10", {}, {1: 2, 2: 10}),
+        ("2-3,10-11", {1: "10"}, {2: 3, 3: 2}),
+        ("2-3,10-11", {9: "2", 8: "3,11"}, {1: 10}),  # these match no name, and have pinned
+        ("2-3", {1: "2-3"}, {}),
+    ],
+)
+def test_whole_cores_come_first_and_pinned_threads_stay(exclusive, found, want):
+    listed = masks(dict.fromkeys((3, 2, 1, 9), POOL) | found)
+    assert assign((3, 2, 1), listed, cpus(exclusive), CORES) == want
+
+
+@pytest.mark.parametrize(
+    ("matching", "found", "want"),
+    [
+        ((1, 2), {1: "2", 2: "3"}, []),
+        ((1, 2), {1: "2", 2: POOL}, []),  # its turn is to come
+        ((), {1: POOL}, ["pin-no-match"]),
+        ((1, 2, 3), {1: "2", 2: "3", 3: POOL}, ["pin-too-many"]),
+        ((1,), {1: "2", 2: "2"}, ["pin-cpu-shared"]),
+    ],
+)
+def test_what_pinning_cannot_mend_is_told(matching, found, want):
+    named = dict.fromkeys(matching, "pmd\x1b[2J")
+    told = list(shortfalls(["pmd*"], named, masks(found), cpus("2-3")))
+    assert [code for code, _, _ in told] == want
+    assert all(message.isprintable() for _, message, _ in told)
+
+
+def pin(text):
+    return parse_wishes({"nodeplugin.io/pin": text}, {}, "app").pin
+
+
+def test_patterns_are_globs_of_the_whole_name():
+    matches = matcher(pin(" pmd-*, reactor_[0-3] ,io?,a.b,[[x,"))
+    names = ["pmd-c04/id:9", "reactor_3", "io1", "a.b", "[[x", "reactor_4", "xpmd-1", "io12", "axb"]
+    assert [name for name in names if matches(name)] == names[:5]
+    assert pin("worker-[0-9][0-9]-of-99*")
+
+
+@pytest.mark.parametrize("text", ["", "a,,b", "a\nb", "x" * 16, ",".join(map(str, range(17)))])
+def test_a_pattern_that_cannot_work_is_refused(text):
+    with pytest.raises(BadInputError, match=r"nodeplugin\.io/pin: .*; use "):
+        pin(text)
