@@ -6,7 +6,7 @@ from hypothesis import settings
 from nodeplugin.cli import main
 from testbed import Cluster
 
-pytest_plugins = ["tests.guest.second_try"]
+pytest_plugins = ["tests.guest.prefetch", "tests.guest.second_try"]
 pytest.register_assert_rewrite("tests.protection", "tests.real", "tests.releases", "tests.service")
 
 # Seeded: the same examples on every run, unless NODEPLUGIN_EXAMPLES asks for a deeper search.
