@@ -1,7 +1,17 @@
 import argparse
 import sys
 
-from tests.benchmarks import dpdk, fleet, footprint, placement, pod_start, replies, scale, sweep
+from tests.benchmarks import (
+    dpdk,
+    fleet,
+    footprint,
+    jitter,
+    placement,
+    pod_start,
+    replies,
+    scale,
+    sweep,
+)
 
 BENCHMARKS = {
     benchmark.__name__.replace("_", "-"): benchmark
@@ -18,11 +28,13 @@ BENCHMARKS = {
         fleet.kubectl_status,
         footprint.churn,
         footprint.idle,
+        footprint.idle_tuned,
         footprint.registration,
         sweep.sweep,
         pod_start.pod_start,
         pod_start.claim_start,
         dpdk.dpdk,
+        jitter.jitter,
     )
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,9 +61,8 @@ def run_lifelike(rig, count):
 
 
 def cpu_seconds(pid):
-    """From the scheduler's own account, which is far finer than clock ticks."""
-    files = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+    """The process's own clock: far finer than ticks, and it counts threads that have ended."""
+    return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid(3) gives
 
 
 def resident_mib(pid):

@@ -14,6 +14,7 @@ from tests.benchmarks.figures import (
 )
 from tests.standins.api_server import ApiServer
 from tests.standins.claims import ClaimRig
+from tests.standins.kernel import ALLOW_ALL, Kernel
 from tests.standins.pages import free_port, get
 from tests.standins.rig import eventually
 
@@ -103,6 +104,25 @@ def idle():
         time.sleep(IDLE_SECONDS)
         share = 100 * (cpu_seconds(rig.daemon.pid) - before) / IDLE_SECONDS
         yield Figure("Idle CPU", share, "% of a CPU", at_most=0.1)
+
+
+def idle_tuned():
+    """CPU time with 50 tuned containers, 500 interrupts and irqbalance, all as plain files."""
+    wishes = {"interrupts": "avoid", "wake_latency": "0us", "governor": "performance"}
+    with large_rig() as rig:
+        kernel = Kernel(rig.root / "proc", rig.sysfs, 512)
+        for number in range(500):
+            kernel.add_irq(number, "0-511")
+        with kernel.irqbalance():
+            rig.start({"sharedCpus": "2-3", "reservedCpus": "0-1"} | ALLOW_ALL, *kernel.flags)
+            for cpu in range(4, 54):
+                rig.run(rig.pod(**wishes), str(cpu))
+            eventually(lambda: kernel.mask(499).read_text() == "0-3,54-511")
+            time.sleep(6)
+            before = cpu_seconds(rig.daemon.pid)
+            time.sleep(IDLE_SECONDS)
+            share = 100 * (cpu_seconds(rig.daemon.pid) - before) / IDLE_SECONDS
+    yield Figure("Idle CPU with 50 tuned containers", share, "% of a CPU", at_most=0.3)
 
 
 def registration():

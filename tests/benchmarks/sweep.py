@@ -1,4 +1,4 @@
-"""The cost of guard and budget, on real threads in real cgroups. It needs root."""
+"""The cost of guard, pin and budget, on real threads in real cgroups. It needs root."""
 
 import contextlib
 import os
@@ -16,13 +16,14 @@ from tests.machines import MEMORY
 from tests.standins.rig import Rig, eventually
 
 CONTAINERS, THREADS = 20, 50
-SECONDS = 20
+SECONDS = 24  # each name is read twice
 ROOT = Path("/sys/fs/cgroup")
 # It joins its cgroup, starts idle threads, and waits for the end of its input.
 WORKLOAD = f"""
 import os, sys, threading
 open(sys.argv[1], "w").write(str(os.getpid()))
 for _ in range({THREADS - 1}): threading.Thread(target=threading.Event().wait, daemon=True).start()
+open(f"/proc/self/task/{{threading.enumerate()[-1].native_id}}/comm", "w").write("pmd-0")
 print(flush=True); sys.stdin.read()
 """
 
@@ -46,7 +47,7 @@ def _share(rig):
 
 
 def sweep():
-    """The daemon's CPU time with 20 budgeted containers of 50 threads, and with none."""
+    """The daemon's CPU with 20 containers of 50 threads: plain, with names to match, budgeted."""
     cgroups = Cgroups(ROOT)
     with contextlib.ExitStack() as stack:
         stack.enter_context(workspace.claim())  # for its cgroup, which it also clears away
@@ -55,8 +56,8 @@ def sweep():
         rig.kubelet.allocatable = [1]
         rig.start({"sharedCpus": "0"}, f"--cgroup-root={ROOT}")
 
-        def run(path, budget):
-            pod = rig.pod(parent=path.rpartition("/")[0])
+        def run(path, budget, **wishes):
+            pod = rig.pod(parent=path.rpartition("/")[0], **wishes)
             container = rig.container(pod, "1", budget=budget)
             container.linux.cgroups_path, container.linux.resources.cpu.quota.value = path, -1
             rig.runtime.create(container)
@@ -67,12 +68,29 @@ def sweep():
         workloads = [_start_workload(stack, cgroups, path) for path in paths]
         plain = [run(path, budget=0) for path in paths]
         unused = _share(rig)
-        for container, path in zip(plain, paths, strict=True):
+        for container in plain:
             rig.runtime.stop(container)
+        pinned = [run(path, budget=0, pin="pmd-*,reactor_*") for path in paths]
+        threads = [thread for path in paths for thread in cgroups.threads(path)]
+        eventually(
+            lambda: (
+                sum(os.sched_getaffinity(each) == {0} for each in threads)
+                == len(threads) - CONTAINERS
+            )
+        )
+        time.sleep(3)
+        matching = _share(rig)
+        assert sum(os.sched_getaffinity(each) == {1} for each in threads) == CONTAINERS
+        for container in pinned:
+            rig.runtime.stop(container)
+        for thread in threads:
+            os.sched_setaffinity(thread, {0, 1})
+        for path in paths:
             run(path, budget=1)
         eventually(lambda: not any(cgroups.threads(path) for path in paths))  # all are capped
         eventually(lambda: all(os.sched_getaffinity(each.pid) == {0} for each in workloads))
         time.sleep(2)
         used = _share(rig)
     yield Figure("Daemon while it sweeps 1,000 threads", used, "% of a CPU", at_most=1)
+    yield Figure("The same, with names to match and no budget", matching, "% of a CPU", at_most=1)
     yield Figure("Daemon when no container uses the sweep", unused, "% of a CPU", at_most=0.1)

@@ -1,0 +1,70 @@
+"""oslat, from Debian's rt-tests, beside its housekeeping."""
+
+import json
+import statistics
+from collections import Counter
+from typing import NamedTuple
+
+from testbed.supplies import images
+from tests.benchmarks import ways
+from tests.benchmarks.figures import Figure
+from tests.benchmarks.ways import OURS, OUTSIDE
+
+ROUNDS = {OURS: 10, OUTSIDE: 10}  # the others are far from any goal
+FEWER_ROUNDS = 3
+GAP_US = 20
+# With no work in a turn, there are so many turns that the percentile would show nothing.
+OSLAT = (
+    "oslat --cpu-list=1 --cpu-main-thread=1 --duration=1 --bucket-size=1024 --workload=memmove "
+    "--workload-mem=64K --single-preheat --quiet --json=/tmp/result >/dev/null && cat /tmp/result"
+)
+
+
+class Run(NamedTuple):
+    lost_ms: float  # a second, to turns that took over GAP_US
+    turns: Counter  # by their length in microseconds; the last bucket takes all longer ones
+
+
+def _run(pod, switch):
+    pod.app.node.sh(switch)
+    [thread] = json.loads(pod.app.cluster.exec(pod.app.pod, "sh", "-c", OSLAT))["thread"].values()
+    turns = Counter({int(length): count for length, count in thread["histogram"].items()})
+    # Only the mean has the whole length of the turns in the last bucket.
+    short = sum(length * count for length, count in turns.items() if length <= GAP_US)
+    return Run((thread["avg"] * turns.total() - short) / 1000 / thread["duration"], turns)
+
+
+def _rounds(cluster, way):
+    with ways.running(cluster, way, images.OSLAT, "sleep 9999") as pod:
+        for number in range(ROUNDS.get(way, FEWER_ROUNDS)):
+            order = (pod.alone, pod.busy)[:: -1 if number % 2 else 1]
+            runs = {switch: _run(pod, switch) for switch in order}
+            yield runs[pod.alone], runs[pod.busy]
+
+
+def _percentile(runs):
+    turns = sum((run.turns for run in runs), Counter())
+    left = turns.total() / 10_000
+    for length in sorted(turns, reverse=True):
+        if (left := left - turns[length]) < 0:
+            return length
+
+
+def jitter():
+    """oslat's gaps three ways, each against oslat alone."""
+    with ways.planned_node() as cluster:
+        cluster.node.load_image(images.oslat_archive())
+        results = {way: list(_rounds(cluster, way)) for way in (*ways.WAYS, OUTSIDE)}
+    lost = {"alone": [alone.lost_ms for alone, _ in results[OURS]]}
+    lost |= {way: [busy.lost_ms for _, busy in pairs] for way, pairs in results.items()}
+    label = f"ms a second lost to gaps over {GAP_US} µs (bar: median; lines: rounds)"
+    ways.plot(lost, statistics.median, label, "jitter", "log")
+    for way, pairs in results.items():
+        goal, sides = 1.2 if way == OURS else None, list(zip(*pairs, strict=True))
+        alone, busy = (statistics.median(run.lost_ms for run in side) for side in sides)
+        detail = f"{busy:.2f} against {alone:.2f} ms a second"
+        yield Figure(f"{way}: time lost", busy / alone, "x", detail, goal)
+        alone, busy = map(_percentile, sides)
+        yield Figure(
+            f"{way}: 99.99th percentile", busy / alone, "x", f"{busy} against {alone} us", goal
+        )

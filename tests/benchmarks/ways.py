@@ -1,0 +1,84 @@
+"""A poller's pod, three ways, with housekeeping that works 30 ms in every 100. It needs root."""
+
+import contextlib
+import os
+import statistics
+from typing import NamedTuple
+
+import testbed
+from tests import real
+
+EXCLUSIVE_ONLY, FINITE_QUOTA, OURS = WAYS = (
+    "exclusive CPU only",
+    "pool with a finite quota",
+    "nodeplugin",
+)
+# What the two CPUs do to each other by sharing a core, a cache or a hypervisor.
+OUTSIDE = "the same work in no pod"
+CHORES = "threads chores:${SHARED_CPUS:-any}:burst &"
+
+
+class Pod(NamedTuple):
+    app: real.Running
+    alone: str  # a shell command that stops the housekeeping
+    busy: str
+
+
+@contextlib.contextmanager
+def planned_node():
+    """Everything but the poller stays off the exclusive CPU."""
+    with testbed.boot() as cluster:
+        cluster.node.sh("for p in /proc/[0-9]*; do taskset -apc 0 ${p#/proc/} || true; done")
+        everywhere = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {0})
+        try:
+            yield cluster
+        finally:
+            os.sched_setaffinity(0, everywhere)
+
+
+@contextlib.contextmanager
+def running(cluster, way, image, command):
+    node, mixed = cluster.node, way in (FINITE_QUOTA, OURS)
+    real.start_daemon(cluster, {"sharedCpus": "0"})
+    script = f"{'' if way == OUTSIDE else CHORES}\nexec {command}"
+    limits = {"memory": "600Mi"}
+    spec = testbed.container(mixed=mixed, command=["sh", "-c", script], image=image, limits=limits)
+    [app] = real.run_pods(cluster, testbed.pod("poller", spec))
+    if way == OUTSIDE:
+        node.spawn("chores", [f"/proc/{app.pid}/root/bin/threads", "chores:0:burst"])
+    chores = testbed.wait_for(lambda: node.sh("pgrep -f '^[^ ]*threads chores'").strip(), "chores")
+    alone, busy = f"kill -STOP {chores}", f"kill -CONT {chores}"
+    if way == FINITE_QUOTA:
+        node.stop_daemon()  # or it would lift the quota again
+        file, unlimited = ("cpu.cfs_quota_us", "-1") if app.v1 else ("cpu.max", "max")
+        alone += f"; echo {unlimited} >{app.cgroup / file}"
+        busy += f"; echo 100000 >{app.cgroup / file}"
+    yield Pod(app, alone, busy)
+    node.end("chores", 9)
+    cluster.delete_pods()
+    node.stop_daemon()
+
+
+def mean_and_margin(values):
+    """The margin is half the 95% interval of the mean, for thirty values or more."""
+    return statistics.mean(values), 1.96 * statistics.stdev(values) / len(values) ** 0.5
+
+
+def plot(rounds, middle, label, name, scale="linear"):
+    """A bar and the single rounds for each way, if NODEPLUGIN_PLOTS names a folder."""
+    if not (folder := os.environ.get("NODEPLUGIN_PLOTS")):
+        return
+    from matplotlib import pyplot
+
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, axes = pyplot.subplots(figsize=(7, 2.6), layout="constrained")
+    middles = [middle(values) for values in rounds.values()]
+    labels = [f"{way}: {value:.3g}" for way, value in zip(rounds, middles, strict=True)]
+    axes.barh(labels, middles, color=["#6aa9dc" if way == OURS else "#b0b7bf" for way in rounds])
+    for row, values in enumerate(rounds.values()):
+        axes.plot(values, [row] * len(values), "|", color="#222222", alpha=0.4)
+    axes.invert_yaxis()
+    axes.set(xlabel=label, xscale=scale)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(f"{folder}/{name}.svg", metadata={"Date": None, "Creator": None})
