@@ -29,7 +29,7 @@ def counters():
     telemetry.send(b"/ethdev/stats,0")
     packets = json.loads(telemetry.recv(65536))["/ethdev/stats"]["ipackets"]
     now, found = time.monotonic(), dict(line.split() for line in open(stat))
-    throttled = int(found.get("throttled_usec", 0)) / 1e3 + int(found.get("throttled_time", 0)) / 1e6
+    throttled = int(found.get("throttled_usec") or int(found["throttled_time"]) / 1e3) / 1e3
     status = open(f"/proc/{{poller}}/status").read().split()
     return now, packets, int(status[status.index("nonvoluntary_ctxt_switches:") + 1]), throttled
 

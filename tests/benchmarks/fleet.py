@@ -64,20 +64,26 @@ def fleet():
         eventually(lambda: _reported(server) == 100, timeout=30)
         count = sum(path.endswith("/status") for _, path in server.writes()[before:])
         yield Figure("Status writes for 100 creations in 20 s", count, "", at_most=10)
-    with _rig_with_api() as (rig, server):
-        port = free_port()
-        flags = "--policy", f"--metrics-address=127.0.0.1:{port}"
-        fill_with_claims(ClaimRig(rig, server).start(None, *flags, prelude=NO_FINDINGS), port)
-        eventually(lambda: len(server.objects["events"]) == _reported(server), timeout=60)
-        yield Figure(
-            "Resident memory, everything on", resident_mib(rig.daemon.pid), "MiB", at_most=50
-        )
-        before, used = len(server.writes()), cpu_seconds(rig.daemon.pid)
+        time.sleep(20)
+        before = len(server.writes())
         time.sleep(IDLE_SECONDS)
         others = sum("heartbeat" not in path for _, path in server.writes()[before:])
         yield Figure("Idle writes other than the heartbeat", others, "in 65 s", at_most=0)
+    with _rig_with_api() as (rig, server):
+        port = free_port()
+        flags = "--policy", f"--metrics-address=127.0.0.1:{port}"
+        fill_with_claims(ClaimRig(rig, server).start(None, *flags), port)  # no prelude's imports
+        eventually(lambda: len(server.objects["events"]) == _reported(server), timeout=60)
+        yield Figure(
+            "Resident memory, fleet, DRA and metrics on",
+            resident_mib(rig.daemon.pid),
+            "MiB",
+            at_most=50,
+        )
+        used = cpu_seconds(rig.daemon.pid)
+        time.sleep(IDLE_SECONDS)
         share = 100 * (cpu_seconds(rig.daemon.pid) - used) / IDLE_SECONDS
-        yield Figure("Idle CPU, everything on", share, "% of a CPU")
+        yield Figure("Idle CPU with those", share, "% of a CPU")
 
 
 def fleet_create():

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from msgspec import convert, structs
 
-from nodeplugin.apiserver.fleet import Condition, ConfigStatus, NodeStatus
+from nodeplugin.apiserver.fleet import Condition, ConfigStatus, ContainerStatus, NodeStatus
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.fleet.health import Health
 from nodeplugin.daemon.fleet.orders import Orders
@@ -39,7 +40,7 @@ class Status:
         generation, rebalanced = self.orders.generation, self.orders.rebalanced
         config = self._config()
         applied = await self._config_applied()
-        report: dict[str, Any] = await self.reports.status()
+        report: dict[str, Any] = await self.reports.status(partial(convert, type=ContainerStatus))
         why_unready = report["reason"]
         ready = _condition(
             "Ready", not why_unready, "NotReady" if why_unready else "Ready", why_unready or ""

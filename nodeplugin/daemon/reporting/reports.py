@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from nodeplugin.daemon.background import in_slices
@@ -34,7 +34,8 @@ class Reports:
     problems: Problems
     tuner: Tuner
 
-    async def status(self) -> Report:
+    async def status(self, keep: Callable[[Report], object] = lambda whole: whole) -> Report:
+        """`keep` takes what is wanted of each container, so that the rest is freed at once."""
         readiness, why_unready = self.readiness, self.readiness.why_unready()
         return {
             "ready": why_unready is None,
@@ -49,7 +50,9 @@ class Reports:
             "reservedCpus": str(self.pools.configured.config.reserved_cpus),
             "knobs": [{"name": k, "missing": why} for k, why in self.tuner.offers.items()],
             "pools": self._pools(),
-            "containers": [_container(e) async for e in in_slices(_with_pools(self.containers))],
+            "containers": [
+                keep(_container(e)) async for e in in_slices(_with_pools(self.containers))
+            ],
             "waiting": [_refusal(each) async for each in in_slices(self.refusals.creations())],
             "problems": _problems(await self.open_problems()),
         }
