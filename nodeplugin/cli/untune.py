@@ -8,7 +8,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.phrases import plural
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.versioned import UnreadableFileError
-from nodeplugin.text import printable
+from nodeplugin.text import first_faults, printable
 from nodeplugin.tuning.journal import Journal
 from nodeplugin.tuning.reconciler import Reconciler
 from nodeplugin.tuning.wanted import Places, Wanted
@@ -22,19 +22,23 @@ def main(args: argparse.Namespace) -> int:
     if not os.path.lexists(args.run_dir):
         print(f"Nothing to put back: no daemon has used {args.run_dir} since the boot.")
         return 0
+    places = Places(args.sysfs, args.irq_dir, args.procfs)
     unreadable: list[UnreadableFileError] = []
     try:
         run_dir = RunDir(args.run_dir)
         if not run_dir.try_lock():
             raise OperationError("the daemon is running, and would tune again; stop it first")
-        journal = Journal(run_dir.tuned, unreadable.append)
-        before = len(journal)
-        outcome = Reconciler(Places(args.sysfs, args.irq_dir, args.procfs), journal).run(Wanted())
+        try:
+            before = len(journal := Journal(run_dir.tuned, unreadable.append))
+            outcome = Reconciler(places, journal).run(Wanted())
+        finally:
+            run_dir.unlock()
     except OSError as error:
         raise OperationError(f"cannot use {args.run_dir}: {error.strerror}; use sudo") from None
     for remark in outcome.remarks:
         print(printable(remark))
     print(f"Settled {plural(before - len(journal), 'setting')}; {len(journal)} left.")
     if faults := [*map(str, unreadable), *outcome.faults]:
-        raise OperationError("\n".join(faults))
+        advice = "check --sysfs, --irq-dir and --procfs, and run this again; or reboot"
+        raise OperationError("\n".join([*first_faults(faults), advice]))
     return 0

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.host.files import read_file
 from nodeplugin.host.sysfs import read_cpus, read_text
 
 # The kernel places these itself. Only recent ones say so, by making the mask read-only.
@@ -52,9 +53,12 @@ class Interrupts:
 
 
 def read_identity(sysfs: Path, number: int) -> tuple[str, ...]:
-    """Its chip, its number there, and its handlers, of which an unused one has none."""
-    directory = sysfs / f"kernel/irq/{number}"
-    return tuple(read_text(directory / name) or "" for name in ("chip_name", "hwirq", "actions"))
+    """Its chip, its number there, and its handlers, of which an unused one has none.
+
+    Raises OSError.
+    """
+    files = (f"{sysfs}/kernel/irq/{number}/{name}" for name in ("chip_name", "hwirq", "actions"))
+    return tuple(read_file(file).decode(errors="replace").strip() for file in files)
 
 
 def mask_like(cpus: CpuSet, model: str) -> str:

@@ -25,14 +25,20 @@ def socket_path(proc: Path, pid: int) -> Path:
     return _directory(proc) / f"{_NAME}{pid}.sock"
 
 
+def is_running(proc: Path, pid: int) -> bool:
+    """Raises OSError if `proc` cannot tell."""
+    os.stat(procfs.init(proc).directory)
+    process = procfs.Process(proc / str(pid))
+    return process.name == _NAME and process.is_user_program
+
+
 def reachable(proc: Path) -> int | None:
     """The id of the process that has a socket. One that was killed leaves its socket behind."""
     with suppress(OSError):
         for name in os.listdir(_directory(proc)):
-            if found := re.fullmatch(rf"{_NAME}([0-9]+)\.sock", name):
-                process = procfs.Process(proc / found[1])
-                if process.name == _NAME and process.is_user_program:
-                    return process.pid
+            found = re.fullmatch(rf"{_NAME}([0-9]+)\.sock", name)
+            if found and is_running(proc, int(found[1])):
+                return int(found[1])
     return None
 
 

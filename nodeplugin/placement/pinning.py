@@ -24,6 +24,8 @@ def assign(
 ) -> dict[int, int]:
     """A CPU for each matching thread that lacks one, oldest first, for as long as they last."""
     own = set(exclusive)
+    if not (waiting := sorted(thread for thread in matching if not masks[thread] <= own)):
+        return {}
     taken = CpuSet.of(cpu for mask in masks.values() if mask <= own for cpu in mask)
     core_of = {cpu: core for core in cores if core.overlaps(exclusive) for cpu in core}
 
@@ -32,7 +34,7 @@ def assign(
         return len(core & taken), not core <= exclusive, cpu
 
     pins = {}
-    for thread in sorted(thread for thread in matching if not masks[thread] <= own):
+    for thread in waiting:
         if not (free := exclusive - taken):
             break
         pins[thread] = min(free, key=crowding)

@@ -24,11 +24,12 @@ class Ban:
     def run(self, quiet: CpuSet, outcome: Outcome) -> None:
         known = self._journal.numbers(BAN)
         pid = irqbalance.reachable(self._procfs) if quiet or known else None
-        for ended in known - {pid}:
-            self._journal.forget(BAN, ended)
-        if pid:
-            with outcome.trying(WHAT, pid):
-                self._keep(pid, quiet, outcome)
+        for each in known | {pid} if pid else known:
+            with outcome.trying(WHAT, each):
+                if each == pid or irqbalance.is_running(self._procfs, each):
+                    self._keep(each, quiet, outcome)
+                else:
+                    self._journal.forget(BAN, each)
 
     def _keep(self, pid: int, quiet: CpuSet, outcome: Outcome) -> None:
         journal, told = self._journal, self._told

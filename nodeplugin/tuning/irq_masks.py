@@ -1,6 +1,7 @@
 """Keeps the masks of interrupts, and the default for new ones, off the quiet CPUs."""
 
 import errno
+import os
 from functools import partial
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
@@ -34,18 +35,24 @@ class IrqMasks:
     def run(self, wanted: Wanted, outcome: Outcome) -> None:
         with outcome.trying(_DEFAULT_MASK, 0):
             self._keep_default(wanted.quiet)
-        numbers = self._journal.numbers(IRQ)
-        if wanted.quiet:
+        if wanted.quiet or self._journal.numbers(IRQ):
             with outcome.trying("the list of interrupts", 0):
-                numbers.update(self._interrupts.numbers())
-        goal = wanted.quiet, wanted.system
+                self._keep_all(wanted, outcome)
+        self._crowded &= self._journal.numbers(IRQ)
+        for number in sorted(self._crowded):
+            outcome.fault(MASK, number, _CROWDED)
+
+    def _keep_all(self, wanted: Wanted, outcome: Outcome) -> None:
+        os.stat(self._interrupts.default_file)  # in a wrong directory, all would seem to be gone
+        numbers, goal = self._interrupts.numbers(), (wanted.quiet, wanted.system)
+        for gone in self._journal.numbers(IRQ).difference(numbers):
+            self._journal.forget(IRQ, gone)
         settled = self._settled if goal == self._settled_for else {}
         self._settled, self._settled_for = {}, goal
-        for number in sorted(numbers):
+        for number in numbers:
             try:
                 text = read_file(self._interrupts.mask_file(number))
             except FileNotFoundError:
-                self._journal.forget(IRQ, number)
                 continue
             if settled.get(number) == text:
                 self._settled[number] = text
@@ -53,9 +60,6 @@ class IrqMasks:
             with outcome.trying(MASK, number):
                 if self._keep(number, CpuSet.parse(text.decode()), wanted, outcome):
                     self._settled[number] = text
-        self._crowded &= self._journal.numbers(IRQ)
-        for number in sorted(self._crowded):
-            outcome.fault(MASK, number, _CROWDED)
 
     def _keep_default(self, quiet: CpuSet) -> None:
         """CRI-O edits it too, so the entry holds only the CPUs that we took out."""

@@ -177,7 +177,10 @@ def test_untune_needs_the_daemon_gone_and_puts_all_back(rig, kernel, cli):
         assert (code, tuned(kernel)) == (1, {4, 5})
         assert "the daemon is running" in err
         rig.kill()
-        assert cli(*untune)[:2] == (0, "Settled 8 settings; 0 left.\n")
+        wrong = [f"{flag}={rig.state_dir}" for flag in ("--sysfs", "--irq-dir", "--procfs")]
+        assert cli(*untune, *wrong)[:2] == (1, "Settled 0 settings; 8 left.\n")
+        assert cli(*untune, wrong[0])[:2] == (1, "Settled 2 settings; 6 left.\n")
+        assert cli(*untune)[:2] == (0, "Settled 6 settings; 0 left.\n")
     assert (kernel.differences(kernel.before), irqbalance.orders) == ({}, ["4-5", "NULL"])
 
 

@@ -55,7 +55,7 @@ class Tuner:
         self._problems, self._changes = problems, changes
         self._facts: Facts | None = None
         self._reconciler: Reconciler | None = None
-        self._examined_at = 0.0
+        self._examined_at = -FACTS_SECONDS
         self._served: set[str] = set()  # container ids
         self._progress = asyncio.Event()
         self._wake = changes.watch(Connected, PoolsChanged, RunDirRemade)
@@ -86,7 +86,7 @@ class Tuner:
 
     def doubt_facts(self) -> None:
         """They have refused a container, and may be stale."""
-        self._examined_at = 0.0
+        self._examined_at = -FACTS_SECONDS
         self._wake.set()
 
     def start(self) -> None:
