@@ -16,7 +16,7 @@ GAP_US = 20
 # With no work in a turn, there are so many turns that the percentile would show nothing.
 OSLAT = (
     "oslat --cpu-list=1 --cpu-main-thread=1 --duration=1 --bucket-size=1024 --workload=memmove "
-    "--workload-mem=64K --single-preheat --quiet --json=/tmp/result >/dev/null && cat /tmp/result"
+    "--workload-mem=64K --quiet --json=/tmp/result >/dev/null && cat /tmp/result"
 )
 
 
