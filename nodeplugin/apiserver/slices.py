@@ -51,6 +51,7 @@ class Slices:
         """
         self._client, self._node, self._wanted, self._report = client, node, wanted, report
         self._seen: dict[str, Seen] = {}  # by the slice's name
+        self._deleted: set[str] = set()  # UIDs, since the last list
         self._consumable: bool | None = None
         self._wake, self._back_off = asyncio.Event(), BackOff()
 
@@ -72,7 +73,7 @@ class Slices:
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
         path = f"{PATH}?fieldSelector={selector}"
         listed = await self._client.call("GET", path, _List)
-        self._seen = {}
+        self._seen, self._deleted = {}, set()
         for item in listed.items or ():
             self._note(decode(item, Slice, PATH))
             await asyncio.sleep(0)  # lets an NRI call in
@@ -99,12 +100,16 @@ class Slices:
                 known = self._seen.get(found.metadata.name)
                 if event.type != "DELETED":
                     self._note(found)
-                elif known and known.metadata.uid == found.metadata.uid:
-                    del self._seen[found.metadata.name]
+                else:
+                    self._deleted.add(found.metadata.uid)
+                    if known and known.metadata.uid == found.metadata.uid:
+                        del self._seen[found.metadata.name]
                 self._wake.set()
 
     def _note(self, found: Slice) -> None:
-        """An event can be older than the answer to our own write."""
+        """An event can be older than the answer to our own write, or newer."""
+        if found.metadata.uid in self._deleted:
+            return
         known, seen = self._seen.get(found.metadata.name), Seen.of(found)
         if not (
             known

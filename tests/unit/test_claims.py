@@ -169,6 +169,24 @@ def test_slices_that_vanish_are_made_again_however_the_watch_fares(rig, dra):
     assert rig.problems() == {}
 
 
+def test_a_slice_that_vanishes_before_its_creation_is_answered_is_made_again(dra):
+    api, answer, vanished = dra.api, dra.api.answer, []
+
+    def answer_late(method, path, query, body):
+        reply = answer(method, path, query, body)
+        if method == "POST" and not vanished:
+            vanished.append(api.delete(body["metadata"]["name"]))
+            time.sleep(0.3)
+        return reply
+
+    dra.start(SMALL)
+    expect_seats(dra, numa0=[0, 1], numa1=[0, 1])
+    api.answer = answer_late
+    api.delete(next(iter(api.slices)))
+    eventually(lambda: vanished)
+    expect_seats(dra, numa0=[0, 1], numa1=[0, 1])
+
+
 @pytest.mark.parametrize("fault", ["throttling", "refusing", "slow", "rotated", "no kubeconfig"])
 def test_a_troubled_api_server_is_reported_and_stops_no_container(rig, dra, fault):
     api, kubeconfig = dra.api, dra.api.kubeconfig.read_text()
