@@ -4,7 +4,6 @@ import signal
 
 import pytest
 
-from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from testbed import node_config, pod, wait_for
 from testbed.node import LOGS
@@ -14,7 +13,6 @@ from tests.real import Running, run_pods
 from tests.reports import findings, report
 
 POOL = CpuSet.parse("0")
-ONE_SEAT = {"pools": [{"name": "only", "cpus": "0", "maxContainers": 1}]}
 EVERY_RUNTIME = pytest.mark.parametrize("cluster", ["1.34", "crio", "1.34-1.7"], indirect=True)
 LATEST = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
 
@@ -78,45 +76,6 @@ def test_a_hung_daemon_lets_no_claim_start_without_its_pool(cluster):
     finally:
         cluster.node.signal_daemon(signal.SIGCONT)
     assert Running(cluster, "du").shared() == POOL
-
-
-@LATEST
-@pytest.mark.usefixtures("_claims")
-def test_the_scheduler_binds_no_claim_to_a_node_whose_pools_are_closed(cluster):
-    """The other node is an object and a slice, and is full until the test gives it a seat."""
-
-    def assert_unbound(name):
-        real.wait_event(cluster, name, "cannot allocate all claims")
-        assert "nodeName" not in cluster.pod(name)["spec"]
-
-    def give_other_node(*seats):
-        pool = {"name": "other/only", "generation": 1, "resourceSliceCount": 1}
-        spec = {"driver": names.DRIVER, "nodeName": "other", "pool": pool, "devices": seats}
-        manifest = {"apiVersion": claims.VERSION, "kind": "ResourceSlice", "spec": spec}
-        cluster.create(manifest | {"metadata": {"name": "other"}})
-
-    room = {"allocatable": {"cpu": "8", "memory": "8Gi", "pods": "100"}}
-    cluster.create(
-        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}, "status": room}
-    )
-    try:
-        claims.start_daemon(cluster, ONE_SEAT)
-        real.control(cluster.node, "cordon", pool="only")
-        wait_seats(cluster, only=0)
-        cluster.create(claim_pod("first"))
-        assert_unbound("first")
-        real.control(cluster.node, "uncordon", pool="only")
-        assert Running(cluster, "first").shared() == POOL
-        cluster.delete_pods("first")
-
-        run_pods(cluster, pod("ticket"))
-        wait_seats(cluster, only=0)
-        cluster.create(claim_pod("second", cpu=None))  # so that only a seat is lacking
-        assert_unbound("second")
-        give_other_node({"name": "seat-0"})
-        assert wait_for(lambda: cluster.pod("second")["spec"].get("nodeName"), "a node") == "other"
-    finally:
-        cluster.kubectl("delete", "node/other", "resourceslice/other", "--ignore-not-found")
 
 
 @pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from testbed import pod, wait_for
+from testbed import RESOURCE, pod, wait_for
 from tests import real
 
 GRANTS = "/run/nodeplugin/grants"
@@ -85,10 +85,13 @@ def test_a_container_that_a_killed_containerd_left_unstarted_takes_no_pool(clust
     runc.hold("create")
     cluster.create(pod("mixed"))
     leftover = runc.wait_held("create")
+    # A kubelet that wakes to both one plugin's end and the next's registration can lose track of
+    # the new one, and then offers its tickets after it has gone.
+    real.kill_daemon(cluster)
+    wait_for(lambda: cluster.allocatable(RESOURCE) == 0, "the kubelet to notice")
     node.signal_service("kubelet", signal.SIGSTOP)  # or it would replace the leftover at once
     try:
         node.signal_service("containerd", signal.SIGKILL)
-        real.kill_daemon(cluster)
         node.run("rm", f"{GRANTS}/{leftover}.json")  # as its pod's end or its successor does
         runc.release("create")
         node.restart("containerd")
