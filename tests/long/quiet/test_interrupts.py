@@ -24,6 +24,10 @@ from nodeplugin.tuning.journal import Journal
 
 def step(self, action, real=Journal.step):
     real(self, action)
+    if "set_ban" in repr(action):  # each daemon repeats it, as irqbalance's answer lags
+        if os.path.exists(told := f"{KILLS}.{{action.args[-1]}}"):
+            return
+        open(told, "w").close()
     os.kill(os.getpid(), 9)
 
 Journal.step = step
