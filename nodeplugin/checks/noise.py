@@ -84,9 +84,9 @@ class CpuNoise:
 def judge_noise(noise: CpuNoise) -> Iterator[Finding]:
     """No CPU is silent, so this warns only where quiet was asked for and a remedy is at hand."""
     promise = noise.promise
-    if not (promise.pin or promise.is_tuned):
+    if not (noise.pollers and (promise.pin or promise.is_tuned)):
         return
-    waited = max((poller.waited for poller in noise.pollers), default=0)
+    waited = max(poller.waited for poller in noise.pollers)
     loud = [each for each in noise.sources if each.kind in ("movable-irq", "own", "pod", "host")]
     if loud or waited > LONG_WAIT * noise.seconds:
         message = f"{promise.name}: its poller on CPU {noise.cpu} waited {1000 * waited:.2f} ms"
