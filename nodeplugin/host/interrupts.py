@@ -5,7 +5,7 @@ import re
 import stat
 from pathlib import Path
 
-from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.cpuset import MAX_LIST_LENGTH, NO_CPUS, CpuSet
 from nodeplugin.host.files import read_file
 from nodeplugin.host.sysfs import read_cpus, read_text
 
@@ -21,6 +21,23 @@ class Interrupts:
     def numbers(self) -> list[int]:
         """Raises OSError."""
         return sorted(int(name) for name in os.listdir(self.directory) if name.isdecimal())
+
+    def raw_masks(self) -> dict[int, bytes]:
+        """Of all, unparsed and with the fewest calls, as this is done often. Raises OSError."""
+        masks, directory = {}, os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in filter(str.isdecimal, os.listdir(directory)):
+                try:
+                    file = os.open(f"{name}/smp_affinity_list", os.O_RDONLY, dir_fd=directory)
+                except FileNotFoundError:
+                    continue
+                try:
+                    masks[int(name)] = os.read(file, MAX_LIST_LENGTH)
+                finally:
+                    os.close(file)
+        finally:
+            os.close(directory)
+        return masks
 
     def mask_file(self, number: int) -> str:
         return f"{self.directory}/{number}/smp_affinity_list"

@@ -44,21 +44,17 @@ class IrqMasks:
 
     def _keep_all(self, wanted: Wanted, outcome: Outcome) -> None:
         os.stat(self._interrupts.default_file)  # in a wrong directory, all would seem to be gone
-        numbers, goal = self._interrupts.numbers(), (wanted.quiet, wanted.system)
-        for gone in self._journal.numbers(IRQ).difference(numbers):
-            self._journal.forget(IRQ, gone)
+        masks, goal = self._interrupts.raw_masks(), (wanted.quiet, wanted.system)
         settled = self._settled if goal == self._settled_for else {}
+        if masks and masks == settled:
+            return
+        for gone in self._journal.numbers(IRQ) - masks.keys():
+            self._journal.forget(IRQ, gone)
         self._settled, self._settled_for = {}, goal
-        for number in numbers:
-            try:
-                text = read_file(self._interrupts.mask_file(number))
-            except FileNotFoundError:
-                continue
-            if settled.get(number) == text:
-                self._settled[number] = text
-                continue
+        for number, text in sorted(masks.items()):
             with outcome.trying(MASK, number):
-                if self._keep(number, CpuSet.parse(text.decode()), wanted, outcome):
+                is_right = settled.get(number) == text
+                if is_right or self._keep(number, CpuSet.parse(text.decode()), wanted, outcome):
                     self._settled[number] = text
 
     def _keep_default(self, quiet: CpuSet) -> None:

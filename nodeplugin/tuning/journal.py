@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from nodeplugin.errors import OperationError
@@ -21,18 +21,20 @@ class ClosedError(OperationError):
 class Journal:
     def __init__(self, folder: Folder[Tuned], on_unreadable: OnUnreadable) -> None:
         self._folder = folder
-        self._entries = {(e.setting, e.number): e for e in folder.load(on_unreadable)}
+        self._entries: dict[str, dict[int, Tuned]] = defaultdict(dict)  # by setting
+        for entry in folder.load(on_unreadable):
+            self._entries[entry.setting][entry.number] = entry
         self._repairs: dict[tuple[str, int], deque[float]] = {}
         self._step, self._closed = threading.Lock(), False
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return sum(map(len, self._entries.values()))
 
     def get(self, setting: str, number: int) -> Tuned | None:
-        return self._entries.get((setting, number))
+        return self._entries[setting].get(number)
 
     def numbers(self, setting: str) -> set[int]:
-        return {number for kind, number in self._entries if kind == setting}
+        return set(self._entries[setting])
 
     def change(
         self,
@@ -73,18 +75,19 @@ class Journal:
     def store(self, entry: Tuned) -> None:
         if entry != self.get(entry.setting, entry.number):
             self._save(entry)
-            self._entries[entry.setting, entry.number] = entry
+            self._entries[entry.setting][entry.number] = entry
 
     def forget(self, setting: str, number: int) -> None:
-        if (key := (setting, number)) in self._entries:
+        if number in self._entries[setting]:
             self.step(lambda: self._folder.remove(f"{setting}-{number}"))
-            del self._entries[key]
-            self._repairs.pop(key, None)
+            del self._entries[setting][number]
+            self._repairs.pop((setting, number), None)
 
     def store_again(self) -> None:
         """After the run directory was lost."""
-        for entry in self._entries.values():
-            self._save(entry)
+        for entries in self._entries.values():
+            for entry in entries.values():
+                self._save(entry)
 
     def _save(self, entry: Tuned) -> None:
         self.step(lambda: self._folder.save(f"{entry.setting}-{entry.number}", entry))

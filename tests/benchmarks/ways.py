@@ -44,6 +44,7 @@ def running(cluster, way, image, command):
     script = f"{'' if way == OUTSIDE else CHORES}\nexec {command}"
     limits = {"memory": "600Mi"}
     spec = testbed.container(mixed=mixed, command=["sh", "-c", script], image=image, limits=limits)
+    spec["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}  # oslat locks its memory
     [app] = real.run_pods(cluster, testbed.pod("poller", spec))
     if way == OUTSIDE:
         node.spawn("chores", [f"/proc/{app.pid}/root/bin/threads", "chores:0:burst"])
