@@ -1,7 +1,7 @@
 """Which of the allowed knobs the node has. It is read beforehand, so that no creation waits."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -27,13 +27,24 @@ class Facts:
         self._has_idle_driver = power.has_idle_driver(sysfs)
         # By knob: why it is missing, for each CPU that lacks it.
         self._missing: dict[str, dict[int, str]] = {}
-        for knob in config.knobs:
-            why_not = self._examiner(places, knob)
-            self._missing[knob] = {cpu: why for cpu in cpus if (why := why_not(cpu))}
+        self._places, self._cpus = places, cpus
+        self._examine(config.knobs)
+
+    def look_for_irqbalance(self) -> None:
+        """The one fact that changes by itself. Reading each CPU's files takes far longer."""
+        self._examine(self._missing.keys() & {names.INTERRUPTS})
+
+    def _examine(self, knobs: Iterable[str]) -> None:
+        """On a thread, so it replaces what the loop reads, and changes none of it."""
+        cpus, found = self._cpus, dict(self._missing)
+        for knob in knobs:
+            why_not = self._examiner(self._places, knob)
+            found[knob] = {cpu: why for cpu in cpus if (why := why_not(cpu))}
+        self._missing = found
         # A knob is there if any CPU has it.
         self.offers: Offers = {
             knob: "" if len(missing) < len(cpus) else missing.get(cpus.first, "")
-            for knob, missing in self._missing.items()
+            for knob, missing in found.items()
         }
 
     def _examiner(self, places: Places, knob: str) -> Callable[[int], str]:

@@ -1,6 +1,7 @@
 """oslat, from Debian's rt-tests, beside its housekeeping."""
 
 import json
+import math
 import statistics
 from collections import Counter
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from tests.benchmarks import ways
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.ways import OURS, OUTSIDE
 
-ROUNDS = {OURS: 10, OUTSIDE: 10}  # the others are far from any goal
+ROUNDS = {OURS: 36, OUTSIDE: 30}  # the others are far from any goal
 FEWER_ROUNDS = 3
 GAP_US = 20
 # With no work in a turn, there are so many turns that the percentile would show nothing.
@@ -63,7 +64,11 @@ def jitter():
         goal, sides = 1.2 if way == OURS else None, list(zip(*pairs, strict=True))
         alone, busy = (statistics.median(run.lost_ms for run in side) for side in sides)
         detail = f"{busy:.2f} against {alone:.2f} ms a second"
-        yield Figure(f"{way}: time lost", busy / alone, "x", detail, goal)
+        # Round by round, as a virtual machine's own gaps drift by a factor of two.
+        middle, margin = ways.mean_and_margin([math.log(b.lost_ms / a.lost_ms) for a, b in pairs])
+        if way in ROUNDS:
+            detail += f"; 95%: {math.exp(middle - margin):.2f} to {math.exp(middle + margin):.2f}"
+        yield Figure(f"{way}: time lost", math.exp(middle), "x", detail, goal)
         alone, busy = map(_percentile, sides)
         yield Figure(
             f"{way}: 99.99th percentile", busy / alone, "x", f"{busy} against {alone} us", goal

@@ -234,6 +234,13 @@ def test_a_refusal_has_the_node_looked_at_again(rig, kernel):
     assert tuned(kernel) == {4, 5}
 
 
+def test_an_irqbalance_that_starts_later_with_no_socket_is_noticed(rig, kernel):
+    start(rig, prelude=f"{QUICK}t.FACTS_SECONDS = 0.1")
+    kernel.add_process(9, "irqbalance")
+    missing = eventually(lambda: [k["name"] for k in rig.status()["knobs"] if k["missing"]])
+    assert missing == ["interrupts"]
+
+
 def test_shared_cores_and_policies_and_a_missing_idle_driver_are_told(rig, kernel):
     write_sysfs(rig.sysfs, build_machine(cores=4, threads=2))  # CPUs N and N+8 are a core
     write(kernel.cpu_dir / "cpuidle/current_driver", "none")

@@ -55,7 +55,7 @@ class Tuner:
         self._problems, self._changes = problems, changes
         self._facts: Facts | None = None
         self._reconciler: Reconciler | None = None
-        self._examined_at = -FACTS_SECONDS
+        self._examined_at, self._in_doubt = 0.0, False
         self._served: set[str] = set()  # container ids
         self._progress = asyncio.Event()
         self._wake = changes.watch(Connected, PoolsChanged, RunDirRemade)
@@ -86,7 +86,7 @@ class Tuner:
 
     def doubt_facts(self) -> None:
         """They have refused a container, and may be stale."""
-        self._examined_at = -FACTS_SECONDS
+        self._in_doubt = True
         self._wake.set()
 
     def start(self) -> None:
@@ -121,13 +121,19 @@ class Tuner:
 
     async def _refresh_facts(self) -> None:
         layout, facts = self._pools.configured, self._facts
-        stale = time.monotonic() - self._examined_at > FACTS_SECONDS
-        if layout.config.knobs and (stale or not facts or facts.layout is not layout):
-            before = self.offers
+        before = self.offers
+        if not layout.config.knobs:
+            return
+        if self._in_doubt or not facts or facts.layout is not layout:
+            self._in_doubt = False
             self._facts = await self._worker.run(self._examine)
-            self._examined_at = time.monotonic()
-            if self.offers != before:
-                self._changes.publish(ReportChanged())
+        elif time.monotonic() - self._examined_at > FACTS_SECONDS:
+            await self._worker.run(facts.look_for_irqbalance)
+        else:
+            return
+        self._examined_at = time.monotonic()
+        if self.offers != before:
+            self._changes.publish(ReportChanged())
 
     async def _reconcile(self, grants: list[Grant]) -> bool:
         """Say whether anything is left to put back."""
