@@ -95,7 +95,9 @@ class Control:
             ours = file_identity(path)
             try:
                 path.chmod(0o600)
-                await wait_for_event(self._remade, None)
+                # Closing a socket that is still in place could strand a client that has just come.
+                while file_identity(path) == ours:
+                    await wait_for_event(self._remade, None)
             except asyncio.CancelledError:
                 for task in self._answering:  # no move may outlast the lock
                     task.cancel()
