@@ -29,6 +29,9 @@ affinity: {}
 tolerations:
   - operator: Exists
 priorityClassName: system-node-critical
+# A ResourceQuota for the system- priority classes in use. Some clusters, such as GKE's, admit such
+# pods only to a namespace that has one.
+priorityQuota: true
 podAnnotations: {}
 podLabels: {}
 # No limits: a throttled or killed daemon holds up the creation of containers.
@@ -66,6 +69,9 @@ dra:
 # No container with a ticket starts without the daemon. It needs CDI. Switch it off only on
 # drained nodes: pods that were admitted with it cannot restart without it.
 failClosed: false
+# Give containers OPENSHIFT_SHARED_CPUS. CRI-O adds its CPUs to each update of a container, so a
+# memory resize while daemon and keeper are down leaves a container on those alone.
+openshiftVariable: true
 tuning:
   # Lets the daemon write /proc/irq and the CPUs' sysfs files. allowTuning or allowGovernors in
   # `config` switches it on too, so set it for a SharedCpuPolicy that has those keys.
@@ -82,7 +88,7 @@ kubeletDir: /var/lib/kubelet
 # It stays here even when the kubelet's root moves.
 devicePluginDir: /var/lib/kubelet/device-plugins
 nriSocket: /var/run/nri/nri.sock
-# Empty mounts the directories of containerd, k3s and CRI-O, and the daemon finds the right one.
+# Empty mounts the directories of containerd, k3s and CRI-O, and the daemon takes the kubelet's.
 criSocket: ""
 # Where the runtime looks for CDI specs.
 cdiDir: /var/run/cdi
@@ -121,6 +127,8 @@ webhook:
   tickets: []
   # Refuse pods whose namespace lacks workload.mixedcpus.openshift.io/allowed.
   requireNamespaceAnnotation: true
+  # Admit pods with spec.resources, where the kubelets have the gate PodLevelResourceManagers.
+  podLevelResources: false
   # What becomes of a pod that asks for a ticket while the webhook is down: Fail or Ignore.
   failurePolicy: Fail
   certificate:

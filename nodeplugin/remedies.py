@@ -1,10 +1,15 @@
 """Shell commands that `plan` gives as steps and `doctor` as fixes."""
 
 import shlex
+from collections.abc import Iterable
 
 from nodeplugin.cpuset import CpuSet
 
 CONFIG_PATH = "/etc/nodeplugin/config.yaml"
+HOST_UNITS = ("init.scope", "system.slice", "user.slice")
+MANAGER_DIR = "/etc/systemd/system.conf.d"
+# From Linux 6.2 a container inherits the affinity of the runtime, unless that resets it.
+FIXED_RUNTIMES = "runc 1.2.7, 1.3.1 or later, or crun 1.9.2 or later"
 ENABLE_CDI = (
     'set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"], or in a config of version '
     '3 under [plugins."io.containerd.cri.v1.runtime"], and restart containerd'
@@ -16,11 +21,10 @@ def reset_kubelet(service: str, root: str) -> str:
     return f"systemctl stop {service}; rm -f {state}; systemctl start {service}"
 
 
-def confine_daemons(cpus: CpuSet) -> str:
-    return (
-        "for unit in init.scope system.slice user.slice; do "
-        f"systemctl set-property --runtime $unit AllowedCPUs={cpus}; done"
-    )
+def confine_daemons(cpus: CpuSet, units: Iterable[str] = HOST_UNITS) -> str:
+    """It lasts. Unlike CPUAffinity, a cpuset is not inherited by the containers they start."""
+    names = " ".join(units)
+    return f"for unit in {names}; do systemctl set-property $unit AllowedCPUs={cpus}; done"
 
 
 def move_interrupts(cpus: CpuSet) -> str:

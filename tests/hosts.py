@@ -44,6 +44,7 @@ class Host:
         write(directory / "exe", f"#!/bin/sh\necho '{version}'").chmod(0o755)
         write(directory / "ns/mnt", "")
         (directory / "root").symlink_to(self.root)
+        (directory / "cwd").symlink_to(self.root)
         return directory
 
     def interrupt(self, number, name, cpus):

@@ -71,6 +71,8 @@ spec:
                 version: {type: string, description: The daemon's.}
                 observedGeneration: {type: integer, description: That of the spec whose cordons are in force.}
                 leaseNamespace: {type: string, description: Where its heartbeat and its turns are.}
+                runtime: {type: string, description: containerd or cri-o.}
+                cpuMultiple: {type: integer, description: "The kubelet admits only CPU requests that are a multiple of it, under full-pcpus-only."}
                 conditions:
                   type: array
                   description: Ready, ConfigApplied and Healthy.

@@ -231,3 +231,21 @@ spec:
           hostPath: {path: "/run/dbus", type: DirectoryOrCreate}
         - name: netns
           hostPath: {path: "/run/netns", type: DirectoryOrCreate}
+---
+# Source: nodeplugin/templates/priority-quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  # It is there to exist, and limits nothing.
+  hard: {pods: "1M"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}

@@ -348,3 +348,21 @@ spec:
         expression: >-
           device.driver == "shared-cpus.nodeplugin.io" &&
           !has(device.attributes["shared-cpus.nodeplugin.io"].kept)
+---
+# Source: nodeplugin/templates/priority-quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  # It is there to exist, and limits nothing.
+  hard: {pods: "1M"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}

@@ -344,3 +344,21 @@ subjects:
   - kind: ServiceAccount
     name: nodeplugin
     namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/priority-quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  # It is there to exist, and limits nothing.
+  hard: {pods: "1M"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}

@@ -276,6 +276,24 @@ supplementalGroups: {type: RunAsAny}
 seccompProfiles: [runtime/default]
 volumes: [configMap, hostPath]
 ---
+# Source: nodeplugin/templates/priority-quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  # It is there to exist, and limits nothing.
+  hard: {pods: "1M"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical","system-cluster-critical"]}
+---
 # Source: nodeplugin/templates/webhook/account.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,5 +1,23 @@
 # Written by hack/render, with --set=daemon.enabled=false --set=webhook.enabled=true,webhook.certificate.source=cert-manager
 ---
+# Source: nodeplugin/templates/priority-quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  # It is there to exist, and limits nothing.
+  hard: {pods: "1M"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-cluster-critical"]}
+---
 # Source: nodeplugin/templates/webhook/account.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -17,12 +17,12 @@ CERTIFICATE = WORK / "admin.crt"
 KEY = WORK / "admin.key"
 NODE_CERTIFICATE = WORK / "node.crt"
 NODE_KEY = WORK / "node.key"
-_AUTHORITY_KEY = WORK / "ca.key"
+AUTHORITY_KEY = WORK / "ca.key"
 _AUTHORITY_NAME = x509.Name.from_rfc4514_string("CN=testbed")
 
 
 def issue(node_name: str) -> None:
-    _sign(_AUTHORITY_NAME, x509.BasicConstraints(ca=True, path_length=0), AUTHORITY, _AUTHORITY_KEY)
+    _sign(_AUTHORITY_NAME, x509.BasicConstraints(ca=True, path_length=0), AUTHORITY, AUTHORITY_KEY)
     issue_client("CN=admin,O=system:masters", CERTIFICATE, KEY)
     issue_client(f"CN=system:node:{node_name},O=system:nodes", NODE_CERTIFICATE, NODE_KEY)
 
@@ -45,7 +45,7 @@ def _sign(
             serialization.NoEncryption(),
         )
     )
-    authority_key = serialization.load_pem_private_key(_AUTHORITY_KEY.read_bytes(), None)
+    authority_key = serialization.load_pem_private_key(AUTHORITY_KEY.read_bytes(), None)
     certificate = (
         x509.CertificateBuilder(
             issuer_name=_AUTHORITY_NAME,

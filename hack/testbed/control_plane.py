@@ -7,14 +7,15 @@ from pathlib import Path
 
 from testbed import certificates
 from testbed.api import NODE_NAME, PORT, Api
-from testbed.certificates import AUTHORITY, CERTIFICATE, KEY
+from testbed.certificates import AUTHORITY, AUTHORITY_KEY, CERTIFICATE, KEY
 from testbed.namespace import ADDRESS, KUBECONFIG, Namespace
 from testbed.shell import wait_for
+from testbed.workspace import WORK
 
 BOOT_TIMEOUT = 600  # generous, because the whole cluster may itself run under emulation
 
 
-def start(namespace: Namespace, gates: Iterable[str]) -> None:
+def start(namespace: Namespace, gates: Iterable[str], rations_priority: bool) -> None:
     switched_on = f"--feature-gates={','.join(f'{gate}=true' for gate in gates)}"
     certificates.issue(NODE_NAME)
     KUBECONFIG.touch(mode=0o600)
@@ -40,6 +41,12 @@ def start(namespace: Namespace, gates: Iterable[str]) -> None:
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
             "--allow-privileged",
+            "--enable-bootstrap-token-auth",  # for kubeadm join
+            *(
+                [f"--admission-control-config-file={_ration_priority()}"]
+                if rations_priority
+                else []
+            ),
             switched_on,
             "--enable-aggregator-routing",  # reaches a webhook's Service with no kube-proxy
             "--disable-admission-plugins=TaintNodesByCondition",
@@ -57,9 +64,23 @@ def start(namespace: Namespace, gates: Iterable[str]) -> None:
             f"--root-ca-file={AUTHORITY}",
             f"--service-account-private-key-file={KEY}",
             # With no taints by condition, a Node object with no kubelet stays schedulable.
-            "--controllers=*,-node-lifecycle-controller",
+            "--controllers=*,bootstrap-signer-controller,-node-lifecycle-controller",
+            f"--cluster-signing-cert-file={AUTHORITY}",
+            f"--cluster-signing-key-file={AUTHORITY_KEY}",
         ],
     )
+
+
+def _ration_priority() -> Path:
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": classes}
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limited = [{"resource": "pods", "matchScopes": [scope]}]
+    quota = {**version, "kind": "ResourceQuotaConfiguration", "limitedResources": limited}
+    plugins = [{"name": "ResourceQuota", "configuration": quota}]
+    path = WORK / "admission.json"
+    path.write_text(json.dumps({**version, "kind": "AdmissionConfiguration", "plugins": plugins}))
+    return path
 
 
 def wait_until_pods_are_accepted(api: Api) -> None:

@@ -49,7 +49,7 @@ def boot(
         record = Record(os.getpid(), spaces.init_pid, name, guest, node)
         try:
             say(f"starting the control plane of Kubernetes {chosen.kubernetes}")
-            control_plane.start(spaces, chosen.gates)
+            control_plane.start(spaces, chosen.gates, chosen.rations_priority)
             cluster = _open(record)
             if node:
                 say("booting the guest" if guest else f"starting {chosen.runtime.name} and kubelet")

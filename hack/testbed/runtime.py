@@ -1,10 +1,11 @@
 """All that a node has to know about its container runtime."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from testbed.supplies import debian, images
+from testbed.supplies import conda, debian, images
 
 CNI_CONFIG_DIR = "/var/lib/testbed/cni"
 
@@ -49,10 +50,12 @@ class Containerd:
     name: str = "containerd"
     socket: str = "/run/containerd/containerd.sock"
     packages: tuple[str, ...] = ()
+    oci_runtime: str = os.environ.get("NODEPLUGIN_OCI_RUNTIME", "runc")  # or crun, on the host
 
     def programs(self) -> list[Path]:
         directory = debian.unpacked(self.suite, "containerd") / "usr/bin"
-        return [directory / name for name in ("containerd", "containerd-shim-runc-v2", "ctr")]
+        own = [directory / name for name in ("containerd", "containerd-shim-runc-v2", "ctr")]
+        return [*own, conda.crun()] if self.oci_runtime == "crun" else own
 
     def config(self, places: Places, cgroup_driver: str) -> str:
         data = places.data
@@ -83,7 +86,10 @@ conf_dir = "{CNI_CONFIG_DIR}"
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-options = {{ SystemdCgroup = {str(cgroup_driver == "systemd").lower()} }}
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+BinaryName = "{self.oci_runtime}"
+SystemdCgroup = {str(cgroup_driver == "systemd").lower()}
 """
 
     def command(self, config_path: str) -> list[str]:

@@ -50,4 +50,12 @@ def _report(node: fleet.SharedCpuNode, is_alive: bool) -> NodeReport:
         status.config.allow_exclusive_pools,
         {k.name: k.missing for k in status.knobs},
     )
-    return NodeReport(node.metadata.name, serves, status.pools, exclusive, knobs)
+    return NodeReport(
+        node.metadata.name,
+        serves,
+        status.pools,
+        exclusive,
+        knobs,
+        status.runtime,
+        status.cpu_multiple,
+    )

@@ -14,7 +14,6 @@ from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.node_reports import NodeReports
 from nodeplugin.admission.objects import Json, Request
 from nodeplugin.errors import BadInputError
-from nodeplugin.placement.knobs import Offers
 from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
@@ -95,7 +94,7 @@ class Reviewer:
         askers = policy.askers(pod)
         faults = rules.spec_faults(pod, policy)
         if askers and not faults:
-            faults = rules.knob_faults(pod, policy, await self._offers(pod.spec.node_name))
+            faults = rules.local_faults(pod, policy, await self._traits(pod.spec.node_name))
         if askers and not policy.any_namespace:
             namespace = await self._api.namespace(request.namespace)
             faults += rules.namespace_faults(pod, policy, request.namespace, namespace)
@@ -103,11 +102,13 @@ class Reviewer:
             faults += rules.node_faults(pod, policy, await self._api.node(pod.spec.node_name))
         return faults
 
-    async def _offers(self, node_name: str) -> list[Offers]:
+    async def _traits(self, node_name: str) -> list[rules.NodeTraits]:
         """Of each node that the pod could get to. With none, the daemon alone decides."""
         if self._nodes:
-            return [node.knobs for node in await self._nodes.now() if node_name in ("", node.name)]
-        return [] if self._policy.knobs is None else [dict.fromkeys(self._policy.knobs, "")]
+            nodes = (node for node in await self._nodes.now() if node_name in ("", node.name))
+            return [rules.NodeTraits(node.knobs, node.runtime, node.cpu_multiple) for node in nodes]
+        allowed = self._policy.knobs
+        return [] if allowed is None else [rules.NodeTraits(dict.fromkeys(allowed, ""))]
 
 
 def _label(request: Request) -> str:

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod, quantity
 from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.phrases import some
-from nodeplugin.placement import eligibility, knobs
-from nodeplugin.placement.wishes import PodWishes, unknown_keys
+from nodeplugin.placement import crio, eligibility, knobs
+from nodeplugin.placement.wishes import PodWishes, Wishes, unknown_keys
 from nodeplugin.text import first_faults, quote, shorten
 
 NAMESPACE_ANNOTATION = "workload.mixedcpus.openshift.io/allowed"
@@ -27,6 +28,7 @@ class Policy:
     # Of one pod: the containers that hold a claim of ours, with what it asks for.
     claimants: Mapping[str, Wanted] = field(default_factory=dict)
     knobs: tuple[str, ...] | None = None  # those that the daemons allow, if we have been told
+    pod_level_resources: bool = False  # the kubelets give exclusive CPUs to pods that have those
 
     @property
     def resources(self) -> tuple[str, ...]:
@@ -35,6 +37,14 @@ class Policy:
     def askers(self, pod: Pod) -> list[Container]:
         containers = pod.all_containers
         return [c for c in containers if c.asks_for(self.resources) or c.name in self.claimants]
+
+
+class NodeTraits(NamedTuple):
+    """What the rules depend on that differs from node to node."""
+
+    offers: knobs.Offers
+    runtime: str = ""
+    cpu_multiple: int = 1
 
 
 def spec_faults(pod: Pod, policy: Policy) -> list[str]:
@@ -73,17 +83,29 @@ def node_faults(pod: Pod, policy: Policy, node: Node | None) -> list[str]:
     )
 
 
-def knob_faults(pod: Pod, policy: Policy, nodes: Sequence[knobs.Offers]) -> list[str]:
-    """For a pod with no other fault, if none of these nodes could tune it as it asks."""
-    wishes, askers = PodWishes(pod.metadata.annotations, {}), policy.askers(pod)
-    tuned = [(each, own) for each in askers if (own := wishes.of(each.name)).knobs]
-    alike = {tuple(offers.items()): offers for offers in nodes}
-    by_node = (
-        [_about([each], rule) for each, own in tuned for rule in knobs.refusals(own, offers)]
-        for offers in alike.values()
-    )
-    fewest: list[str] = min(by_node, key=len, default=[])
-    return first_faults(fewest)
+def local_faults(pod: Pod, policy: Policy, nodes: Sequence[NodeTraits]) -> list[str]:
+    """For a pod with no other fault, if each of these nodes would refuse it."""
+    wishes = PodWishes(pod.metadata.annotations, {})
+    askers = [(each, wishes.of(each.name)) for each in policy.askers(pod)]
+    alike = {(tuple(node.offers.items()), *node[1:]): node for node in nodes}
+    by_node = (first_faults(_local_faults(pod, askers, node)) for node in alike.values())
+    return min(by_node, key=len, default=[])
+
+
+def _local_faults(
+    pod: Pod, askers: list[tuple[Container, Wishes]], node: NodeTraits
+) -> Iterator[str]:
+    annotations = pod.metadata.annotations if node.runtime == "cri-o" else {}
+    for container, wishes in askers:
+        if not crio.serves(annotations, container.name):
+            features = crio.features(crio.values(annotations, container.name))
+            refusals = knobs.refusals(wishes, crio.offers_beside(features, wishes, node.offers))
+            for rule in filter(None, (crio.refusal(features), *refusals)):
+                yield _about([container], rule)
+    for container in pod.all_containers if askers and node.cpu_multiple > 1 else ():
+        cpus = quantity(container.resources.limits, "cpu")
+        if cpus == int(cpus) and int(cpus) % node.cpu_multiple:
+            yield _about([container], eligibility.split_core(int(cpus), node.cpu_multiple))
 
 
 def unexpanded_variables(pod: Pod, policy: Policy) -> list[str]:
@@ -108,7 +130,8 @@ def _spec_faults(pod: Pod, policy: Policy, askers: list[Container]) -> Iterator[
             yield _about([container], rule)
     # Pod-level resources decide the QoS class, so the containers' own no longer say anything.
     if pod.spec.resources.limits or pod.spec.resources.requests:
-        yield _about(askers, eligibility.POD_LEVEL_RESOURCES)
+        if not policy.pod_level_resources:
+            yield _about(askers, eligibility.POD_LEVEL_RESOURCES)
     elif loose := [container for container in pod.all_containers if not _guaranteed(container)]:
         yield _about(askers, f"{eligibility.NOT_GUARANTEED} (fix {_named(loose)})")
     yield from _value_faults(pod)

@@ -23,6 +23,8 @@ class NodeReport(NamedTuple):
     pools: tuple[PoolStatus, ...]
     allows_exclusive_pools: bool
     knobs: Offers = {}  # noqa: RUF012
+    runtime: str = ""
+    cpu_multiple: int = 1
 
 
 def steered(

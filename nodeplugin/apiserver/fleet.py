@@ -175,6 +175,8 @@ class NodeStatus(_Object, frozen=True):
     version: str = ""
     observed_generation: int = 0
     lease_namespace: str = ""
+    runtime: str = ""
+    cpu_multiple: int = 1
     conditions: tuple[Condition, ...] = ()
     config: ConfigStatus = field(default_factory=ConfigStatus)
     knobs: tuple[KnobStatus, ...] = ()

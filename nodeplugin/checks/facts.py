@@ -1,7 +1,8 @@
 """What `doctor` has learnt about a node. None stands for something it could not learn."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from nodeplugin.config.kubelet import KubeletSettings, Version
@@ -36,6 +37,7 @@ class KubeletFacts:
     state: CpuManagerState | None = None
     edited: tuple[str, ...] = ()  # files changed since it started
     partitioned: bool = False  # OpenShift's workload partitioning
+    next_start: KubeletSettings | None = None  # as its files and flags are now
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +47,23 @@ class RuntimeFacts:
     config: str
     cgroup_driver: str | None
     runc: Version | None = None  # of containerd's default runtime, if that is runc
-    cdi: bool | None = None  # what its config says, if anything
+    cdi: bool | None = None
+    crun: Version | None = None  # if it is crun
+    sources: Mapping[str, str] = field(default_factory=dict)  # who told each fact
+
+    @property
+    def resets_affinity(self) -> bool | None:
+        """Whether a container starts on its whole cpuset, whatever the runtime's own mask."""
+        if self.runc:
+            return self.runc >= (1, 3, 1) or (1, 2, 7) <= self.runc < (1, 3)
+        return self.crun >= (1, 9, 2) if self.crun else None
 
 
 @dataclass(frozen=True, slots=True)
 class CgroupFacts:
     version: int
     missing_controllers: tuple[str, ...] = ()
+    pod_limits: Mapping[str, CpuSet] = field(default_factory=dict)  # by the cgroup above all pods
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,3 +108,5 @@ class NodeFacts:
     low_latency: bool = False
     no_balancing: bool = False
     command_line: str | None = None  # the kernel's
+    cri_socket: str | None = None  # the one that was tried
+    runtime_affinity: CpuSet | None = None  # if it is narrower than the runtime's cpuset

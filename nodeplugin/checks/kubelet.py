@@ -1,6 +1,6 @@
 """Whether the kubelet keeps the pools for us."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nodeplugin import remedies
 from nodeplugin.checks.facts import CpuManagerState, KubeletFacts, NodeFacts
@@ -8,21 +8,37 @@ from nodeplugin.checks.finding import CannotCheckError, Finding, known
 from nodeplugin.checks.layout import layout_of
 from nodeplugin.config.kubelet import (
     ALPHA_OPTIONS_GATE,
+    OPTIONS,
+    POLICY,
+    RESERVED,
     STRICT_OPTION,
     STRICT_SINCE,
     STRICT_UNGATED_SINCE,
+    KubeletSettings,
 )
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.phrases import dotted, some
-from nodeplugin.text import quote
+from nodeplugin.text import first_faults, quote
 
 _THEN_RESET = "drain the node and restart the kubelet without its saved state"
 
 
 def kubelet_of(facts: NodeFacts) -> KubeletFacts:
-    if facts.kubelet_fault:
+    if facts.kubelet_fault and not facts.kubelet:
         raise CannotCheckError("the kubelet's config is unreadable")
     return known(facts.kubelet, "found no kubelet; give --kubelet-dir or --kubelet-config")
+
+
+def settings_with(facts: NodeFacts, *keys: str) -> KubeletSettings:
+    """No finding may rest on the default that stands in for an unknown key."""
+    return _knowing(kubelet_of(facts).settings, keys)
+
+
+def _knowing(settings: KubeletSettings, keys: Iterable[str]) -> KubeletSettings:
+    for key in keys:
+        if why := settings.unknown.get(key):
+            raise CannotCheckError(f"the kubelet's {key} is unknown, as {why}")
+    return settings
 
 
 def _reset(kubelet: KubeletFacts) -> str:
@@ -33,19 +49,23 @@ def policy(facts: NodeFacts) -> Iterator[Finding]:
     if facts.kubelet_fault:
         fix = "run this as root, or mend the file before the kubelet's next start"
         yield Finding("kubelet-config-unreadable", "error", facts.kubelet_fault, fix)
-        return
     if facts.kubelet_stopped:
+        service = facts.kubelet.service if facts.kubelet else "kubelet"
         yield Finding(
             "kubelet-stopped",
             "error",
             "found no running kubelet",
             "check --kubelet-dir; or clear any other error here, then start it and read its log",
-            "systemctl start kubelet; journalctl -eu kubelet",
+            f"systemctl start {service}; journalctl -eu {service}",
         )
-        if facts.kubelet is None:
-            return
+    if facts.kubelet is None and (facts.kubelet_fault or facts.kubelet_stopped):
+        return
     kubelet = kubelet_of(facts)
-    if kubelet.settings.policy != "static":
+    for fault in first_faults(list((kubelet.next_start or kubelet.settings).faults)):
+        cause, _, fix = fault.rpartition("; ")
+        message = f"the kubelet will not start with {cause or fault}"
+        yield Finding("kubelet-config-invalid", "error", message, fix if cause else "correct it")
+    if settings_with(facts, POLICY).policy != "static":
         yield Finding(
             "cpu-manager-policy",
             "error",
@@ -67,12 +87,14 @@ def policy(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def reservation(facts: NodeFacts) -> Iterator[Finding]:
-    kubelet, layout = kubelet_of(facts), layout_of(facts)
-    settings = kubelet.settings
+    kubelet, layout, settings = kubelet_of(facts), layout_of(facts), settings_with(facts, RESERVED)
     wanted = settings.reserved | layout.cpus | layout.config.reserved_cpus
     fix = (
         f'set reservedSystemCPUs: "{wanted}" in {settings.where("reservedSystemCPUs")}, '
-        f"then {_THEN_RESET}"
+        + "".join(
+            f'{key}: "" as it cannot be set beside that, ' for key in settings.reserved_cgroups
+        )
+        + f"then {_THEN_RESET}"
     )
     outside = f"outside the kubelet's reservedSystemCPUs {quote(settings.reserved)}"
     if loose := layout.cpus - settings.reserved:
@@ -89,6 +111,7 @@ def ordinary_pods(facts: NodeFacts) -> Iterator[Finding]:
     if state and state.policy == "static":
         open_cpus = pool & state.default
     else:
+        settings_with(facts, POLICY, *((RESERVED, OPTIONS) if settings.policy == "static" else ()))
         closed = settings.policy == "static" and (settings.strict or kubelet.partitioned)
         open_cpus = pool - settings.reserved if closed else pool
     if not open_cpus:
@@ -128,14 +151,14 @@ def saved_state(facts: NodeFacts) -> Iterator[Finding]:
 
 def _disagreement(kubelet: KubeletFacts, state: CpuManagerState, online: CpuSet) -> str | None:
     """The tests that the kubelet makes as it starts."""
-    settings = kubelet.settings
     if state.damaged:
         return "is damaged"
+    settings = _knowing(kubelet.next_start or kubelet.settings, [POLICY])
     if state.policy != settings.policy:
         return f"is for policy {quote(state.policy)}, not {quote(settings.policy)}"
     if state.policy != "static" or not state.default | state.assigned:
         return None
-    if taken := settings.reserved & state.assigned:
+    if taken := _knowing(settings, (RESERVED, OPTIONS)).reserved & state.assigned:
         return f"gives reserved CPU {taken} to a container"
     withheld = settings.strict or kubelet.partitioned
     if withheld and (inside := settings.reserved & state.default):

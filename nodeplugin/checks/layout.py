@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from nodeplugin import remedies
 from nodeplugin.checks.facts import NodeFacts
-from nodeplugin.checks.finding import Finding, known
+from nodeplugin.checks.finding import CannotCheckError, Finding, known
+from nodeplugin.config.kubelet import RESERVED
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.kernel_arguments import BOOT_CPU
 from nodeplugin.phrases import plural, some
@@ -17,17 +18,37 @@ def layout_of(facts: NodeFacts) -> Layout:
     return known(facts.layout, "the pools are unknown; start the daemon or give --config")
 
 
+def _reserved(facts: NodeFacts) -> CpuSet:
+    settings = facts.kubelet.settings if facts.kubelet else None
+    if settings and RESERVED not in settings.unknown:
+        return settings.reserved
+    if not layout_of(facts).config.reserved_cpus:
+        raise CannotCheckError("the system's CPUs are unknown; set reservedCpus in the config")
+    return NO_CPUS
+
+
 def system_cpus(facts: NodeFacts) -> CpuSet:
     layout = layout_of(facts)
-    reserved = facts.kubelet.settings.reserved if facts.kubelet else NO_CPUS
-    return (layout.config.reserved_cpus or reserved) - layout.cpus
+    return (layout.config.reserved_cpus or _reserved(facts)) - layout.cpus
 
 
 def exclusive_cpus(facts: NodeFacts) -> CpuSet:
     """Those that the kubelet can give to pods."""
     layout = layout_of(facts)
-    reserved = facts.kubelet.settings.reserved if facts.kubelet else NO_CPUS
-    return facts.online - reserved - layout.cpus - layout.config.reserved_cpus
+    return facts.online - _reserved(facts) - layout.cpus - layout.config.reserved_cpus
+
+
+def reach(facts: NodeFacts) -> Iterator[Finding]:
+    """On cgroup v2 a container's cpuset is a request, which the cgroups above it narrow."""
+    pool = layout_of(facts).cpus & facts.online
+    for name, allowed in known(facts.cgroups, "found no cgroups").pod_limits.items():
+        if barred := pool - allowed:
+            yield Finding(
+                "pool-out-of-reach",
+                "error",
+                f"the cgroup {name} has CPUs {allowed}, so no pod can run on pool CPU {barred}",
+                f"add CPU {barred} to its AllowedCPUs or cpuset.cpus, and to no cpuset partition",
+            )
 
 
 def shape(facts: NodeFacts) -> Iterator[Finding]:
@@ -88,16 +109,24 @@ def host_daemons(facts: NodeFacts) -> Iterator[Finding]:
     processes = known(facts.host_processes, "the host's processes are not visible from here")
     if intruders := [process for process in processes if process.cpus & pool]:
         reached = CpuSet.union(process.cpus for process in intruders) & pool
+        is_v1 = bool(facts.cgroups and facts.cgroups.version == 1)
+        fix, command = (
+            "reserve a core for the system beside the pool, and keep daemons on it",
+            _PLAN,
+        )
+        if system and is_v1:
+            fix = f"set CPUAffinity={system} under [Manager] in a file in {remedies.MANAGER_DIR}"
+            fix += f" and reboot, but only with {remedies.FIXED_RUNTIMES}"
+        elif system:
+            fix = f"give the slices of the host AllowedCPUs={system}"
+            command = remedies.confine_daemons(system)
         yield Finding(
             "daemons-on-pool",
             "warning",
             f"{plural(len(intruders), 'host program')} can run on pool CPU {reached}: "
             f"{some(process.name for process in intruders)}",
-            f"set CPUAffinity={system} under [Manager] in a file in /etc/systemd/system.conf.d "
-            "and reboot; on cgroup v2, this holds until then"
-            if system
-            else "reserve a core for the system beside the pool, and keep daemons on it",
-            remedies.confine_daemons(system) if system else _PLAN,
+            fix,
+            command,
         )
 
 

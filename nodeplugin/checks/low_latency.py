@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from nodeplugin import kernel_arguments
 from nodeplugin.checks.facts import NodeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
-from nodeplugin.checks.kubelet import kubelet_of
+from nodeplugin.checks.kubelet import settings_with
 from nodeplugin.checks.layout import exclusive_cpus, layout_of, system_cpus
-from nodeplugin.config.kubelet import WHOLE_CORES_OPTION
+from nodeplugin.config.kubelet import OPTIONS, WHOLE_CORES_OPTION
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, shorten
@@ -59,7 +59,7 @@ def _meaning(value: str, online: CpuSet) -> tuple[frozenset[str], CpuSet]:
 
 
 def whole_cores(facts: NodeFacts) -> Iterator[Finding]:
-    settings = kubelet_of(facts).settings
+    settings = settings_with(facts, OPTIONS)
     has_siblings = any(len(core) > 1 for core in layout_of(facts).machine.cores)
     if has_siblings and not settings.options.get(WHOLE_CORES_OPTION):
         yield Finding(

@@ -9,6 +9,7 @@ from nodeplugin.checks.finding import CannotCheckError, Finding
 
 _CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
     "nri": platform.nri,
+    "cri": platform.cri,
     "cdi": platform.cdi,
     "cgroups": platform.cgroups,
     "cgroup-driver": platform.cgroup_driver,
@@ -17,9 +18,11 @@ _CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
     "reservation": kubelet.reservation,
     "cpu-manager-state": kubelet.saved_state,
     "pools": layout.shape,
+    "pods-reach-pools": layout.reach,
     "numa": layout.numa,
     "ordinary-pods": kubelet.ordinary_pods,
     "host-daemons": layout.host_daemons,
+    "inherited-affinity": platform.inherited_affinity,
     "interrupts": layout.interrupts,
     "nohz-full": layout.tickless,
     "kernel-arguments": low_latency.kernel,
@@ -39,6 +42,9 @@ class Diagnosis:
 def diagnose(facts: NodeFacts) -> Diagnosis:
     result = Diagnosis([], [], {})
     optional = {
+        "cri": facts.cri_socket,
+        "pods-reach-pools": facts.cgroups and facts.cgroups.pod_limits,
+        "inherited-affinity": facts.runtime_affinity,
         "cdi": facts.needs_cdi or facts.daemon.cdi_fault,
         "kernel-arguments": facts.low_latency,
         "whole-cores": facts.low_latency,
@@ -47,13 +53,14 @@ def diagnose(facts: NodeFacts) -> Diagnosis:
     for name, check in _CHECKS.items():
         if not optional.get(name, True):
             continue
+        before = len(result.findings)
         try:
-            findings = list(check(facts))
+            for finding in check(facts):  # what it found before it gave up still counts
+                result.findings.append(finding)
         except CannotCheckError as why:
             result.skipped[name] = str(why)
             continue
-        result.findings.extend(findings)
-        if not findings:
+        if len(result.findings) == before:
             result.passed.append(name)
     result.findings.sort(key=lambda finding: finding.severity != "error")
     return result

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from nodeplugin.checks.facts import NodeFacts, RuntimeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
-from nodeplugin.checks.kubelet import kubelet_of
+from nodeplugin.checks.kubelet import kubelet_of, settings_with
+from nodeplugin.config.kubelet import DRIVER, Version
 from nodeplugin.phrases import dotted
-from nodeplugin.remedies import ENABLE_CDI
+from nodeplugin.remedies import ENABLE_CDI, FIXED_RUNTIMES
 from nodeplugin.text import shorten
 
-_NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26)}
+NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26, 2)}
 _NRI_SWITCH = {
     "containerd": 'disable = false under [plugins."io.containerd.nri.v1.nri"]',
     "cri-o": "enable_nri = true under [crio.nri]",
@@ -17,19 +18,19 @@ _NRI_SWITCH = {
 # From these versions on, the kubelet takes its cgroup driver from the runtime.
 _KUBELET_ASKS_SINCE = (1, 31)
 _RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
-_CDI_BY_DEFAULT_SINCE = (2, 0)
 _KERNEL_KEEPS_PINNING_SINCE = (6, 2)
 _RUNC_LISTS_THREADED_SINCE = (1, 2)
+_CONTAINERD_KEEPS_SHIMS_SINCE = (2, 3, 4)
 
 
 def nri(facts: NodeFacts) -> Iterator[Finding]:
     runtime = facts.runtime
-    if runtime and runtime.version and runtime.version < _NRI_SINCE[runtime.name]:
+    if runtime and runtime.version and runtime.version < NRI_SINCE[runtime.name]:
         yield Finding(
             "nri-too-old",
             "error",
-            f"{runtime.name} {dotted(runtime.version)} has no NRI that plugins can connect to",
-            f"upgrade to {runtime.name} {dotted(_NRI_SINCE[runtime.name])} or later",
+            f"{runtime.name} {dotted(runtime.version)} has no NRI that we can connect to",
+            f"upgrade to {runtime.name} {dotted(NRI_SINCE[runtime.name])} or later",
         )
     elif not known(facts.nri_listens, f"only root may open {facts.nri_socket}"):
         fix = "start containerd or CRI-O, with NRI on"
@@ -43,22 +44,40 @@ def nri(facts: NodeFacts) -> Iterator[Finding]:
         )
 
 
+def cri(facts: NodeFacts) -> Iterator[Finding]:
+    if not (facts.runtime and facts.runtime.sources.get("name") == "CRI"):
+        yield Finding(
+            "cri-unreachable",
+            "error",
+            f"neither containerd nor CRI-O answers at {facts.cri_socket}, so moves fail",
+            "start the runtime; if its socket is elsewhere, give --cri-socket, also to the daemon",
+        )
+
+
+def inherited_affinity(facts: NodeFacts) -> Iterator[Finding]:
+    runtime = known(facts.runtime, "found no running containerd or CRI-O")
+    if known(facts.kernel, "cannot read the kernel's version") < _KERNEL_KEEPS_PINNING_SINCE:
+        return
+    if not known(runtime.resets_affinity, "the version of runc or crun is unknown"):
+        yield Finding(
+            "containers-inherit-affinity",
+            "warning",
+            f"{runtime.name} is bound to CPU {facts.runtime_affinity}, and hands that on: a pod "
+            "whose cpuset has one of those runs only there",
+            f"use {FIXED_RUNTIMES}; or, on cgroup v2, replace systemd's CPUAffinity with "
+            "AllowedCPUs on the slices, and reboot",
+        )
+
+
 def cdi(facts: NodeFacts) -> Iterator[Finding]:
     """The daemon has asked the runtime itself, so its word comes first."""
     if fault := facts.daemon.cdi_fault:
         yield Finding("cdi-off", "error", fault, "do as the message says", "nodeplugin status")
     elif facts.needs_cdi:
         runtime = known(facts.runtime, "found no running containerd or CRI-O")
-        if runtime.name == "containerd" and not _containerd_has_cdi(runtime):
+        if runtime.name == "containerd" and not known(runtime.cdi, f"cannot read {runtime.config}"):
             message = "containerd has CDI off, so a container with a claim would start with no pool"
             yield Finding("cdi-off", "error", message, f"in {runtime.config}, {ENABLE_CDI}")
-
-
-def _containerd_has_cdi(runtime: RuntimeFacts) -> bool:
-    known(runtime.cgroup_driver, f"cannot read {runtime.config}")
-    if runtime.cdi is not None:
-        return runtime.cdi
-    return known(runtime.version, "cannot read containerd's version") >= _CDI_BY_DEFAULT_SINCE
 
 
 def cgroups(facts: NodeFacts) -> Iterator[Finding]:
@@ -70,7 +89,9 @@ def cgroups(facts: NodeFacts) -> Iterator[Finding]:
             f"the cgroup controller {missing} is not available",
             f"remove cgroup_disable from the kernel's arguments, or delegate {missing} here",
         )
-    runc = facts.runtime.runc if facts.runtime and facts.daemon.has_budgets else None
+    at_risk = facts.runtime if facts.daemon.has_budgets else None
+    drops_shims = at_risk and (at_risk.version or ()) < _CONTAINERD_KEEPS_SHIMS_SINCE
+    runc = at_risk.runc if at_risk else None
     if found.version == 2 and runc and runc < _RUNC_LISTS_THREADED_SINCE:
         yield Finding(
             "runc-loses-budgeted",
@@ -78,6 +99,15 @@ def cgroups(facts: NodeFacts) -> Iterator[Finding]:
             f"with runc {dotted(runc)}, a containerd that restarts while the daemon is down "
             "loses track of containers that have a budget",
             "use runc 1.2 or later; until then, restart containerd only while the daemon is up",
+        )
+    if found.version == 2 and at_risk and at_risk.crun and drops_shims:
+        yield Finding(
+            "crun-loses-budgeted",
+            "warning",
+            "with crun, a containerd that restarts while the daemon is down loses track of "
+            "containers that have a budget",
+            "use runc 1.2 or later, or containerd 2.3.4; until then, restart containerd only "
+            "while the daemon is up",
         )
     if found.version == 1:
         yield Finding(
@@ -91,11 +121,9 @@ def cgroups(facts: NodeFacts) -> Iterator[Finding]:
 def cgroup_driver(facts: NodeFacts) -> Iterator[Finding]:
     kubelet = kubelet_of(facts)
     runtime = known(facts.runtime, "found no running containerd or CRI-O")
-    theirs = known(runtime.cgroup_driver, f"cannot read {runtime.config}")
-    ours = shorten(kubelet.settings.cgroup_driver)
-    follows = (kubelet.version or ()) >= _KUBELET_ASKS_SINCE and (
-        runtime.version or ()
-    ) >= _RUNTIME_TELLS_SINCE[runtime.name]
+    theirs = known(runtime.cgroup_driver, f"cannot tell the driver from {runtime.config}")
+    follows = _kubelet_follows(kubelet.version, runtime)
+    ours = theirs if follows else shorten(settings_with(facts, DRIVER).cgroup_driver)
 
     def use(driver: str) -> str:
         where = kubelet.settings.where("cgroupDriver")
@@ -104,13 +132,21 @@ def cgroup_driver(facts: NodeFacts) -> Iterator[Finding]:
             f"{runtime.config}, then drain the node and reboot"
         )
 
-    if ours != theirs and not follows:
+    if ours != theirs:
+        known(follows, "a newer kubelet takes the runtime's driver, and a version is unknown")
         message = f"the kubelet's cgroup driver is {ours}, but that of {runtime.name} is {theirs}"
         wanted = "systemd" if facts.systemd else "cgroupfs"
         yield Finding("cgroup-driver-mismatch", "error", message, use(wanted))
     elif facts.systemd and theirs == "cgroupfs":
         message = "the cgroup driver is cgroupfs, so systemd and the kubelet both manage cgroups"
         yield Finding("cgroupfs-under-systemd", "warning", message, use("systemd"))
+
+
+def _kubelet_follows(kubelet: Version | None, runtime: RuntimeFacts) -> bool | None:
+    needed = ((kubelet, _KUBELET_ASKS_SINCE), (runtime.version, _RUNTIME_TELLS_SINCE[runtime.name]))
+    if any(version and version < since for version, since in needed):
+        return False
+    return True if kubelet and runtime.version else None
 
 
 def _driver_setting(runtime: RuntimeFacts, driver: str) -> str:

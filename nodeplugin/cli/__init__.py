@@ -21,6 +21,7 @@ COMMANDS = {
     "topology": "draw the machine's CPUs by socket, NUMA node, L3 cache and core",
     "pools": "check a config and list its pools, with no daemon",
     "plan": "propose a CPU layout for this machine",
+    "setup": "carry that plan out on this node, or undo it",
     "doctor": "check that the node is set up right",
     "status": "show pools, containers and open problems",
     "explain": "say why a pod got its pool, or did not",

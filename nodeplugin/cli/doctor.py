@@ -10,16 +10,25 @@ from typing import Any
 from nodeplugin import remedies
 from nodeplugin.checks.facts import DaemonFacts, KubeletFacts, NodeFacts
 from nodeplugin.checks.gather import survey
-from nodeplugin.checks.gather.runtime_config import find_runtime, listens
+from nodeplugin.checks.gather.live_kubelet import ask_configz
+from nodeplugin.checks.gather.runtime_config import find_runtime, listens, runtime_process
 from nodeplugin.checks.node import Diagnosis, diagnose
 from nodeplugin.cli import bundle, client, options
 from nodeplugin.cli.findings import has_errors, print_findings, tally
 from nodeplugin.cli.output import console, print_item, print_json
 from nodeplugin.config import Config, Pool
+from nodeplugin.config.kubelet import POLICY, RESERVED, KubeletSettings
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host import procfs
-from nodeplugin.host.kubelet_config import Kubelet, find_kubelet, given_kubelet
+from nodeplugin.host.kubelet_config import (
+    Kubelet,
+    find_kubelet,
+    given_kubelet,
+    node_name,
+    only_asked,
+    runtime_socket,
+)
 from nodeplugin.host.sysfs import read_machine
 from nodeplugin.phrases import dotted, plural
 from nodeplugin.pools import Layout
@@ -47,6 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         help="likewise, as in --kubelet-flags='--reserved-cpus=0-3'",
     )
+    add("--kubeconfig", type=options.path, metavar="FILE", help="an administrator's, for /configz")
+    add("--node-name", type=options.node_name, metavar="NAME", help="this node's (its host name)")
+    add("--cri-socket", type=options.path, metavar="PATH", help="the runtime's (the kubelet's own)")
     add("--cdi", action="store_true", help="also check for CDI, as --dra and --fail-closed need")
     options.add_low_latency(parser, "also check")
     add("--strict", action="store_true", help="exit with 1 on a warning too")
@@ -118,17 +130,24 @@ def _gather(
         try:
             kubelet = find_kubelet(args.kubelet_dir, proc)
         except BadInputError as error:
-            kubelet_fault = str(error)
+            kubelet, kubelet_fault = only_asked(args.kubelet_dir, proc), str(error)
     layout, config_fault = _layout(args, machine, status, kubelet)
-    accounted_for = by_hand or kubelet_fault or (kubelet and kubelet.process)
+    accounted_for = by_hand or kubelet_fault or (kubelet and kubelet.runs)
+    cri_socket = args.cri_socket or runtime_socket(args.kubelet_dir, proc)
+    may_ask = cri_socket and (args.cri_socket or os.access(cri_socket, os.W_OK))
+    runtime = runtime_process(proc, cri_socket)
+    served = None
+    if args.kubeconfig:
+        served = ask_configz(args.kubeconfig, args.node_name or node_name(kubelet))
+        kubelet = kubelet or Kubelet(served, str(args.kubelet_dir))
     return NodeFacts(
         online=machine.online,
         layout=layout,
         config_fault=config_fault,
-        kubelet=survey.kubelet_facts(kubelet, proc) if kubelet else None,
+        kubelet=survey.kubelet_facts(kubelet, proc, machine.online, served) if kubelet else None,
         kubelet_fault=kubelet_fault,
         kubelet_stopped=not accounted_for and survey.sees_host(proc),
-        runtime=find_runtime(proc),
+        runtime=find_runtime(proc, cri_socket),
         nri_socket=str(args.nri_socket),
         nri_listens=bool(status and status["runtime"]["connected"]) or listens(args.nri_socket),
         cgroups=survey.cgroup_facts(args.cgroup_root),
@@ -141,6 +160,8 @@ def _gather(
         low_latency=args.low_latency or args.no_balancing,
         no_balancing=args.no_balancing,
         command_line=survey.command_line(proc),
+        cri_socket=str(cri_socket) if may_ask else None,
+        runtime_affinity=survey.runtime_affinity(runtime, args.cgroup_root, machine.online),
     )
 
 
@@ -176,6 +197,7 @@ def _report(facts: NodeFacts, diagnosis: Diagnosis) -> dict[str, object]:
             "name": runtime.name,
             "version": runtime.version and dotted(runtime.version),
             "cgroupDriver": runtime.cgroup_driver,
+            "sources": runtime.sources,
         },
         "cgroupVersion": facts.cgroups and facts.cgroups.version,
         "kernel": facts.kernel and dotted(facts.kernel),
@@ -184,15 +206,20 @@ def _report(facts: NodeFacts, diagnosis: Diagnosis) -> dict[str, object]:
 
 def _kubelet_report(kubelet: KubeletFacts) -> dict[str, object]:
     settings, state = kubelet.settings, kubelet.state
-    return {
-        "version": kubelet.version and dotted(kubelet.version),
-        "files": settings.sources,
+    values = {
         "cpuManagerPolicy": settings.policy,
         "cpuManagerPolicyOptions": settings.options,
         "reservedSystemCPUs": str(settings.reserved),
         "topologyManagerPolicy": settings.topology_policy,
         "topologyManagerScope": settings.topology_scope,
         "cgroupDriver": settings.cgroup_driver,
+        "containerRuntimeEndpoint": settings.endpoint,
+    }
+    return {
+        "version": kubelet.version and dotted(kubelet.version),
+        "files": settings.sources,
+        **{key: None if key in settings.unknown else value for key, value in values.items()},
+        "sources": {key: settings.source(key) for key in values},
         "state": state
         and {
             "policy": state.policy,
@@ -200,6 +227,14 @@ def _kubelet_report(kubelet: KubeletFacts) -> dict[str, object]:
             "assigned": str(state.assigned),
         },
     }
+
+
+def _summary(settings: KubeletSettings) -> str:
+    def told(key: str, value: object) -> str:
+        return f"{value} (from {source})" if (source := settings.source(key)) else "unknown"
+
+    reserved = told(RESERVED, settings.reserved or "none")
+    return f"policy {told(POLICY, settings.policy)}, reserved CPUs {reserved}"
 
 
 def _print(facts: NodeFacts, diagnosis: Diagnosis) -> None:
@@ -210,9 +245,7 @@ def _print(facts: NodeFacts, diagnosis: Diagnosis) -> None:
         parts.append(f"{facts.runtime.name} {dotted(facts.runtime.version)}")
     print_item("Node:    ", ", ".join(parts))
     if kubelet := facts.kubelet:
-        reserved = kubelet.settings.reserved or "none"
-        summary = f"policy {kubelet.settings.policy}, reserved CPUs {reserved}"
-        print_item("Kubelet: ", f"version {dotted(kubelet.version)}, {summary}")
+        print_item("Kubelet: ", f"version {dotted(kubelet.version)}, {_summary(kubelet.settings)}")
     if facts.layout:
         print_item("Pools:   ", ", ".join(f"{p.name} ({p.cpus})" for p in facts.layout.pools))
     console().print()

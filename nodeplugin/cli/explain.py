@@ -11,7 +11,13 @@ from msgspec import structs
 from nodeplugin import names
 from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.objects import quantity
-from nodeplugin.admission.rules import Policy, knob_faults, spec_faults, unexpanded_variables
+from nodeplugin.admission.rules import (
+    NodeTraits,
+    Policy,
+    local_faults,
+    spec_faults,
+    unexpanded_variables,
+)
 from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.cli import client, options
 from nodeplugin.cli.manifests import Manifest, read_pods
@@ -31,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "-f", "--file", metavar="FILE", help="a manifest that is yet to be applied, or - for stdin"
     )
+    options.add_pod_level_resources(parser)
     options.add_paths(parser, "--run-dir", "--sysfs")
     options.add_json(parser)
 
@@ -86,7 +93,8 @@ def _explain_file(args: argparse.Namespace) -> int:
         pods = read_pods(Path("/dev/stdin" if args.file == "-" else args.file))
     status = client.call(args.run_dir, "status")
     served = (*(resource["name"] for resource in status["resources"]), status.get("draResource"))
-    policy = Policy(tuple(name for name in served if name and name != names.BUDGET_RESOURCE))
+    tickets = tuple(name for name in served if name and name != names.BUDGET_RESOURCE)
+    policy = Policy(tickets, pod_level_resources=args.pod_level_resources)
     with blaming(args.file):
         reports = [_forecast(args, policy, status, pod) for pod in pods]
     if args.json:
@@ -106,7 +114,8 @@ def _forecast(
     wanted = claimants(pod, claims)
     policy = replace(policy, claimants=wanted)
     offers = {knob["name"]: knob["missing"] for knob in status.get("knobs", ())}
-    faults = spec_faults(pod, policy) or knob_faults(pod, policy, [offers])
+    node = NodeTraits(offers, status["runtime"]["name"], status.get("cpuMultiple", 1))
+    faults = spec_faults(pod, policy) or local_faults(pod, policy, [node])
     if wanted and not status.get("dra"):
         faults.append("this node serves no DRA claims; it needs run --dra, and CDI")
     elif any(each.budget for each in wanted.values()) and not status.get("draBudgets"):

@@ -2,12 +2,14 @@
 
 import argparse
 import re
+from pathlib import Path
 
 from nodeplugin.cli.plain_options import add_json as add_json
 from nodeplugin.cli.plain_options import add_log_format as add_log_format
 from nodeplugin.cli.plain_options import add_paths as add_paths
 from nodeplugin.cli.plain_options import path as path
 from nodeplugin.cli.plain_options import split_pod as split_pod
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.host.config_file import ConfigSource
 from nodeplugin.text import quote
 
@@ -17,6 +19,12 @@ def address(text: str) -> tuple[str, int]:
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         raise argparse.ArgumentTypeError(f"{quote(text)} must be HOST:PORT, such as 127.0.0.1:9464")
     return host.strip("[]"), int(port)
+
+
+def node_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"{quote(text)} must be a name from kubectl get nodes")
+    return text
 
 
 def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -42,6 +50,14 @@ def add_low_latency(parser: argparse.ArgumentParser, verb: str) -> None:
     )
 
 
+def add_pod_level_resources(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pod-level-resources",
+        action="store_true",
+        help="take pods with spec.resources, under the gate PodLevelResourceManagers",
+    )
+
+
 def config_source(args: argparse.Namespace) -> ConfigSource:
     return ConfigSource(
         sysfs=args.sysfs,
@@ -49,4 +65,11 @@ def config_source(args: argparse.Namespace) -> ConfigSource:
         path=args.config,
         shared_cpus=args.shared_cpus or args.mutual_cpus or "",
         prototype=args.mutual_cpus is not None,
+        ask_allocatable=_ask_allocatable,
     )
+
+
+def _ask_allocatable(kubelet_dir: Path) -> CpuSet:
+    from nodeplugin.kubelet import pod_resources  # gRPC is slow to import, and seldom needed
+
+    return pod_resources.allocatable_cpus_blocking(kubelet_dir)

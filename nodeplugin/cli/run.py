@@ -14,12 +14,6 @@ from nodeplugin.placement.seats import MAX_ATTRIBUTE_LENGTH
 from nodeplugin.text import quote
 
 
-def _node_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text):
-        raise argparse.ArgumentTypeError(f"{quote(text)} must be a name from kubectl get nodes")
-    return text
-
-
 def _namespace(text: str) -> str:
     if not re.fullmatch(names.NAMESPACE, text):
         raise argparse.ArgumentTypeError(
@@ -44,10 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "--cgroup-root", "--device-plugin-dir", "--nri-socket", "--run-dir", "--state-dir"
     )
     add = parser.add_argument
-    add("--cri-socket", type=options.path, metavar="PATH", help="found by the runtime's name")
+    add("--cri-socket", type=options.path, metavar="PATH", help="the runtime's (the kubelet's own)")
     add("--metrics-address", type=options.address, metavar="HOST:PORT", help="metrics and health")
     options.add_log_format(parser)
     add("--avoid-pools", action="store_true", help="keep the daemon's own threads off the pools")
+    add(
+        "--no-openshift-variable",
+        action="store_true",
+        help=f"leave out {names.SHARED_VARIABLES[1]}, on which CRI-O acts by itself",
+    )
     add("--dra", action="store_true", help="also serve DRA claims, which needs CDI and API access")
     add("--dra-resource", type=_dra_resource, metavar="NAME", help="serve it by DRA, not tickets")
     add("--fail-closed", action="store_true", help="no ticket's container starts without us (CDI)")
@@ -58,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--namespace", type=_namespace, default="nodeplugin", help="of the Leases (nodeplugin)")
     add("--kubeconfig", type=options.path, metavar="FILE", help="in place of the pod's account")
-    add("--node-name", type=_node_name, metavar="NAME", help="this node's (its host name)")
+    add("--node-name", type=options.node_name, metavar="NAME", help="this node's (its host name)")
     add("--name", "-name", type=plugin_name, default="nodeplugin", help="the NRI plugin's name")
     add("--idx", "-idx", type=plugin_index, default="99", help="its place among plugins (99)")
 
@@ -106,6 +105,7 @@ def main(args: argparse.Namespace) -> int:
         namespace=args.namespace,
         irq_dir=args.irq_dir,
         procfs=args.procfs,
+        shared_variables=names.SHARED_VARIABLES[: 1 if args.no_openshift_variable else None],
     )
     asyncio.run(serve(settings))
     return 0

@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help=f"also admit pods whose namespace lacks {NAMESPACE_ANNOTATION}",
     )
+    options.add_pod_level_resources(parser)
     parser.add_argument("--dra", action="store_true", help="also check pods with DRA claims")
     parser.add_argument("--fleet", action="store_true", help="also use what the nodes report")
     parser.add_argument(
@@ -76,7 +77,12 @@ def main(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace) -> None:
     tickets = tuple(dict.fromkeys(args.resource or names.DEFAULT_RESOURCES))
-    policy = Policy(tickets, args.any_namespace, knobs=_knobs(args))
+    policy = Policy(
+        tickets,
+        args.any_namespace,
+        knobs=_knobs(args),
+        pod_level_resources=args.pod_level_resources,
+    )
     tls = reloading_context(args.tls_cert, args.tls_key)
     api = ApiClient(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address

@@ -27,11 +27,11 @@ def decode(data: bytes) -> str:
     return text.rstrip("\x1a")  # the end-of-file mark of DOS
 
 
-def parse_documents(data: bytes) -> list[Value]:
-    """Every non-empty document in the file."""
+def parse_documents(data: bytes, last_wins: bool = False) -> list[Value]:
+    """Every non-empty document in the file. Go programs let the last of two equal keys win."""
     text = decode(data)
     try:
-        reader = _Reader()
+        reader = _Reader(last_wins)
         found = [reader.read(node, 0) for node in yaml.compose_all(text, yaml_loader.Loader)]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -67,8 +67,8 @@ def objects(documents: list[Value]) -> list[Value]:
 class _Reader:
     """Nodes into values. An alias counts as all that it stands for, each time."""
 
-    def __init__(self) -> None:
-        self._tally = yaml_loader.Tally()
+    def __init__(self, last_wins: bool) -> None:
+        self._tally, self._last_wins = yaml_loader.Tally(), last_wins
 
     def read(self, node: yaml.Node, depth: int) -> Value:
         self._tally.add_value(depth)
@@ -94,7 +94,7 @@ class _Reader:
             key, value = self._text(key_node), self.read(value_node, depth + 1)
             if key == "<<" and (inherited := _merge(value)) is not None:
                 merged |= inherited
-            elif key in own:
+            elif key in own and not self._last_wins:
                 raise BadInputError(f"line {line}: key {quote(key)} appears twice; keep one")
             else:
                 own[key] = value

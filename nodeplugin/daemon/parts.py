@@ -24,6 +24,7 @@ from nodeplugin.daemon.frontends.dra import Claims
 from nodeplugin.daemon.frontends.tickets import Tickets
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake
+from nodeplugin.daemon.granting.lapses import Lapses
 from nodeplugin.daemon.granting.locality import Locality
 from nodeplugin.daemon.granting.reservation import Reservation
 from nodeplugin.daemon.granting.stragglers import Stragglers
@@ -35,6 +36,7 @@ from nodeplugin.daemon.runtime.standby import Standby, serve_runtime
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes
 from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.kubelet_view import KubeletView
 from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
@@ -66,9 +68,12 @@ class Parts:
         ledger, turn = containers.ledger, Turn(bool(settings.source.policy), changes)
         ChangeLog(ledger, changes)
         self._tuner = tuner = Tuner(settings, run_dir, ledger, pools, problems, changes)
-        self._reports = Reports(containers, pools, readiness, refusals, memory, problems, tuner)
+        kubelet = KubeletView(settings, changes)
+        self._reports = Reports(
+            containers, pools, readiness, refusals, memory, problems, tuner, kubelet
+        )
 
-        enforcer = Enforcer(cgroups, settings.cri_socket, ledger, pools, readiness)
+        enforcer = Enforcer(cgroups, kubelet, ledger, pools, readiness)
         units = Units(cgroups, problems, changes)
         quotas = Quotas(cgroups, journal, units, ledger, readiness, changes)
         upkeep = Upkeep(cgroups, containers, enforcer, quotas, problems, changes)
@@ -82,12 +87,13 @@ class Parts:
         confirmation = Confirmation(kubelet_dir, containers, pools, problems, changes)
 
         blockers = Blockers(run_dir.path, settings.cdi_dir)
-        blocking = Blocking(settings, blockers, readiness, problems, changes)
+        blocking = Blocking(settings, blockers, kubelet, readiness, problems, changes)
         claims = Claims(run_dir, blocking, ledger, pools, memory, readiness, changes)
         tickets = Tickets(settings, run_dir, blocking, ledger, pools, readiness, problems, changes)
         self.events = Events(
             [claims, tickets], containers, pools, readiness, refusals, changes,
             intake, locality, confirmation, enforcer, quotas, upkeep, tuner,
+            settings.shared_variables,
         )  # fmt: skip
         self.reloader = Reloader(
             settings, containers, pools, readiness, memory, reservation, problems, changes
@@ -116,7 +122,9 @@ class Parts:
             "following the config": self.reloader.run,
             "saving state": memory.keep_saved,
             "asking for the kubelet's reservation": reservation.run,
+            "reading the kubelet's settings": kubelet.run,
             "confirming grants": confirmation.run,
+            "looking for pods that have gone": Lapses(kubelet_dir, refusals, changes).run,
             "serving waiting containers": stragglers.serve_waiting,
             "settling unstarted containers": stragglers.watch_unstarted,
             "repairing containers": upkeep.run,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from nodeplugin import names
 from nodeplugin.host.config_file import ConfigSource
 
 
@@ -28,7 +29,8 @@ class Settings:
     fleet: bool = False  # the node's SharedCpuNode must be kept; with `dra` alone it may be
     namespace: str = "nodeplugin"  # of the Leases
     irq_dir: Path = Path("/proc/irq")
-    procfs: Path = Path("/proc")  # where irqbalance is looked for
+    procfs: Path = Path("/proc")  # where irqbalance and the kubelet are looked for
+    shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
 
     @property
     def has_api(self) -> bool:

@@ -64,6 +64,14 @@ class Cgroups:
         except (OSError, ValueError):
             return None
 
+    def effective_cpuset(self, path: str) -> CpuSet | None:
+        """What the cgroups above it leave of its request. On v1 they cannot narrow it."""
+        try:
+            file = self.directory("cpuset", path) + "/cpuset.cpus.effective"
+            return _parse_cpus(read_file(file)) if self.v2 else None
+        except (OSError, ValueError):
+            return None
+
     def quota_file(self, path: str) -> str:
         return self.directory("cpu", path) + ("/cpu.max" if self.v2 else "/cpu.cfs_quota_us")
 

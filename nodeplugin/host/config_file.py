@@ -2,20 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nodeplugin import names
 from nodeplugin.config import Config, parse_config, profile
-from nodeplugin.config.documents import Value, dig, objects
+from nodeplugin.config.documents import Value, decode, dig, objects, parse_documents
+from nodeplugin.config.kubelet import RESERVED
 from nodeplugin.config.policy import is_policy, parse_policy, policy_name
 from nodeplugin.config.system_cores import system_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.errors import BadInputError
+from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.kubelet_config import Kubelet, find_kubelet
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
-from nodeplugin.host.yaml_files import blaming, read_documents
+from nodeplugin.host.yaml_files import blaming, read_bounded
 from nodeplugin.pools import Layout, resolve_layout
 from nodeplugin.text import quote
 from nodeplugin.topology import Machine
@@ -32,6 +33,8 @@ class ConfigSource:
     prototype: bool = False  # that flag was --mutual-cpus
     kubelet: Kubelet | None = None  # for `sharedCpus: auto`, when the caller has one already
     policy: Path | None = None  # where the node's policy is kept; once there, it beats the rest
+    # Asks the kubelet in a directory which CPUs it hands out. Raises OperationError.
+    ask_allocatable: Callable[[Path], CpuSet] | None = None
 
     @property
     def file(self) -> Path | None:
@@ -54,7 +57,7 @@ class ConfigSource:
             origins.enter_context(blaming(file or flag))
             document: Value = {"sharedCpus": self.shared_cpus}
             if file:
-                document = _choose(objects(read_documents(file)))
+                document = _choose(read_bounded(file))
             if is_policy(document):
                 if file == self.policy:  # its path would only distract
                     origins.close()
@@ -66,18 +69,19 @@ class ConfigSource:
     def _completed(self, config: Config, machine: Machine) -> Config:
         if config.system_cores:
             reserved, efficient = (
-                self._left_by_kubelet(NO_CPUS),
+                self._left_by_kubelet(machine, NO_CPUS),
                 read_efficient_cpus(self.sysfs, machine),
             )
             system = system_cpus(config, machine, efficient, reserved)
             config = replace(config, shared_cpus=reserved - system, reserved_cpus=system)
         elif config.auto:
-            config = replace(config, shared_cpus=self._left_by_kubelet(config.reserved_cpus))
+            left = self._left_by_kubelet(machine, config.reserved_cpus)
+            config = replace(config, shared_cpus=left)
         if self.prototype:
             return replace(config, resources=(*config.resources, names.PROTOTYPE_RESOURCE))
         return config
 
-    def _left_by_kubelet(self, system: CpuSet) -> CpuSet:
+    def _left_by_kubelet(self, machine: Machine, system: CpuSet) -> CpuSet:
         with blaming('sharedCpus "auto"'):
             kubelet = self.kubelet or find_kubelet(self.kubelet_dir)
             if kubelet is None:
@@ -85,22 +89,36 @@ class ConfigSource:
                     f"found no running kubelet and no {self.kubelet_dir}/config.yaml; "
                     "check --kubelet-dir, or name the CPUs"
                 )
-            settings = kubelet.settings
-            if not settings.reserved - system:
+            reserved = self._reserved(kubelet, machine)
+            if not reserved - system:
                 raise BadInputError(
-                    f"the kubelet's reservedSystemCPUs {quote(settings.reserved)} less "
+                    f"the kubelet's reservedSystemCPUs {quote(reserved)} less "
                     f"reservedCpus {quote(system)} leaves nothing; add the pool's CPUs in "
-                    f"{settings.where('reservedSystemCPUs')}"
+                    f"{kubelet.settings.where(RESERVED)}"
                 )
-        return settings.reserved - system
+        return reserved - system
+
+    def _reserved(self, kubelet: Kubelet, machine: Machine) -> CpuSet:
+        """Files come first here, so that the pools are ready when the kubelet restarts on them."""
+        if not (why := kubelet.settings.unknown.get(RESERVED)):
+            return kubelet.settings.reserved
+        if kubelet.answers_in and self.ask_allocatable:
+            with contextlib.suppress(OperationError):
+                allocatable = self.ask_allocatable(kubelet.answers_in)
+                return machine.online - allocatable if allocatable else NO_CPUS
+        raise BadInputError(
+            f"the kubelet's {RESERVED} is unknown, as {why}; start the kubelet, or name the CPUs"
+        )
 
 
-def _choose(documents: list[Value]) -> Value:
-    """A profile may come among other manifests; our own config comes alone."""
-    if profiles := [document for document in documents if profile.is_profile(document)]:
+def _choose(data: bytes) -> Value:
+    """A profile may come among other manifests; our own config comes alone, with no key twice."""
+    may_hold_one = profile.KIND in decode(data)
+    if profiles := may_hold_one and profile.find_profiles(parse_documents(data, last_wins=True)):
         if len(profiles) > 1:
             raise BadInputError(f"it holds {len(profiles)} profiles; keep this node's")
         return profile.as_config(profiles[0])
+    documents = objects(parse_documents(data))
     if len(documents) > 1:
         raise BadInputError(f"it holds {len(documents)} YAML documents; keep one")
     document = documents[0] if documents else {}

@@ -37,12 +37,18 @@ class Devices:
             return set()
         return self._nodes([self._sysfs / "bus/pci/devices" / address])
 
+    def by_id(self, name: str) -> set[int]:
+        """A PCI address, or a device's name on another bus: a subfunction's, or a UUID."""
+        if not re.fullmatch(r"\w[\w:.-]{0,254}", name, re.ASCII):
+            return set()
+        return self.pci(name) or self._nodes(self._sysfs.glob(f"bus/*/devices/{name}"))
+
     def resource(self, name: str, env: Mapping[str, str], nodes: Sequence[DeviceNode]) -> set[int]:
         """Device plugins name what they gave in a variable, or else hand over only device nodes."""
         wanted = _variable_form(f"PCIDEVICE_{name}")
-        for key, addresses in env.items():
+        for key, ids in env.items():
             if _variable_form(key) == wanted:
-                return {node for a in addresses.split(",")[:64] for node in self.pci(a.strip())}
+                return {node for each in ids.split(",")[:64] for node in self.by_id(each.strip())}
         return self._nodes(path for node in nodes for path in self._behind_device_node(node))
 
     def volume(self, path: str, mounts: Mapping[str, str], nodes: Sequence[DeviceNode]) -> set[int]:

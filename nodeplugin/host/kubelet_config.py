@@ -1,30 +1,34 @@
-"""Finds the kubelet's settings as it does: config file, drop-in directory, then flags."""
+"""Finds the kubelet, and reads its settings as it does: config file, drop-ins, then flags."""
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from nodeplugin.config.documents import Value
 from nodeplugin.config.kubelet import (
+    ENDPOINT,
     Fields,
     KubeletSettings,
+    all_unknown,
     file_fields,
     merge,
+    own_fields,
     parse_flags,
     rancher_flags,
 )
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
+from nodeplugin.host.embedded_kubelets import Flags as Flags
+from nodeplugin.host.embedded_kubelets import inside_k3s, inside_kubelite, k3s_role
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.yaml_files import blaming, read_documents
 
 DEFAULT_ROOT = Path("/var/lib/kubelet")
-Flags = list[tuple[str, str]]
+_SOCKET = "pod-resources/kubelet.sock"
+_PLACES = ("config", "config-dir", "kubeconfig", "root-dir", "hostname-override")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,53 +38,130 @@ class Kubelet:
     process: Process | None = None
     service: str = "kubelet"  # its systemd unit
     drop_in_dir: str | None = None
+    places: dict[str, str] = field(default_factory=dict)  # the flags that say where things are
+    answers_in: Path | None = None  # our name for its root, if it listens there
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.process or self.answers_in)
+
+    @property
+    def endpoint(self) -> str | None:
+        """The runtime's socket, by its own name for it."""
+        path = self.settings.endpoint.removeprefix("unix://")
+        return path if ENDPOINT not in self.settings.unknown and os.path.isabs(path) else None
+
+    def file(self, path: str) -> Path:
+        return self.process.file(path) if self.process else Path(path)
 
     def read_state(self) -> str | None:
-        path = f"{self.root}/cpu_manager_state"
-        return read_text(self.process.file(path) if self.process else Path(path))
+        return read_text(self.file(f"{self.root}/cpu_manager_state"))
 
 
 def find_kubelet(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
-    """The running kubelet, or else the config that kubeadm leaves in `root`."""
-    for process in procfs.services(proc, "kubelet|k3s(-server|-agent)?"):
-        service, flags = "kubelet", parse_flags(process.argv[1:])
-        if process.name != "kubelet":
-            if not {"server", "agent"} & _words(process):
-                continue  # the same program is also kubectl and crictl
-            service, flags = _inside_k3s(process)
-        elif "/rancher/rke2/" in " ".join(process.argv):
-            service = "rke2-agent" if _runs_as_agent(proc) else "rke2-server"
-        own_root = dict(flags).get("root-dir") or str(DEFAULT_ROOT)
-        if root in (DEFAULT_ROOT, Path(own_root)) or _same(root, process.file(own_root)):
-            settings = _read(flags, process)
-            drop_in_dir = dict(flags).get("config-dir")
-            return Kubelet(settings, own_root, process, service, drop_in_dir)
-    if not os.path.isfile(root / "config.yaml"):
+    """Whoever answers in `root`, else a kubelet by its name, else the config that kubeadm left."""
+    listener = procfs.listener(proc, root / _SOCKET)
+    if listener and listener.is_node_service and _is_known(listener):
+        flags = _flags(listener)
+        return _running(listener, flags, dict(flags).get("root-dir") or str(root), root)
+    for process in procfs.services(proc, "kubelet|kubelite|k3s(-server|-agent)?"):
+        if _is_known(process):
+            flags = _flags(process)
+            own_root = dict(flags).get("root-dir") or str(DEFAULT_ROOT)
+            seen_at = process.file(own_root)
+            if root in (DEFAULT_ROOT, Path(own_root)) or _same(root, seen_at):
+                elsewhere = seen_at if procfs.listener(proc, seen_at / _SOCKET) else None
+                return _running(process, flags, own_root, root if listener else elsewhere)
+    unseen = all_unknown("its flags cannot be seen") if listener else None
+    if os.path.isfile(root / "config.yaml"):
+        flags = [("config", str(root / "config.yaml")), *_kubeadm_flags(root)]
+    elif not listener:
         return None
-    flags = [("config", str(root / "config.yaml")), *_kubeadm_flags(root)]
-    return Kubelet(_read(flags, None), str(root))
+    else:
+        flags = []
+    return Kubelet(_read(flags, None, unseen), str(root), answers_in=root if listener else None)
+
+
+def only_asked(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
+    """For a kubelet whose files are of no use, if it answers."""
+    settings = merge([], [], all_unknown("its config is unreadable"))
+    answers = procfs.listener(proc, root / _SOCKET)
+    return Kubelet(settings, str(root), answers_in=root) if answers else None
 
 
 def given_kubelet(root: Path, paths: Sequence[Path], argv: Sequence[str]) -> Kubelet:
     """A kubelet described by hand: files and drop-in directories, in order, and its flags."""
     flags = parse_flags(argv) + rancher_flags([], argv)
-    return Kubelet(_read(flags, None, paths), str(root))
+    files = _own_files(flags, None)
+    for start in paths:
+        for path in _drop_ins(start) if os.path.isdir(start) else [start]:
+            with blaming(path):
+                documents = read_documents(path, last_wins=True)
+                if extra := rancher_flags(documents, []):  # the config.yaml of k3s or RKE2
+                    flags += extra
+                else:
+                    files.append((str(path), file_fields(documents)))
+    return Kubelet(merge(files, flags), str(root))
 
 
-def _read(flags: Flags, process: Process | None, given: Sequence[Path] = ()) -> KubeletSettings:
-    named = (dict(flags).get(flag) for flag in ("config", "config-dir"))
-    files: list[tuple[str, Fields]] = []
-    for name in [*filter(None, named), *map(str, given)]:
+def runtime_socket(root: Path, proc: Path = procfs.PROCFS) -> Path | None:
+    """Where we can open the endpoint of the running kubelet."""
+    with suppress(BadInputError):
+        if (kubelet := find_kubelet(root, proc)) and kubelet.process and kubelet.endpoint:
+            return kubelet.file(kubelet.endpoint)
+    return None
+
+
+def node_name(kubelet: Kubelet | None) -> str:
+    return ((kubelet and kubelet.places.get("hostname-override")) or os.uname().nodename).lower()
+
+
+def _is_known(process: Process) -> bool:
+    return bool(_is_plain(process) or k3s_role(process) or process.name == "kubelite")
+
+
+def _is_plain(process: Process) -> bool:
+    """A script that is called kubelet has that name too, but its interpreter's command line."""
+    return Path(process.argv[0]).name.startswith("kubelet")
+
+
+def _flags(process: Process) -> Flags:
+    if k3s_role(process):
+        return inside_k3s(process, _service(process))
+    if process.name == "kubelite":
+        return inside_kubelite(process)
+    return parse_flags(process.argv[1:])
+
+
+def _running(process: Process, flags: Flags, root: str, answers_in: Path | None) -> Kubelet:
+    # The program around it sets what it likes, so only what we saw is known.
+    unseen = None if _is_plain(process) else all_unknown(f"it runs inside {process.name}")
+    places = {name: value for name, value in dict(flags).items() if name in _PLACES and value}
+    settings, drop_ins = _read(flags, process, unseen), places.get("config-dir")
+    return Kubelet(settings, root, process, _service(process), drop_ins, places, answers_in)
+
+
+def _service(process: Process) -> str:
+    """Its parent's comes first: a kubelet can move itself to another service's cgroup."""
+    for unit in (process.parent.unit, process.unit):
+        if re.search("kube|k3s|rke2|k0s", unit):  # and not that of the shell that started it
+            return unit
+    return {"server": "k3s", "agent": "k3s-agent"}.get(k3s_role(process) or "", "kubelet")
+
+
+def _read(flags: Flags, process: Process | None, unseen: Fields | None) -> KubeletSettings:
+    return merge(_own_files(flags, process), flags, unseen)
+
+
+def _own_files(flags: Flags, process: Process | None) -> list[tuple[str, Fields]]:
+    files = []
+    for name in filter(None, map(dict(flags).get, ("config", "config-dir"))):
         start = process.file(name) if process else Path(name)
         for path in _drop_ins(start) if os.path.isdir(start) else [start]:
             shown = str(name / path.relative_to(start))
-            with blaming(shown):
-                documents = read_documents(path)
-                if extra := rancher_flags(documents, []):  # the config.yaml of k3s or RKE2
-                    flags = flags + extra
-                else:
-                    files.append((shown, file_fields(documents)))
-    return merge(files, flags)
+            with blaming(shown):  # the kubelet reads only the first document
+                files += [(shown, own_fields(d)) for d in read_documents(path, last_wins=True)[:1]]
+    return files
 
 
 def _drop_ins(directory: Path) -> list[Path]:
@@ -91,45 +172,6 @@ def _drop_ins(directory: Path) -> list[Path]:
 def _kubeadm_flags(root: Path) -> Flags:
     found = re.search(r'^KUBELET_KUBEADM_ARGS="(.*)"', read_text(root / "kubeadm-flags.env") or "")
     return parse_flags(found[1].split()) if found else []
-
-
-def _runs_as_agent(proc: Path) -> bool:
-    return any("agent" in _words(process) for process in procfs.services(proc, "rke2"))
-
-
-def _words(process: Process) -> set[str]:
-    """Rancher's programs rewrite their command line as one string."""
-    return set(" ".join(process.argv).split())
-
-
-def _inside_k3s(process: Process) -> tuple[str, Flags]:
-    """k3s runs the kubelet in its own process, with flags from its unit and its config files."""
-    service = "k3s-agent" if "agent" in _words(process) else "k3s"
-    argv = process.argv[1:]
-    if not any(word.startswith("-") for word in argv):  # it wipes its command line, for the token
-        argv = _unit_command(process.file(f"/etc/systemd/system/{service}.service"))
-    own = dict(parse_flags(argv))
-    name = own.get("config") or own.get("c") or "/etc/rancher/k3s/config.yaml"
-    extras = sorted(path.name for path in process.file(f"{name}.d").glob("*.y*ml"))
-    configs: list[Value] = []
-    for each in (name, *(f"{name}.d/{extra}" for extra in extras)):
-        if os.path.exists(process.file(each)):
-            try:
-                configs += read_documents(process.file(each))
-            except BadInputError:  # whose message may quote the line with the token
-                raise BadInputError(f"{each}: cannot read it as YAML; are you root?") from None
-    configured = (config.get("data-dir") for config in configs[::-1] if isinstance(config, dict))
-    data = own.get("data-dir") or next(filter(None, configured), "/var/lib/rancher/k3s")
-    drop_ins = f"{data}/agent/etc/kubelet.conf.d"
-    flags = [("config-dir", drop_ins)] if os.path.isdir(process.file(drop_ins)) else []
-    return service, flags + rancher_flags(configs, argv)
-
-
-def _unit_command(unit: Path) -> list[str]:
-    text = f"{read_text(unit)}\n".replace("\\\n", " ")
-    with suppress(ValueError, IndexError):
-        return shlex.split(re.findall("^ExecStart=(.*)", text, re.MULTILINE)[-1])
-    return []
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,11 +37,28 @@ class Process:
         return self._read("cmdline").split("\0")
 
     @property
+    def environment(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self._read("environ").split("\0"))
+
+    @property
     def search_path(self) -> list[str]:
         """The absolute directories in its PATH."""
-        entries = self._read("environ").split("\0")
-        path = next((e.removeprefix("PATH=") for e in entries if e.startswith("PATH=")), "")
-        return list(filter(os.path.isabs, path.split(":")))
+        return list(filter(os.path.isabs, self.environment.get("PATH", "").split(":")))
+
+    @property
+    def parent(self) -> "Process":
+        return Process(self.directory.parent / (self._status("PPid") or "0"))
+
+    @property
+    def cgroup(self) -> str:
+        """On cgroup v2."""
+        return "".join(re.findall(r"^0::(.*)$", self._read("cgroup"), re.MULTILINE))
+
+    @property
+    def unit(self) -> str:
+        """The systemd service whose cgroup it is in."""
+        found = re.search(r"/([^/\n]+)\.service(/.*)?$", self._read("cgroup"), re.MULTILINE)
+        return found[1] if found else ""
 
     @property
     def in_pod(self) -> bool:
@@ -81,7 +99,9 @@ class Process:
             return self.directory / "cwd" / path
         with suppress(OSError):  # only root may look
             if not (self.directory / "ns/mnt").samefile(PROCFS / "self/ns/mnt"):
-                return self.directory / "root" / os.path.relpath(path, "/")
+                # /var/run is a link to /run, which would lead back into our own root.
+                direct = re.sub(r"^/var/run/", "/run/", str(path))
+                return self.directory / "root" / os.path.relpath(direct, "/")
         return Path(path)
 
     def _read(self, name: str) -> str:
@@ -107,6 +127,16 @@ def processes(procfs: Path) -> Iterator[Process]:
 def services(procfs: Path, names: str) -> Iterator[Process]:
     """The node's services whose name matches the pattern `names`, oldest first."""
     return (p for p in processes(procfs) if re.fullmatch(names, p.name) and p.is_node_service)
+
+
+def listener(procfs: Path, path: Path) -> Process | None:
+    """Who listens on a Unix socket. It has no name if it is outside our PID namespace."""
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.settimeout(2)
+        probe.connect(str(path))
+        # The first field of the credentials is the pid.
+        return Process(procfs / str(probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)))
+    return None
 
 
 def init(procfs: Path) -> Process:

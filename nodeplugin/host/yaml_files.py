@@ -9,15 +9,19 @@ from nodeplugin.errors import BadInputError
 from nodeplugin.text import first_faults, shorten
 
 
-def read_documents(path: Path) -> list[Value]:
+def read_documents(path: Path, last_wins: bool = False) -> list[Value]:
+    return parse_documents(read_bounded(path), last_wins)
+
+
+def read_bounded(path: Path) -> bytes:
+    """One byte more than a document may have, so that the parser can refuse it."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInputError(f"cannot read it ({error.strerror}); check the path") from None
     except ValueError:  # one file may name another
         raise BadInputError("no file can have this name; check the path") from None
-    return parse_documents(data)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
@@ -9,6 +10,9 @@ from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import cri_pb2 as cri
 
 TIMEOUT_SECONDS = 20.0
+_QUESTION_SECONDS = 10.0
+_SERVICE = "/runtime.v1.RuntimeService/"
+_VERBOSE = cri.StatusRequest(verbose=True)
 _SOCKETS = {
     "containerd": ("/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"),
     "cri-o": ("/var/run/crio/crio.sock",),
@@ -29,17 +33,45 @@ async def set_cpuset(socket: Path, container_id: str, cpus: CpuSet, quota: int =
     """
     linux = cri.UpdateRequest.Linux(cpuset_cpus=str(cpus), cpu_quota=quota)
     request = cri.UpdateRequest(container_id=container_id, linux=linux)
-    method = "/runtime.v1.RuntimeService/UpdateContainerResources"
-    await rpc.call(socket, method, request, TIMEOUT_SECONDS)
+    await rpc.call(socket, _SERVICE + "UpdateContainerResources", request, TIMEOUT_SECONDS)
 
 
 async def containerd_has_cdi(socket: Path) -> bool:
     """One that no longer tells has lost the switch, and always has it."""
-    request = cri.StatusRequest(verbose=True)
-    reply = await rpc.call(socket, "/runtime.v1.RuntimeService/Status", request, TIMEOUT_SECONDS)
+    reply = await rpc.call(socket, _SERVICE + "Status", _VERBOSE, TIMEOUT_SECONDS)
+    return bool(_config(socket, reply).get("enableCDI", True))
+
+
+def name_and_version(socket: Path) -> tuple[str, str]:
+    """This and the next two block."""
+    reply = cri.VersionReply.FromString(_ask(socket, "Version"))
+    return reply.runtime_name, reply.runtime_version
+
+
+def cgroup_driver(socket: Path) -> str | None:
+    """containerd tells from 2.0, and CRI-O from 1.28."""
     try:
-        return bool(
-            json.loads(cri.StatusReply.FromString(reply).info["config"]).get("enableCDI", 1)
-        )
-    except (ValueError, AttributeError):
+        reply = cri.RuntimeConfigReply.FromString(_ask(socket, "RuntimeConfig"))
+    except OperationError:
+        return None
+    return (
+        ("systemd", "cgroupfs")[bool(reply.linux.cgroup_driver)]
+        if reply.HasField("linux")
+        else None
+    )
+
+
+def containerd_config(socket: Path) -> dict[str, Any]:
+    """What its CRI plugin runs on, with imports and defaults applied."""
+    return _config(socket, _ask(socket, "Status", _VERBOSE))
+
+
+def _ask(socket: Path, method: str, request: cri.StatusRequest | None = None) -> bytes:
+    return rpc.call_blocking(socket, _SERVICE + method, request, _QUESTION_SECONDS)
+
+
+def _config(socket: Path, reply: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads(cri.StatusReply.FromString(reply).info["config"]))
+    except (ValueError, TypeError):
         raise OperationError(f"the runtime at {socket} does not show its config") from None

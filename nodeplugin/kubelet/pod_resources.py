@@ -10,6 +10,7 @@ from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import podresources_pb2 as api
 
 _SERVICE = "/v1.PodResourcesLister/"
+_ALLOCATABLE = _SERVICE + "GetAllocatableResources"
 _TIMEOUT_SECONDS = 3
 _SLICE_PODS = 50
 
@@ -31,8 +32,12 @@ def socket_path(kubelet_dir: Path) -> Path:
 
 async def allocatable_cpus(kubelet_dir: Path) -> CpuSet:
     """Empty under the CPU manager policy `none`."""
-    method = _SERVICE + "GetAllocatableResources"
-    reply = await rpc.call(socket_path(kubelet_dir), method, None, _TIMEOUT_SECONDS)
+    reply = await rpc.call(socket_path(kubelet_dir), _ALLOCATABLE, None, _TIMEOUT_SECONDS)
+    return CpuSet.of(api.Allocatable.FromString(reply).cpu_ids)
+
+
+def allocatable_cpus_blocking(kubelet_dir: Path) -> CpuSet:
+    reply = rpc.call_blocking(socket_path(kubelet_dir), _ALLOCATABLE, None, _TIMEOUT_SECONDS)
     return CpuSet.of(api.Allocatable.FromString(reply).cpu_ids)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 import zlib
 from collections.abc import Callable
@@ -28,9 +29,13 @@ CHECK_SECONDS = 10.0
 STREAM_SECONDS = 5.0  # from Register to the kubelet's ListAndWatch
 
 
-def socket_path(directory: Path, resource: str) -> Path:
-    readable = resource.rpartition("/")[2][:18]
-    return directory / f"nodeplugin-{readable}-{zlib.crc32(resource.encode()):08x}.sock"
+def socket_path(directory: Path, resource: str, instance: str = "00000000") -> Path:
+    readable = resource.rpartition("/")[2][:9]
+    return directory / f"nodeplugin-{readable}-{_checksum(resource)}-{instance}.sock"
+
+
+def _checksum(resource: str) -> str:
+    return f"{zlib.crc32(resource.encode()):08x}"
 
 
 class Registration:
@@ -46,6 +51,7 @@ class Registration:
         self._refusals = 0
 
     async def run(self) -> NoReturn:
+        self._remove_stale_sockets()
         try:
             while True:
                 try:
@@ -58,13 +64,14 @@ class Registration:
 
     async def _register_and_wait(self) -> NoReturn:
         plugin = self._plugin
+        # End the old stream first: when it ends, the kubelet drops whoever holds the name.
+        await self._stop_serving()
         if not listens(self._kubelets):
             self._refusals = 0
             self._on_change(plugin.resource, f"no kubelet listens at {self._kubelets}")
             await self._wait_for_kubelet()
         kubelet = file_identity(self._kubelets)
-        if not self._serving():
-            await self._serve()
+        await self._serve()
         streams_before = plugin.streams_opened
         request = api.Registration(
             version="v1beta1",
@@ -91,9 +98,16 @@ class Registration:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CHECK_SECONDS if opened else RETRY_SECONDS):
                     await plugin.stream_ended.wait()
-        # End the old stream first: when it ends, the kubelet drops whoever holds the name.
-        await self._stop_serving()
         raise OperationError("the sockets were replaced")
+
+    def _remove_stale_sockets(self) -> None:
+        """Those of a daemon that was killed."""
+        for path in self._ours.parent.glob(
+            f"nodeplugin-*-{_checksum(self._plugin.resource)}*.sock"
+        ):
+            if not listens(path):
+                with contextlib.suppress(OSError):
+                    path.unlink()
 
     async def _wait_for_kubelet(self) -> None:
         looks = 0
@@ -105,7 +119,8 @@ class Registration:
         return self._served is not None and file_identity(self._ours) == self._served
 
     async def _serve(self) -> None:
-        await self._stop_serving()  # gRPC unlinks the path as it stops, so never do this later
+        """Under a new name each time, as a kubelet can refuse a path that it has seen for good."""
+        self._ours = socket_path(self._ours.parent, self._plugin.resource, os.urandom(4).hex())
         server = grpc.aio.server(handlers=[self._plugin.handler()])
         try:
             server.add_insecure_port(f"unix:{self._ours}")

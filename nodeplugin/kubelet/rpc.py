@@ -26,8 +26,21 @@ async def call(socket: Path, method: str, request: Message | None, timeout: floa
             send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
             return await send(request.SerializeToString() if request else b"", timeout=timeout)
     except grpc.aio.AioRpcError as error:
-        unreachable = "failed to connect" in (error.details() or "")
-        detail = "nothing listens there" if unreachable else error.details()
-        late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-        kind = NoAnswerError if late else OperationError
-        raise kind(f"{method.rpartition('/')[2]} at {socket} failed: {detail}") from None
+        raise _failure(socket, method, error) from None
+
+
+def call_blocking(socket: Path, method: str, request: Message | None, timeout: float) -> bytes:
+    """The same, for a command or a thread that has no loop."""
+    try:
+        with grpc.insecure_channel(f"unix:{socket}", _OPTIONS) as channel:
+            send: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+            return send(request.SerializeToString() if request else b"", timeout=timeout)
+    except grpc.RpcError as error:
+        raise _failure(socket, method, error) from None
+
+
+def _failure(socket: Path, method: str, error: grpc.RpcError) -> OperationError:
+    unreachable = "failed to connect" in (error.details() or "")
+    detail = "nothing listens there" if unreachable else error.details()
+    kind = NoAnswerError if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED else OperationError
+    return kind(f"{method.rpartition('/')[2]} at {socket} failed: {detail}")

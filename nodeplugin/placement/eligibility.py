@@ -21,6 +21,13 @@ INIT_CONTAINER = (
 POLICY_NONE = "the kubelet's CPU manager policy is none; set cpuManagerPolicy: static"
 
 
+def split_core(cpus: int, multiple: int) -> str:
+    return (
+        f"under full-pcpus-only the kubelet rejects its {cpus} CPUs, as a core has {multiple}; "
+        f"request {cpus + -cpus % multiple}"
+    )
+
+
 def shares_match(shares: int, cpus: CpuSet) -> bool:
     return bool(cpus) and shares == min(SHARES_PER_CPU * len(cpus), MAX_SHARES)
 

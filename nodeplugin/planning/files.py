@@ -7,13 +7,20 @@ import yaml
 from nodeplugin.config import profile
 from nodeplugin.config.kubelet import (
     ALPHA_OPTIONS_GATE,
+    ENFORCED,
+    OPTIONS,
+    POLICY,
+    RESERVED,
+    RESERVED_CGROUPS,
     STRICT_OPTION,
     STRICT_SINCE,
     STRICT_UNGATED_SINCE,
     WHOLE_CORES_OPTION,
     Version,
 )
+from nodeplugin.planning import own_forms
 from nodeplugin.planning.cores import Plan
+from nodeplugin.planning.target import Target
 
 CONFIG = "config.yaml"
 KUBELET = "kubelet.conf"
@@ -28,6 +35,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         style = '"' if text[:1].isdigit() or text in ("", "true") else None
+        style = "|" if "\n" in text else style
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -39,61 +47,78 @@ def render_files(
     kubelet: Version | None,
     dra: bool = False,
     allowed: Mapping[str, list[str]] | None = None,
+    target: Target | None = None,
 ) -> dict[str, str]:
     """`allowed` is what a plan for low latency adds to the config."""
+    target = target or Target(kubelet, low_latency=bool(allowed))
     config: dict[str, object] = {
         "sharedCpus": str(plan.shared),
         "splitBy": plan.split_by,
         "reservedCpus": str(plan.system),
         **(allowed or {}),
     }
+    settings = kubelet_settings(plan, target)
+    header = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
     documents = {
         CONFIG: config,
-        KUBELET: _kubelet_config(plan, kubelet, whole_cores=bool(allowed)),
-        VALUES: {"config": config, **({"dra": {"enabled": True}} if dra else {})},
-        PROFILE: _profile(plan),
+        KUBELET: header | settings,
+        VALUES: {"config": config, **_chart_values(target, dra)},
+        PROFILE: _profile(plan, target.mixed_cpus),
     }
-    texts = {
-        name: yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20)
-        for name, document in documents.items()
-    }
+    texts = {name: _dump(document) for name, document in documents.items()}
     texts[SYSTEMD] = f"[Manager]\nCPUAffinity=\nCPUAffinity={plan.system}\n"  # lists add up
+    if name := target.own_file:
+        form = own_forms.FORMS[name](settings)
+        texts[name] = form if isinstance(form, str) else _dump(form)
     return {name: f"# nodeplugin plan {plan.wanted}\n{text}" for name, text in texts.items()}
 
 
-def _kubelet_config(plan: Plan, version: Version | None, whole_cores: bool) -> dict[str, object]:
-    config: dict[str, object] = {
-        "apiVersion": "kubelet.config.k8s.io/v1beta1",
-        "kind": "KubeletConfiguration",
-        "cpuManagerPolicy": "static",
-        "reservedSystemCPUs": str(plan.reserved),
-    }
+def _dump(document: object) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 20)
+
+
+def kubelet_settings(plan: Plan, target: Target) -> dict[str, object]:
+    settings: dict[str, object] = {POLICY: "static", RESERVED: str(plan.reserved)}
+    settings |= dict.fromkeys(RESERVED_CGROUPS, "")  # beside those, the kubelet would not start
+    kept = [each for each in target.enforced if "-reserved" not in each]  # these need those
+    if len(kept) < len(target.enforced):
+        settings[ENFORCED] = kept or ["none"]
+    version = target.version
     wanted = {
         STRICT_OPTION: version is None or version >= STRICT_SINCE,
-        WHOLE_CORES_OPTION: whole_cores,
+        WHOLE_CORES_OPTION: target.low_latency,
     }
     if options := {name: "true" for name, is_on in wanted.items() if is_on}:
-        config["cpuManagerPolicyOptions"] = options
+        settings[OPTIONS] = options
     if version and STRICT_SINCE <= version < STRICT_UNGATED_SINCE:
-        config["featureGates"] = {ALPHA_OPTIONS_GATE: True}
-    return config
+        settings["featureGates"] = {ALPHA_OPTIONS_GATE: True}
+    return settings
 
 
-def _profile(plan: Plan) -> dict[str, object]:
+def _chart_values(target: Target, dra: bool) -> dict[str, object]:
+    values: dict[str, object] = {"dra": {"enabled": True}} if dra else {}
+    if target.root != Target().root:
+        values["kubeletDir"] = target.root
+        values |= {"criSocket": target.distribution.cri_socket} if target.distribution else {}
+    return values | ({"openshift": {"enabled": True}} if target.is_on("openshift") else {})
+
+
+def _profile(plan: Plan, mixed_cpus: bool) -> dict[str, object]:
+    """Without OpenShift's gate, spec.cpu.shared is accepted and not reserved."""
+    annotations = {profile.SPLIT_ANNOTATION: plan.split_by}
+    sets = {"reserved": plan.system, "shared": plan.shared}
+    if not mixed_cpus:
+        sets = {"reserved": plan.reserved}
+        annotations[profile.POOL_ANNOTATION] = str(plan.shared)
     return {
         "apiVersion": "performance.openshift.io/v2",
         "kind": profile.KIND,
-        "metadata": {
-            "name": "mixed-cpus",
-            "annotations": {profile.SPLIT_ANNOTATION: plan.split_by},
-        },
+        "metadata": {"name": "mixed-cpus", "annotations": annotations},
         "spec": {
             "cpu": {
-                "reserved": str(plan.system),
-                "shared": str(plan.shared),
-                "isolated": str(plan.exclusive),
+                name: str(cpus) for name, cpus in (sets | {"isolated": plan.exclusive}).items()
             },
-            "workloadHints": {"mixedCpus": True},
+            **({"workloadHints": {"mixedCpus": True}} if mixed_cpus else {}),
             "nodeSelector": {"node-role.kubernetes.io/worker-cnf": ""},
         },
     }

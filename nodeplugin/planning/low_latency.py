@@ -43,8 +43,6 @@ def render_files(plan: Plan, no_balancing: bool) -> dict[str, str]:
 
 def notes(plan: Plan, no_balancing: bool) -> list[str]:
     found = []
-    if plan.exclusive.overlaps(kernel_arguments.BOOT_CPU):
-        found.append("Pods can be given CPU 0, which is the boot CPU and is never tickless.")
     if no_balancing:
         found.append(
             f"With no balancing, the unpinned threads of any pod pile up on one of CPUs "

@@ -4,25 +4,16 @@ import shlex
 from dataclasses import dataclass
 
 from nodeplugin import remedies
-from nodeplugin.config.kubelet import STRICT_OPTION, STRICT_SINCE, Version
+from nodeplugin.config.kubelet import STRICT_OPTION, STRICT_SINCE
+from nodeplugin.kernel_arguments import BOOT_CPU
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
+from nodeplugin.planning.own_forms import K0S_PROFILE
+from nodeplugin.planning.target import Target as Target
 
-_DROP_IN = "90-nodeplugin.conf"
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    """What is known of the kubelet that the plan is for."""
-
-    version: Version | None = None
-    root: str = "/var/lib/kubelet"
-    service: str = "kubelet"
-    drop_in_dir: str | None = None
-    flags: tuple[str, ...] = ()  # those that would beat the plan's file
-    dra: bool = False
-    low_latency: bool = False
-    no_balancing: bool = False
+DROP_IN = "90-nodeplugin.conf"
+DROP_IN_DIR = "/etc/kubernetes/kubelet.conf.d"  # for a kubelet that has none
+_HELM = f"helm install nodeplugin CHART -n nodeplugin --create-namespace -f {files.VALUES}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,23 +36,18 @@ def steps(plan: Plan, target: Target) -> list[Step]:
     """The commands run as root, in the directory that holds the files."""
     checks = " --cdi" * target.dra + " --low-latency" * target.low_latency
     checks += " --no-balancing" * target.no_balancing
+    drain = Step(
+        "drain",
+        "Empty the node, as running pods may hold CPUs that are about to be reserved.",
+        ("kubectl drain NODE --ignore-daemonsets",),
+    )
+    if target.is_on("talos", "openshift"):
+        return _steps_with_no_shell(plan, target, drain, checks)
     return [
-        Step(
-            "drain",
-            "Empty the node, as running pods may hold CPUs that are about to be reserved.",
-            ("kubectl drain NODE --ignore-daemonsets",),
-        ),
+        drain,
         _kubelet_step(target),
         *([_DRA_STEP] if target.dra else []),
-        Step(
-            "systemd",
-            "Keep host daemons on the system CPUs. The drop-in holds from the next boot, and the "
-            "loop until then (on cgroup v1, reboot in its place).",
-            (
-                f"install -D -m 644 {files.SYSTEMD} /etc/systemd/system.conf.d/{_DROP_IN}",
-                remedies.confine_daemons(plan.system),
-            ),
-        ),
+        _systemd_step(plan, target),
         Step(
             "interrupts",
             f"Move interrupts to the system CPUs. To make it last, boot with "
@@ -69,17 +55,7 @@ def steps(plan: Plan, target: Target) -> list[Step]:
             f"IRQBALANCE_BANNED_CPULIST={plan.machine.online - plan.system}.",
             (remedies.move_interrupts(plan.system),),
         ),
-        Step(
-            "daemon",
-            "Start the daemon under systemd; if the node lacks the unit, run a clone's "
-            f"systemd/install in place of the last line. For a DaemonSet, give {files.VALUES} to "
-            f"helm install instead. On OpenShift, {files.PROFILE} takes the place of the steps "
-            "above, once its nodeSelector names your nodes.",
-            (
-                f"install -D -m 644 {files.CONFIG} {remedies.CONFIG_PATH}",
-                "systemctl enable --now nodeplugin",
-            ),
-        ),
+        _daemon_step(target),
         *(_low_latency_steps(plan, target) if target.low_latency else ()),
         Step(
             "check",
@@ -87,6 +63,65 @@ def steps(plan: Plan, target: Target) -> list[Step]:
             (f"nodeplugin doctor{checks}", "kubectl uncordon NODE"),
         ),
     ]
+
+
+def _steps_with_no_shell(plan: Plan, target: Target, drain: Step, checks: str) -> list[Step]:
+    """These run wherever kubectl does."""
+    arguments = f"irqaffinity={plan.system}"
+    if target.low_latency:
+        arguments = low_latency.arguments(plan, target.no_balancing)
+    if target.is_on("talos"):
+        text = (
+            f"Patch the machine's config, and give its kernel {arguments}. Should the kubelet "
+            "refuse its old cpu_manager_state, reset the EPHEMERAL partition."
+        )
+        patch = f"talosctl -n NODE patch machineconfig --mode=reboot --patch @{target.own_file}"
+        first = [drain, Step("kubelet", text, (patch,))]
+    else:
+        text = (
+            f"Make the nodeSelector of {files.PROFILE} name your nodes, and apply it. OpenShift "
+            "drains and reboots them, and confines its daemons and the interrupts."
+        )
+        first = [Step("kubelet", text, (f"oc apply -f {files.PROFILE}",))]
+    check = (
+        f"kubectl -n nodeplugin exec POD -- nodeplugin doctor{checks}",
+        "kubectl uncordon NODE",
+    )
+    return [
+        *first,
+        Step("daemon", "Install the chart.", (_HELM,)),
+        Step("check", "Check each node through its daemon's pod, and let pods back.", check),
+    ]
+
+
+def _systemd_step(plan: Plan, target: Target) -> Step:
+    text = "Keep host daemons on the system CPUs."
+    place = f"{remedies.MANAGER_DIR}/{DROP_IN}"
+    by_affinity = (
+        f"On cgroup v1 that takes {files.SYSTEMD} as {place} and a reboot, and is safe only with "
+        f"{remedies.FIXED_RUNTIMES}: older ones hand the mask on to containers."
+    )
+    if target.cgroup_version != 1:
+        command = remedies.confine_daemons(plan.system, target.host_units)
+        return Step(
+            "systemd", text if target.cgroup_version else f"{text} {by_affinity}", (command,)
+        )
+    install = (f"install -D -m 644 {files.SYSTEMD} {place}",) if target.resets_affinity else ()
+    return Step("systemd", f"{text} {by_affinity}", install)
+
+
+def _daemon_step(target: Target) -> Step:
+    text = (
+        "Start the daemon under systemd; if the node lacks the unit, run a clone's "
+        f"systemd/install in place of the last line. For a DaemonSet, give {files.VALUES} to "
+        "helm install instead."
+    )
+    if target.root != Target().root:
+        text += f" Under systemd, put --kubelet-dir={target.root} in the unit's NODEPLUGIN_FLAGS."
+    if not target.distribution:
+        text += f" On OpenShift, {files.PROFILE} takes the place of the steps above."
+    install = f"install -D -m 644 {files.CONFIG} {remedies.CONFIG_PATH}"
+    return Step("daemon", text, (install, "systemctl enable --now nodeplugin"))
 
 
 def _low_latency_steps(plan: Plan, target: Target) -> list[Step]:
@@ -97,7 +132,7 @@ def _low_latency_steps(plan: Plan, target: Target) -> list[Step]:
             "Let the daemon's unit tune, and keep irqbalance, if there is one, on the system CPUs. "
             "A DaemonSet needs only the second line.",
             tuple(
-                f"install -D -m 644 {file} /etc/systemd/system/{unit}.service.d/{_DROP_IN}"
+                f"install -D -m 644 {file} /etc/systemd/system/{unit}.service.d/{DROP_IN}"
                 for file, unit in drop_ins.items()
             ),
         ),
@@ -112,17 +147,36 @@ def _low_latency_steps(plan: Plan, target: Target) -> list[Step]:
 
 
 def _kubelet_step(target: Target) -> Step:
-    text = "Reserve the CPUs in the kubelet."
-    directory = target.drop_in_dir or "/etc/kubernetes/kubelet.conf.d"
-    if not target.drop_in_dir:
-        text += (
-            f" First give it the flag --config-dir={directory} (1.30 and later), or copy the "
-            f"keys of {files.KUBELET} into its config file."
-        )
+    how, commands = _reserving(target)
+    text = f"Reserve the CPUs in the kubelet. {how}".rstrip()
     if target.flags:
         text += f" Remove {' and '.join(target.flags)}, as flags beat files."
-    install = f"install -D -m 644 {files.KUBELET} {shlex.quote(f'{directory}/{_DROP_IN}')}"
-    return Step("kubelet", text, (install, remedies.reset_kubelet(target.service, target.root)))
+    reset = remedies.reset_kubelet(target.service, target.root)
+    return Step("kubelet", text, () if target.is_on("eks") else (*commands, reset))
+
+
+def _reserving(target: Target) -> tuple[str, list[str]]:
+    file, distribution = target.own_file, target.distribution
+    if target.is_on("eks"):
+        return f"Add {file} to the node group's user data, and replace its nodes.", []
+    if target.is_on("k0s"):
+        return (
+            f"Add the worker profile of {file} to the controllers' config, and --profile="
+            f"{K0S_PROFILE} to the unit {target.service}.",
+            ["systemctl daemon-reload"],
+        )
+    if target.is_on("microk8s"):
+        return "", [f"grep '^--' {file} >>/var/snap/microk8s/current/args/kubelet"]
+    if file and distribution:
+        place = f"/etc/rancher/{distribution.name}/config.yaml.d/90-nodeplugin.yaml"
+        return "", [f"install -D -m 644 {file} {place}"]
+    place = shlex.quote(f"{target.drop_in_dir or DROP_IN_DIR}/{DROP_IN}")
+    where = " in KUBELET_EXTRA_ARGS" if target.is_on("kubeadm") else ""
+    first = (
+        f"First give it the flag --config-dir={DROP_IN_DIR}{where} (1.30 and later), or copy the "
+        f"keys of {files.KUBELET} into its config file."
+    )
+    return "" if target.drop_in_dir else first, [f"install -D -m 644 {files.KUBELET} {place}"]
 
 
 def notes(plan: Plan, target: Target) -> list[str]:
@@ -140,6 +194,25 @@ def notes(plan: Plan, target: Target) -> list[str]:
         found.append("Claims need Kubernetes 1.34 or later; until then, use tickets.")
     if tickless := plan.reserved & plan.machine.nohz_full:
         found.append(f"Take CPU {tickless} out of nohz_full: it slows CPUs that switch tasks.")
+    if target.reserved_cgroups:
+        found.append(
+            f"The plan blanks {' and '.join(target.reserved_cgroups)}, as the kubelet does not "
+            "start with reservedSystemCPUs beside that. What it reserves is then not enforced."
+        )
+    if target.distribution and not target.is_on("kubeadm"):
+        found.append(f"{target.distribution.nri}.")
+    if target.mixed_cpus:
+        found.append(
+            f"{files.PROFILE} needs OpenShift's feature gate MixedCPUsAllocation. Without it, the "
+            "nodes reboot and the pool is not reserved."
+        )
+    elif target.is_on("openshift"):
+        found.append("OpenShift's daemons can run on the pool; --mixed-cpus keeps them off it.")
+    if plan.exclusive.overlaps(BOOT_CPU):
+        found.append(
+            "Pods can be given CPU 0, which is the boot CPU and is never tickless, whatever "
+            "nohz_full or a profile's isolated set says."
+        )
     if target.low_latency:
         found += low_latency.notes(plan, target.no_balancing)
     if plan.wanted.split != "machine":

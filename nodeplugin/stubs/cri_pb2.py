@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tcri.proto\x12\nruntime.v1\"\x86\x01\n\rUpdateRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12.\n\x05linux\x18\x02 \x01(\x0b\x32\x1f.runtime.v1.UpdateRequest.Linux\x1a/\n\x05Linux\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\" \n\rStatusRequest\x12\x0f\n\x07verbose\x18\x01 \x01(\x08\"k\n\x0bStatusReply\x12/\n\x04info\x18\x02 \x03(\x0b\x32!.runtime.v1.StatusReply.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tcri.proto\x12\nruntime.v1\"\x86\x01\n\rUpdateRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12.\n\x05linux\x18\x02 \x01(\x0b\x32\x1f.runtime.v1.UpdateRequest.Linux\x1a/\n\x05Linux\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\" \n\rStatusRequest\x12\x0f\n\x07verbose\x18\x01 \x01(\x08\"k\n\x0bStatusReply\x12/\n\x04info\x18\x02 \x03(\x0b\x32!.runtime.v1.StatusReply.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0cVersionReply\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\"i\n\x12RuntimeConfigReply\x12\x33\n\x05linux\x18\x01 \x01(\x0b\x32$.runtime.v1.RuntimeConfigReply.Linux\x1a\x1e\n\x05Linux\x12\x15\n\rcgroup_driver\x18\x01 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,4 +43,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STATUSREPLY']._serialized_end=303
   _globals['_STATUSREPLY_INFOENTRY']._serialized_start=260
   _globals['_STATUSREPLY_INFOENTRY']._serialized_end=303
+  _globals['_VERSIONREPLY']._serialized_start=305
+  _globals['_VERSIONREPLY']._serialized_end=366
+  _globals['_RUNTIMECONFIGREPLY']._serialized_start=368
+  _globals['_RUNTIMECONFIGREPLY']._serialized_end=473
+  _globals['_RUNTIMECONFIGREPLY_LINUX']._serialized_start=443
+  _globals['_RUNTIMECONFIGREPLY_LINUX']._serialized_end=473
 # @@protoc_insertion_point(module_scope)

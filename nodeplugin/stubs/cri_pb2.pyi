@@ -39,3 +39,22 @@ class StatusReply(_message.Message):
     INFO_FIELD_NUMBER: _ClassVar[int]
     info: _containers.ScalarMap[str, str]
     def __init__(self, info: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class VersionReply(_message.Message):
+    __slots__ = ("runtime_name", "runtime_version")
+    RUNTIME_NAME_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_VERSION_FIELD_NUMBER: _ClassVar[int]
+    runtime_name: str
+    runtime_version: str
+    def __init__(self, runtime_name: _Optional[str] = ..., runtime_version: _Optional[str] = ...) -> None: ...
+
+class RuntimeConfigReply(_message.Message):
+    __slots__ = ("linux",)
+    class Linux(_message.Message):
+        __slots__ = ("cgroup_driver",)
+        CGROUP_DRIVER_FIELD_NUMBER: _ClassVar[int]
+        cgroup_driver: int
+        def __init__(self, cgroup_driver: _Optional[int] = ...) -> None: ...
+    LINUX_FIELD_NUMBER: _ClassVar[int]
+    linux: RuntimeConfigReply.Linux
+    def __init__(self, linux: _Optional[_Union[RuntimeConfigReply.Linux, _Mapping]] = ...) -> None: ...

@@ -9,11 +9,13 @@ import pytest
 
 from testbed import ClusterError, container, node_config, pod, wait_for
 from testbed.flavours import FLAVOURS
+from testbed.namespace import KUBECONFIG
 from testbed.supplies import debian
 from tests import real
 from tests.reports import findings, report
 
 THREADS = ["/bin/threads", "poller:exclusive:spin", "logger:shared:tick"]
+ADMINISTRATOR = "/run/nodeplugin-test/kubeconfig"
 METRICS = "127.0.0.1:9464"
 NRI_OFF = {
     "containerd": ("disable = false", "disable = true"),
@@ -150,6 +152,11 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
     assert seen["kubelet"]["version"].startswith(FLAVOURS[cluster.flavour].kubernetes)
     assert seen["runtime"]["version"] in node.sh(f"{node.runtime.name} --version")
     assert [skip["check"] for skip in seen["skipped"]] == ["daemon"]
+    assert seen["kubelet"]["sources"]["reservedSystemCPUs"] == "the pod resources API"
+    assert (seen["runtime"]["cgroupDriver"], seen["runtime"]["sources"]["cgroupDriver"]) == (
+        "cgroupfs",
+        "CRI",
+    )
     assert report(node, "pools", "--shared-cpus=auto")["pools"] == seen["pools"]
 
     kubelet, runtime = node.read(node_config.KUBELET), node.read(node_config.RUNTIME)
@@ -161,6 +168,8 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
         node.restart(node.runtime.name)
         node.run("touch", "--date=5 seconds", node_config.KUBELET)  # it may have only just started
         found = findings(report(node, "doctor", "--shared-cpus", "1"))
+        node.write(ADMINISTRATOR, KUBECONFIG.read_text())
+        served = report(node, "doctor", "--shared-cpus=0", "--kubeconfig", ADMINISTRATOR)
         # The kubelet bears out what was said of its state.
         node.write(node_config.KUBELET, json.dumps(json.loads(kubelet) | policy))
         logged = len(node.log("kubelet"))
@@ -173,8 +182,11 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
         node.restart(node.runtime.name)
         node.configure_kubelet({})
     assert {
-        *("nri-off", "cpu-manager-policy", "pool-not-reserved"),
+        *("nri-off", "pool-not-reserved"),
         *("stale-cpu-manager-state", "kubelet-config-not-loaded"),
     } <= set(found)
+    assert "cpu-manager-policy" not in found  # it still runs on the old file
+    assert served["kubelet"]["cgroupDriver"] == "cgroupfs"
+    assert served["kubelet"]["sources"]["cgroupDriver"] == "/configz"
     # With containerd 2 and CRI-O, the kubelet ignores its own setting.
     assert ("cgroup-driver-mismatch" in found) == (cluster.flavour == "1.32")

@@ -1,5 +1,6 @@
 """A mixed pod through restarts of everything around it."""
 
+import json
 import signal
 import time
 
@@ -89,3 +90,16 @@ def test_a_restarting_container_waits_for_the_daemon_and_then_outlives_ten_kubel
         mixed.assert_untouched()
     assert_whole(mixed)
     assert mixed.cpus_seen("chores") == POOL
+
+
+@pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+def test_a_memory_resize_leaves_the_pool_and_no_quota(cluster, mixed):
+    mixed.wait_threads("poller", "chores")
+    memory = {"memory": "192Mi"}
+    resized = {"name": "app", "resources": {"limits": memory, "requests": memory}}
+    patch = json.dumps({"spec": {"containers": [resized]}})
+    cluster.kubectl("patch", "pod", "mixed", "--subresource=resize", f"--patch={patch}")
+    cgroup = cluster.node.container_cgroup("mixed", controller="memory")
+    limit = f"{cgroup}/{'memory.limit_in_bytes' if mixed.v1 else 'memory.max'}"
+    wait_for(lambda: int(cluster.node.read(limit)) == 192 << 20, "the new limit")
+    assert_whole(mixed)

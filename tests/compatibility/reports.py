@@ -68,7 +68,7 @@ def of_doctor(rig):
         *("--kubelet-dir", rig.kubelet.root, "--cgroup-root", rig.runtime.cgroup_root),
         *("--nri-socket", rig.runtime.path),
     )
-    yield "doctor", report(rig, *doctor)
+    yield "doctor", report(rig, *doctor, "--kubelet-dir", rig.root / "no-kubelet")
     host.process("systemd", cpus="0-15")
     host.process("containerd", version="containerd 1.7.24")
     argv = ("--config=/etc/kubelet.yaml", f"--root-dir={rig.kubelet.root}")

@@ -20,17 +20,15 @@ grep . /proc/irq/*/smp_affinity_list >/root/irqs
 RESTORE = f"""
 set +e
 mv /root/kubelet.service {UNIT}
+grep Cpus_allowed_list /proc/1/status
 systemctl disable --no-reload --now nodeplugin
 for unit in init.scope system.slice user.slice; do
     systemctl set-property --runtime $unit AllowedCPUs=0-15
-    rm -rf /run/systemd/system.control/$unit.d
+    rm -rf /run/systemd/system.control/$unit.d /etc/systemd/system.control/$unit.d
 done
 while IFS=: read file cpus; do echo $cpus >$file; done </root/irqs 2>/dev/null
-rm -rf {OUT} {DROP_INS} /root/irqs /etc/nodeplugin /etc/systemd/system/nodeplugin.service \
-    /etc/systemd/system.conf.d/90-nodeplugin.conf
+rm -rf {OUT} {DROP_INS} /root/irqs /etc/nodeplugin /etc/systemd/system/nodeplugin.service
 systemctl daemon-reload
-grep Cpus_allowed_list /proc/1/status
-taskset -pc 0-15 1 >/dev/null
 """
 
 
@@ -48,7 +46,7 @@ def node(cluster):
             cluster.delete_pods()
             left = node.sh(RESTORE)
             node.configure_kubelet({})
-    assert left.split()[-1] == "0-1", "systemd has not taken its CPUs from the drop-in"
+    assert left.split()[-1] == "0-1", "the plan has not confined systemd"
 
 
 def test_doctor_finds_a_layout_that_does_not_suit_the_machine(node):
@@ -61,7 +59,7 @@ def test_doctor_finds_a_layout_that_does_not_suit_the_machine(node):
     assert "CPU 3: systemd, " in found["daemons-on-pool"]
 
 
-def test_doctor_finds_a_bad_installed_config_and_the_wrong_driver(node):
+def test_doctor_finds_a_bad_installed_config_and_believes_the_runtime_over_its_file(cluster, node):
     node.write("/etc/nodeplugin/config.yaml", "sharedCpus: 3-2")
     assert "reversed" in findings(report(node, "doctor"))["config-invalid"]
     node.run("rm", "/etc/nodeplugin/config.yaml")
@@ -74,7 +72,8 @@ def test_doctor_finds_a_bad_installed_config_and_the_wrong_driver(node):
         found = findings(report(node, "doctor", "--kubelet-flags=--cgroup-driver=cgroupfs"))
     finally:
         node.write(node_config.RUNTIME, runtime)
-    assert "cgroupfs-under-systemd" in found
+    assert "cgroupfs-under-systemd" not in found
+    assert ("cgroup-driver-mismatch" in found) == (cluster.flavour == "1.32")
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +110,21 @@ def test_the_plan_gives_a_clean_node_and_a_verified_pod(cluster, node, app):
     seen = report(node, "verify")
     assert seen["findings"] == []
     assert [len(each["threads"]) for each in seen["containers"]] == [4]
+
+
+def test_a_pool_that_the_pods_cgroup_withholds_is_reported(node, app):
+    def problems():
+        return [problem["kind"] for problem in real.status(node)["problems"]]
+
+    limit = "/sys/fs/cgroup/kubepods.slice/cpuset.cpus"
+    before = node.read(limit).strip() or "0-15"
+    node.write(limit, "4-7,10-15")
+    try:
+        assert "pool CPU 2-3,8-9" in findings(report(node, "doctor"))["pool-out-of-reach"]
+        wait_for(lambda: "pool_out_of_reach" in problems(), "the daemon to notice")
+    finally:
+        node.write(limit, before)
+    wait_for(lambda: set(app.masks().values()) == {app.shared(), app.exclusive()}, "its threads")
 
 
 def test_verify_catches_threads_that_are_out_of_place(node, app):

@@ -91,7 +91,7 @@ class Driver:
 class Kubelet:
     def __init__(self, root):
         self.root, self.plugin_dir = root, root / "device-plugins"
-        self.plugins = {}
+        self.plugins, self.endpoints = {}, set()
         self.allocatable = []
         self.pods = resources.Pods()
         self.refusals = 0  # how many Register calls to fail
@@ -116,6 +116,7 @@ class Kubelet:
         )
 
     def stop(self):
+        self.endpoints.clear()
         while self._servers:
             self._servers.pop().stop(None).wait()
         while self.plugins:
@@ -135,5 +136,8 @@ class Kubelet:
             context.abort(grpc.StatusCode.UNKNOWN, "not now")
         request = api.Registration.FromString(data)
         assert request.version == "v1beta1"
+        if request.endpoint in self.endpoints:  # as newer kubelets may, for good
+            context.abort(grpc.StatusCode.UNKNOWN, "device plugin already connected")
+        self.endpoints.add(request.endpoint)
         self.plugins[request.resource_name] = Plugin(self.plugin_dir / request.endpoint)
         return b""

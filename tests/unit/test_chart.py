@@ -100,7 +100,9 @@ def test_bad_values_are_refused(flags, words):
 
 
 def test_the_daemon_gets_no_webhook_and_no_role_by_default():
-    assert {each["kind"] for each in render(POOL)} == {"ServiceAccount", "ConfigMap", "DaemonSet"}
+    assert {each["kind"] for each in render(POOL)} == {
+        *("ServiceAccount", "ConfigMap", "DaemonSet", "ResourceQuota")
+    }
 
 
 def test_sockets_are_mounted_by_directory_and_only_four_mounts_are_writable():
@@ -308,3 +310,25 @@ def test_the_webhook_hears_what_its_own_daemons_allow():
     allowed = "--set=config.allowTuning={interrupts,wake-latency}"
     assert flags(POOL, allowed) == ["--allow-tuning=interrupts,wake-latency", "--allow-governors="]
     assert flags("--set=daemon.enabled=false") == flags(POOL, "--set=fleet.enabled=true") == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "classes"),
+    [
+        ((), ["system-node-critical"]),
+        ((WEBHOOK,), ["system-node-critical", "system-cluster-critical"]),
+        ((WEBHOOK, "--set=daemon.enabled=false"), ["system-cluster-critical"]),
+        (("--set=priorityClassName=mine",), None),
+        (("--set=priorityQuota=false",), None),
+    ],
+)
+def test_system_priority_classes_come_with_their_quota(flags, classes):
+    quotas = [each for each in render(POOL, *flags) if each["kind"] == "ResourceQuota"]
+    scopes = [each["spec"]["scopeSelector"]["matchExpressions"][0]["values"] for each in quotas]
+    assert scopes == ([classes] if classes else [])
+
+
+def test_switches_for_newer_kubelets_and_for_crio_reach_the_programs():
+    objects = render(POOL, WEBHOOK, "--set=openshiftVariable=false,webhook.podLevelResources=true")
+    assert "--no-openshift-variable" in pod_spec(objects)["containers"][0]["args"]
+    assert "--pod-level-resources" in pod_spec(objects, "Deployment")["containers"][0]["args"]

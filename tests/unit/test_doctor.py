@@ -74,13 +74,20 @@ def build_host(host, node):
     host.process("app", cpus="0-15", cgroup="/kubepods.slice/x")
     host.process("app", cpus="0-15", cgroup="/../../pod1a2b3c4d-5e/x")  # as a pod sees another
     host.process("sshd", cpus=node["sshd"])
-    if node["runtime"]:
-        host.process(node["runtime"][0], version=node["runtime"][1])
     for path, text in node["runtime_files"].items():
         host.file(path, text)
+    if node["runtime"]:
+        runtime = host.process(node["runtime"][0], version=node["runtime"][1])
+    if "oci" in node:  # under a containerd that has a mask of its own
+        name, version = node["oci"]
+        write(runtime / "environ", "PATH=/bin\0")
+        host.file(f"/bin/{name}", f"#!/bin/sh\necho version {version}").chmod(0o755)
+        host.file("/etc/containerd/config.toml", f'{SYSTEMD_CGROUP}BinaryName = "{name}"')
+    else:
+        write(host.root.parent / "cgroup/system.slice/cpuset.cpus.effective", "0")
     settings = (
         f"{KUBELET_HEADER}cpuManagerPolicy: {node['policy']}\ncgroupDriver: {node['driver']}\n"
-        f"reservedSystemCPUs: {node['reserved']}\n"
+        f"reservedSystemCPUs: '{node['reserved']}'\n"
         f"cpuManagerPolicyOptions: {{strict-cpu-reservation: '{node['strict']}'}}\n"
         f"staticPodURLHeader: {{Authorization: [{SECRET}]}}\n{node.get('extra', '')}"
     )
@@ -106,11 +113,16 @@ def state(default, policy="static", **entries):
     return {"policyName": policy, "defaultCpuSet": default, "entries": {"uid": entries}}
 
 
+IMPORTED = {
+    "/etc/containerd/config.toml": f'imports = ["d/*.toml"]\n{SYSTEMD_CGROUP}',
+    "/etc/containerd/d/a.toml": '[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "a"',
+}
 LOOSE = {"strict": "false", "state": state("0-15")}
 ERRORS = {
     *("nri-off", "nri-too-old", "cpu-manager-policy", "pool-not-reserved", "pool-isolated"),
     *("stale-cpu-manager-state", "cgroup-driver-mismatch", "cgroup-controller-missing"),
     *("kubelet-stopped", "kubelet-config-unreadable", "config-invalid"),
+    *("kubelet-config-invalid", "pool-out-of-reach"),
 }
 # What is changed, and for each finding that follows, some words of its message or its fix.
 CASES = [
@@ -185,6 +197,34 @@ CASES = [
         {"config": None, "runtime_files": HEALTHY["runtime_files"] | {INSTALLED: "sharedCpus: 99"}},
         {"config-invalid": "CPU 99"},
     ),
+    ({"runtime": ("crio", "crio version 1.26.1")}, {"nri-too-old": "cri-o 1.26.2 or later"}),
+    ({"extra": "cpuManagerPolicy: none\ncpuManagerPolicy: static"}, {}),
+    ({"extra": "cpumanagerpolicy: none\n---\ncpuManagerPolicy: none"}, {}),
+    ({"extra": "kubeReservedCgroup: /runtime"}, {"kubelet-config-invalid": "kubeReservedCgroup"}),
+    ({"extra": "topologyManagerPolicy: no"}, {"kubelet-config-invalid": 'write "no"'}),
+    ({"extra": "featureGates:\n\tA: true"}, {"kubelet-config-invalid": "yaml: line 9"}),
+    ({"reserved": "0-1, 4,8-9,12"}, {"kubelet-config-invalid": 'written as "0-1,8"'}),
+    ({"strict": "true', full-pcpus-only: true, a: 'true"}, {"kubelet-config-invalid": "pcpus"}),
+    ({"strict": "true', a: 'yes"}, {"kubelet-config-invalid": '"a" is "yes"'}),
+    (
+        {"cgroups": HEALTHY["cgroups"] | {"kubepods.slice/cpuset.cpus.effective": "2-15"}},
+        {"pool-out-of-reach": "no pod can run on pool CPU 1"},
+    ),
+    ({"cgroups": HEALTHY["cgroups"] | {"kubepods/cpuset.cpus.effective": "1-7,9-15"}}, {}),
+    *(
+        ({"runtime": ("containerd", version), "runtime_files": IMPORTED}, want)
+        for version, want in (
+            ("v1.7.27", {"cgroup-driver-mismatch": "that of containerd is cgroupfs"}),
+            ("v2.0.1", {}),
+            ("", {}),
+        )
+    ),
+    ({"driver": "cgroupfs", "kubelet": "?", "runtime": ("containerd", "v2.1.9")}, {}),
+    ({"oci": ("runc", "1.2.6")}, {"containers-inherit-affinity": "bound to CPU 0"}),
+    ({"oci": ("runc", "1.3.0")}, {"containers-inherit-affinity": "runc 1.2.7, 1.3.1"}),
+    ({"oci": ("crun", "1.9.1")}, {"containers-inherit-affinity": "crun 1.9.2"}),
+    ({"oci": ("runc", "1.2.7")}, {}),
+    ({"oci": ("runc", "1.1.5"), "kernel": "6.1.0"}, {"kernel-erases-pinning": "6.1"}),
     ({"reserved": "3-2"}, {"kubelet-config-unreadable": '"3-2"'}),
 ]
 
@@ -262,7 +302,7 @@ def test_what_cannot_be_checked_is_not_passed(doctor):
 def test_a_person_gets_the_fix_in_80_columns(doctor):
     code, out, _ = doctor("--strict", sshd="0-15", irq="0-15")
     assert code == 1
-    assert "CPUAffinity=0,8" in out
+    assert "AllowedCPUs=0,8" in out
     assert "2 warnings" in out
     assert max(len(line) for line in out.splitlines() if "/tmp" not in line) <= 80
 

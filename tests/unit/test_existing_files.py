@@ -175,12 +175,14 @@ def test_drop_ins_beat_the_file_in_order_and_flags_beat_both(host):
 
 def test_rke2_passes_flags(host):
     host.file("/k.yaml", options(a="true"))
-    host.process("/usr/local/bin/rke2 agent")
+    host.process("/usr/local/bin/rke2 agent", cgroup="/system.slice/rke2-agent.service")
     host.process(
         "kubelet",
         "--kubeconfig=/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
         *("--config=/k.yaml", "--reserved-cpus=0", "--reserved-cpus=0-3"),
-        "--cpu-manager-policy-options=strict-cpu-reservation=true,b=false",
+        "--cpu-manager-policy-options=strict-cpu-reservation=true",
+        "--cpu-manager-policy-options=b=false",
+        PPid=1,
     )
     kubelet = find_kubelet(DEFAULT_ROOT, host.proc)
     assert (kubelet.service, kubelet.settings.reserved) == ("rke2-agent", cpus("0-3"))

@@ -156,7 +156,7 @@ def test_the_files_agree(cli, plan, sysfs, tmp_path):
     assert yaml.safe_load(read["kubelet.conf"])["reservedSystemCPUs"] == "0-1,4,8-9,12"
     assert read["systemd.conf"].endswith("[Manager]\nCPUAffinity=\nCPUAffinity=0,8\n")
     sets = yaml.safe_load(read["performance-profile.yaml"])["spec"]["cpu"]
-    assert sets == {"reserved": "0,8", "shared": "1,4,9,12", "isolated": "2-3,5-7,10-11,13-15"}
+    assert sets == {"reserved": "0-1,4,8-9,12", "isolated": "2-3,5-7,10-11,13-15"}
     profile = tmp_path / "performance-profile.yaml"
     pools = json.loads(cli("pools", "--sysfs", sysfs, "--config", profile, "--json")[1])["pools"]
     assert pools == [{"name": "numa0", "cpus": "1,9"}, {"name": "numa1", "cpus": "4,12"}]
@@ -247,6 +247,7 @@ def test_low_latency_adds_the_kernels_arguments_and_the_rights_to_tune(cli, tmp_
 def test_the_boot_cpu_is_never_tickless(cli, tmp_path):
     write(tmp_path / "devices/cpu_atom/cpus", "6-7")
     sysfs = write_sysfs(tmp_path, build_machine(sockets=1))
+    assert "CPU 0, which is the boot CPU" in " ".join(cli("plan", "--sysfs", sysfs)[1].split())
     report = json.loads(cli("plan", "--sysfs", sysfs, "--low-latency", "--json")[1])
     assert report["kernelArguments"].startswith("nohz_full=1-5 rcu_nocbs=0-5 ")
     assert "CPU 0, which is the boot CPU" in report["notes"][-1]

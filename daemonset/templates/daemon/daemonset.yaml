@@ -75,6 +75,9 @@ spec:
             {{- if include "nodeplugin.tuning" . }}
             - --irq-dir=/run/host-irq
             {{- end }}
+            {{- if not (dig "openshiftVariable" true .Values.AsMap) }}
+            - --no-openshift-variable
+            {{- end }}
             {{- if .Values.failClosed }}
             - --fail-closed
             {{- end }}

@@ -62,6 +62,9 @@ spec:
             {{- range include "nodeplugin.tickets" . | fromJsonArray }}
             - --resource={{ . }}
             {{- end }}
+            {{- if $webhook.podLevelResources }}
+            - --pod-level-resources
+            {{- end }}
             {{- if include "nodeplugin.dra" . }}
             - --dra
             {{- end }}

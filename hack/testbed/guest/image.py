@@ -1,6 +1,7 @@
 """The guest's kernel and disks. They hold nothing that changes from one run to the next."""
 
 import lzma
+import re
 import shutil
 import sys
 import tomllib
@@ -40,7 +41,7 @@ _UNUSED_MODULES = ("button", "evdev", "crc32c_intel", "sha1_ssse3", "sha256_ssse
 _INIT = """\
 #!/busybox sh
 /busybox mount -t devtmpfs dev /dev
-/busybox insmod /virtio_blk.ko
+for module in /*.ko; do /busybox insmod $module; done
 /busybox mount -t ext4 -o noatime /dev/vda /root
 exec /busybox switch_root /root /sbin/init
 """
@@ -78,8 +79,11 @@ def prepare(flavour: Flavour) -> Path:
         _add_programs(root, flavour)
         _add_python(root, requirements)
         _configure(root, files)
-        shutil.move(next(root.glob("boot/vmlinuz-*")), entry / "vmlinuz")
-        _make_initrd(root, entry / "initrd")
+        if flavour.kernel_suite:
+            _replace_kernel(root, flavour.kernel_suite)
+        kernel = next(root.glob("boot/vmlinuz-*"))
+        _make_initrd(root, kernel.name.removeprefix("vmlinuz-"), entry / "initrd")
+        shutil.move(kernel, entry / "vmlinuz")
         run(["mkfs.ext4", "-q", "-E", "lazy_itable_init=0", "-d", root, entry / "root.img", "8G"])
         shutil.rmtree(root)
         _make_nvme(entry / "nvme.img")
@@ -159,13 +163,24 @@ def _add_python(root: Path, requirements: list[str]) -> None:
     run(["chroot", root, "/usr/bin/python3", "-m", "compileall", "-q", packages])
 
 
-def _make_initrd(root: Path, target: Path) -> None:
+def _replace_kernel(root: Path, suite: str) -> None:
+    next(root.glob("boot/vmlinuz-*")).unlink()
+    tree = debian.unpacked(suite, "linux-image-cloud-amd64")
+    shutil.copytree(tree / "boot", root / "boot", dirs_exist_ok=True)
+    modules = next(tree.glob("lib/modules/*"))
+    shutil.copytree(modules, root / "usr/lib/modules" / modules.name, symlinks=True)
+    run(["chroot", root, "depmod", modules.name])
+
+
+def _make_initrd(root: Path, release: str, target: Path) -> None:
     tree = target.with_suffix(".tree")
     for directory in ("dev", "root"):
         (tree / directory).mkdir(parents=True)
     shutil.copy(debian.busybox(), tree)
-    module = next(root.glob("usr/lib/modules/*/kernel/drivers/block/virtio_blk.ko.xz"))
-    (tree / "virtio_blk.ko").write_bytes(lzma.decompress(module.read_bytes()))
+    needs = run(["chroot", root, "modprobe", "-aDS", release, "virtio_pci", "virtio_blk"]).stdout
+    for number, name in enumerate(dict.fromkeys(re.findall(r"insmod /(\S+)", needs))):
+        data = (root / name).read_bytes()
+        (tree / f"{number}.ko").write_bytes(lzma.decompress(data) if name[-3:] == ".xz" else data)
     (tree / "init").write_text(_INIT)
     (tree / "init").chmod(0o755)
     run(["sh", "-ec", 'cd "$1"; find . | ./busybox cpio -o -H newc >"$2"', "sh", tree, target])

@@ -19,6 +19,10 @@ def tools() -> Path:
     return _environment("tools", ["etcd", "runc", "cni-plugins", "kubernetes-helm"]) / "bin"
 
 
+def crun() -> Path:
+    return _environment("crun", ["crun"]) / "bin/crun"
+
+
 def cni_plugins() -> Path:
     return tools().parent / "lib/cni"
 

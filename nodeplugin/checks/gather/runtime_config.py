@@ -1,38 +1,42 @@
-"""The container runtime that runs on the node, and how it is set up."""
+"""The node's container runtime, and how it is set up. It is asked first; its files come second."""
 
 import os
 import socket
-import tomllib
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nodeplugin.checks.facts import RuntimeFacts
-from nodeplugin.config.kubelet import Version, parse_flags
+from nodeplugin.checks.gather import runtime_files
+from nodeplugin.checks.gather.runtime_files import last
+from nodeplugin.config.kubelet import Version
+from nodeplugin.errors import OperationError
 from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process
-from nodeplugin.host.versions import running_version, version_of
+from nodeplugin.host.versions import parse_version, running_version, version_of
+from nodeplugin.kubelet import cri
+
+_CDI_BY_DEFAULT_SINCE = (2, 0)
 
 
-def find_runtime(proc: Path) -> RuntimeFacts | None:
-    running = list(procfs.services(proc, "containerd|crio"))
-    if not running:
-        return None
-    # A machine with Docker has a second containerd, beside CRI-O or the one of k3s.
-    process = min(running, key=lambda p: (p.name != "crio", "rancher" not in " ".join(p.argv)))
-    flags = dict(parse_flags(" ".join(process.argv).split()))
-    config = flags.get("config") or flags.get("c")
-    version = running_version(process)
-    if process.name == "crio":
-        config = config or "/etc/crio/crio.conf"
-        return RuntimeFacts("cri-o", version, config, _crio_driver(process, config, flags))
-    config = config or "/etc/containerd/config.toml"
-    options = _default_runtime_options(process, config)
-    if options is None:
-        return RuntimeFacts("containerd", version, config, None)
-    driver = "systemd" if options.get("SystemdCgroup") else "cgroupfs"
-    runc = _runc_version(process, str(options.get("BinaryName") or "runc"))
-    cdi = None if options["enable_cdi"] is None else bool(options["enable_cdi"])
-    return RuntimeFacts("containerd", version, config, driver, runc, cdi)
+def find_runtime(proc: Path, cri_socket: Path | None = None) -> RuntimeFacts | None:
+    """`cri_socket` is the kubelet's endpoint. A machine with Docker has a second containerd."""
+    process = runtime_process(proc, cri_socket)
+    if cri_socket:
+        with suppress(OperationError):
+            return _asked(cri_socket, process)
+    return _read(process) if process else None
+
+
+def runtime_process(proc: Path, cri_socket: Path | None) -> Process | None:
+    behind = procfs.listener(proc, cri_socket) if cri_socket else None
+    if behind and behind.name in ("containerd", "crio") and behind.is_node_service:
+        return behind
+    running = procfs.services(proc, "containerd|crio")
+    return min(
+        running, key=lambda p: (p.name != "crio", not runtime_files.rancher(p)), default=None
+    )
 
 
 def listens(path: Path) -> bool | None:
@@ -48,51 +52,58 @@ def listens(path: Path) -> bool | None:
     return True
 
 
-def _crio_driver(process: Process, config: str, flags: dict[str, str]) -> str | None:
-    drop_ins = process.file(flags.get("config-dir") or "/etc/crio/crio.conf.d")
-    files = [process.file(config), *sorted(drop_ins.glob("*"))]
-    try:
-        chosen = _last([_load(path) for path in files], "crio", "runtime", "cgroup_manager")
-    except (OSError, ValueError):
+def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:
+    name, text = cri.name_and_version(cri_socket)
+    if name not in ("containerd", "cri-o"):
         return None
-    return flags.get("cgroup-manager") or str(chosen or "systemd")
+    is_crio, version = name == "cri-o", parse_version(text)
+    if process and (process.name == "crio") != is_crio:
+        process = None
+    facts = RuntimeFacts("cri-o" if is_crio else "containerd", version, f"{name}'s config", None)
+    facts = _read(process, version) if process else facts
+    told = dict.fromkeys(("name", "version"), "CRI")
+    if not is_crio:
+        with suppress(OperationError):
+            config = cri.containerd_config(cri_socket)
+            default = str(last([config], "containerd", "defaultRuntimeName"))
+            options = last([config], "containerd", "runtimes", default, "options") or {}
+            facts = _with_options(facts, process, options, bool(config.get("enableCDI", True)))
+            told |= dict.fromkeys(("cgroupDriver", "cdi"), "CRI")
+    if driver := cri.cgroup_driver(cri_socket):
+        facts, told = replace(facts, cgroup_driver=driver), told | {"cgroupDriver": "CRI"}
+    return replace(facts, sources={**facts.sources, **told})
 
 
-def _default_runtime_options(process: Process, config: str) -> dict[str, object] | None:
-    try:
-        layers = [_load(process.file(config))]
-        for pattern in layers[0].get("imports", []):
-            path = process.file(Path(config).parent / pattern)
-            layers += map(_load, sorted(path.parent.glob(path.name)))
-    except (OSError, ValueError, TypeError):
-        return None
-    # The CRI plugin's name in versions 2 and 3 of the file.
-    plugins = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
-    tables = [_last([layer], "plugins", name, "containerd") for layer in layers for name in plugins]
-    default = str(_last(tables, "default_runtime_name") or "runc")
-    keys = ("SystemdCgroup", "BinaryName")
-    options = {key: _last(tables, "runtimes", default, "options", key) for key in keys}
-    sections = [_last([layer], "plugins", name) for layer in layers for name in plugins]
-    return options | {"enable_cdi": _last(sections, "enable_cdi")}
+def _read(process: Process, version: Version | None = None) -> RuntimeFacts:
+    version, config = version or running_version(process), runtime_files.config_path(process)
+    sources = dict.fromkeys(("name", "version"), "its process")
+    sources |= dict.fromkeys(("cgroupDriver", "cdi"), config)
+    if process.name == "crio":
+        driver = runtime_files.crio_driver(process, config)
+        return RuntimeFacts("cri-o", version, config, driver, sources=sources)
+    facts = RuntimeFacts("containerd", version, config, None, sources=sources)
+    if (options := runtime_files.containerd_options(process, config, version)) is None:
+        return facts
+    by_default = version >= _CDI_BY_DEFAULT_SINCE if version else None
+    cdi = by_default if options["enable_cdi"] is None else bool(options["enable_cdi"])
+    return _with_options(facts, process, options, cdi)
 
 
-def _runc_version(containerd: Process, binary: str) -> Version | None:
-    if Path(binary).name != "runc":
+def _with_options(
+    facts: RuntimeFacts, process: Process | None, options: Any, cdi: bool | None
+) -> RuntimeFacts:
+    """`options` are those of containerd's default runtime."""
+    systemd, binary = last([options], "SystemdCgroup"), str(last([options], "BinaryName") or "runc")
+    # Left unset, containerd 2 chooses by whether systemd runs.
+    is_sure = systemd is not None or (facts.version or (2,)) < (2,)
+    driver = ("systemd" if systemd else "cgroupfs") if is_sure else None
+    runc, crun = (_version(process, binary, name) if process else None for name in ("runc", "crun"))
+    return replace(facts, cgroup_driver=driver, runc=runc, crun=crun, cdi=cdi)
+
+
+def _version(containerd: Process, binary: str, name: str) -> Version | None:
+    if Path(binary).name != name:
         return None
     places = (containerd.file(Path(directory, binary)) for directory in containerd.search_path)
     found = next((path for path in places if os.path.isfile(path)), None)
-    return version_of("runc", found) if found else None
-
-
-def _load(path: Path) -> dict[str, Any]:
-    return tomllib.loads(path.read_text()) if os.path.isfile(path) else {}
-
-
-def _last(layers: list[Any], *keys: str) -> object:
-    """The value under `keys` in the last layer that has one."""
-    for value in reversed(layers):
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        if value is not None:
-            return value
-    return None
+    return version_of(name, found) if found else None

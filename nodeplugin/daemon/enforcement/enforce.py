@@ -1,8 +1,7 @@
 """Makes a container's cpuset agree with its grant, through CRI."""
 
-from pathlib import Path
-
-from nodeplugin.cpuset import CpuSet
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.state.kubelet_view import KubeletView
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
@@ -17,12 +16,12 @@ class Enforcer:
     def __init__(
         self,
         cgroups: Cgroups,
-        cri_socket: Path | None,
+        kubelet: KubeletView,
         ledger: Ledger,
         pools: Pools,
         readiness: Readiness,
     ) -> None:
-        self._cgroups, self._cri_socket = cgroups, cri_socket
+        self._cgroups, self._kubelet = cgroups, kubelet
         self._ledger, self._pools, self._readiness = ledger, pools, readiness
 
     def cpuset_holds(self, grant: Grant, leaf: str | None = None) -> bool | None:
@@ -31,6 +30,9 @@ class Enforcer:
         actual = self._cgroups.cpuset(leaf or self._cgroups.leaf(grant.site.cgroup))
         # cgroup v1 drops an offline CPU from every cpuset, and refuses to take it back.
         return None if actual is None else actual == wanted or actual == wanted & self._pools.online
+
+    def out_of_reach(self, cpus: CpuSet, effective: CpuSet | None) -> CpuSet:
+        return NO_CPUS if effective is None else (cpus & self._pools.online) - effective
 
     async def push_cpuset(self, grant: Grant) -> None:
         """Raises OperationError."""
@@ -44,7 +46,7 @@ class Enforcer:
         readiness = self._readiness
         if not readiness.connected:
             raise OperationError(readiness.why_unoffered())
-        socket = self._cri_socket or cri.find_socket(*readiness.runtime)
+        socket = await self._kubelet.cri_socket(readiness.runtime)
         try:
             await cri.set_cpuset(socket, container_id, cpus, quota)
         except NoAnswerError:

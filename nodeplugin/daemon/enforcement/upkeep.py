@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from typing import NoReturn
 
 from nodeplugin.daemon.background import in_slices, wait_for_event
@@ -41,6 +41,7 @@ class Upkeep:
         self._enforcer, self._quotas = enforcer, quotas
         self._problems, self._changes = problems, changes
         self._due: set[str] = set()
+        self._barred: set[str] = set()  # those that cannot reach their pool
         self._wake = asyncio.Event()
         changes.follow(Connected, lambda _: self.check(entry.id for entry in containers))
         changes.follow(Granted, self._check_if_adopted)
@@ -67,9 +68,26 @@ class Upkeep:
         """A few reads for each container, as this is most of what an idle daemon does."""
         while True:
             await asyncio.sleep(DRIFT_SECONDS)
+            above_pods = cache(self._cgroups.effective_cpuset)  # one read serves most pods
+            self._barred = set(filter(self._containers.ledger.get, self._barred))
             async for grant in in_slices(self._containers.ledger):
-                if self._has_drifted(grant):
+                limit = above_pods(grant.site.pod_cgroup.rpartition("/")[0])
+                is_barred = limit is not None and not grant.shared <= limit
+                if is_barred or grant.id in self._barred or self._has_drifted(grant):
                     self.check([grant.id])
+
+    def _report_reach(self, grant: Grant) -> None:
+        """No repair helps here: on cgroup v2, a cpuset is only a request."""
+        leaf, message = self._cgroups.leaf(grant.site.cgroup), None
+        barred = self._enforcer.out_of_reach(grant.shared, self._cgroups.effective_cpuset(leaf))
+        self._barred.discard(grant.id)
+        if barred and self._enforcer.cpuset_holds(grant, leaf):
+            self._barred.add(grant.id)
+            message = (
+                f"{grant.request.name}: a cgroup above it, or a cpuset partition, keeps it off "
+                f"pool CPU {barred}; see nodeplugin doctor"
+            )
+        self._problems.set("pool_out_of_reach", message, of_container(grant.id))
 
     def _has_drifted(self, grant: Grant) -> bool:
         site, leaf = grant.site, self._cgroups.leaf(grant.site.cgroup)
@@ -89,6 +107,8 @@ class Upkeep:
             faults = await self._restore(entry.grant)
         else:
             return
+        if grant := containers.ledger.get(container_id):
+            self._report_reach(grant)
         if containers.get(container_id):  # it may have ended meanwhile
             message = f"{entry.request.name}: {'; '.join(faults)}; trying again"
             subject = of_container(container_id)

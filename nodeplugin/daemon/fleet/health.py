@@ -41,6 +41,7 @@ class Health:
             "--kubelet-dir": settings.source.kubelet_dir,
             "--nri-socket": settings.nri_socket,
         }
+        sockets |= {"--cri-socket": settings.cri_socket} if settings.cri_socket else {}
         irqs = {"--irq-dir": settings.irq_dir}
         self._commands = {"doctor": paths | sockets, "verify": paths | irqs}
         self.findings: list[FindingStatus] | None = None  # errors first

@@ -25,7 +25,7 @@ _AWAITED = (change.ReportChanged, change.PoolsChanged, change.TurnChanged, chang
 _OTHERS = (
     *(change.Granted, change.Started, change.Released, change.Refused, change.PodsEnded),
     *(change.Moved, change.Corrected, change.Narrowed, change.Examined),
-    *(change.Connected, change.Registered, change.KubeletAnswered),
+    *(change.Connected, change.Registered, change.KubeletAnswered, change.Lapsed),
 )
 
 

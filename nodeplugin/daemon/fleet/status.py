@@ -52,6 +52,8 @@ class Status:
             lease_namespace=self.settings.namespace,
             conditions=tuple(_dated(each, last) for each in (ready, applied, self._healthy())),
             config=config,
+            runtime=report["runtime"]["name"],
+            cpu_multiple=report["cpuMultiple"],
             container_count=len(report["containers"]),
             findings=tuple((self.health.findings or [])[:_MOST_FINDINGS]),
             rebalance=rebalanced,

@@ -8,6 +8,7 @@ from typing import NoReturn
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes, Connected, LinkChanged, RunDirRemade
+from nodeplugin.daemon.state.kubelet_view import KubeletView
 from nodeplugin.daemon.state.problems import Problems, Subject
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
@@ -24,10 +25,12 @@ class Blocking:
         self,
         settings: Settings,
         blockers: Blockers,
+        kubelet: KubeletView,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
     ) -> None:
+        self._kubelet = kubelet
         self._settings, self._blockers = settings, blockers
         self._readiness, self._problems = readiness, problems
         self._link_changed = changes.watch(Connected, LinkChanged, RunDirRemade)
@@ -83,7 +86,7 @@ class Blocking:
 
     async def _ask(self) -> bool:
         readiness = self._readiness
-        socket = self._settings.cri_socket or cri.find_socket(*readiness.runtime)
+        socket = await self._kubelet.cri_socket(readiness.runtime)
         try:
             is_on = readiness.runtime.name == "cri-o" or await cri.containerd_has_cdi(socket)
         except OperationError as error:

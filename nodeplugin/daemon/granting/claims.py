@@ -11,17 +11,10 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.daemon.state.sighting import Claim, Proof, Sighting
 from nodeplugin.errors import BadInputError
+from nodeplugin.placement import crio
 from nodeplugin.placement.eligibility import shares_match, why_not_exclusive
 from nodeplugin.placement.grant import Request, Site
 from nodeplugin.placement.wishes import parse_wishes, unknown_keys
-
-CRIO_ISOLATES = "cpu-load-balancing"
-# CRI-O's feature for each of our knobs. There, they reach the pool too.
-CRIO_KNOBS = {
-    names.INTERRUPTS: "irq-load-balancing",
-    names.WAKE_LATENCY: "cpu-c-states",
-    names.GOVERNOR: "cpu-freq-governor",
-}
 
 
 class FrontEnd(Protocol):
@@ -82,12 +75,8 @@ def read_claim(claim: Claim, cpus: str, default_budget: int) -> Candidate:
     notes = []
     if ours and (unknown := unknown_keys(ours)):
         notes.append(("unknown_annotation", "; ".join(unknown)))
-    if CRIO_ISOLATES in claim.crio_features:
-        raise RefusalError(
-            "not_allowed",
-            f"{CRIO_ISOLATES}.crio.io would isolate the shared pool too; remove it, or use "
-            f"OpenShift's own {names.OPENSHIFT_RESOURCE}",
-        )
+    if why := crio.refusal(claim.crio_features):
+        raise RefusalError("not_allowed", why)
     if claim.crio_features:
         found = ", ".join(f"{feature}.crio.io" for feature in claim.crio_features)
         notes.append(("crio_annotation", f"{found} also acts on the pool"))

@@ -7,11 +7,11 @@ from msgspec import structs
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.tuner import Tuner
-from nodeplugin.daemon.granting.claims import CRIO_ISOLATES, CRIO_KNOBS, Candidate
+from nodeplugin.daemon.granting.claims import Candidate
 from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.daemon.state.sighting import Claim
 from nodeplugin.errors import BadInputError
-from nodeplugin.placement import knobs
+from nodeplugin.placement import crio, knobs
 from nodeplugin.placement.wishes import Wishes, read_value
 from nodeplugin.text import quote
 
@@ -29,18 +29,15 @@ def admit(
     """Raises RefusalError. One that `exists` goes without the knob, and keeps its pool."""
     request, facts = candidate.request, tuner.facts
     wishes, cpus = request.wishes, request.exclusive
-    offers = dict(facts.offers_for(cpus) if facts else tuner.offers)
-    for knob in wishes.knobs:
-        feature = CRIO_KNOBS[_word(knob)]
-        if feature in claim.crio_features:  # each would save the other's value as the original
-            offers[knob] = f"{feature}.crio.io has CRI-O tune the same; keep one of the two"
+    offers = facts.offers_for(cpus) if facts else tuner.offers
+    offers = crio.offers_beside(claim.crio_features, wishes, offers)
     unserved = list(knobs.refusals(wishes, offers))
     if unserved and not exists:
         tuner.doubt_facts()
         raise RefusalError("not_allowed", "; ".join(unserved))
     aliases = {f: text for f, text in claim.crio_aliases.items() if text not in _NO_REQUEST}
     for word in _UNTUNED.keys() - set(map(_word, wishes.knobs)):
-        if text := aliases.get(feature := CRIO_KNOBS[word]):
+        if text := aliases.get(feature := crio.KNOBS[word]):
             try:
                 wishes = _with_alias(wishes, word, text, offers)
             except BadInputError as error:
@@ -75,8 +72,8 @@ def _with_alias(wishes: Wishes, word: str, text: str, offers: knobs.Offers) -> W
 
 
 def _balancing(aliases: Mapping[str, str], cpus: CpuSet, isolated: CpuSet) -> Iterator[str]:
-    if CRIO_ISOLATES in aliases and not cpus <= isolated:
+    if crio.ISOLATES in aliases and not cpus <= isolated:
         yield (
-            f"{CRIO_ISOLATES}.crio.io is not honoured: CPU {cpus - isolated} is not in "
+            f"{crio.ISOLATES}.crio.io is not honoured: CPU {cpus - isolated} is not in "
             "isolcpus=domain; see nodeplugin plan --low-latency --no-balancing"
         )

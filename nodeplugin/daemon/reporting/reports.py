@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.state.containers import Containers, Entry, Phase
+from nodeplugin.daemon.state.kubelet_view import KubeletView
 from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_container
@@ -33,6 +34,7 @@ class Reports:
     memory: Memory
     problems: Problems
     tuner: Tuner
+    kubelet: KubeletView
 
     async def status(self, keep: Callable[[Report], object] = lambda whole: whole) -> Report:
         """`keep` takes what is wanted of each container, so that the rest is freed at once."""
@@ -48,6 +50,7 @@ class Reports:
             "draBudgets": readiness.claims_take_budgets,
             "draResource": readiness.dra_resource or None,
             "reservedCpus": str(self.pools.configured.config.reserved_cpus),
+            "cpuMultiple": self._cpu_multiple(),
             "knobs": [{"name": k, "missing": why} for k, why in self.tuner.offers.items()],
             "pools": self._pools(),
             "containers": [
@@ -56,6 +59,11 @@ class Reports:
             "waiting": [_refusal(each) async for each in in_slices(self.refusals.creations())],
             "problems": _problems(await self.open_problems()),
         }
+
+    def _cpu_multiple(self) -> int:
+        """The kubelet takes the threads of a core as an average, rounded down."""
+        machine = self.pools.configured.machine
+        return len(machine.online) // len(machine.cores) if self.kubelet.whole_cores else 1
 
     def _pools(self) -> list[Report]:
         ledger, usable = self.containers.ledger, self.pools.usable

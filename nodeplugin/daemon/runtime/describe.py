@@ -2,10 +2,11 @@
 
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.granting.claims import CRIO_ISOLATES, CRIO_KNOBS, cpus_or_none
+from nodeplugin.daemon.granting.claims import cpus_or_none
 from nodeplugin.daemon.state.sighting import Claim, Hardware, Proof, Sighting
 from nodeplugin.host.cgroups import cgroup_path
 from nodeplugin.host.devices import DeviceNode
+from nodeplugin.placement import crio
 from nodeplugin.placement.grant import Request, Site
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -47,15 +48,17 @@ def claim(
     annotations, keys = pod.annotations, list(pod.annotations)
     ours = {key: annotations[key] for key in keys if key.startswith(names.PREFIX)}
     near = ours and any(key.startswith(_NEAR) for key in ours)
-    crio = _crio_values(pod, seen.request.container) if ".crio.io" in " ".join(keys) else {}
+    theirs = (
+        crio.values(annotations, seen.request.container) if ".crio.io" in " ".join(keys) else {}
+    )
     return Claim(
         seen,
         proof,
         ours,
         pod.labels.get(names.GROUP_LABEL, ""),
-        _crio_features(crio) if on_crio else (),
+        crio.features(theirs) if on_crio else (),
         _hardware(pod, container) if near else _NO_HARDWARE,
-        {} if on_crio else crio,
+        {} if on_crio else theirs,
     )
 
 
@@ -70,7 +73,7 @@ def told_exclusive(container: nri.Container) -> CpuSet:
 
 def crio_cpus(pod: nri.Pod, container: nri.Container, name: str) -> CpuSet | None:
     """The shared CPUs of a container that CRI-O's own hook serves; None for any other."""
-    if pod.annotations.get(f"cpu-shared.crio.io/{name}") != "enable":
+    if not crio.serves(pod.annotations, name):
         return None
     return _cpus_in(container, names.SHARED_VARIABLES[1])
 
@@ -89,20 +92,6 @@ def _cpus_in(container: nri.Container, variable: str) -> CpuSet:
         if entry.startswith(start):
             return cpus_or_none(entry.removeprefix(start).decode(errors="replace"))
     return NO_CPUS
-
-
-def _crio_values(pod: nri.Pod, container: str) -> dict[str, str]:
-    def value(feature: str) -> str:
-        key = f"{feature}.crio.io"
-        return pod.annotations.get(f"{key}/{container}") or pod.annotations.get(key, "")
-
-    return {f: text for f in (CRIO_ISOLATES, *CRIO_KNOBS.values()) if (text := value(f))}
-
-
-def _crio_features(values: dict[str, str]) -> tuple[str, ...]:
-    return tuple(
-        f for f, text in values.items() if f != CRIO_ISOLATES or text in ("disable", "true")
-    )
 
 
 def _hardware(pod: nri.Pod, container: nri.Container) -> Hardware:

@@ -45,6 +45,7 @@ class Events:
     quotas: Quotas
     upkeep: Upkeep
     tuner: Tuner
+    shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
     on_answer: Callable[[str, float], None] | None = None  # takes the method and its seconds
 
     # The connection
@@ -91,8 +92,10 @@ class Events:
         return self._adjust(await grant, proof, narrowed)
 
     def _adjust(self, grant: Grant, proof: Proof, narrowed: list[Grant]) -> nri.CreateReply:
-        prototype = names.PROTOTYPE_RESOURCE in self.pools.configured.config.resources
-        reply = replies.adjustment(grant.request.exclusive, grant.shared, prototype, proof.mount)
+        variables = self.shared_variables
+        if names.PROTOTYPE_RESOURCE in self.pools.configured.config.resources:
+            variables += (names.PROTOTYPE_VARIABLE,)
+        reply = replies.adjustment(grant.request.exclusive, grant.shared, variables, proof.mount)
         for each in narrowed:
             if each.id != grant.id and (current := self.containers.ledger.get(each.id)):
                 reply.update.append(replies.update(current))
@@ -138,7 +141,7 @@ class Events:
             return updates
         # The exclusive CPUs come from our record, as CRI-O rewrites the request's cpuset.
         asked = cpus_or_none(requested.cpus)
-        if asked and not grant.request.exclusive <= asked:
+        if asked and not grant.request.exclusive <= asked <= grant.cpuset:
             self.confirmation.doubt([grant], asked)
         if asked == grant.cpuset and quota <= 0:  # a field that two plugins set is a conflict
             return updates

@@ -9,7 +9,9 @@ from nodeplugin.stubs import nri_pb2 as nri
 UNLIMITED = -1
 
 
-def adjustment(exclusive: CpuSet, shared: CpuSet, prototype: bool, mount: str) -> nri.CreateReply:
+def adjustment(
+    exclusive: CpuSet, shared: CpuSet, shared_variables: tuple[str, ...], mount: str
+) -> nri.CreateReply:
     """`mount` takes the place of a blocker, if the container has one."""
     reply = nri.CreateReply()
     adjust = reply.adjust
@@ -17,12 +19,10 @@ def adjustment(exclusive: CpuSet, shared: CpuSet, prototype: bool, mount: str) -
     cpu.cpus = str(exclusive | shared)
     cpu.quota.value = UNLIMITED
     add, shared_list, exclusive_list = adjust.env.add, str(shared), str(exclusive)
-    for key in names.SHARED_VARIABLES:
+    for key in shared_variables:
         add(key=key, value=shared_list)
     for key in names.EXCLUSIVE_VARIABLES:
         add(key=key, value=exclusive_list)
-    if prototype:
-        add(key=names.PROTOTYPE_VARIABLE, value=shared_list)
     if mount:
         adjust.mounts.add(
             destination=names.TICKET_MOUNT, type="bind", source=mount, options=MOUNT_OPTIONS

@@ -80,6 +80,10 @@ class Released(Change, frozen=True):
     for_good: bool  # the container cannot run again
 
 
+class Lapsed(Change, frozen=True):
+    """A refusal that is no longer tried again."""
+
+
 class PodsEnded(Change, frozen=True):
     uids: Set[str]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Set
 
 from msgspec import Struct
 
-from nodeplugin.daemon.state.changes import Changes, Refused
+from nodeplugin.daemon.state.changes import Changes, Lapsed, Refused
 from nodeplugin.daemon.state.problems import MAX_MESSAGE_LENGTH
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.grant import Request, Verdict
@@ -35,6 +35,7 @@ class Refusal(Struct, frozen=True):
     verdicts: tuple[Verdict, ...]
     first_at: float
     of_creation: bool  # otherwise the container exists, and runs without a pool
+    last_at: float
 
 
 class Refusals:
@@ -45,8 +46,9 @@ class Refusals:
     def record(self, request: Request, error: RefusalError, of_creation: bool) -> None:
         request = error.judged or request
         last, reason = self._by_slot.get(request.slot), str(error)
-        first_at = last.first_at if last else time.monotonic()
-        refusal = Refusal(request, error.code, reason, error.verdicts, first_at, of_creation)
+        now = time.monotonic()
+        first_at = last.first_at if last else now
+        refusal = Refusal(request, error.code, reason, error.verdicts, first_at, of_creation, now)
         self._by_slot[request.slot] = refusal
         if of_creation:
             repeated = bool(last and last.of_creation and last.reason == reason)
@@ -58,6 +60,12 @@ class Refusals:
 
     def granted(self, request: Request) -> None:
         self._by_slot.pop(request.slot, None)
+
+    def lapse(self, refusal: Refusal) -> None:
+        """Unless it has been tried again since."""
+        if self._by_slot.get(refusal.request.slot) is refusal:
+            del self._by_slot[refusal.request.slot]
+            self._changes.publish(Lapsed())
 
     def pod_uids(self) -> set[str]:
         return {uid for uid, _ in self._by_slot}

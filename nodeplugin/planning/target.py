@@ -1,0 +1,41 @@
+"""What is known of the node that a plan is for."""
+
+from dataclasses import dataclass
+
+from nodeplugin import remedies
+from nodeplugin.config.kubelet import Version
+from nodeplugin.planning.distributions import Distribution
+
+_RANCHER_DROP_INS_SINCE = (1, 32)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    version: Version | None = None
+    root: str = "/var/lib/kubelet"
+    service: str = "kubelet"
+    drop_in_dir: str | None = None
+    flags: tuple[str, ...] = ()  # those that would beat the plan's file
+    dra: bool = False
+    low_latency: bool = False
+    no_balancing: bool = False
+    distribution: Distribution | None = None
+    reserved_cgroups: tuple[str, ...] = ()  # the kubelet's keys that the plan must blank
+    enforced: tuple[str, ...] = ()  # its enforceNodeAllocatable
+    mixed_cpus: bool = False  # OpenShift has the gate MixedCPUsAllocation on
+    cgroup_version: int | None = None
+    resets_affinity: bool | None = None  # what RuntimeFacts says
+
+    def is_on(self, *names: str) -> bool:
+        return bool(self.distribution and self.distribution.name in names)
+
+    @property
+    def own_file(self) -> str | None:
+        """The plan's file for a distribution that takes no drop-in."""
+        if self.is_on("k3s", "rke2") and (self.version or (2,)) >= _RANCHER_DROP_INS_SINCE:
+            return None
+        return self.distribution.file if self.distribution else None
+
+    @property
+    def host_units(self) -> tuple[str, ...]:
+        return (*remedies.HOST_UNITS, *(self.distribution.slices if self.distribution else ()))

@@ -1,0 +1,101 @@
+"""What is left to do on this node, for a plan or for `--undo`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nodeplugin.checks.facts import RuntimeFacts
+from nodeplugin.checks.gather.runtime_config import find_runtime, listens, runtime_process
+from nodeplugin.errors import OperationError
+from nodeplugin.host.kubelet_config import Kubelet, runtime_socket
+from nodeplugin.host.procfs import PROCFS
+from nodeplugin.planning import files
+from nodeplugin.planning.cores import Plan
+from nodeplugin.planning.target import Target
+from nodeplugin.setup import state, wanted
+from nodeplugin.setup.edits import CannotActError
+from nodeplugin.setup.journal import Record, Services
+from nodeplugin.setup.node import Node, show
+from nodeplugin.setup.state import Part, State
+from nodeplugin.setup.transaction import Checks
+from nodeplugin.text import quote
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    node: Node
+    wanted: State  # only the stages that have something to do
+    checks: Checks = field(default_factory=dict)
+
+
+def check_host() -> None:
+    if not os.path.isdir("/run/systemd/system"):
+        raise CannotActError("systemd does not run this machine")
+    if os.geteuid():
+        raise CannotActError("it needs root; use sudo")
+
+
+def for_plan(
+    plan: Plan,
+    target: Target,
+    texts: Mapping[str, str],
+    kubelet: Kubelet | None,
+    runtime: RuntimeFacts | None,
+    with_daemon: bool,
+    timeout: float,
+) -> Job:
+    if not (kubelet and kubelet.process and kubelet.answers_in):
+        raise CannotActError("no kubelet answers here; nodeplugin doctor may tell why")
+    if kubelet.file("/") != Path("/"):
+        raise CannotActError("the kubelet sees other files than this program does")
+    parts: State = {
+        "kubelet": wanted.kubelet_part(kubelet, kubelet.process, target, texts[files.KUBELET]),
+        "host": wanted.host_part(plan, target, _CGROUPS),
+    }
+    if with_daemon:
+        parts["daemon"] = wanted.daemon_part(kubelet, target, texts)
+    socket = runtime_socket(kubelet.answers_in)
+    if not (runtime and runtime.sources.get("name") == "CRI"):
+        raise CannotActError(f"neither containerd nor CRI-O answers at {socket}")
+    if not (process := runtime_process(PROCFS, socket)):
+        raise CannotActError(f"found no process of {runtime.name}")
+    switches = wanted.runtime_part(runtime, process, target.dra)
+    unit = wanted.unit_of(process) if switches else ""
+    node = Node(Services(wanted.unit_of(kubelet.process), kubelet.root, unit, str(socket)), timeout)
+
+    def has_switches() -> None:
+        if not listens(wanted.NRI_SOCKET):
+            raise OperationError(f"{runtime.name} still does not listen on {wanted.NRI_SOCKET}")
+        if target.dra and (now := find_runtime(PROCFS, socket)) and now.cdi is False:
+            raise OperationError(
+                "containerd still has CDI off; does an import replace its section?"
+            )
+
+    def has_reserved() -> None:
+        if (offered := node.allocatable()) != plan.exclusive:
+            raise OperationError(
+                f"the kubelet hands out CPUs {quote(offered)}, not {quote(plan.exclusive)}; does a "
+                "later drop-in set them?"
+            )
+
+    undone = {
+        "kubelet": node.allocatable() != plan.exclusive,
+        "host": any("/irq/" in path for path in parts["host"].knobs),
+        "daemon": with_daemon and not daemon_is_ours(),
+    }
+    todo = {stage: part for stage, part in parts.items() if undone[stage] or state.differing(part)}
+    todo |= {"runtime": switches} if switches else {}
+    return Job(node, todo, {"runtime": has_switches, "kubelet": has_reserved})
+
+
+def for_undo(record: Record, timeout: float) -> Job:
+    original = record.original.items()
+    todo: dict[state.Stage, Part] = {s: p for s, p in original if p.knobs or state.differing(p)}
+    return Job(Node(record.services, timeout), todo)
+
+
+def daemon_is_ours() -> bool:
+    return show("nodeplugin", "ActiveState")["ActiveState"] == "active"

@@ -1,0 +1,87 @@
+"""What `setup` has replaced, and how far it has got. Each step is on disk before it starts."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from nodeplugin.errors import OperationError
+from nodeplugin.host.files import DamagedFileError, encode_record, peek_record, replace_file
+from nodeplugin.setup.state import File, Stage, State
+
+DIRECTORY = Path("/var/lib/nodeplugin-setup")
+_NAME = "journal.json"
+
+
+class Services(Struct, frozen=True):
+    """Kept, because a kubelet that does not start cannot be asked."""
+
+    kubelet: str
+    kubelet_root: str
+    runtime: str = ""
+    cri_socket: str = ""
+
+
+class Unfinished(Struct):
+    before: State
+    begun: list[Stage] = []
+    stopped_kubelet: bool = False
+
+
+class Record(Struct):
+    services: Services
+    boot: str  # that in which the kernel's values were read
+    version: Literal[1] = 1
+    original: State = {}  # from before the first run
+    written: dict[str, File | None] = {}
+    unfinished: Unfinished | None = None
+
+
+class Journal:
+    def __init__(self, directory: Path = DIRECTORY) -> None:
+        self.directory = directory
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """On the directory above, as ours comes and goes."""
+        descriptor = os.open(self.directory.parent, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise OperationError("another nodeplugin setup runs; wait for it") from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def load(self) -> Record | None:
+        try:
+            return peek_record(self.directory / _NAME, Record)
+        except DamagedFileError as error:
+            raise OperationError(
+                f"{error}. It holds what setup replaced: use the release that wrote it, or move "
+                "it away to take the node as it is"
+            ) from None
+
+    def save(self, record: Record) -> None:
+        if record.original or record.unfinished:
+            self.directory.mkdir(mode=0o700, exist_ok=True)  # a runtime's config can hold a token
+            replace_file(self.directory, _NAME, encode_record(record), sync=True)
+        else:
+            for name in (_NAME, f".{_NAME}.new"):
+                (self.directory / name).unlink(missing_ok=True)
+            with suppress(OSError):  # it has copies
+                self.directory.rmdir()
+        os.sync()
+
+    def keep_copy(self, path: str, file: File) -> Path:
+        copy = self.directory / "kept" / path.lstrip("/")
+        while copy.exists() and copy.read_bytes() != file.data:
+            copy = copy.with_name(f"{copy.name}~")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.data)
+        return copy

@@ -1,0 +1,117 @@
+"""The node's services, as `setup` drives them through systemd."""
+
+import asyncio
+import json
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.errors import OperationError
+from nodeplugin.host import procfs
+from nodeplugin.host.sysfs import read_text
+from nodeplugin.kubelet import cri, pod_resources
+from nodeplugin.setup.journal import Services
+from nodeplugin.text import shorten
+
+STEADY_SECONDS = 5.0  # a kubelet can answer, and then exit over its saved state or its cgroups
+_POLL_SECONDS = 0.5
+_CRASHES = 2
+
+
+def systemctl(*argv: str, timeout: float = 300) -> str:
+    try:
+        done = subprocess.run(
+            ["systemctl", *argv],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise OperationError(f"systemctl {' '.join(argv)} failed: {error}") from None
+    if done.returncode:
+        why = shorten(done.stderr.strip().partition("\n")[0], 400)
+        raise OperationError(f"systemctl {' '.join(argv)} failed: {why}")
+    return done.stdout.strip()
+
+
+def show(unit: str, *properties: str) -> dict[str, str]:
+    """A property that comes more than once has a line for each."""
+    found: dict[str, str] = {}
+    for line in systemctl("show", f"--property={','.join(properties)}", unit).splitlines():
+        name, _, value = line.partition("=")
+        found[name] = f"{found[name]}\n{value}" if name in found else value
+    return dict.fromkeys(properties, "") | found
+
+
+class Node:
+    def __init__(self, services: Services, timeout: float) -> None:
+        self.services, self._timeout = services, timeout
+        self._root = Path(services.kubelet_root)
+        self.cpu_manager_state = self._root / "cpu_manager_state"
+
+    def systemctl(self, *argv: str) -> None:
+        systemctl(*argv, timeout=self._timeout)
+
+    def allocatable(self) -> CpuSet:
+        return pod_resources.allocatable_cpus_blocking(self._root)
+
+    def exclusive_holders(self) -> list[str]:
+        with suppress(OperationError):
+            return [
+                f"{pod.namespace}/{pod.name}/{name} (CPUs {allocation.exclusive})"
+                for pod in asyncio.run(pod_resources.list_pods(self._root))
+                for name, allocation in pod.containers.items()
+                if allocation.exclusive
+            ]
+        # The kubelet is away, and its state may still list pods that have gone.
+        running = {process.pod_uid for process in procfs.processes(procfs.PROCFS)}
+        with suppress(ValueError, AttributeError):
+            entries = json.loads(read_text(self.cpu_manager_state) or "").get("entries") or {}
+            return [
+                f"{name} of the pod with UID {uid} (CPUs {cpus})"
+                for uid in running & entries.keys()
+                for name, cpus in entries[uid].items()
+            ]
+        return []
+
+    def restart_runtime(self) -> None:
+        self.restart(
+            self.services.runtime, lambda: cri.name_and_version(Path(self.services.cri_socket))
+        )
+
+    def start_kubelet(self) -> None:
+        self.restart(self.services.kubelet, self.allocatable)
+
+    def restart(self, unit: str, probe: Callable[[], object]) -> None:
+        """Returns once one process has answered `probe` for a while."""
+        with suppress(OperationError):
+            self.systemctl("reset-failed", unit)  # or a crash loop's start limit would refuse us
+        self.systemctl("restart", "--no-block", unit)
+        deadline, why = time.monotonic() + self._timeout, "it is still starting"
+        steady_pid, steady_since = "", 0.0
+        while time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            now = show(unit, "MainPID", "ActiveState", "NRestarts", "Job")
+            if now["Job"] and now["NRestarts"] in ("", "0"):
+                continue
+            if (
+                now["ActiveState"] in ("failed", "inactive")
+                or int(now["NRestarts"] or 0) >= _CRASHES
+            ):
+                why = "it exits as it starts"
+                break
+            try:
+                probe()
+            except OperationError as error:
+                steady_pid, why = "", str(error)
+                continue
+            if steady_pid != now["MainPID"]:
+                steady_pid, steady_since = now["MainPID"], time.monotonic()
+            elif time.monotonic() - steady_since >= STEADY_SECONDS:
+                return
+        raise OperationError(f"{unit} did not come back: {why}; see journalctl --unit={unit}")

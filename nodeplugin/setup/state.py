@@ -1,0 +1,95 @@
+"""The part of a node that `setup` changes, as a value: read from the node, and put back on it."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+# In the order in which they are done. The daemon is up before the kubelet comes back.
+Stage = Literal["runtime", "host", "daemon", "kubelet"]
+STAGES: tuple[Stage, ...] = ("runtime", "host", "daemon", "kubelet")
+
+
+class File(Struct, frozen=True):
+    data: bytes  # of a link, where it points
+    is_link: bool = False
+    mode: int = 0o644
+    owner: tuple[int, int] = (0, 0)
+
+
+class Part(Struct, frozen=True):
+    files: dict[str, File | None] = {}  # None is absent
+    knobs: dict[str, str] = {}  # the kernel's files
+    directories: list[str] = []  # those that were not there
+
+    def over(self, other: "Part") -> "Part":
+        directories = sorted({*self.directories, *other.directories})
+        return Part(other.files | self.files, other.knobs | self.knobs, directories)
+
+
+State = dict[Stage, Part]
+
+
+def read_file(path: str) -> File | None:
+    try:
+        status = os.lstat(path)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISLNK(status.st_mode):
+        return File(os.fsencode(os.readlink(path)), is_link=True)
+    owner = status.st_uid, status.st_gid
+    return File(Path(path).read_bytes(), False, stat.S_IMODE(status.st_mode), owner)
+
+
+def read_part(files: Iterable[str], knobs: Iterable[str]) -> Part:
+    found = {path: read_file(path) for path in files}
+    above = {str(each) for path in found for each in Path(path).parents if not each.exists()}
+    values = {}
+    for path in knobs:
+        with contextlib.suppress(OSError):  # an interrupt goes with its device
+            values[path] = Path(path).read_text().strip()
+    return Part(found, values, sorted(above))
+
+
+def differing(part: Part) -> dict[str, File | None]:
+    return {path: file for path, file in part.files.items() if read_file(path) != file}
+
+
+def write_files(part: Part) -> None:
+    for name, file in differing(part).items():
+        _write(Path(name), file)
+    for name in part.files:  # what a kill has left
+        _temporary(Path(name)).unlink(missing_ok=True)
+    for directory in sorted(part.directories, reverse=True):
+        with contextlib.suppress(OSError):  # somebody else has put a file there
+            os.rmdir(directory)
+    os.sync()
+
+
+def _write(path: Path, file: File | None) -> None:
+    if file is None:
+        path.unlink()
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = _temporary(path)
+    temporary.unlink(missing_ok=True)
+    if file.is_link:
+        temporary.symlink_to(os.fsdecode(file.data))
+    else:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as opened:
+            opened.write(file.data)
+            opened.flush()
+            os.fchown(opened.fileno(), *file.owner)
+            os.fchmod(opened.fileno(), file.mode)
+            os.fsync(opened.fileno())
+    temporary.replace(path)
+
+
+def _temporary(path: Path) -> Path:
+    """Beside the directory of drop-ins, as CRI-O reads every file inside it."""
+    directory = path.parent.parent if path.parent.suffix == ".d" else path.parent
+    return directory / f".{path.name}.nodeplugin-new"

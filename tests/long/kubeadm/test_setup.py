@@ -1,0 +1,173 @@
+"""`setup` on a node as kubeadm leaves it. No test here names a CPU to it."""
+
+import json
+
+import pytest
+import yaml
+
+from nodeplugin.cpuset import CpuSet
+from testbed import container, node_config, pod, wait_for
+from testbed.guest import image, kubeadm
+from tests import real
+from tests.reports import findings, report
+
+STATE = "/var/lib/kubelet/cpu_manager_state"
+SNAPSHOT = f"""
+set -- /etc /var/lib/nodeplugin-setup {node_config.RUNTIME} {kubeadm.CONFIG}
+find "$@" -printf '%p %y %m %U %l\\n' 2>/dev/null | sort
+find "$@" -type f -exec md5sum {{}} + 2>/dev/null | sort
+grep . /proc/irq/*/smp_affinity_list
+grep Cpus_allowed_list /proc/1/status /proc/self/status
+grep -o 'policyName":"[a-z]*' {STATE}
+grep -c nri.sock /proc/net/unix || true
+systemctl is-active kubelet containerd nodeplugin nodeplugin-keeper || true
+"""
+KILLED = """
+import os, signal, sys
+from nodeplugin.cli import main
+from nodeplugin.setup import node, state
+
+place, left = sys.argv[1], int(sys.argv[2])
+owner = state if place == "write_files" else node.Node
+real = getattr(owner, place)
+
+def trapped(*arguments):
+    global left
+    result = real(*arguments)
+    if not (left := left - 1):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return result
+
+setattr(owner, place, trapped)
+main(["setup", "--yes"])
+"""
+STEPS = {
+    "runtime written": ("write_files", 1),
+    "host written": ("write_files", 2),
+    "daemon written": ("write_files", 3),
+    "kubelet stopped": ("exclusive_holders", 3),
+    "kubelet written": ("write_files", 4),
+    "kubelet started": ("start_kubelet", 1),
+}
+# The keys that bear on a reservation, as each generates them.
+GENERATED = {
+    "eks": {
+        "kubeReserved": {"cpu": "110m", "memory": "442Mi"},
+        "kubeReservedCgroup": "/runtime",
+        "systemReservedCgroup": "/system",
+    },
+    "k0s": {"kubeReservedCgroup": "system.slice", "cgroupsPerQOS": True},
+}
+
+
+@pytest.fixture
+def node(cluster):
+    """Each test leaves it as it was."""
+    before = cluster.node.sh(SNAPSHOT)
+    yield cluster.node
+    assert cluster.node.sh(SNAPSHOT).splitlines() == before.splitlines()
+
+
+def setup(node, *flags):
+    done = node.run("nodeplugin", "setup", *flags, check=False, timeout=900)
+    print(done.stdout, done.stderr)
+    return done.returncode, " ".join((done.stdout + done.stderr).split())
+
+
+def test_it_changes_nothing_unasked(node):
+    code, said = setup(node, "--dry-run")
+    assert code == 0
+    for change in ("+disable = false", '+KUBELET_EXTRA_ARGS="--config-dir=', "+AllowedCPUs=0-1"):
+        assert change in said
+    assert setup(node)[0] == 2  # there is no terminal
+    code, said = setup(node, "--yes", "--distribution=k0s")
+    assert (code, "k0s manages this kubelet" in said, "--profile=" in said) == (1, True, True)
+
+
+def test_from_setup_to_a_verified_pod_and_back(cluster, node):
+    cluster.create(pod("plain", container(cpu="100m", mixed=False)))
+    plain = real.Running(cluster, "plain")
+    code, said = setup(node, "--yes")
+    assert (code, "checks passed" in said) == (0, True)
+    seen = report(node, "doctor")
+    assert (seen["findings"], seen["skipped"]) == ([], [])
+    real.wait_ready(cluster)
+    command = ["/bin/threads", "poller:exclusive:idle", "logger:shared:idle"]
+    [app] = real.run_pods(cluster, pod("du", container(cpu="2", command=command)))
+    app.wait_threads("poller", "logger")
+    assert app.shared() in map(CpuSet.parse, ("2-3", "8-9"))
+    assert findings(report(node, "verify"), "error") == {}
+    plain.assert_untouched()
+
+    as_set_up = node.sh(SNAPSHOT)
+    assert setup(node, "--yes")[0] == 0
+    for flag in ("--undo", "--system-cores=2"):
+        code, said = setup(node, "--yes", flag)
+        assert (code, f"default/du/app (CPUs {app.exclusive()})" in said) == (1, True)
+    assert node.sh(SNAPSHOT) == as_set_up
+    app.assert_untouched()
+
+    cluster.delete_pods()
+    node.power_cut()
+    real.wait_ready(cluster)
+    assert set(findings(report(node, "doctor"))) <= {"irqs-off-system"}
+    assert setup(node, "--undo", "--yes")[0] == 0
+
+
+def test_a_change_that_stops_the_kubelet_is_rolled_back(node):
+    """It has the strict reservation only with a gate, which a plan for 1.34 leaves out."""
+    code, said = setup(node, "--yes", "--kubelet-version=1.34")
+    assert (code, "kubelet did not come back" in said, "has been put back" in said) == (
+        1,
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_the_next_run_rolls_back_a_kill(node, step):
+    python = "env", f"PYTHONPATH={image.SOURCE}", f"{image.VENV}/bin/python"
+    done = node.run(*python, "-c", KILLED, *map(str, STEPS[step]), check=False, timeout=900)
+    assert done.returncode in (-9, 137), done.stdout + done.stderr
+    code, said = setup(node, "--undo", "--yes")
+    assert (code, "was cut off" in said, "nothing to undo" in said) == (0, True, True)
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_kubelet_starts_with_the_plan_on_top_of_generated_settings(node, name):
+    """EKS gives the kubelet its owner's settings as a drop-in, and k0s merges them in."""
+
+    def restart(config, drop_in):
+        node.write(kubeadm.CONFIG, json.dumps(config))
+        node.write("/root/drop-ins/a.conf", json.dumps(header | drop_in))
+        node.sh(f"systemctl stop kubelet; rm -f {STATE}; systemctl start kubelet")
+
+    original = node.read(kubeadm.CONFIG)
+    generated = yaml.safe_load(original) | GENERATED[name]
+    header = {key: generated[key] for key in ("apiVersion", "kind")}
+    node.nodeplugin("plan", f"--distribution={name}", "--out=/root/plan", "--force")
+    spec = yaml.safe_load(node.read(f"/root/plan/{'nodeconfig' if name == 'eks' else name}.yaml"))[
+        "spec"
+    ]
+    ours = spec["kubelet"]["config"] if name == "eks" else spec["workerProfiles"][0]["values"]
+    node.write(kubeadm.EXTRA_ARGS, "KUBELET_EXTRA_ARGS=--config-dir=/root/drop-ins\n")
+    try:
+        logged = len(node.log("kubelet"))
+        restart(generated, {key: value for key, value in ours.items() if value})
+        wait_for(
+            lambda: "can't use reservedSystemCPUs" in node.log("kubelet")[logged:], "its refusal"
+        )
+        assert "ReservedCgroup" in findings(report(node, "doctor"))["kubelet-config-invalid"]
+
+        restart(*((generated, ours) if name == "eks" else (generated | ours, {})))
+
+        def reserved():
+            seen = report(node, "doctor")["kubelet"]
+            return seen["sources"]["reservedSystemCPUs"] == "the pod resources API" and seen
+
+        assert wait_for(reserved, "its answer", 180)["reservedSystemCPUs"] == "0-3,8-9"
+    finally:
+        node.write(kubeadm.CONFIG, original)
+        node.write(kubeadm.EXTRA_ARGS, "KUBELET_EXTRA_ARGS=\n")
+        node.sh(f"systemctl stop kubelet; rm -rf {STATE} /root/plan /root/drop-ins")
+        node.start("kubelet")

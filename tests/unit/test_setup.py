@@ -1,0 +1,225 @@
+"""`setup`'s walk, on the test's own files and a stand-in for systemd."""
+
+import itertools
+import os
+import tomllib
+
+import pytest
+
+from nodeplugin.errors import OperationError
+from nodeplugin.setup import edits, state
+from nodeplugin.setup.edits import CannotActError
+from nodeplugin.setup.journal import Journal, Record, Services
+from nodeplugin.setup.state import File, Part
+from nodeplugin.setup.transaction import Transaction, boot_id
+from tests.machines import build_machine, write, write_sysfs
+
+OWNER = os.getuid(), os.getgid()
+
+
+class Killed(BaseException):
+    """Nothing catches it, so all stays as kill -9 would leave it."""
+
+
+class Machine:
+    """Its kubelet starts only when its saved state is absent, or is for its present config."""
+
+    services = Services("kubelet", "", "containerd")
+
+    def __init__(self, root):
+        self.root, self.journal = root / "node", Journal(root / "journal")
+        self.config = self.root / "kubelet.conf.d/90.conf"
+        self.cpu_manager_state = write(root / "cpu_manager_state", "none")
+        self.knob = write(root / "cpuset.cpus", "0-7")
+        write(self.root / "runtime.toml", "off").chmod(0o600)
+        self.runs, self.runtime, self.holders, self.admits = True, "off", [], []
+
+    def settings(self):
+        return self.config.read_text().strip() if self.config.exists() else "none"
+
+    def systemctl(self, *argv):
+        if argv == ("stop", "kubelet"):
+            self.runs, self.holders = False, self.holders + self.admits
+
+    def exclusive_holders(self):
+        return self.holders
+
+    def restart_runtime(self):
+        self.runtime = (self.root / "runtime.toml").read_text().strip()
+        if self.runtime == "broken":
+            raise OperationError("containerd did not come back")
+
+    def start_kubelet(self):
+        saved = self.cpu_manager_state
+        if self.settings() == "broken" or (
+            saved.exists() and saved.read_text().strip() != self.settings()
+        ):
+            raise OperationError("kubelet did not come back")
+        write(saved, self.settings())
+        self.runs = True
+
+    def wanted(self, runtime="on", kubelet="static"):
+        def file(text, mode=0o644):
+            return File(text.encode(), mode=mode, owner=OWNER)
+
+        unit = str(self.root / "units/nodeplugin.service")
+        link = str(self.root / "units/a.wants/nodeplugin.service")
+        return {
+            "runtime": Part({str(self.root / "runtime.toml"): file(runtime, 0o600)}),
+            "host": Part(knobs={str(self.knob): "0"}),
+            "daemon": Part({unit: file("[Unit]"), link: File(unit.encode(), is_link=True)}),
+            "kubelet": Part({str(self.config): file(kubelet)}),
+        }
+
+    def next_run(self):
+        record = self.journal.load() or Record(self.services, boot_id())
+        transaction = Transaction(self.journal, record, self, lambda text: None)
+        transaction.roll_back()
+        return transaction, record
+
+    def set_up(self, **changes):
+        self.next_run()[0].set_up(self.wanted(**changes), {})
+
+    def undo(self):
+        transaction, record = self.next_run()
+        transaction.undo(record.original)
+
+    def snapshot(self):
+        paths = self.root.rglob("*")
+        files = {path: path.is_dir() or state.read_file(str(path)) for path in paths}
+        live = self.runs, self.runtime, self.knob.read_text(), self.cpu_manager_state.read_text()
+        return files, live
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sync", lambda: None)
+    return Machine(tmp_path)
+
+
+def test_undo_gives_back_what_was_there_before_the_first_run(machine):
+    before = machine.snapshot()
+    machine.set_up()
+    assert machine.snapshot()[1] == (True, "on", "0\n", "static\n")
+    machine.set_up(kubelet="static, wider")
+    machine.undo()
+    assert (machine.snapshot(), machine.journal.directory.exists()) == (before, False)
+
+
+@pytest.mark.parametrize("broken", ["runtime", "kubelet"])
+@pytest.mark.parametrize("again", [False, True])
+def test_a_service_that_does_not_come_back_is_rolled_back(machine, broken, again):
+    if again:
+        machine.set_up()
+    before = machine.snapshot()
+    with pytest.raises(OperationError, match="did not come back\neverything has been put back"):
+        machine.set_up(**{broken: "broken"})
+    assert machine.snapshot() == before
+
+
+@pytest.mark.parametrize("action", ["set_up", "undo"])
+def test_a_kill_at_any_call_is_rolled_back_by_the_next_run(tmp_path, monkeypatch, action):
+    left = None
+
+    def trapped(real):
+        def call(*args, **named):
+            nonlocal left
+            if left is not None and (left := left - 1) < 0:
+                left = None
+                raise Killed
+            return real(*args, **named)
+
+        return call
+
+    monkeypatch.setattr(os, "sync", lambda: None)
+    for name in ("sync", "rename", "replace", "unlink", "mkdir", "rmdir", "symlink", "fchmod"):
+        monkeypatch.setattr(os, name, trapped(getattr(os, name)))
+    for name in ("systemctl", "restart_runtime", "start_kubelet"):
+        monkeypatch.setattr(Machine, name, trapped(getattr(Machine, name)))
+    for calls in itertools.count():
+        machine = Machine(tmp_path / str(calls))
+        untouched = machine.snapshot()
+        if action == "undo":
+            machine.set_up()
+        before, left = machine.snapshot(), calls
+        try:
+            getattr(machine, action)()
+            break
+        except Killed:
+            record = machine.journal.load()
+        machine.next_run()
+        assert machine.snapshot() == before or not (record and record.unfinished), calls
+        machine.undo()
+        assert machine.snapshot() == untouched, calls
+    left = None
+    assert calls > 30
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_nobody_loses_exclusive_cpus(machine, late):
+    """`late` is a pod that the kubelet admits just before it stops."""
+    before, state_file = machine.snapshot(), machine.cpu_manager_state.stat().st_mtime_ns
+    (machine.admits if late else machine.holders).append("ran/du/l1 (CPUs 4-5)")
+    with pytest.raises(OperationError, match=r"ran/du/l1 \(CPUs 4-5\); drain"):
+        machine.set_up()
+    assert machine.snapshot() == before
+    assert late or machine.cpu_manager_state.stat().st_mtime_ns == state_file
+
+
+def test_an_edit_made_since_is_kept_as_a_copy(machine):
+    machine.set_up()
+    write(machine.root / "runtime.toml", "on, and a mirror")
+    machine.undo()
+    [copy] = machine.journal.directory.rglob("runtime.toml")
+    assert (copy.read_text(), machine.runtime) == ("on, and a mirror\n", "off")
+
+
+def test_a_damaged_journal_stops_it_and_stays(machine):
+    file = write(machine.journal.directory / "journal.json", '{"version": 2}')
+    with pytest.raises(OperationError, match="use the release that wrote it"):
+        machine.set_up()
+    assert file.exists()
+
+
+def test_only_one_runs_at_a_time(machine):
+    with machine.journal.locked(), pytest.raises(OperationError, match="another"):
+        machine.journal.locked().__enter__()
+
+
+NRI, CRI = "io.containerd.nri.v1.nri", "io.containerd.grpc.v1.cri"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        f'version = 2 # mine\r\n[plugins."{CRI}".registry]\r\nconfig_path = "/h"',
+        f'version = 2 # mine\n[plugins]\n  [plugins."{NRI}"]\n    disable = true\n[timeouts]\n',
+        f'version = 2 # mine\ndisabled_plugins=["{NRI}"]\n[plugins."{CRI}".cni]\n[a]\n[plugins.b]',
+    ],
+)
+def test_containerds_config_keeps_all_else(text):
+    edited = edits.containerd_config(text, nri=True, cdi=True)
+    config = tomllib.loads(edited)
+    assert config["plugins"][NRI]["disable"] is False
+    assert config["plugins"][CRI].pop("enable_cdi") is True
+    assert config["plugins"][CRI] == tomllib.loads(text).get("plugins", {}).get(CRI, {})
+    assert (config["version"], config.get("disabled_plugins", [])) == (2, [])
+    assert ("# mine" in edited) == bool(text)
+
+
+@pytest.mark.parametrize("text", ['root = "/x"', "version = ", "version = 2\nplugins = 1"])
+def test_a_config_that_we_do_not_understand_is_left_alone(text):
+    with pytest.raises(CannotActError):
+        edits.containerd_config(text, nri=True, cdi=False)
+
+
+def test_an_environment_file_gains_one_line():
+    edited = edits.environment_file("A=b \\", "A", 'x="$y"')
+    assert edited == 'A=b \\\n\n# Added by nodeplugin setup.\nA="x=\\"\\$y\\""\n'
+
+
+def test_where_it_cannot_act_it_prints_the_steps(cli, tmp_path):
+    sysfs = write_sysfs(tmp_path / "sys", build_machine())
+    code, out, err = cli("setup", "--yes", "--sysfs", sysfs, "--distribution=k0s")
+    assert (code, "--profile=nodeplugin" in out, "has changed nothing" in err) == (1, True, True)
