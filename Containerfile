@@ -9,20 +9,24 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ONLY_BINARY=:all:
 WORKDIR /source
 
 # Dependencies come first, so that a change to the code does not fetch them again.
-COPY pyproject.toml .
-RUN python3 -m venv /opt/pip \
+COPY locks locks
+RUN python3 -m venv /opt/build \
     && python3 -m venv --without-pip /opt/nodeplugin \
-    && python3 -c 'import tomllib; \
-print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
-        >requirements.txt \
-    && /opt/pip/bin/pip --python /opt/nodeplugin/bin/python install -r requirements.txt
+    && /opt/build/bin/pip install --require-hashes -r locks/build.txt \
+    && /opt/build/bin/pip --python /opt/nodeplugin/bin/python install --require-hashes \
+        -r locks/run.txt
 
+COPY pyproject.toml .
 COPY nodeplugin nodeplugin
 # The package's metadata wants a README, and an empty one keeps edits to the docs from rebuilding.
-RUN touch README.md && /opt/pip/bin/pip --python /opt/nodeplugin/bin/python install --no-deps .
+RUN touch README.md && /opt/build/bin/hatchling build --target wheel \
+    && /opt/build/bin/pip --python /opt/nodeplugin/bin/python install --no-deps dist/*.whl
 
 FROM ${BASE}
+# hack/image gives it.
+ARG VERSION
 LABEL org.opencontainers.image.title="nodeplugin" \
+    org.opencontainers.image.version="${VERSION}" \
     org.opencontainers.image.description="Exclusive CPUs plus a shared pool for Kubernetes containers"
 COPY --from=build /opt/nodeplugin /opt/nodeplugin
 ENV PATH=/opt/nodeplugin/bin:/usr/local/bin:/usr/bin:/bin

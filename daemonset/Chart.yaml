@@ -2,6 +2,7 @@ apiVersion: v2
 name: nodeplugin
 description: Exclusive CPUs plus a shared pool for Kubernetes containers
 type: application
+# hack/render writes these two.
 version: 0.2.0
 appVersion: 0.2.0
 # For a webhook's matchConditions, appArmorProfile and the preStop sleep.

@@ -1,7 +1,7 @@
 image:
   # What hack/image builds. Push it to your registry and name it here.
   repository: localhost/nodeplugin
-  # Empty is the chart's appVersion. To pin a digest, write 0.2.0@sha256:...
+  # Empty is the chart's appVersion. To pin a digest, write TAG@sha256:...
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []

@@ -7,6 +7,13 @@ python=$venv/bin/python
 export PYTHONPATH=$checkout/hack${PYTHONPATH:+:$PYTHONPATH}
 export PATH=$PATH:/usr/sbin:/sbin
 
+# Under sudo, leave nothing of root's in a user's clone.
+if [[ $EUID == 0 && ! -O $checkout ]]; then
+    export PYTHONDONTWRITEBYTECODE=1 MYPY_CACHE_DIR=/dev/null RUFF_NO_CACHE=true
+    export HYPOTHESIS_STORAGE_DIRECTORY=${XDG_CACHE_HOME:-$HOME/.cache}/nodeplugin-hypothesis
+    export PYTEST_ADDOPTS="-p no:cacheprovider ${PYTEST_ADDOPTS:-}"
+fi
+
 die() {
     echo "error: $*" >&2
     exit 1
@@ -45,4 +52,5 @@ if [[ -z ${NODEPLUGIN_VENV:-} ]] && ! cmp -s "$checkout/pyproject.toml" "$venv/i
     echo "installing the Python packages into $venv" >&2
     "$python" -m pip install --quiet --disable-pip-version-check --editable "$checkout[dev]" >&2
     cp "$checkout/pyproject.toml" "$venv/installed.toml"
+    [[ -O $checkout ]] || chown -hR --reference="$checkout" "$venv"
 fi

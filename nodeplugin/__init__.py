@@ -1,6 +1,6 @@
 """Exclusive CPUs plus a shared pool for Kubernetes containers.
 
-Which names are public is told in docs/how-it-works.md.
+Which names are public is told in docs/testing.md.
 """
 
 import sys

@@ -1,3 +1,3 @@
-"""The version, for the package's metadata too."""
+"""The one place that states the version. After a change, run hack/render."""
 
 __version__ = "0.2.0"

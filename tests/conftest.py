@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -36,6 +38,13 @@ def tidy(cluster):
 
     with real.tidy(cluster):
         yield
+
+
+@pytest.fixture
+def short_path():
+    """For sockets, and for programs, which may not run from memory."""
+    with tempfile.TemporaryDirectory() as root:
+        yield Path(root)
 
 
 @pytest.fixture

@@ -1,14 +1,16 @@
 """The systemd unit, installed in the guest by the documented command."""
 
 import json
+import sys
 from contextlib import contextmanager
 
 from nodeplugin import names
 from testbed import container, pod
-from testbed.shell import CHECKOUT
+from testbed.shell import CHECKOUT, run
 from tests import real
 
 CLONE = "/root/nodeplugin"
+PROGRAM = "/usr/local/bin/nodeplugin"
 # It takes the daemon's privileges to serve: its threads are another user's, and must be moved.
 DEMANDING_POD = pod(
     "du",
@@ -27,12 +29,35 @@ def show(node, key):
     ).stdout.strip()
 
 
+def copy_clone(node, target):
+    parts = ("systemd", "nodeplugin", "locks", "pyproject.toml", "README.md")
+    node.copy_in(CHECKOUT, [CHECKOUT / part for part in parts], target)
+
+
+def download_locked(directory, architecture, python="3.13"):
+    platforms = (f"--platform=manylinux{tag}_{architecture}" for tag in ("2014", "_2_28"))
+    locks = (f"--requirement={path}" for path in CHECKOUT.glob("locks/*.txt"))
+    pip = sys.executable, "-m", "pip", "download", "--require-hashes", "--only-binary=:all:"
+    run([*pip, f"--dest={directory}", f"--python-version={python}", *platforms, *locks])
+
+
+@contextmanager
+def without_the_launcher(node, scratch):
+    """For a real installation. The guest has no network, so its pip gets wheels from a folder."""
+    download_locked(scratch / "wheels", "x86_64")
+    node.copy_in(scratch, [scratch / "wheels"], "/opt")
+    node.run("mv", PROGRAM, f"{PROGRAM}.testbed")
+    try:
+        yield ["PIP_NO_INDEX=1", "PIP_FIND_LINKS=/opt/wheels"]
+    finally:
+        node.run("mv", f"{PROGRAM}.testbed", PROGRAM)
+
+
 @contextmanager
 def installed(cluster, config, *flags, env=()):
     node = cluster.node
     node.sync_code()
-    parts = ("systemd", "nodeplugin", "pyproject.toml", "README.md")
-    node.copy_in(CHECKOUT, [CHECKOUT / part for part in parts], CLONE)
+    copy_clone(node, CLONE)
     node.write("/root/config.json", json.dumps(config))
     with real.tidy(cluster):
         try:

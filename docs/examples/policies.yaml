@@ -1,4 +1,4 @@
-# For every machine that `nodeplugin plan --system-cores 1 --shared-cores-per numa=N` prepared.
+# For every machine that `nodeplugin setup --system-cores 1 --shared-cores-per numa=N` prepared.
 apiVersion: nodeplugin.io/v1alpha1
 kind: SharedCpuPolicy
 metadata:

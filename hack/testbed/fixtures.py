@@ -15,6 +15,10 @@ from testbed.flavours import FLAVOURS
 _current = ExitStack()
 
 
+def shut_down() -> None:
+    _current.close()
+
+
 @contextmanager
 def only_cluster(flavour: str, *, guest: bool = False, node: bool = True) -> Iterator[Cluster]:
     """Yield a cluster for a fixture, after shutting down the one that an earlier fixture booted."""
@@ -32,7 +36,7 @@ def only_cluster(flavour: str, *, guest: bool = False, node: bool = True) -> Ite
                 pytest.skip("the kept cluster is of another kind")
             yield kept
         return
-    _current.close()
+    shut_down()
     with ExitStack() as mine:
         _current.callback(mine.close)
         yield mine.enter_context(lifecycle.boot(flavour, guest=guest, node=node))

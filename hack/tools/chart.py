@@ -1,5 +1,9 @@
 """Render the Helm chart, and keep the plain YAML beside it."""
 
+import re
+from pathlib import Path
+
+from nodeplugin.version import __version__
 from testbed.shell import CHECKOUT, run
 from testbed.supplies import conda
 
@@ -35,7 +39,18 @@ def plain_yaml(name: str) -> str:
     return "\n---\n".join([heading, *documents]) + "\n"
 
 
+def _chart_file() -> str:
+    """Helm wants the version in there. It is stated in nodeplugin/version.py."""
+    text = (CHART / "Chart.yaml").read_text()
+    return re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", text)
+
+
+def generated() -> dict[Path, str]:
+    rendered = {RENDERED / variant: plain_yaml(variant) for variant in VARIANTS}
+    return {CHART / "Chart.yaml": _chart_file(), **rendered}
+
+
 if __name__ == "__main__":
-    RENDERED.mkdir(exist_ok=True)
-    for variant in VARIANTS:
-        (RENDERED / variant).write_text(plain_yaml(variant))
+    (CHART / "Chart.yaml").write_text(_chart_file())  # first, as the rest shows the version
+    for path, content in generated().items():
+        path.write_text(content)

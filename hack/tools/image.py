@@ -29,6 +29,7 @@ def build(
     run(
         [
             *("buildah", "build", "--layers", f"--tag={tag}", f"--build-arg=BASE={base}"),
+            f"--build-arg=VERSION={VERSION}",
             "--isolation=chroot",  # needs no OCI runtime, and works inside a container
             *([] if pull else ["--pull-never"]),
             *_package_index_options(),
@@ -88,15 +89,19 @@ def _package_index_options() -> list[str]:
     return options
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="hack/image", description=__doc__)
-    parser.add_argument("--tag", default=TAG, help=f"the image's name ({TAG})")
+def add_base_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--base",
         metavar="IMAGE",
         help="the base image (the Containerfile's, else one made from Debian's packages)",
     )
     parser.add_argument("--no-pull", action="store_true", help="ask no registry for the base")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="hack/image", description=__doc__)
+    parser.add_argument("--tag", default=TAG, help=f"the image's name ({TAG})")
+    add_base_arguments(parser)
     parser.add_argument("--archive", type=Path, metavar="FILE", help="also save it as a tar file")
     args = parser.parse_args()
     try:

@@ -1,29 +1,34 @@
-"""The package as users get it, away from the checkout."""
+"""The package as users get it, away from the checkout. tests/long has its `setup`."""
 
-import subprocess
+import json
 import sys
 
-from testbed import pod
-from testbed.shell import CHECKOUT
-from tests import real
+from testbed import pod, wait_for
+from testbed.namespace import KUBECONFIG
+from testbed.shell import run
+from tests import fleet, real
+from tests.installing import package_source
+from tools import chart
 
 
-def run(*argv):
-    done = subprocess.run(argv, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_the_installed_command_runs_the_main_job(cluster, tmp_path):
+def test_the_installed_commands_run_the_main_job_and_report_it(cluster, tmp_path):
     """From a wheel on one flavour, and from a git URL on the other."""
-    source = f"git+{CHECKOUT.as_uri()}"
-    if cluster.flavour != "1.32":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, CHECKOUT)
-        [source] = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    python = tmp_path / "venv/bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", source)
+    source = package_source("git" if cluster.flavour == "1.32" else "wheel", tmp_path)
+    run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"])
+    programs = tmp_path / "venv/bin"
+    pip = sys.executable, "-m", "pip", "--python", programs / "python"
+    run([*pip, "install", "--no-compile", source])
+    flags = "--shared-cpus=0", "--fleet", "--namespace=default", f"--kubeconfig={KUBECONFIG}"
+    plugin = ["sh", "-c", "PATH=$0:$PATH kubectl nodeplugin pods --json", programs]
 
-    with real.tidy(cluster):
-        cluster.node.spawn("daemon", [python.with_name("nodeplugin"), "run", "--shared-cpus", "0"])
-        [mixed] = real.run_pods(cluster, pod("mixed"))
-        assert (str(mixed.shared()), mixed.file("pool")) == ("0", "default")
+    cluster.kubectl("apply", "-f", str(chart.RENDERED / "crds.yaml"))
+    try:
+        with real.tidy(cluster):
+            cluster.node.spawn("daemon", [programs / "nodeplugin", "run", *flags])
+            [mixed] = real.run_pods(cluster, pod("mixed"))
+            assert (str(mixed.shared()), mixed.file("pool")) == ("0", "default")
+            wait_for(lambda: fleet.reported(cluster).get("containers"), "its report")
+            assert '"mixed"' in json.dumps(json.loads(cluster.run(plugin).stdout))
+    finally:
+        cluster.kubectl("delete", "-f", str(chart.RENDERED / "crds.yaml"))
+        cluster.kubectl("delete", "leases", "--all")

@@ -236,7 +236,7 @@ def test_the_documented_command_lists_the_pods_that_ask(cluster, nodes):
         spec = ADMITTED[name]["spec"] | {"nodeName": "n1"}
         cluster.create(pod(name) | {"spec": spec})
     [command] = re.findall(
-        r"```sh\n(.*?)```", (CHECKOUT / "docs/removal.md").read_text(), re.DOTALL
+        r"```sh\n(.*?)```", (CHECKOUT / "docs/upgrade.md").read_text(), re.DOTALL
     )
     assert cluster.run(["sh", "-c", command]).stdout.splitlines() == [
         f"n1 default/plain app={RESOURCE}",

@@ -71,7 +71,7 @@ def test_systemd_analyze_is_clean_and_gives_the_documented_score(cluster, app):
     assert verified.stdout + verified.stderr == ""
     report = cluster.node.run("systemd-analyze", "security", "nodeplugin.service").stdout
     [score] = re.findall(r"exposure level for nodeplugin.service: ([0-9.]+ [A-Z]+)", report)
-    assert score in (CHECKOUT / "docs/install-systemd.md").read_text()
+    assert score in (CHECKOUT / "docs/how-it-works.md").read_text()
 
 
 def test_a_config_that_does_not_fit_replaces_nothing(cluster, app):

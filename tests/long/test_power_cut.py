@@ -1,8 +1,6 @@
 """Both ways of running, installed in full in the guest, through a power cut."""
 
 import json
-import sys
-import tomllib
 from contextlib import contextmanager
 
 import pytest
@@ -11,39 +9,20 @@ from nodeplugin.cpuset import CpuSet
 from testbed import container, node_config, pod, wait_for
 from testbed.guest import machine
 from testbed.runtime import CNI_CONFIG_DIR
-from testbed.shell import CHECKOUT, run
 from tests import real, releases, service
 from tests.machines import TWO_POOLS
 
 POOL_OF_NODE = {"0-7": "2-3", "8-15": "10-11"}
-PROGRAM = "/usr/local/bin/nodeplugin"
 
 
 @contextmanager
 def under_the_unit(cluster, scratch):
-    """The guest has no network, so its pip gets the wheels from a directory."""
     node = cluster.node
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    run(
-        [
-            *(sys.executable, "-m", "pip", "download", f"--dest={scratch}/wheels"),
-            *("--python-version=3.13", "--only-binary=:all:"),
-            *(f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28")),
-            *project["project"]["dependencies"],
-            *project["build-system"]["requires"],
-        ]
-    )
-    node.copy_in(scratch, [scratch / "wheels"], "/root")
-    node.run("mv", PROGRAM, f"{PROGRAM}.testbed")
-    try:
-        with service.installed(
-            cluster, TWO_POOLS, env=["PIP_NO_INDEX=1", "PIP_FIND_LINKS=/root/wheels"]
-        ):
+    with service.without_the_launcher(node, scratch) as variables:
+        with service.installed(cluster, TWO_POOLS, env=variables):
             yield
         assert node.sh("ls -d /usr/local/lib/nodeplugin /etc/systemd/system/nodeplugin* || :") == ""
-        assert node.run("test", "-L", PROGRAM, check=False).returncode == 1
-    finally:
-        node.run("mv", f"{PROGRAM}.testbed", PROGRAM)
+        assert node.run("test", "-L", service.PROGRAM, check=False).returncode == 1
 
 
 def under_the_daemonset(cluster, scratch):

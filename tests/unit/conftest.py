@@ -24,13 +24,6 @@ def rig():
 
 
 @pytest.fixture
-def short_path():
-    """For sockets, and for programs, which may not run from memory."""
-    with tempfile.TemporaryDirectory() as root:
-        yield Path(root)
-
-
-@pytest.fixture
 def port():
     return free_port()
 

@@ -46,6 +46,8 @@ def test_the_plain_yaml_is_current_and_so_repeatable(name):
 
 
 def test_the_chart_names_the_image_that_is_built():
+    stated = yaml.safe_load((chart.CHART / "Chart.yaml").read_text())
+    assert stated["version"] == stated["appVersion"] == image.VERSION, "run hack/render"
     assert pod_spec(render(POOL))["containers"][0]["image"] == image.TAG
 
 

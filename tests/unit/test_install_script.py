@@ -12,6 +12,7 @@ from testbed.shell import CHECKOUT, run
         (["--shared-cpus"], "--shared-cpus has no value"),
         (["--shared-cpus="], "--shared-cpus has no value"),
         (["--shared-cpus=2", "--config", "x"], "--config follows --shared-cpus; give only one"),
+        (["--command-only", "--unit-only"], "--command-only takes no other flag"),
         (["--config=/no/such file"], '"/no/such file" is not a file'),
     ],
 )

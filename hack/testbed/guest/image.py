@@ -23,7 +23,7 @@ CNI_PLUGINS = "/opt/cni/bin"
 _PACKAGES = (
     *("linux-image-cloud-amd64", "systemd-sysv", "udev", "dbus", "kmod", "containerd"),
     *("iproute2", "procps", "python3-venv", "libstdc++6", "lvm2", "mdadm", "e2fsprogs"),
-    *("fdisk", "pciutils", "irqbalance"),
+    *("fdisk", "pciutils", "irqbalance", "sudo"),
 )
 _PYTHON = "3.13"  # that of debian.STABLE
 _NEWEST_GLIBC = 41

@@ -60,7 +60,8 @@ def join(cluster: Cluster) -> None:
     node.restart(node.runtime.name)
     address = f"{cluster.address}:{PORT}"
     token = f"--token={_TOKEN}", "--discovery-token-unsafe-skip-ca-verification"
-    node.run("kubeadm", "join", address, *token, timeout=BOOT_TIMEOUT)
+    no_proxy_runs = "--ignore-preflight-errors=FileExisting-iptables"
+    node.run("kubeadm", "join", address, *token, no_proxy_runs, timeout=BOOT_TIMEOUT)
     ready = ("wait", f"node/{node.name}", "--for=condition=Ready")
     wait_for(lambda: cluster.kubectl(*ready), "the node to be Ready", BOOT_TIMEOUT)
 

@@ -23,6 +23,10 @@ def crun() -> Path:
     return _environment("crun", ["crun"]) / "bin/crun"
 
 
+def syft() -> Path:
+    return _environment("syft", ["syft"]) / "bin/syft"
+
+
 def cni_plugins() -> Path:
     return tools().parent / "lib/cni"
 
