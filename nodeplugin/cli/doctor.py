@@ -3,21 +3,21 @@
 import argparse
 import os
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nodeplugin import remedies
-from nodeplugin.checks.facts import DaemonFacts, KubeletFacts, NodeFacts
+from nodeplugin.checks.facts import DaemonFacts, NodeFacts
 from nodeplugin.checks.gather import survey
 from nodeplugin.checks.gather.live_kubelet import ask_configz
 from nodeplugin.checks.gather.runtime_config import find_runtime, listens, runtime_process
-from nodeplugin.checks.node import Diagnosis, diagnose
+from nodeplugin.checks.node import diagnose
 from nodeplugin.cli import bundle, client, options
-from nodeplugin.cli.findings import has_errors, print_findings, tally
-from nodeplugin.cli.output import console, print_item, print_json
+from nodeplugin.cli.doctor_report import as_json, print_report
+from nodeplugin.cli.findings import has_errors
+from nodeplugin.cli.output import print_item, print_json
 from nodeplugin.config import Config, Pool
-from nodeplugin.config.kubelet import POLICY, RESERVED, KubeletSettings
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host import procfs
@@ -30,7 +30,6 @@ from nodeplugin.host.kubelet_config import (
     runtime_socket,
 )
 from nodeplugin.host.sysfs import read_machine
-from nodeplugin.phrases import dotted, plural
 from nodeplugin.pools import Layout
 from nodeplugin.text import quote
 from nodeplugin.topology import Machine
@@ -80,13 +79,13 @@ def main(args: argparse.Namespace) -> int:
     facts = _gather(args, machine, status, daemon)
     diagnosis = diagnose(facts)
     if args.bundle:
-        bundle.write(args.bundle, machine, args.procfs, _report(facts, diagnosis), status)
+        bundle.write(args.bundle, machine, args.procfs, as_json(facts, diagnosis), status)
     if args.bundle == bundle.STANDARD_OUTPUT:
         pass  # it holds the report
     elif args.json:
-        print_json(_report(facts, diagnosis))
+        print_json(as_json(facts, diagnosis))
     else:
-        _print(facts, diagnosis)
+        print_report(facts, diagnosis)
         if args.bundle:
             print_item("", f"Wrote {args.bundle}. It names pods and programs, but holds no secret.")
     findings = diagnosis.findings
@@ -181,77 +180,3 @@ def _layout(
         return replace(source, path=installed).load() if os.path.exists(installed) else None, None
     except BadInputError as error:
         return None, str(error)
-
-
-def _report(facts: NodeFacts, diagnosis: Diagnosis) -> dict[str, object]:
-    runtime, pools = facts.runtime, facts.layout.pools if facts.layout else ()
-    return {
-        "ok": not has_errors(diagnosis.findings),
-        "findings": [asdict(finding) for finding in diagnosis.findings],
-        "passed": diagnosis.passed,
-        "skipped": [{"check": name, "reason": why} for name, why in diagnosis.skipped.items()],
-        "pools": [{"name": pool.name, "cpus": str(pool.cpus)} for pool in pools],
-        "kubelet": facts.kubelet and _kubelet_report(facts.kubelet),
-        "runtime": runtime
-        and {
-            "name": runtime.name,
-            "version": runtime.version and dotted(runtime.version),
-            "cgroupDriver": runtime.cgroup_driver,
-            "sources": runtime.sources,
-        },
-        "cgroupVersion": facts.cgroups and facts.cgroups.version,
-        "kernel": facts.kernel and dotted(facts.kernel),
-    }
-
-
-def _kubelet_report(kubelet: KubeletFacts) -> dict[str, object]:
-    settings, state = kubelet.settings, kubelet.state
-    values = {
-        "cpuManagerPolicy": settings.policy,
-        "cpuManagerPolicyOptions": settings.options,
-        "reservedSystemCPUs": str(settings.reserved),
-        "topologyManagerPolicy": settings.topology_policy,
-        "topologyManagerScope": settings.topology_scope,
-        "cgroupDriver": settings.cgroup_driver,
-        "containerRuntimeEndpoint": settings.endpoint,
-    }
-    return {
-        "version": kubelet.version and dotted(kubelet.version),
-        "files": settings.sources,
-        **{key: None if key in settings.unknown else value for key, value in values.items()},
-        "sources": {key: settings.source(key) for key in values},
-        "state": state
-        and {
-            "policy": state.policy,
-            "default": str(state.default),
-            "assigned": str(state.assigned),
-        },
-    }
-
-
-def _summary(settings: KubeletSettings) -> str:
-    def told(key: str, value: object) -> str:
-        return f"{value} (from {source})" if (source := settings.source(key)) else "unknown"
-
-    reserved = told(RESERVED, settings.reserved or "none")
-    return f"policy {told(POLICY, settings.policy)}, reserved CPUs {reserved}"
-
-
-def _print(facts: NodeFacts, diagnosis: Diagnosis) -> None:
-    parts = [f"Linux {dotted(facts.kernel)}"]
-    if facts.cgroups:
-        parts.append(f"cgroup v{facts.cgroups.version}")
-    if facts.runtime:
-        parts.append(f"{facts.runtime.name} {dotted(facts.runtime.version)}")
-    print_item("Node:    ", ", ".join(parts))
-    if kubelet := facts.kubelet:
-        print_item("Kubelet: ", f"version {dotted(kubelet.version)}, {_summary(kubelet.settings)}")
-    if facts.layout:
-        print_item("Pools:   ", ", ".join(f"{p.name} ({p.cpus})" for p in facts.layout.pools))
-    console().print()
-    print_findings(diagnosis.findings, "error")
-    for why in dict.fromkeys(diagnosis.skipped.values()):
-        names = ", ".join(name for name, reason in diagnosis.skipped.items() if reason == why)
-        print_item("Skipped: ", f"{names}: {why}")
-    passed = plural(len(diagnosis.passed), "check")
-    console().print(f"{passed} passed; {tally(diagnosis.findings, 'error')}.")

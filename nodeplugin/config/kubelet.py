@@ -247,6 +247,8 @@ def _settings(fields: Fields, origins: dict[str, str], sources: tuple[str, ...])
 
 def _faults(fields: Fields, options: Fields, origins: dict[str, str]) -> Iterator[str]:
     """Those that no single file shows. `kubelet_rules.py` has the others."""
+    if (policy := fields.get(POLICY)) and policy not in ("none", "static"):
+        yield f"{origins[POLICY]}: {POLICY} {quote(policy)}; write static, in lower case"
     for name, value in options.items():
         if value is not None and value not in _TRUE + _FALSE:
             repeat = "; repeat the flag for each option" if "," in str(value) else ""

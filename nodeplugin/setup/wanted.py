@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 import sys
 from collections.abc import Mapping
 from importlib import resources
@@ -114,9 +115,9 @@ def host_part(plan: Plan, target: Target, cgroup_root: Path) -> Part:
 def daemon_part(kubelet: Kubelet, target: Target, texts: Mapping[str, str]) -> Part:
     shipped = resources.files(__package__) / "units"
     wanted: dict[str, str | None] = {remedies.CONFIG_PATH: texts[files.CONFIG]}
-    links = {}
+    links, command = {}, _own_command()
     for name in (f"{unit}.service" for unit in DAEMON_UNITS):
-        wanted[f"{_UNITS}/{name}"] = (shipped / name).read_text().replace(_PROGRAM, _own_command())
+        wanted[f"{_UNITS}/{name}"] = (shipped / name).read_text().replace(_PROGRAM, command)
         links[f"{WANTED_BY}/{name}"] = File(f"{_UNITS}/{name}".encode(), is_link=True)
     flags = [] if kubelet.root == str(DEFAULT_ROOT) else [f"--kubelet-dir={kubelet.root}"]
     rights = ""
@@ -142,7 +143,12 @@ def _own_command() -> str:
             f"the daemon's unit may not read {hidden}; install nodeplugin under /opt or "
             "/usr/local, or add --no-daemon"
         )
-    return f"{shlex.quote(sys.executable)} -Pm nodeplugin"
+    command = [sys.executable, "-Im", "nodeplugin"]
+    if subprocess.run([*command, "--version"], capture_output=True).returncode:
+        raise CannotActError(
+            f"nodeplugin is not installed in {sys.executable}; use systemd/install"
+        )
+    return shlex.join(command)
 
 
 def _text(path: str) -> str:

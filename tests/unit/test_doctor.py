@@ -201,6 +201,10 @@ CASES = [
     ({"extra": "cpuManagerPolicy: none\ncpuManagerPolicy: static"}, {}),
     ({"extra": "cpumanagerpolicy: none\n---\ncpuManagerPolicy: none"}, {}),
     ({"extra": "kubeReservedCgroup: /runtime"}, {"kubelet-config-invalid": "kubeReservedCgroup"}),
+    (
+        {"policy": "Static", "state": None},
+        {"kubelet-config-invalid": "lower case", "cpu-manager-policy": "", "pods-on-pool": ""},
+    ),
     ({"extra": "topologyManagerPolicy: no"}, {"kubelet-config-invalid": 'write "no"'}),
     ({"extra": "featureGates:\n\tA: true"}, {"kubelet-config-invalid": "yaml: line 9"}),
     ({"reserved": "0-1, 4,8-9,12"}, {"kubelet-config-invalid": 'written as "0-1,8"'}),

@@ -62,6 +62,7 @@ def join(cluster: Cluster) -> None:
     token = f"--token={_TOKEN}", "--discovery-token-unsafe-skip-ca-verification"
     no_proxy_runs = "--ignore-preflight-errors=FileExisting-iptables"
     node.run("kubeadm", "join", address, *token, no_proxy_runs, timeout=BOOT_TIMEOUT)
+    node.run("chattr", "+D", "/var/lib/kubelet")  # for power cuts, as at the first boot
     ready = ("wait", f"node/{node.name}", "--for=condition=Ready")
     wait_for(lambda: cluster.kubectl(*ready), "the node to be Ready", BOOT_TIMEOUT)
 

@@ -27,7 +27,7 @@ import os, signal, sys
 from nodeplugin.cli import main
 from nodeplugin.setup import node, state
 
-place, left = sys.argv[1], int(sys.argv[2])
+sys.argv[0], place, left = "/usr/local/bin/nodeplugin", sys.argv[1], int(sys.argv[2])
 owner = state if place == "write_files" else node.Node
 real = getattr(owner, place)
 
@@ -112,6 +112,16 @@ def test_from_setup_to_a_verified_pod_and_back(cluster, node):
     real.wait_ready(cluster)
     assert set(findings(report(node, "doctor"))) <= {"irqs-off-system"}
     assert setup(node, "--undo", "--yes")[0] == 0
+
+
+def test_it_prepares_for_claims_and_tuning_too(node):
+    try:
+        setup(node, "--yes", "--dra", "--low-latency")
+        seen = report(node, "doctor", "--cdi", "--low-latency")
+        assert {"cdi", "knobs", "whole-cores", "reservation"} <= set(seen["passed"])
+        assert real.status(node)["cpuMultiple"] == 2
+    finally:
+        assert setup(node, "--undo", "--yes")[0] == 0
 
 
 def test_a_change_that_stops_the_kubelet_is_rolled_back(node):
