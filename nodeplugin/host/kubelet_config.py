@@ -28,6 +28,7 @@ from nodeplugin.host.yaml_files import blaming, read_documents
 
 DEFAULT_ROOT = Path("/var/lib/kubelet")
 _SOCKET = "pod-resources/kubelet.sock"
+_EXTRA_ARGS_FILES = (Path("/etc/default/kubelet"), Path("/etc/sysconfig/kubelet"))
 _PLACES = ("config", "config-dir", "kubeconfig", "root-dir", "hostname-override")
 
 
@@ -170,8 +171,11 @@ def _drop_ins(directory: Path) -> list[Path]:
 
 
 def _kubeadm_flags(root: Path) -> Flags:
-    found = re.search(r'^KUBELET_KUBEADM_ARGS="(.*)"', read_text(root / "kubeadm-flags.env") or "")
-    return parse_flags(found[1].split()) if found else []
+    """kubeadm's own, then those that the node's owner, or `setup`, has added."""
+    files = [root / "kubeadm-flags.env", *(_EXTRA_ARGS_FILES if root == DEFAULT_ROOT else ())]
+    text = "\n".join(read_text(file) or "" for file in files)
+    assigned = dict(re.findall(r"(?m)^\s*KUBELET_(KUBEADM|EXTRA)_ARGS=(.*)", text))
+    return parse_flags(word.strip("\"'") for word in " ".join(assigned.values()).split())
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -191,11 +191,11 @@ def test_a_bad_interval_is_bad_input(cli, value):
     assert f'"{value}" must be a time' in err
 
 
-def test_only_the_daemon_imports_grpc():
+def test_only_commands_that_call_a_server_import_grpc():
     program = """
 import importlib, sys
 from nodeplugin.cli import COMMANDS
-for name in set(COMMANDS) - {"run", "webhook"}:
+for name in set(COMMANDS) - {"run", "webhook", "doctor", "plan", "setup"}:
     importlib.import_module(f"nodeplugin.cli.{name}")
 print(*{name.partition(".")[0] for name in sys.modules})
 """

@@ -41,7 +41,7 @@ def test_pools_that_are_all_offline_are_unready(rig, port, start, restart):
         rig.spawn(f"--metrics-address=127.0.0.1:{port}")
         rig.runtime.accept()
     assert_unready(rig, port, "every shared CPU (2-3,10-11) is offline")
-    assert "is offline" in rig.kubelet.plugins[RESOURCE].gate("0")
+    eventually(lambda: "is offline" in rig.kubelet.plugins[RESOURCE].gate("0"))
     with pytest.raises(RefusedError, match="is offline"):
         rig.run()
     rig.set_online("0-15")

@@ -12,7 +12,8 @@ from tests.installing import package_source
 
 HOME = "/home/reader"
 USER = """
-useradd --create-home reader
+echo 'reader:*:1000:1000::{HOME}:/bin/sh' >>/etc/passwd
+echo 'reader:*:1000:' >>/etc/group
 printf 'Defaults env_keep += "PIP_*"\\nreader ALL=NOPASSWD: ALL\\n' >/etc/sudoers.d/reader
 """
 # Runs a command on a terminal, and says yes to what it asks.
@@ -40,7 +41,8 @@ def test_a_user_with_sudo_can_follow_the_readme(cluster, tmp_path):
             print(said)
             cluster.delete_pods()
             node.run("nodeplugin", "setup", "--undo", "--yes", check=False, timeout=900)
-            node.sh(f"{HOME}/systemd/uninstall; userdel -r reader; rm /etc/sudoers.d/reader")
+            node.sh(f"{HOME}/systemd/uninstall; rm -r {HOME} /etc/sudoers.d/reader")
+            node.sh("sed -i /^reader:/d /etc/passwd /etc/group")
     assert "Make these changes?" in said
     assert "default/follower/app" in said
 
