@@ -5,6 +5,7 @@ import difflib
 import os
 import signal
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +16,10 @@ from nodeplugin.cli import client, plan, proposal
 from nodeplugin.cli import main as run_cli
 from nodeplugin.cli.output import console, print_item
 from nodeplugin.cli.plain_options import seconds
+from nodeplugin.cli.proposal import Proposal
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.phrases import plural
+from nodeplugin.planning import files
 from nodeplugin.planning.steps import steps
 from nodeplugin.setup import job, state
 from nodeplugin.setup.edits import CannotActError
@@ -108,14 +111,17 @@ def _set_up(journal: Journal, record: Record | None, args: argparse.Namespace) -
     while with_daemon and todo.wanted and not _readiness() and time.monotonic() < deadline:
         time.sleep(0.5)
     console().print()
-    flags = {
-        "--cdi": args.dra,
-        "--low-latency": args.low_latency,
-        "--no-balancing": args.no_balancing,
-    }
-    pools = [] if with_daemon or _readiness() is not None else [f"--shared-cpus={made.plan.shared}"]
+    return _doctor(made, args)
+
+
+def _doctor(made: Proposal, args: argparse.Namespace) -> int:
+    flags = {"--cdi": args.dra, "--low-latency": args.low_latency}
+    flags |= {"--no-balancing": args.no_balancing}
     checks = [flag for flag, is_on in flags.items() if is_on]
-    return run_cli(["doctor", f"--kubelet-dir={made.target.root}", *pools, *checks])
+    with tempfile.NamedTemporaryFile("w") as config:  # there may be no daemon to name the pools
+        print(made.texts[files.CONFIG], file=config, flush=True)
+        places = f"--kubelet-dir={made.target.root}", f"--config={config.name}"
+        return run_cli(["doctor", *places, *checks])
 
 
 def _for_now(record: Record | None, todo: Job) -> Record:

@@ -28,6 +28,7 @@ def test_the_installed_commands_run_the_main_job_and_report_it(cluster, tmp_path
             [mixed] = real.run_pods(cluster, pod("mixed"))
             assert (str(mixed.shared()), mixed.file("pool")) == ("0", "default")
             wait_for(lambda: fleet.reported(cluster).get("containers"), "its report")
+            assert fleet.reported(cluster)["runtime"] in ("containerd", "cri-o")
             assert '"mixed"' in json.dumps(json.loads(cluster.run(plugin).stdout))
     finally:
         cluster.kubectl("delete", "-f", str(chart.RENDERED / "crds.yaml"))

@@ -6,9 +6,12 @@ import socket
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from nodeplugin.checks import platform
+from nodeplugin.checks.facts import CgroupFacts, DaemonFacts, RuntimeFacts
 from nodeplugin.checks.gather.runtime_config import find_runtime
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import build_machine, cpus, write, write_sysfs
@@ -355,3 +358,20 @@ def test_the_bundle_replaces_no_file(doctor, tmp_path):
     code, _, err = doctor("--bundle", mine)
     assert (code, mine.read_text()) == (2, "mine\n")
     assert str(mine) in err
+
+
+@pytest.mark.parametrize(
+    ("containerd", "oci", "budgets", "want"),
+    [
+        ((2, 1), {"crun": (1, 27)}, True, ["crun-loses-budgeted"]),
+        ((2, 3, 4), {"crun": (1, 27)}, True, []),
+        ((2, 1), {"crun": (1, 27)}, False, []),
+        ((2, 1), {"runc": (1, 1, 5)}, True, ["runc-loses-budgeted"]),
+        ((2, 1), {"runc": (1, 2)}, True, []),
+    ],
+)
+def test_a_runtime_that_trips_over_a_budget_is_named(containerd, oci, budgets, want):
+    runtime = RuntimeFacts("containerd", containerd, "", "systemd", **oci)
+    daemon = DaemonFacts(has_budgets=budgets)
+    facts = SimpleNamespace(cgroups=CgroupFacts(2), runtime=runtime, daemon=daemon)
+    assert [finding.code for finding in platform.cgroups(facts)] == want

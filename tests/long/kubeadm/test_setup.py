@@ -114,6 +114,16 @@ def test_from_setup_to_a_verified_pod_and_back(cluster, node):
     assert setup(node, "--undo", "--yes")[0] == 0
 
 
+def test_it_can_leave_the_daemon_to_the_chart(node):
+    try:
+        code, said = setup(node, "--yes", "--no-daemon")
+        assert "numa0 (2-3), numa1 (8-9)" in said
+        assert node.run("test", "-e", "/etc/nodeplugin", check=False).returncode == 1
+        assert code == ("daemon-down" in said)  # if an earlier test has run one
+    finally:
+        assert setup(node, "--undo", "--yes")[0] == 0
+
+
 def test_it_prepares_for_claims_and_tuning_too(node):
     try:
         setup(node, "--yes", "--dra", "--low-latency")
