@@ -24,6 +24,8 @@ class HostNode(Node):
 
     def boot(self, kubelet: Manifest) -> None:
         namespace.expose(self.runtime.programs())
+        if (namespace.BIN / "crun").exists():  # it refuses cgroup v1 with v2 mounted beside it
+            self.run("umount", "/sys/fs/cgroup/unified", check=False)  # in our namespace alone
         launcher = namespace.BIN / "nodeplugin"
         launcher.write_text(node_config.launcher(sys.executable, CHECKOUT))
         launcher.chmod(0o755)
