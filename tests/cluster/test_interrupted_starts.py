@@ -45,7 +45,7 @@ class Runc:
 @pytest.fixture
 def runc(cluster):
     node = cluster.node
-    path = node.sh("command -v runc").strip()
+    path = node.sh(f"command -v {node.runtime.oci_runtime}").strip()
     quoted = shlex.quote(path)
     with real.tidy(cluster):
         real.start_daemon(cluster, {"sharedCpus": "0"})
