@@ -38,7 +38,7 @@ def test_only_force_moves_a_container_and_that_unpins_its_threads(cluster):
     real.restart_kubelet(app)
     real.reload(node, TWO_POOLS | {"sharedCpus": "2,10-11", "onChange": "move"})
     done = node.nodeplugin("drain", "numa0", "--grace=0", check=False)
-    assert (done.returncode, "--force" in done.stdout) == (1, True)
+    assert (done.returncode, "--force" in done.stderr) == (1, True)
     assert (app.shared(), app.masks()) == (OLD, before)
 
     node.nodeplugin("drain", "numa0", "--grace=0", "--force")
