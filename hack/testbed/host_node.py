@@ -27,7 +27,8 @@ class HostNode(Node):
         if (namespace.BIN / "crun").exists():  # it refuses cgroup v1 with v2 mounted beside it
             self.run("umount", "/sys/fs/cgroup/unified", check=False)  # in our namespace alone
         launcher = namespace.BIN / "nodeplugin"
-        launcher.write_text(node_config.launcher(sys.executable, CHECKOUT))
+        python = f"{sys.executable} -B" if sys.dont_write_bytecode else sys.executable
+        launcher.write_text(node_config.launcher(python, CHECKOUT))
         launcher.chmod(0o755)
         data = f"{node_config.DIRECTORY}/runtime"
         self._join(_KUBELET | kubelet, Places(data, str(namespace.BIN), str(conda.cni_plugins())))
