@@ -8,7 +8,7 @@ export PYTHONPATH=$checkout/hack${PYTHONPATH:+:$PYTHONPATH}
 export PATH=$PATH:/usr/sbin:/sbin
 
 # Under sudo, leave nothing of root's in a user's clone.
-if [[ $EUID == 0 && ! -O $checkout ]]; then
+if [[ -n ${SUDO_UID:-} && ! -O $checkout ]]; then
     export PYTHONDONTWRITEBYTECODE=1 MYPY_CACHE_DIR=/dev/null RUFF_NO_CACHE=true
     export HYPOTHESIS_STORAGE_DIRECTORY=${XDG_CACHE_HOME:-$HOME/.cache}/nodeplugin-hypothesis
     export PYTEST_ADDOPTS="-p no:cacheprovider ${PYTEST_ADDOPTS:-}"
