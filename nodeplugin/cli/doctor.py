@@ -24,10 +24,10 @@ from nodeplugin.host import procfs
 from nodeplugin.host.kubelet_config import (
     Kubelet,
     find_kubelet,
+    find_runtime_socket,
     given_kubelet,
     node_name,
     only_asked,
-    runtime_socket,
 )
 from nodeplugin.host.sysfs import read_machine
 from nodeplugin.pools import Layout
@@ -132,7 +132,9 @@ def _gather(
             kubelet, kubelet_fault = only_asked(args.kubelet_dir, proc), str(error)
     layout, config_fault = _layout(args, machine, status, kubelet)
     accounted_for = by_hand or kubelet_fault or (kubelet and kubelet.runs)
-    cri_socket = args.cri_socket or runtime_socket(args.kubelet_dir, proc)
+    cri_socket = args.cri_socket or (kubelet.runtime_socket if kubelet else None)
+    if by_hand and not cri_socket:  # the runtime is still that of the running kubelet
+        cri_socket = find_runtime_socket(args.kubelet_dir, proc)
     may_ask = cri_socket and (args.cri_socket or os.access(cri_socket, os.W_OK))
     runtime = runtime_process(proc, cri_socket)
     served = None

@@ -10,10 +10,10 @@ from nodeplugin.checks.facts import RuntimeFacts
 from nodeplugin.checks.gather import survey
 from nodeplugin.checks.gather.runtime_config import find_runtime
 from nodeplugin.cli import options
-from nodeplugin.config.kubelet import ENFORCED, OPTIONS, POLICY, RESERVED, RESERVED_CGROUPS, Version
+from nodeplugin.config.kubelet import ENFORCED, OPTIONS, POLICY, RESERVED, Version
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.kubelet_config import DEFAULT_ROOT, Kubelet, find_kubelet, runtime_socket
+from nodeplugin.host.kubelet_config import DEFAULT_ROOT, Kubelet, find_kubelet
 from nodeplugin.host.power import read_policy
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.versions import installed_version, parse_version
@@ -102,7 +102,7 @@ def make(args: argparse.Namespace) -> Proposal:
     if args.sysfs == Path("/sys") or args.procfs != Path("/proc"):
         with suppress(BadInputError):  # a broken config is for `doctor` to report
             kubelet = find_kubelet(args.kubelet_dir, args.procfs)
-        runtime = find_runtime(args.procfs, runtime_socket(args.kubelet_dir, args.procfs))
+        runtime = find_runtime(args.procfs, kubelet.runtime_socket if kubelet else None)
         cgroups = survey.cgroup_facts(args.cgroup_root)
         target = replace(
             _for_kubelet(target, kubelet),
@@ -120,7 +120,7 @@ def _for_kubelet(target: Target, kubelet: Kubelet | None) -> Target:
     if kubelet:
         settings = kubelet.settings
         written = [POLICY, OPTIONS, RESERVED, *settings.reserved_cgroups]
-        written += [ENFORCED] if set(written) & set(RESERVED_CGROUPS) else []
+        written += [ENFORCED] if settings.reserved_cgroups else []
         target = replace(
             target,
             flags=tuple(

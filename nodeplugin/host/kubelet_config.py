@@ -52,6 +52,11 @@ class Kubelet:
         path = self.settings.endpoint.removeprefix("unix://")
         return path if ENDPOINT not in self.settings.unknown and os.path.isabs(path) else None
 
+    @property
+    def runtime_socket(self) -> Path | None:
+        """Where we can open its endpoint, while it runs."""
+        return self.process.file(self.endpoint) if self.process and self.endpoint else None
+
     def file(self, path: str) -> Path:
         return self.process.file(path) if self.process else Path(path)
 
@@ -105,11 +110,10 @@ def given_kubelet(root: Path, paths: Sequence[Path], argv: Sequence[str]) -> Kub
     return Kubelet(merge(files, flags), str(root))
 
 
-def runtime_socket(root: Path, proc: Path = procfs.PROCFS) -> Path | None:
-    """Where we can open the endpoint of the running kubelet."""
+def find_runtime_socket(root: Path, proc: Path = procfs.PROCFS) -> Path | None:
     with suppress(BadInputError):
-        if (kubelet := find_kubelet(root, proc)) and kubelet.process and kubelet.endpoint:
-            return kubelet.file(kubelet.endpoint)
+        if kubelet := find_kubelet(root, proc):
+            return kubelet.runtime_socket
     return None
 
 

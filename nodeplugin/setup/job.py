@@ -8,7 +8,7 @@ from pathlib import Path
 from nodeplugin.checks.facts import RuntimeFacts
 from nodeplugin.checks.gather.runtime_config import find_runtime, listens, runtime_process
 from nodeplugin.errors import OperationError
-from nodeplugin.host.kubelet_config import Kubelet, runtime_socket
+from nodeplugin.host.kubelet_config import Kubelet
 from nodeplugin.host.procfs import PROCFS
 from nodeplugin.planning import files
 from nodeplugin.planning.cores import Plan
@@ -57,7 +57,7 @@ def for_plan(
     }
     if with_daemon:
         parts["daemon"] = wanted.daemon_part(kubelet, target, texts)
-    socket = runtime_socket(kubelet.answers_in)
+    socket = kubelet.runtime_socket
     if not (runtime and runtime.sources.get("name") == "CRI"):
         raise CannotActError(f"neither containerd nor CRI-O answers at {socket}")
     if not (process := runtime_process(PROCFS, socket)):
