@@ -50,6 +50,9 @@ class Layout:
         """Pools keep their names, even when nothing is left of them."""
         return replace(self, pools=tuple(replace(p, cpus=p.cpus - cpus) for p in self.pools))
 
+    def only(self, pool: Pool) -> "Layout":
+        return Layout(self.machine, self.config, (pool,))
+
     def within(self, span: CpuSet) -> frozenset[str]:
         """The names of the pools that have no CPU outside it."""
         if (found := self._within.get(span)) is None:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nodeplugin.config.kubelet import KubeletSettings, Version
+from nodeplugin.config.kubelet import KubeletSettings
+from nodeplugin.config.kubelet_keys import Version
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.pools import Layout
 

@@ -6,7 +6,8 @@ from nodeplugin import remedies
 from nodeplugin.checks.facts import CpuManagerState, KubeletFacts, NodeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
 from nodeplugin.checks.layout import layout_of
-from nodeplugin.config.kubelet import (
+from nodeplugin.config.kubelet import KubeletSettings
+from nodeplugin.config.kubelet_keys import (
     ALPHA_OPTIONS_GATE,
     OPTIONS,
     POLICY,
@@ -14,7 +15,6 @@ from nodeplugin.config.kubelet import (
     STRICT_OPTION,
     STRICT_SINCE,
     STRICT_UNGATED_SINCE,
-    KubeletSettings,
 )
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.phrases import dotted, some

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nodeplugin import remedies
 from nodeplugin.checks.facts import NodeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
-from nodeplugin.config.kubelet import RESERVED
+from nodeplugin.config.kubelet_keys import RESERVED
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.kernel_arguments import BOOT_CPU
 from nodeplugin.phrases import plural, some

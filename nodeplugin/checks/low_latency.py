@@ -8,7 +8,7 @@ from nodeplugin.checks.facts import NodeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
 from nodeplugin.checks.kubelet import settings_with
 from nodeplugin.checks.layout import exclusive_cpus, layout_of, system_cpus
-from nodeplugin.config.kubelet import OPTIONS, WHOLE_CORES_OPTION
+from nodeplugin.config.kubelet_keys import OPTIONS, WHOLE_CORES_OPTION
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, shorten

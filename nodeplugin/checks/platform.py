@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nodeplugin.checks.facts import NodeFacts, RuntimeFacts
 from nodeplugin.checks.finding import CannotCheckError, Finding, known
 from nodeplugin.checks.kubelet import kubelet_of, settings_with
-from nodeplugin.config.kubelet import DRIVER, Version
+from nodeplugin.config.kubelet_keys import DRIVER, Version
 from nodeplugin.phrases import dotted
 from nodeplugin.remedies import ENABLE_CDI, FIXED_RUNTIMES
 from nodeplugin.text import shorten

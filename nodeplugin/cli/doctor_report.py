@@ -6,7 +6,8 @@ from nodeplugin.checks.facts import KubeletFacts, NodeFacts
 from nodeplugin.checks.node import Diagnosis
 from nodeplugin.cli.findings import has_errors, print_findings, tally
 from nodeplugin.cli.output import console, print_item
-from nodeplugin.config.kubelet import POLICY, RESERVED, KubeletSettings
+from nodeplugin.config.kubelet import KubeletSettings
+from nodeplugin.config.kubelet_keys import POLICY, RESERVED
 from nodeplugin.phrases import dotted, plural
 
 

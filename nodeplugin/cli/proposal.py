@@ -10,7 +10,7 @@ from nodeplugin.checks.facts import RuntimeFacts
 from nodeplugin.checks.gather import survey
 from nodeplugin.checks.gather.runtime_config import find_runtime
 from nodeplugin.cli import options
-from nodeplugin.config.kubelet import ENFORCED, OPTIONS, POLICY, RESERVED, Version
+from nodeplugin.config.kubelet_keys import ENFORCED, OPTIONS, POLICY, RESERVED, Version
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.kubelet_config import DEFAULT_ROOT, Kubelet, find_kubelet

@@ -1,56 +1,43 @@
-"""The kubelet's CPU settings, from the files and flags that hold them.
-
-Only the keys named here are kept, so a token in the same file or command line goes no further.
-"""
+"""The kubelet's CPU settings, merged from its files and flags as it merges them."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nodeplugin.config import profile
-from nodeplugin.config.documents import Value, dig, objects, parse_documents
-from nodeplugin.config.settings import parse_cpus
+from nodeplugin.config.documents import Value
+from nodeplugin.config.go_flags import parse_flags, rancher_flags
+from nodeplugin.config.kubelet_keys import (
+    ALPHA_OPTIONS_GATE,
+    DRIVER,
+    ENDPOINT,
+    ENFORCED,
+    KEY_OF_FLAG,
+    OPTIONS,
+    POLICY,
+    RESERVED,
+    RESERVED_CGROUPS,
+    STRICT_OPTION,
+    STRICT_SINCE,
+    STRICT_UNGATED_SINCE,
+    Fields,
+    Unknown,
+    Version,
+)
+from nodeplugin.config.kubelet_manifests import file_fields
+from nodeplugin.config.values import parse_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
 
-Version = tuple[int, ...]
-Fields = dict[str, Value]
+# Those that it only imports were released under this module's name.
+__all__ = [
+    "ALPHA_OPTIONS_GATE", "STRICT_OPTION", "STRICT_SINCE", "STRICT_UNGATED_SINCE", "Fields",
+    "KubeletSettings", "Version", "file_fields", "merge", "parse_flags", "rancher_flags",
+]  # fmt: skip
 
-WHOLE_CORES_OPTION = "full-pcpus-only"
-STRICT_OPTION = "strict-cpu-reservation"
-STRICT_SINCE = (1, 32)
-STRICT_UNGATED_SINCE = (1, 33)
-ALPHA_OPTIONS_GATE = "CPUManagerPolicyAlphaOptions"
-
-POLICY = "cpuManagerPolicy"
-OPTIONS = "cpuManagerPolicyOptions"
-RESERVED = "reservedSystemCPUs"
-DRIVER = "cgroupDriver"
-ENDPOINT = "containerRuntimeEndpoint"
-ENFORCED = "enforceNodeAllocatable"
-# The kubelet does not start with one of these beside reservedSystemCPUs.
-RESERVED_CGROUPS = ("kubeReservedCgroup", "systemReservedCgroup")
-KEY_OF_FLAG = {
-    "cpu-manager-policy": POLICY,
-    "cpu-manager-policy-options": OPTIONS,
-    "reserved-cpus": RESERVED,
-    "topology-manager-policy": "topologyManagerPolicy",
-    "topology-manager-scope": "topologyManagerScope",
-    "cgroup-driver": DRIVER,
-    "container-runtime-endpoint": ENDPOINT,
-    "enforce-node-allocatable": ENFORCED,
-    "kube-reserved-cgroup": RESERVED_CGROUPS[0],
-    "system-reserved-cgroup": RESERVED_CGROUPS[1],
-}
-KEYS = frozenset(KEY_OF_FLAG.values())
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")  # as Go reads them
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
-
-
-class Unknown(str):
-    """In place of a value that a file cannot tell. Its text says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,88 +83,6 @@ class KubeletSettings:
             witnesses={**self.witnesses, **dict.fromkeys(keys, witness)},
             **values,
         )
-
-
-def all_unknown(why: str) -> Fields:
-    return dict.fromkeys(KEYS, Unknown(why))
-
-
-def own_fields(config: Value) -> Fields:
-    """The settings in a KubeletConfiguration. The kubelet minds the case of a key."""
-    return {k: v for k, v in config.items() if k in KEYS} if isinstance(config, dict) else {}
-
-
-def file_fields(documents: list[Value]) -> Fields:
-    """The settings in one file, whichever object wraps them."""
-    given, profiles = objects(documents), profile.find_profiles(documents)
-    # Counted before they are read, as each embedded file may be as large as the limits allow.
-    _at_most_one(len(profiles) + sum(map(_is_kubeadms_map, given)))
-    found = [own_fields(inner) for each in given if isinstance(inner := _unwrap(each), dict)]
-    found += map(_profile_fields, profiles)
-    if not found:
-        raise BadInputError(
-            "it holds no kubelet settings; give a KubeletConfiguration, a KubeletConfig or a "
-            f"{profile.KIND}"
-        )
-    _at_most_one(len(found))
-    return found[0]
-
-
-def _at_most_one(configs: int) -> None:
-    if configs > 1:
-        raise BadInputError(f"it holds {configs} kubelet configs; keep this node's")
-
-
-def _is_kubeadms_map(document: Value) -> bool:
-    return dig(document, "kind") == "ConfigMap" and bool(dig(document, "data", "kubelet"))
-
-
-def _profile_fields(given: Value) -> Fields:
-    fields = own_fields(profile.as_kubelet_config(given))
-    if strange := profile.untranslated(given):
-        return all_unknown(f"the profile has {quote(strange[0])}, which may change its settings")
-    # The cluster's own config lies under a profile, but does not set these.
-    unset: Fields = {OPTIONS: None, "topologyManagerScope": None} if RESERVED in fields else {}
-    return all_unknown("a profile does not say") | unset | fields
-
-
-def _unwrap(document: Value) -> Value:
-    kind = dig(document, "kind")
-    if kind == "KubeletConfig":
-        return dig(document, "spec", "kubeletConfig") or {}
-    if kind == "ConfigMap" and isinstance(text := dig(document, "data", "kubelet"), str):
-        return next(iter(parse_documents(text.encode(errors="replace"), last_wins=True)), None)
-    if kind == "KubeletConfiguration" or (kind is None and any(own_fields(document).values())):
-        return document  # or a fragment of one
-    return dig(document, "kubeletconfig") if kind is None else None  # as /configz serves it
-
-
-def parse_flags(argv: Iterable[str]) -> list[tuple[str, str]]:
-    """Each `--name=value` or `--name value`. Go programs take `_` for `-` in a name."""
-    flags: list[tuple[str, str]] = []
-    wants_value = False
-    for word in argv:
-        if word.startswith("-"):
-            name, equals, value = word.lstrip("-").partition("=")
-            flags.append((name.replace("_", "-"), value))
-            wants_value = not equals
-        elif wants_value:
-            flags[-1] = (flags[-1][0], word)
-            wants_value = False
-    return flags
-
-
-def rancher_flags(configs: Iterable[Value], argv: Iterable[str]) -> list[tuple[str, str]]:
-    """The kubelet's flags, from `kubelet-arg` in the config files and flags of k3s or RKE2."""
-    words: list[Value] = []
-    for config in configs:
-        for key in ("kubelet-arg", "kubelet-arg+"):
-            if (value := dig(config, key)) is not None:
-                if not key.endswith("+"):
-                    words.clear()
-                words += value if isinstance(value, list) else [value]
-    words += [value for name, value in parse_flags(argv) if name == "kubelet-arg"]
-    return parse_flags(f"--{word}" for word in words)
 
 
 def merge(

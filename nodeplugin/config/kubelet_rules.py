@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from nodeplugin.config.kubelet import ENFORCED, KEYS, OPTIONS
+from nodeplugin.config.kubelet_keys import ENFORCED, KEYS, OPTIONS
 from nodeplugin.text import quote, shorten
 
 # Unquoted, these are a boolean or a number, where the kubelet wants text.

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from nodeplugin import names
 from nodeplugin.config.documents import Value, dig
-from nodeplugin.config.settings import Config, FromPolicy, parse_config, whole_number
+from nodeplugin.config.settings import Config, FromPolicy, parse_config
+from nodeplugin.config.values import whole_number
 
 _count = whole_number(999_999_999)
 

@@ -4,7 +4,7 @@ import re
 
 from nodeplugin import names
 from nodeplugin.config.documents import Value, dig, parse_documents
-from nodeplugin.config.settings import parse_cpus
+from nodeplugin.config.values import parse_cpus
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, shorten

@@ -2,15 +2,24 @@
 
 import re
 import zlib
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from nodeplugin import names
 from nodeplugin.config.documents import Value
+from nodeplugin.config.values import (
+    Keys,
+    flag,
+    one_of,
+    one_text,
+    parse_cpus,
+    read_fields,
+    whole_number,
+    words,
+)
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.text import first_faults, quote, suggest
+from nodeplugin.text import first_faults, quote
 from nodeplugin.topology import LEVELS, Level
 
 MAX_CONTAINERS = 10_000
@@ -73,7 +82,7 @@ class Config:
 def parse_config(document: Value) -> Config:
     """Raise one BadInputError with a line for each of the first faults."""
     try:
-        fields = _read_fields(document, _CONFIG_KEYS)
+        fields = read_fields(document, _CONFIG_KEYS)
     except BadInputError as error:  # cut only here, so that the count takes in those of each pool
         raise BadInputError("\n".join(first_faults(str(error).splitlines()))) from None
     if "pools" in fields and ("shared_cpus" in fields or fields.get("split_by", "none") != "none"):
@@ -91,13 +100,6 @@ def parse_config(document: Value) -> Config:
     return Config(**fields)
 
 
-def parse_cpus(value: Value) -> CpuSet:
-    """A CPU list, or a YAML list of them."""
-    if isinstance(value, list):
-        return CpuSet.union(CpuSet.parse(_text(item)) for item in value)
-    return CpuSet.parse("" if value is None else _text(value))
-
-
 def parse_pool_cpus(value: Value) -> CpuSet:
     cpus = parse_cpus(value)
     if not cpus:
@@ -110,71 +112,8 @@ def _shared_cpus(value: Value) -> CpuSet | None:
     return None if is_auto else parse_pool_cpus(value)
 
 
-# For each key in the file: the field it fills and its reader.
-_Keys = Mapping[str, tuple[str, Callable[[Value], object]]]
-
-
-def _read_fields(document: Value, keys: _Keys) -> dict[str, Any]:
-    if not isinstance(document, dict):
-        example = next(iter(keys))
-        raise BadInputError(f'expected keys such as "{example}: ...", found {quote(document)}')
-    fields: dict[str, Any] = {}
-    faults = []
-    for key, value in document.items():
-        if key not in keys:
-            faults.append(f"unknown key {quote(key)}; {suggest(key, keys)}")
-            continue
-        field, read = keys[key]
-        try:
-            fields[field] = read(value)
-        except BadInputError as error:
-            faults += [f"{key}: {line}" for line in str(error).splitlines()]
-    if faults:
-        raise BadInputError("\n".join(faults))
-    return fields
-
-
-def _text(value: Value) -> str:
-    if value is None:
-        raise BadInputError("the value is missing; give one or remove the key")
-    if not isinstance(value, str):
-        raise BadInputError(f"expected a single value, found {quote(value)}")
-    return value.strip()
-
-
-def _one_of(*choices: str) -> Callable[[Value], str]:
-    def read(value: Value) -> str:
-        word = _text(value).lower()
-        if word not in choices:
-            raise BadInputError(f"unknown value {quote(value)}; use one of {', '.join(choices)}")
-        return word
-
-    return read
-
-
-def _flag(value: Value) -> bool:
-    return _one_of("true", "false", "yes", "no", "on", "off")(value) in ("true", "yes", "on")
-
-
-def whole_number(most: int, unit: str = "") -> Callable[[Value], int]:
-    def read(value: Value) -> int:
-        text = _text(value)
-        digits = text.removesuffix(unit).rstrip()
-        if not re.fullmatch(r"[0-9]{1,9}", digits) or not 1 <= int(digits) <= most:
-            raise BadInputError(f"{quote(text)} must be a whole number from 1 to {most}")
-        return int(digits)
-
-    return read
-
-
-def _words(value: Value) -> tuple[str, ...]:
-    """A list, or text with commas."""
-    items = value if isinstance(value, list) else _text(value).removesuffix(",").split(",")
-    return tuple(dict.fromkeys(_text(item) for item in items))
-
-
 def _namespaces(value: Value) -> tuple[str, ...]:
-    if not (namespaces := _words(value)):
+    if not (namespaces := words(value)):
         raise BadInputError("the list is empty; name one, or remove the key to let all in")
     for name in namespaces:
         if not re.fullmatch(names.NAMESPACE, name):
@@ -183,7 +122,7 @@ def _namespaces(value: Value) -> tuple[str, ...]:
 
 
 def _resources(value: Value) -> tuple[str, ...]:
-    if not (resources := _words(value)):
+    if not (resources := words(value)):
         raise BadInputError(f"the list is empty; name one, such as {names.DEFAULT_RESOURCES[0]}")
     for name in resources:
         if not re.fullmatch(names.RESOURCE_NAME, name) or "kubernetes.io/" in name:
@@ -194,14 +133,14 @@ def _resources(value: Value) -> tuple[str, ...]:
 
 
 def parse_tunings(value: Value) -> tuple[str, ...]:
-    words = _words(value) if value else ()
-    if names.GOVERNOR in words:
+    given = words(value) if value else ()
+    if names.GOVERNOR in given:
         raise BadInputError(f'"{names.GOVERNOR}" has its own key: allowGovernors: [performance]')
-    return tuple(sorted(set(map(_one_of(names.INTERRUPTS, names.WAKE_LATENCY), words))))
+    return tuple(sorted(set(map(one_of(names.INTERRUPTS, names.WAKE_LATENCY), given))))
 
 
 def parse_governors(value: Value) -> tuple[str, ...]:
-    governors = sorted({word.lower() for word in (_words(value) if value else ())})
+    governors = sorted({word.lower() for word in (words(value) if value else ())})
     for name in governors:
         if not re.fullmatch(names.GOVERNOR_NAME, name):
             raise BadInputError(f"{quote(name)} must be a governor's name, such as performance")
@@ -209,14 +148,14 @@ def parse_governors(value: Value) -> tuple[str, ...]:
 
 
 def _pool_name(value: Value) -> str:
-    name = _text(value)
+    name = one_text(value)
     if not re.fullmatch(names.POOL_NAME, name):
         raise BadInputError(f"{quote(name)} must be up to 63 letters and digits, with - _ . inside")
     return name
 
 
 def _pool(value: Value) -> Pool:
-    fields = _read_fields(value, _POOL_KEYS)
+    fields = read_fields(value, _POOL_KEYS)
     for key in ("name", "cpus"):
         if key not in fields:
             raise BadInputError(f'"{key}" is missing; write {{name: fast, cpus: 2-3}}')
@@ -256,22 +195,22 @@ def _overlap(earlier: Pool, later: Pool) -> str:
     return f"{pair} overlap on {cpus}; give each CPU to one pool"
 
 
-_POOL_KEYS: _Keys = {
+_POOL_KEYS: Keys = {
     "name": ("name", _pool_name),
     "cpus": ("cpus", parse_pool_cpus),
     "maxContainers": ("max_containers", whole_number(MAX_CONTAINERS)),
     "namespaces": ("namespaces", _namespaces),
 }
-_CONFIG_KEYS: _Keys = {
+_CONFIG_KEYS: Keys = {
     "sharedCpus": ("shared_cpus", _shared_cpus),
-    "splitBy": ("split_by", _one_of("none", *LEVELS)),
+    "splitBy": ("split_by", one_of("none", *LEVELS)),
     "pools": ("pools", _pools),
     "reservedCpus": ("reserved_cpus", parse_cpus),
     "systemCores": ("system_cores", whole_number(_MAX_CORES)),
     "resources": ("resources", _resources),
     "maxContainers": ("max_containers", whole_number(MAX_CONTAINERS)),
-    "onChange": ("on_change", _one_of("keep", "move")),
-    "allowExclusivePools": ("allow_exclusive_pools", _flag),
+    "onChange": ("on_change", one_of("keep", "move")),
+    "allowExclusivePools": ("allow_exclusive_pools", flag),
     "defaultBudget": ("default_budget", whole_number(100 * _MAX_CORES, "%")),
     "maxBudget": ("max_budget", whole_number(100 * _MAX_CORES, "%")),
     "allowTuning": ("allow_tuning", parse_tunings),

@@ -4,25 +4,18 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, cast
 
 import msgspec
 
 from nodeplugin.daemon.background import in_slices, wait_for_event
-from nodeplugin.daemon.enforcement.move_steps import DEFAULT_GRACE_SECONDS, MoveOptions
-from nodeplugin.daemon.enforcement.moves import Mover
-from nodeplugin.daemon.reload import Reloader
-from nodeplugin.daemon.reporting import reports
-from nodeplugin.daemon.reporting.reports import Reports
+from nodeplugin.daemon.commands import Call, Commands
+from nodeplugin.daemon.recent import put_last
 from nodeplugin.daemon.state.changes import Changes, RunDirRemade
-from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.files import file_identity
 from nodeplugin.names import MAX_CONTROL_REQUEST_BYTES
-from nodeplugin.phrases import some
-from nodeplugin.placement.forecast import Ask
 from nodeplugin.text import quote, shorten
 
 log = logging.getLogger(__name__)
@@ -32,17 +25,6 @@ REQUEST_SECONDS = 5.0
 READING_SECONDS = 20.0
 # A client takes 20 s of silence for a dead daemon, until it has heard of any progress.
 SILENT_SECONDS = 5.0
-
-
-class _Call(msgspec.Struct):
-    command: str
-    pool: str = ""
-    namespace: str = ""
-    pod: str = ""
-    asks: tuple[Ask, ...] = ()
-    grace: float | None = None
-    dry_run: bool = False
-    force: bool = False
 
 
 class _Client:
@@ -68,17 +50,8 @@ class _Client:
 
 
 class Control:
-    def __init__(
-        self,
-        path: Path,
-        reports: Reports,
-        memory: Memory,
-        mover: Mover,
-        reloader: Reloader,
-        changes: Changes,
-    ) -> None:
-        self._path, self._reports, self._mover, self._reloader = path, reports, mover, reloader
-        self._memory = memory
+    def __init__(self, path: Path, commands: Commands, changes: Changes) -> None:
+        self._path, self._commands = path, commands
         self._remade = changes.watch(RunDirRemade)
         self._silent: dict[asyncio.StreamWriter, None] = {}  # oldest first
         self._answering: set[asyncio.Task[object]] = set()
@@ -117,7 +90,7 @@ class Control:
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            call = msgspec.json.decode(await self._read_request(reader, writer), type=_Call)
+            call = msgspec.json.decode(await self._read_request(reader, writer), type=Call)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
             await _Client(writer).finish(
                 error=f"unreadable request: {shorten(error)}", badInput=True
@@ -128,7 +101,7 @@ class Control:
         try:
             if len(self._answering) > MAX_CLIENTS:
                 raise OperationError(f"{MAX_CLIENTS} commands are running; try again when they end")
-            result = await self._answer(call, client.progress)
+            result = await self._commands.answer(call, client.progress)
         except (BadInputError, OperationError) as error:
             await client.finish(error=str(error), badInput=isinstance(error, BadInputError))
         except Exception as error:
@@ -143,53 +116,10 @@ class Control:
     async def _read_request(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> bytes:
-        if len(self._silent) >= MAX_CLIENTS:  # the oldest goes, or idlers could use up our files
-            del self._silent[oldest := next(iter(self._silent))]
-            oldest.transport.abort()
-        self._silent[writer] = None
+        if oldest := put_last(self._silent, writer, None, MAX_CLIENTS):
+            oldest.transport.abort()  # or idlers could use up our files
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
                 return await reader.readline()
         finally:
             self._silent.pop(writer, None)
-
-    async def _answer(self, call: _Call, progress: Callable[[str], None]) -> object:
-        grace = DEFAULT_GRACE_SECONDS if call.grace is None else call.grace
-        options = MoveOptions(grace, call.dry_run, call.force, progress)
-        match call.command:
-            case "status":
-                return await self._reports.status()
-            case "explain":
-                return await self._reports.explain(call.namespace, call.pod)
-            case "forecast":
-                return await self._reports.forecast(call.asks)
-            case "cordon" | "uncordon":
-                cordoned = call.command == "cordon"
-                await self._memory.set_cordon(self._known_pool(call.pool), cordoned)
-                count = self._reports.containers.ledger.containers(call.pool)
-                if not cordoned and call.pool in self._memory.cordoned:
-                    raise OperationError(
-                        f"{call.pool} stays cordoned through the API; "
-                        "lift that with kubectl nodeplugin uncordon"
-                    )
-                return {"pool": call.pool, "cordoned": cordoned, "containers": count}
-            case "drain":
-                steps = await self._mover.drain(self._known_pool(call.pool), options)
-                return await reports.moves(steps, call.dry_run)
-            case "rebalance":
-                pod = (call.namespace, call.pod) if call.pod else None
-                return await reports.moves(await self._mover.rebalance(options, pod), call.dry_run)
-            case "apply":
-                if fault := await self._reloader.reload():  # it may be newer than our last look
-                    raise OperationError(
-                        f"{fault}; the last good config stays in force, and nothing was moved"
-                    )
-                return await reports.moves(await self._mover.apply(options), call.dry_run)
-        raise BadInputError(f"the daemon has no command {quote(call.command)}; is it older?")
-
-    def _known_pool(self, name: str) -> str:
-        """A pool that has left the config can still have containers or a cordon."""
-        known, ledger = self._reports.pools.usable.by_name, self._reports.containers.ledger
-        if name in known or name in self._memory.cordoned or ledger.containers(name):
-            return name
-        raise BadInputError(f"no pool {quote(name)} among {some(known, 16)}")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from nodeplugin.daemon.background import Job, Workers, start_jobs
+from nodeplugin.daemon.commands import Commands
 from nodeplugin.daemon.control import Control
 from nodeplugin.daemon.custody import Custody
 from nodeplugin.daemon.enforcement.enforce import Enforcer
@@ -100,7 +101,7 @@ class Parts:
         )
         self.custody = Custody(settings, run_dir, containers, readiness, changes)
         socket = run_dir.path / CONTROL_SOCKET
-        control = Control(socket, self._reports, memory, mover, self.reloader, changes)
+        control = Control(socket, Commands(self._reports, memory, mover, self.reloader), changes)
 
         load_journal = partial(journal.load, self._on_unreadable("it is not put back"))
         self._loads: list[Callable[[], None]] = [

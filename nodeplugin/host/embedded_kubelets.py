@@ -7,7 +7,7 @@ from contextlib import suppress
 from string import Template
 
 from nodeplugin.config.documents import Value
-from nodeplugin.config.kubelet import parse_flags, rancher_flags
+from nodeplugin.config.go_flags import parse_flags, rancher_flags
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text

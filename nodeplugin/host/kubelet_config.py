@@ -7,17 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nodeplugin.config.kubelet import (
-    ENDPOINT,
-    Fields,
-    KubeletSettings,
-    all_unknown,
-    file_fields,
-    merge,
-    own_fields,
-    parse_flags,
-    rancher_flags,
-)
+from nodeplugin.config.go_flags import parse_flags, rancher_flags
+from nodeplugin.config.kubelet import KubeletSettings, merge
+from nodeplugin.config.kubelet_keys import ENDPOINT, Fields, all_unknown, own_fields
+from nodeplugin.config.kubelet_manifests import file_fields
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
 from nodeplugin.host.embedded_kubelets import Flags as Flags

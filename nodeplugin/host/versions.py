@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from nodeplugin.config.kubelet import Version
+from nodeplugin.config.kubelet_keys import Version
 from nodeplugin.host.procfs import Process
 
 

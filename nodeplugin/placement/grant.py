@@ -5,6 +5,7 @@ from msgspec import Struct
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.placement.wishes import Wishes
 
+BUDGET_PER_CPU = 100
 CLAIM = "claim:"
 
 

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.placement.decide import Remoteness, remoteness, with_room
 from nodeplugin.placement.grant import Grant, Request
+from nodeplugin.placement.judge import Remoteness, remoteness, with_room
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.moves import Step, fit, unit_of
+from nodeplugin.placement.moves import Step, first_fit, taken_out, unit_of
 from nodeplugin.pools import Layout
 from nodeplugin.topology import Level
 
@@ -47,24 +47,12 @@ def _is_plainly_home(layout: Layout, grant: Grant) -> bool:
 def _way_home(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant]
 ) -> list[Step]:
-    """Leaves the ledger as it found it."""
     if not (better := _better_pools(layout, ledger, members)):
         return []
-
-    def take_out() -> None:
-        for member in members:
-            ledger.remove(member.id)
-
-    try:
-        take_out()
-        for pool in with_room(layout, cordoned, ledger, members[0].request, better):
-            if steps := fit(layout, cordoned, ledger, members, pool):
-                return [step for step in steps if step.before.pool != pool.name]
-            take_out()
-        return []
-    finally:
-        for member in members:
-            ledger.put(member)
+    with taken_out(ledger, members):
+        pools = with_room(layout, cordoned, ledger, members[0].request, better)
+        steps = first_fit(layout, cordoned, ledger, members, pools)
+    return [step for step in steps if step.after and step.after.pool != step.before.pool]
 
 
 def _better_pools(layout: Layout, ledger: Ledger, members: list[Grant]) -> list[str]:

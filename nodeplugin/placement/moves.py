@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -78,15 +79,11 @@ def _ask(
     return Choice(layout, cordoned, ledger, request, None, math.inf, keep, moving=True).explained()
 
 
-def _only(layout: Layout, pool: Pool) -> Layout:
-    return Layout(layout.machine, layout.config, (pool,))
-
-
 def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> Step | None:
     """Cordons and limits keep newcomers out; they evict nobody."""
     if not (own := layout.by_name.get(grant.pool)):
         return None
-    alone = _only(layout, replace(own, max_containers=None))
+    alone = layout.only(replace(own, max_containers=None))
     if not _ask(alone, set(), ledger, structs.replace(grant.request, budget=0)).pool:
         return None
     return Step(grant, structs.replace(grant, shared=own.cpus), "its pool's CPUs changed")
@@ -95,34 +92,50 @@ def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> Step | Non
 def _move_together(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant]
 ) -> list[Step]:
-    """Leaves the ledger as it found it."""
-
-    def take_out() -> None:
-        for member in members:
-            ledger.remove(member.id)
-
-    try:
-        take_out()
+    with taken_out(ledger, members):
         first = _ask(layout, cordoned, ledger, members[0].request, None if members[1:] else 1)
-        for pool in (layout.by_name[v.pool] for v in first.verdicts if v.usable):
-            if steps := fit(layout, cordoned, ledger, members, pool):
-                return steps
-            take_out()
+        usable = (layout.by_name[v.pool] for v in first.verdicts if v.usable)
+        if steps := first_fit(layout, cordoned, ledger, members, usable):
+            return steps
         told = members[:_MEMBERS_TOLD_IN_FULL]
         own = {member.id: _ask(layout, cordoned, ledger, member.request) for member in told}
-        refusals = {key: decision.reason for key, decision in own.items() if not decision.pool}
-        together = "no one pool can take its whole group"
-        return [Step(member, None, refusals.get(member.id, together)) for member in members]
+    refusals = {key: decision.reason for key, decision in own.items() if not decision.pool}
+    together = "no one pool can take its whole group"
+    return [Step(member, None, refusals.get(member.id, together)) for member in members]
+
+
+@contextmanager
+def taken_out(ledger: Ledger, members: list[Grant]) -> Iterator[None]:
+    """Afterwards they are where they were, wherever they have been tried."""
+    _remove(ledger, members)
+    try:
+        yield
     finally:
         for member in members:
             ledger.put(member)
 
 
-def fit(
+def _remove(ledger: Ledger, members: list[Grant]) -> None:
+    for member in members:
+        ledger.remove(member.id)
+
+
+def first_fit(
+    layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pools: Iterable[Pool]
+) -> list[Step]:
+    """Into the first pool that takes all the members, which are `taken_out`. Empty if none does."""
+    for pool in pools:
+        if steps := _fit(layout, cordoned, ledger, members, pool):
+            return steps
+        _remove(ledger, members)
+    return []
+
+
+def _fit(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pool: Pool
 ) -> list[Step]:
     """Enter the members in the pool one by one. Empty if it cannot take them all."""
-    alone, steps = _only(layout, pool), []
+    alone, steps = layout.only(pool), []
     for count, member in enumerate(members):
         decision = _ask(alone, cordoned, ledger, member.request)
         if not decision.pool:

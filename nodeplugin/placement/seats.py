@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nodeplugin import names
 from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.placement.decide import BUDGET_PER_CPU
+from nodeplugin.placement.grant import BUDGET_PER_CPU
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
 

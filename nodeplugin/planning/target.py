@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nodeplugin import remedies
-from nodeplugin.config.kubelet import Version
+from nodeplugin.config.kubelet_keys import Version
 from nodeplugin.planning.distributions import Distribution
 
 _RANCHER_DROP_INS_SINCE = (1, 32)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from nodeplugin import names
-from nodeplugin.config.kubelet import WHOLE_CORES_OPTION
+from nodeplugin.config.kubelet_keys import WHOLE_CORES_OPTION
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host import irqbalance, power
 from nodeplugin.host.interrupts import Interrupts

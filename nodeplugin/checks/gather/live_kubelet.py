@@ -10,7 +10,9 @@ from nodeplugin.apiserver.client import Client
 from nodeplugin.apiserver.credentials import Access, read_access
 from nodeplugin.checks.facts import CpuManagerState
 from nodeplugin.config.documents import parse_documents
-from nodeplugin.config.kubelet import KEYS, POLICY, RESERVED, KubeletSettings, file_fields, merge
+from nodeplugin.config.kubelet import KubeletSettings, merge
+from nodeplugin.config.kubelet_keys import KEYS, POLICY, RESERVED
+from nodeplugin.config.kubelet_manifests import file_fields
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
 from nodeplugin.host.kubelet_config import Kubelet

@@ -10,7 +10,7 @@ from typing import Any
 from nodeplugin.checks.facts import RuntimeFacts
 from nodeplugin.checks.gather import runtime_files
 from nodeplugin.checks.gather.runtime_files import last
-from nodeplugin.config.kubelet import Version
+from nodeplugin.config.kubelet_keys import Version
 from nodeplugin.errors import OperationError
 from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process

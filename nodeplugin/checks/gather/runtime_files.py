@@ -5,7 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from nodeplugin.config.kubelet import Version, parse_flags
+from nodeplugin.config.go_flags import parse_flags
+from nodeplugin.config.kubelet_keys import Version
 from nodeplugin.host.procfs import Process
 
 # The CRI plugin's name in versions 2 and 3 of the file.

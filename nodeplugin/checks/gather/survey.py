@@ -10,7 +10,8 @@ from nodeplugin.checks.facts import CgroupFacts, CpuManagerState, KubeletFacts, 
 from nodeplugin.checks.gather import live_kubelet
 from nodeplugin.config import kubelet_rules
 from nodeplugin.config.documents import dig, parse_documents
-from nodeplugin.config.kubelet import KubeletSettings, Version
+from nodeplugin.config.kubelet import KubeletSettings
+from nodeplugin.config.kubelet_keys import Version
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs

@@ -14,6 +14,7 @@ from nodeplugin.apiserver.client import ApiError
 from nodeplugin.apiserver.fleet import Named
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.fleet.api import Api
+from nodeplugin.daemon.recent import put_last
 from nodeplugin.daemon.state import changes as change
 from nodeplugin.placement.grant import Request
 from nodeplugin.text import shorten
@@ -75,11 +76,9 @@ class PodEvents:
         self._queue(_Event(request, word, message, False, time.time_ns()))
 
     def _warn(self, request: Request, word: str, message: str) -> None:
-        if self._warned.pop(request.slot, None) != message:
+        if self._warned.get(request.slot) != message:
             self._queue(_Event(request, word, message, True, time.time_ns()))
-        self._warned[request.slot] = message
-        if len(self._warned) > MAX_WARNINGS_KEPT:
-            del self._warned[next(iter(self._warned))]
+        put_last(self._warned, request.slot, message, MAX_WARNINGS_KEPT)
 
     def _queue(self, event: _Event) -> None:
         self._unsent.append(event)

@@ -31,8 +31,8 @@ from nodeplugin.errors import OperationError
 from nodeplugin.kubelet.device_plugin import DevicePlugin
 from nodeplugin.kubelet.registration import Registration
 from nodeplugin.phrases import some
-from nodeplugin.placement.decide import BUDGET_PER_CPU
 from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET
+from nodeplugin.placement.grant import BUDGET_PER_CPU
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.store import cdi
 from nodeplugin.store.run_dir import TICKET, Offer, RunDir, load_offer

@@ -27,7 +27,6 @@ from nodeplugin.daemon.state.sighting import Claim, Proof
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import KEPT_VERDICTS, Choice, Decision
 from nodeplugin.placement.grant import Grant, Request, Site, Verdict
-from nodeplugin.pools import Layout
 from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
@@ -144,7 +143,7 @@ class Intake:
         counted = proof.budget_is_seated and not any(grant.site.seat == seat for grant in ledger)
         if counted or not proof.budget:
             request = structs.replace(request, budget=0)
-        alone = Layout(layout.machine, layout.config, (replace(pool, max_containers=None),))
+        alone = layout.only(replace(pool, max_containers=None))
         choice = Choice(alone, set(), ledger, request, None, math.inf, moving=True)
         reason = "its claim has a seat there, though the pool takes no others just now"
         verdicts = (Verdict(name, True, reason),)

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 
+from nodeplugin.daemon.recent import put_last
+
 MAX_HEAD_BYTES = 16 * 1024
 MAX_CONNECTIONS = 32
 REQUEST_SECONDS = 10.0
@@ -25,11 +27,8 @@ async def serve_pages(host: str, port: int, routes: Routes) -> asyncio.Server:
     clients: dict[asyncio.StreamWriter, None] = {}
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(clients) >= MAX_CONNECTIONS:  # the oldest goes, or idlers could shut out a probe
-            oldest = next(iter(clients))
-            del clients[oldest]
-            oldest.transport.abort()
-        clients[writer] = None
+        if oldest := put_last(clients, writer, None, MAX_CONNECTIONS):
+            oldest.transport.abort()  # or idlers could shut out a probe
         gone = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
         try:
             with contextlib.suppress(*gone, asyncio.CancelledError):

@@ -13,7 +13,7 @@ from nodeplugin.daemon.reporting.exposition import counter, counters, gauge, gau
 from nodeplugin.daemon.reporting.pool_use import PoolUse
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.state import changes as change
-from nodeplugin.placement.decide import BUDGET_PER_CPU
+from nodeplugin.placement.grant import BUDGET_PER_CPU
 from nodeplugin.version import __version__
 
 _BUCKETS = (0.00025, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0, 2.0)  # the runtime gives up at 2 s

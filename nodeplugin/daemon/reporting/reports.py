@@ -15,10 +15,10 @@ from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_cont
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusal, Refusals
 from nodeplugin.phrases import some
-from nodeplugin.placement.decide import BUDGET_PER_CPU, KEPT_VERDICTS, Choice
+from nodeplugin.placement.decide import KEPT_VERDICTS, Choice
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
-from nodeplugin.placement.grant import Grant, Request, Verdict
+from nodeplugin.placement.grant import BUDGET_PER_CPU, Grant, Request, Verdict
 from nodeplugin.placement.homing import plan_homeward
 from nodeplugin.placement.moves import Step, is_outdated
 

@@ -17,6 +17,7 @@ from enum import StrEnum
 from msgspec import Struct, structs
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.recent import put_last
 from nodeplugin.daemon.state.changes import (
     Changes,
     Granted,
@@ -261,9 +262,7 @@ class Containers:
 
     def stop(self, container_id: str, why: str) -> None:
         """For good: no later event brings it back."""
-        self._stopped[container_id] = None
-        if len(self._stopped) > REMEMBERED_STOPS:
-            del self._stopped[next(iter(self._stopped))]
+        put_last(self._stopped, container_id, None, REMEMBERED_STOPS)
         self._end(container_id, why, for_good=True)
 
     def lose(self, container_id: str, why: str) -> None:

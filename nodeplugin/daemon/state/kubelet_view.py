@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from nodeplugin.config.kubelet import WHOLE_CORES_OPTION
+from nodeplugin.config.kubelet_keys import WHOLE_CORES_OPTION
 from nodeplugin.daemon.background import Workers, wait_for_event
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes, KubeletAnswered, Registered

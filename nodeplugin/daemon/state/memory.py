@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal, NoReturn, TypeVar
 
 from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.recent import put_last
 from nodeplugin.daemon.state.changes import Changes, Moved, PoolsChanged, Started
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.errors import OperationError
@@ -80,9 +81,10 @@ class Memory:
         return self._history.get(key)
 
     def _remember_pool(self, change: Started | Moved) -> None:
-        if _put_last(
-            self._history, change.grant.request.sticky_key, change.grant.pool, MAX_STICKY_KEYS
-        ):
+        key, pool = change.grant.request.sticky_key, change.grant.pool
+        is_news = self._history.get(key) != pool
+        put_last(self._history, key, pool, MAX_STICKY_KEYS)
+        if is_news:
             self._history_unsaved = True
             self._changed.set()
 
@@ -90,7 +92,9 @@ class Memory:
         return self._configs.get(source)
 
     def remember_config(self, source: str, config: GoodConfig) -> None:
-        if _put_last(self._configs, source, config, MAX_CONFIG_SOURCES):
+        is_news = self._configs.get(source) != config
+        put_last(self._configs, source, config, MAX_CONFIG_SOURCES)
+        if is_news:
             self._configs_unsaved = True
             self._changed.set()
 
@@ -129,12 +133,3 @@ class Memory:
             raise OperationError(f"cannot write in {self._state.path}: {error.strerror}") from None
         except UnreadableFileError as error:
             raise OperationError(str(error)) from None
-
-
-def _put_last(kept: dict[str, _State], key: str, value: _State, limit: int) -> bool:
-    """The oldest goes when there are too many. Say whether the value is new."""
-    before = kept.pop(key, None)
-    kept[key] = value
-    if len(kept) > limit:
-        del kept[next(iter(kept))]
-    return before != value

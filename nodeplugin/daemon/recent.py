@@ -1,0 +1,16 @@
+"""Dicts that keep only their newest entries."""
+
+from typing import TypeVar
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+def put_last(kept: dict[_Key, _Value], key: _Key, value: _Value, limit: int) -> _Key | None:
+    """Return the oldest key, if it had to go."""
+    kept.pop(key, None)
+    kept[key] = value
+    if len(kept) <= limit:
+        return None
+    del kept[oldest := next(iter(kept))]
+    return oldest
