@@ -33,3 +33,9 @@ GOVERNOR_NAME = r"[a-z][a-z0-9_-]{0,14}"  # the kernel's limit
 NAMESPACE = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 POOL_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 RESOURCE_NAME = rf"[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/{POOL_NAME}"
+
+# Where things are, unless a flag says otherwise.
+RUN_DIR = "/run/nodeplugin"
+NRI_SOCKET = "/var/run/nri/nri.sock"
+KUBELET_DIR = "/var/lib/kubelet"
+POD_RESOURCES_SOCKET = "pod-resources/kubelet.sock"  # in the kubelet's directory

@@ -12,14 +12,8 @@ from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Namespace, Node, Pod, PodClaim, PodList
 from nodeplugin.apiserver.claims import API, ClaimSpec, ResourceClaim, ResourceClaimTemplate
-from nodeplugin.apiserver.fleet import (
-    HEARTBEAT_LABEL,
-    NODES,
-    Lease,
-    Listed,
-    SharedCpuNode,
-    leases_path,
-)
+from nodeplugin.apiserver.fleet import HEARTBEAT_LABEL, NODES, Lease, SharedCpuNode, leases_path
+from nodeplugin.apiserver.objects import Listed
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import quote, shorten
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodeplugin import names
-from nodeplugin.admission.objects import Container, Json, Node, Pod
+from nodeplugin.admission.objects import PREFERRED, REQUIRED, Container, Json, Node, Pod
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.wishes import PodWishes
 
@@ -21,8 +21,6 @@ _LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _MODES = ("preferred", "required", "isolate")  # weakest first
 _HOSTNAME = "kubernetes.io/hostname"
 _NAMESPACE = "kubernetes.io/metadata.name"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +68,7 @@ def warnings(pod: Pod, askers: Sequence[Container]) -> list[str]:
         return []
     if not pod.metadata.labels.get(names.GROUP_LABEL):
         return [f"{names.PREFIX}coschedule does nothing without the label {names.GROUP_LABEL}"]
-    if any(not _member_clauses(term) for term in _terms(pod, "podAffinity", _REQUIRED)):
+    if any(not _member_clauses(term) for term in _terms(pod, "podAffinity", REQUIRED)):
         return [
             "the scheduler needs one pod to match all required podAffinity terms, so this pod "
             "stays Pending unless a member of its group matches its own terms too"
@@ -114,7 +112,7 @@ def _shunned_by(members: Iterable[Pod]) -> set[str]:
     return {
         value
         for member in members
-        for term in _terms(member, "podAffinity", _REQUIRED)
+        for term in _terms(member, "podAffinity", REQUIRED)
         for clause in _member_clauses(term)
         for value in clause.get("values", ())
     }
@@ -123,7 +121,7 @@ def _shunned_by(members: Iterable[Pod]) -> set[str]:
 def _affinity(pod: Pod, joins: Membership, shunned: frozenset[str]) -> dict[str, Json]:
     """The pod's own affinity, with our terms in place of any that an earlier pass left."""
     near = dict(pod.spec.affinity.get("podAffinity", {}))
-    for strength in (_REQUIRED, _PREFERRED):
+    for strength in (REQUIRED, PREFERRED):
         own = [term for term in near.pop(strength, ()) if not _member_clauses(term)]
         if own:
             near[strength] = own
@@ -131,15 +129,15 @@ def _affinity(pod: Pod, joins: Membership, shunned: frozenset[str]) -> dict[str,
     if shunned:
         clauses.append(_clause(MEMBER_LABEL, "NotIn", *sorted(shunned)))
     if joins.is_binding:
-        near.setdefault(_REQUIRED, []).append(_same_node(*clauses))
+        near.setdefault(REQUIRED, []).append(_same_node(*clauses))
     else:
         preference = {"weight": 100, "podAffinityTerm": _same_node(*clauses)}
-        near.setdefault(_PREFERRED, []).append(preference)
+        near.setdefault(PREFERRED, []).append(preference)
     affinity = pod.spec.affinity | {"podAffinity": near}
     if joins.mode == "isolate":
-        own = _terms(pod, "podAntiAffinity", _REQUIRED)
+        own = _terms(pod, "podAntiAffinity", REQUIRED)
         terms = [*own, *(term for term in _other_groups(joins) if term not in own)]
-        affinity["podAntiAffinity"] = affinity.get("podAntiAffinity", {}) | {_REQUIRED: terms}
+        affinity["podAntiAffinity"] = affinity.get("podAntiAffinity", {}) | {REQUIRED: terms}
     return affinity
 
 

@@ -3,47 +3,47 @@
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType, convert, field
+from msgspec import UNSET, UnsetType, convert, field
 
+from nodeplugin.apiserver.objects import Object
 from nodeplugin.apiserver.quantities import quantity as quantity
 
 Json = dict[str, Any]
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
-class _Object(Struct, frozen=True, rename="camel"):
-    pass
 
-
-class Metadata(_Object, frozen=True):
+class Metadata(Object, frozen=True):
     name: str = ""
     generate_name: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
 
 
-class ClaimUse(_Object, frozen=True):
+class ClaimUse(Object, frozen=True):
     name: str
     request: str = ""  # none is all of the claim's
 
 
-class PodClaim(_Object, frozen=True):
+class PodClaim(Object, frozen=True):
     name: str
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
 
 
-class Resources(_Object, frozen=True):
+class Resources(Object, frozen=True):
     limits: dict[str, str] = field(default_factory=dict)
     requests: dict[str, str] = field(default_factory=dict)
     claims: tuple[ClaimUse, ...] = ()
 
 
-class Variable(_Object, frozen=True):
+class Variable(Object, frozen=True):
     name: str = ""
     value: str = ""
 
 
-class Container(_Object, frozen=True):
+class Container(Object, frozen=True):
     name: str
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
@@ -55,32 +55,32 @@ class Container(_Object, frozen=True):
         return [name for name in resources if quantity(self.resources.limits, name)]
 
 
-class _Clause(_Object, frozen=True):
+class _Clause(Object, frozen=True):
     values: tuple[str, ...] = ()
 
 
-class _Selector(_Object, frozen=True):
+class _Selector(Object, frozen=True):
     match_expressions: tuple[_Clause, ...] = ()
 
 
-class _Term(_Object, frozen=True):
+class _Term(Object, frozen=True):
     label_selector: _Selector = field(default_factory=_Selector)
     pod_affinity_term: "_Term | UnsetType" = UNSET  # in a preference
 
 
-class _FieldTerm(_Object, frozen=True):
+class _FieldTerm(Object, frozen=True):
     match_fields: tuple[_Clause, ...] = ()
 
 
-class _NodePreference(_Object, frozen=True):
+class _NodePreference(Object, frozen=True):
     preference: _FieldTerm = field(default_factory=_FieldTerm)
 
 
-class _NodeAffinity(_Object, frozen=True):
+class _NodeAffinity(Object, frozen=True):
     preferred_during_scheduling_ignored_during_execution: tuple[_NodePreference, ...] = ()
 
 
-class _Affinity(_Object, frozen=True):
+class _Affinity(Object, frozen=True):
     """The shape that co-scheduling and steering rely on."""
 
     node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
@@ -88,7 +88,7 @@ class _Affinity(_Object, frozen=True):
     pod_anti_affinity: dict[str, tuple[_Term, ...]] = field(default_factory=dict)
 
 
-class PodSpec(_Object, frozen=True):
+class PodSpec(Object, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources = field(default_factory=Resources)
@@ -101,7 +101,7 @@ class PodSpec(_Object, frozen=True):
         convert(self.affinity, _Affinity)
 
 
-class Pod(_Object, frozen=True):
+class Pod(Object, frozen=True):
     spec: PodSpec
     metadata: Metadata = field(default_factory=Metadata)
 
@@ -110,38 +110,38 @@ class Pod(_Object, frozen=True):
         return self.spec.init_containers + self.spec.containers
 
 
-class PodList(_Object, frozen=True):
+class PodList(Object, frozen=True):
     items: tuple[Pod, ...] = ()
 
 
-class Namespace(_Object, frozen=True):
+class Namespace(Object, frozen=True):
     metadata: Metadata
 
 
-class NodeSpec(_Object, frozen=True):
+class NodeSpec(Object, frozen=True):
     unschedulable: bool = False
 
 
-class Condition(_Object, frozen=True):
+class Condition(Object, frozen=True):
     type: str
     status: str
 
 
-class NodeStatus(_Object, frozen=True):
+class NodeStatus(Object, frozen=True):
     allocatable: dict[str, str] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
 
 
-class Node(_Object, frozen=True):
+class Node(Object, frozen=True):
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
-class Request(_Object, frozen=True):
+class Request(Object, frozen=True):
     uid: str
     namespace: str
     object: Pod
 
 
-class Review(_Object, frozen=True):
+class Review(Object, frozen=True):
     request: Request

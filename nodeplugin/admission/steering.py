@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodeplugin import names
-from nodeplugin.admission.objects import Container, Json, Pod, quantity
+from nodeplugin.admission.objects import PREFERRED, Container, Json, Pod, quantity
 from nodeplugin.apiserver.fleet import PoolStatus
 from nodeplugin.phrases import some
 from nodeplugin.placement.knobs import Offers, refusals
 from nodeplugin.placement.wishes import ANY_POOL, PodWishes, Wishes
 
 MAX_SHUNNED = 100  # each is a clause in the pod's spec
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeReport(NamedTuple):
@@ -38,14 +37,14 @@ def steered(
     }
     closed = [n.name for n in nodes if not all(_has_room(n, namespace, *need) for need in needs)]
     own = dict(pod.spec.affinity.get("nodeAffinity", {}))
-    if not closed or any(map(_is_ours, own.get(_PREFERRED, ()))):  # we are called again, too
+    if not closed or any(map(_is_ours, own.get(PREFERRED, ()))):  # we are called again, too
         return pod.spec.affinity
     # A clause on a field takes one value.
     clauses = [
         {"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in closed[:MAX_SHUNNED]
     ]
-    own[_PREFERRED] = [
-        *own.get(_PREFERRED, ()),
+    own[PREFERRED] = [
+        *own.get(PREFERRED, ()),
         {"weight": 100, "preference": {"matchFields": clauses}},
     ]
     return pod.spec.affinity | {"nodeAffinity": own}

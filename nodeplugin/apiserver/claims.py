@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from msgspec import Struct, field
+from msgspec import field
 
 from nodeplugin import names
+from nodeplugin.apiserver.objects import Named, Object
 from nodeplugin.apiserver.quantities import quantity
 
 API = "/apis/resource.k8s.io/v1"
@@ -16,23 +17,19 @@ _NAMES_A_POOL = re.compile(
 )
 
 
-class _Object(Struct, frozen=True, rename="camel"):
-    pass
-
-
-class _Cel(_Object, frozen=True):
+class _Cel(Object, frozen=True):
     expression: str = ""
 
 
-class _Selector(_Object, frozen=True):
+class _Selector(Object, frozen=True):
     cel: _Cel = field(default_factory=_Cel)
 
 
-class _Capacity(_Object, frozen=True):
+class _Capacity(Object, frozen=True):
     requests: dict[str, str] = field(default_factory=dict)
 
 
-class Wanted(_Object, frozen=True):
+class Wanted(Object, frozen=True):
     """A request's `exactly`, or one of its `firstAvailable`."""
 
     name: str = ""
@@ -52,22 +49,22 @@ class Wanted(_Object, frozen=True):
         return next((match[1] for match in found if match), None)
 
 
-class _Request(_Object, frozen=True):
+class _Request(Object, frozen=True):
     name: str
     exactly: Wanted | None = None
     first_available: tuple[Wanted, ...] = ()
 
 
-class _Constraint(_Object, frozen=True):
+class _Constraint(Object, frozen=True):
     requests: tuple[str, ...] = ()  # none is all
 
 
-class _Devices(_Object, frozen=True):
+class _Devices(Object, frozen=True):
     requests: tuple[_Request, ...] | None = None
     constraints: tuple[_Constraint, ...] = ()
 
 
-class ClaimSpec(_Object, frozen=True):
+class ClaimSpec(Object, frozen=True):
     devices: _Devices = field(default_factory=_Devices)
 
     def wanted(self) -> Iterator[tuple[str, Wanted]]:
@@ -87,7 +84,7 @@ class ClaimSpec(_Object, frozen=True):
         )
 
 
-class Result(_Object, frozen=True):
+class Result(Object, frozen=True):
     request: str
     driver: str
     pool: str
@@ -100,31 +97,19 @@ class Result(_Object, frozen=True):
         return int(quantity(self.consumed_capacity, names.PERCENT))
 
 
-class _Results(_Object, frozen=True):
+class _Results(Object, frozen=True):
     results: tuple[Result, ...] = ()
 
 
-class _Allocation(_Object, frozen=True):
+class _Allocation(Object, frozen=True):
     devices: _Results = field(default_factory=_Results)
 
 
-class _Status(_Object, frozen=True):
+class _Status(Object, frozen=True):
     allocation: _Allocation = field(default_factory=_Allocation)
 
 
-class _Owner(_Object, frozen=True):
-    kind: str = ""
-
-
-class Metadata(_Object, frozen=True):
-    name: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    owner_references: tuple[_Owner, ...] = ()
-
-
-class ResourceClaim(_Object, frozen=True):
-    metadata: Metadata = field(default_factory=Metadata)
+class ResourceClaim(Named, frozen=True):
     spec: ClaimSpec = field(default_factory=ClaimSpec)
     status: _Status = field(default_factory=_Status)
 
@@ -143,9 +128,9 @@ class ResourceClaim(_Object, frozen=True):
         return any(owner.kind == "Pod" for owner in self.metadata.owner_references)
 
 
-class _Template(_Object, frozen=True):
+class _Template(Object, frozen=True):
     spec: ClaimSpec = field(default_factory=ClaimSpec)
 
 
-class ResourceClaimTemplate(_Object, frozen=True):
+class ResourceClaimTemplate(Object, frozen=True):
     spec: _Template = field(default_factory=_Template)

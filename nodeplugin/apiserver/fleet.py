@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, field
 
 from nodeplugin import names
+from nodeplugin.apiserver.objects import Named, Object
 
 POLICIES = f"/apis/{names.FLEET_API}/sharedcpupolicies"
 NODES = f"/apis/{names.FLEET_API}/sharedcpunodes"
@@ -17,33 +18,8 @@ FAILED_ANNOTATION = names.PREFIX + "move-failed"
 HEARTBEAT_SECONDS = 30
 DEAD_SECONDS = 90
 
-_Item = TypeVar("_Item")
 
-
-class _Object(Struct, frozen=True, rename="camel"):
-    pass
-
-
-class Metadata(_Object, frozen=True):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    generation: int = 0
-    labels: dict[str, str] = field(default_factory=dict)
-    annotations: dict[str, str] = field(default_factory=dict)
-
-
-class Named(_Object, frozen=True):
-    metadata: Metadata = field(default_factory=Metadata)
-
-
-class Listed(Struct, Generic[_Item]):
-    metadata: Metadata = field(default_factory=Metadata)
-    items: list[_Item] | None = None
-
-
-class _Expression(_Object, frozen=True):
+class _Expression(Object, frozen=True):
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[str, ...] = ()
@@ -54,7 +30,7 @@ class _Expression(_Object, frozen=True):
         return found == (self.operator in ("In", "Exists"))
 
 
-class Selector(_Object, frozen=True):
+class Selector(Object, frozen=True):
     match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: tuple[_Expression, ...] = ()
 
@@ -63,7 +39,7 @@ class Selector(_Object, frozen=True):
         return has_labels and all(each.matches(labels) for each in self.match_expressions)
 
 
-class PolicySpec(_Object, frozen=True):
+class PolicySpec(Object, frozen=True):
     config: Raw  # left as it came, for the daemon's one reader of configs
     node_selector: Selector = field(default_factory=Selector)
     priority: int = 0
@@ -81,20 +57,20 @@ def winners(policies: Iterable[Policy], labels: Mapping[str, str]) -> list[Polic
     return [policy for policy in matching if policy.spec.priority == highest]
 
 
-class RebalanceOrder(_Object, frozen=True):
+class RebalanceOrder(Object, frozen=True):
     id: str
     namespace: str = ""
     pod: str = ""
     dry_run: bool = False
 
 
-class NodeSpec(_Object, frozen=True):
+class NodeSpec(Object, frozen=True):
     cordon: tuple[str, ...] = ()
     drain: tuple[str, ...] = ()
     rebalance: RebalanceOrder | None = None
 
 
-class Condition(_Object, frozen=True):
+class Condition(Object, frozen=True):
     type: str
     status: str
     reason: str = ""
@@ -102,7 +78,7 @@ class Condition(_Object, frozen=True):
     last_transition_time: str = ""
 
 
-class ConfigStatus(_Object, frozen=True):
+class ConfigStatus(Object, frozen=True):
     source: str = ""  # of the one in force: policy, file, flag or none
     name: str = ""
     generation: int = 0
@@ -112,12 +88,12 @@ class ConfigStatus(_Object, frozen=True):
     allow_exclusive_pools: bool = False
 
 
-class KnobStatus(_Object, frozen=True):
+class KnobStatus(Object, frozen=True):
     name: str = ""
     missing: str = ""
 
 
-class PoolStatus(_Object, frozen=True):
+class PoolStatus(Object, frozen=True):
     name: str
     cpus: str = ""
     containers: int = 0
@@ -128,7 +104,7 @@ class PoolStatus(_Object, frozen=True):
     namespaces: tuple[str, ...] = ()
 
 
-class _OfContainer(_Object, frozen=True):
+class _OfContainer(Object, frozen=True):
     namespace: str = ""
     pod: str = ""
     container: str = ""
@@ -152,26 +128,26 @@ class Move(_OfContainer, frozen=True):
     to_pool: str = ""
 
 
-class Rebalanced(_Object, frozen=True):
+class Rebalanced(Object, frozen=True):
     id: str = ""
     moved: tuple[Move, ...] = ()
     stuck: tuple[Move, ...] = ()
     error: str = ""
 
 
-class ProblemStatus(_Object, frozen=True):
+class ProblemStatus(Object, frozen=True):
     kind: str = ""
     message: str = ""
 
 
-class FindingStatus(_Object, frozen=True):
+class FindingStatus(Object, frozen=True):
     code: str = ""
     severity: str = ""
     message: str = ""
     fix: str = ""
 
 
-class NodeStatus(_Object, frozen=True):
+class NodeStatus(Object, frozen=True):
     version: str = ""
     observed_generation: int = 0
     lease_namespace: str = ""
@@ -197,7 +173,7 @@ class SharedCpuNode(Named, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
-class _LeaseSpec(_Object, frozen=True):
+class _LeaseSpec(Object, frozen=True):
     holder_identity: str = ""
     renew_time: datetime | None = None
 

@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import Raw, Struct, field
 
 from nodeplugin import names
-from nodeplugin.apiserver.claims import API, Metadata
+from nodeplugin.apiserver.claims import API
 from nodeplugin.apiserver.client import decode
+from nodeplugin.apiserver.objects import Metadata, owner_reference
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.placement.seats import SEAT_CAPACITY, Listing
 
@@ -76,10 +77,9 @@ def slice_name(node: str, key: str) -> str:
 
 
 def manifest(node: Metadata, key: str, listing: Listing, last: Seen | None) -> object:
-    owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
     metadata = {
         "name": slice_name(node.name, key),
-        "ownerReferences": [owner | {"controller": True}],
+        "ownerReferences": [owner_reference(node) | {"controller": True}],
     }
     device: dict[str, object] = {
         "attributes": {

@@ -7,11 +7,11 @@ from http import HTTPStatus
 from typing import NoReturn
 from urllib.parse import quote as escape
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from nodeplugin import names
-from nodeplugin.apiserver.claims import Metadata
 from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
+from nodeplugin.apiserver.objects import Listed, Metadata, Named, WatchEvent
 from nodeplugin.apiserver.slice_objects import PATH, Seen, Slice, manifest, slice_name
 from nodeplugin.placement.seats import SEAT_CAPACITY, SHARED_DEVICE, Listing
 
@@ -21,20 +21,6 @@ SETTLED_SECONDS = 1.0
 _TRIAL_KEY = "dry.run"  # no pool's key has a dot
 _OUT_OF_DATE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.GONE)
 Wanted = Mapping[str, Listing]  # by the pool's key
-
-
-class _Node(Struct):
-    metadata: Metadata
-
-
-class _List(Struct):
-    metadata: Metadata
-    items: list[Raw] | None = None
-
-
-class _Event(Struct):
-    type: str
-    object: Raw
 
 
 class Slices:
@@ -69,10 +55,10 @@ class Slices:
                 await self._back_off.wait(error)
 
     async def _list_and_keep(self) -> None:
-        node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", _Node)
+        node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", Named)
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
         path = f"{PATH}?fieldSelector={selector}"
-        listed = await self._client.call("GET", path, _List)
+        listed = await self._client.call("GET", path, Listed[Raw])
         self._seen, self._deleted = {}, set()
         for item in listed.items or ():
             self._note(decode(item, Slice, PATH))
@@ -92,7 +78,7 @@ class Slices:
 
     async def _watch(self, path: str) -> None:
         """The kubelet deletes all of a node's slices as it starts, also after it has met us."""
-        async with contextlib.aclosing(self._client.watch(path, _Event)) as events:
+        async with contextlib.aclosing(self._client.watch(path, WatchEvent)) as events:
             async for event in events:
                 if event.type == "ERROR":
                     raise ApiError("the API server ended the watch", HTTPStatus.GONE)

@@ -8,6 +8,7 @@ from typing import Literal
 from nodeplugin.config.kubelet import KubeletSettings
 from nodeplugin.config.kubelet_keys import Version
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.names import KUBELET_DIR
 from nodeplugin.pools import Layout
 
 
@@ -32,7 +33,7 @@ class CpuManagerState:
 @dataclass(frozen=True, slots=True)
 class KubeletFacts:
     settings: KubeletSettings
-    root: str = "/var/lib/kubelet"
+    root: str = KUBELET_DIR
     service: str = "kubelet"
     version: Version | None = None
     state: CpuManagerState | None = None
@@ -51,6 +52,10 @@ class RuntimeFacts:
     cdi: bool | None = None
     crun: Version | None = None  # if it is crun
     sources: Mapping[str, str] = field(default_factory=dict)  # who told each fact
+
+    @property
+    def answered(self) -> bool:
+        return self.sources.get("name") == "CRI"
 
     @property
     def resets_affinity(self) -> bool | None:

@@ -23,6 +23,14 @@ _RUNC_LISTS_THREADED_SINCE = (1, 2)
 _CONTAINERD_KEEPS_SHIMS_SINCE = (2, 3, 4)
 
 
+def _runtime_of(facts: NodeFacts) -> RuntimeFacts:
+    return known(facts.runtime, "found no running containerd or CRI-O")
+
+
+def _kernel_of(facts: NodeFacts) -> Version:
+    return known(facts.kernel, "cannot read the kernel's version")
+
+
 def nri(facts: NodeFacts) -> Iterator[Finding]:
     runtime = facts.runtime
     if runtime and runtime.version and runtime.version < NRI_SINCE[runtime.name]:
@@ -45,7 +53,7 @@ def nri(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def cri(facts: NodeFacts) -> Iterator[Finding]:
-    if not (facts.runtime and facts.runtime.sources.get("name") == "CRI"):
+    if not (facts.runtime and facts.runtime.answered):
         yield Finding(
             "cri-unreachable",
             "error",
@@ -55,8 +63,8 @@ def cri(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def inherited_affinity(facts: NodeFacts) -> Iterator[Finding]:
-    runtime = known(facts.runtime, "found no running containerd or CRI-O")
-    if known(facts.kernel, "cannot read the kernel's version") < _KERNEL_KEEPS_PINNING_SINCE:
+    runtime = _runtime_of(facts)
+    if _kernel_of(facts) < _KERNEL_KEEPS_PINNING_SINCE:
         return
     if not known(runtime.resets_affinity, "the version of runc or crun is unknown"):
         yield Finding(
@@ -74,7 +82,7 @@ def cdi(facts: NodeFacts) -> Iterator[Finding]:
     if fault := facts.daemon.cdi_fault:
         yield Finding("cdi-off", "error", fault, "do as the message says", "nodeplugin status")
     elif facts.needs_cdi:
-        runtime = known(facts.runtime, "found no running containerd or CRI-O")
+        runtime = _runtime_of(facts)
         if runtime.name == "containerd" and not known(runtime.cdi, f"cannot read {runtime.config}"):
             message = "containerd has CDI off, so a container with a claim would start with no pool"
             yield Finding("cdi-off", "error", message, f"in {runtime.config}, {ENABLE_CDI}")
@@ -120,7 +128,7 @@ def cgroups(facts: NodeFacts) -> Iterator[Finding]:
 
 def cgroup_driver(facts: NodeFacts) -> Iterator[Finding]:
     kubelet = kubelet_of(facts)
-    runtime = known(facts.runtime, "found no running containerd or CRI-O")
+    runtime = _runtime_of(facts)
     theirs = known(runtime.cgroup_driver, f"cannot tell the driver from {runtime.config}")
     follows = _kubelet_follows(kubelet.version, runtime)
     ours = theirs if follows else shorten(settings_with(facts, DRIVER).cgroup_driver)
@@ -156,7 +164,7 @@ def _driver_setting(runtime: RuntimeFacts, driver: str) -> str:
 
 
 def kernel(facts: NodeFacts) -> Iterator[Finding]:
-    version = known(facts.kernel, "cannot read the kernel's version")
+    version = _kernel_of(facts)
     if version < _KERNEL_KEEPS_PINNING_SINCE:
         yield Finding(
             "kernel-erases-pinning",

@@ -11,7 +11,7 @@ from nodeplugin import remedies
 from nodeplugin.checks.facts import DaemonFacts, NodeFacts
 from nodeplugin.checks.gather import survey
 from nodeplugin.checks.gather.live_kubelet import ask_configz
-from nodeplugin.checks.gather.runtime_config import find_runtime, listens, runtime_process
+from nodeplugin.checks.gather.runtime_config import describe_runtime, listens, runtime_process
 from nodeplugin.checks.node import diagnose
 from nodeplugin.cli import bundle, client, options
 from nodeplugin.cli.doctor_report import as_json, print_report
@@ -148,7 +148,7 @@ def _gather(
         kubelet=survey.kubelet_facts(kubelet, proc, machine.online, served) if kubelet else None,
         kubelet_fault=kubelet_fault,
         kubelet_stopped=not accounted_for and survey.sees_host(proc),
-        runtime=find_runtime(proc, cri_socket),
+        runtime=describe_runtime(runtime, cri_socket),
         nri_socket=str(args.nri_socket),
         nri_listens=bool(status and status["runtime"]["connected"]) or listens(args.nri_socket),
         cgroups=survey.cgroup_facts(args.cgroup_root),

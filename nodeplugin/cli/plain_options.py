@@ -4,6 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
+from nodeplugin import names
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import parse_duration, quote
 
@@ -12,11 +13,11 @@ _PATHS = {
     "--procfs": ("/proc", "the host's /proc"),
     "--irq-dir": ("/proc/irq", "where the host's /proc/irq is mounted"),
     "--cgroup-root": ("/sys/fs/cgroup", "where cgroups are mounted"),
-    "--kubelet-dir": ("/var/lib/kubelet", "the kubelet's root directory"),
-    "--device-plugin-dir": ("/var/lib/kubelet/device-plugins", "where kubelet.sock is"),
-    "--nri-socket": ("/var/run/nri/nri.sock", "the runtime's NRI socket"),
+    "--kubelet-dir": (names.KUBELET_DIR, "the kubelet's root directory"),
+    "--device-plugin-dir": (f"{names.KUBELET_DIR}/device-plugins", "where kubelet.sock is"),
+    "--nri-socket": (names.NRI_SOCKET, "the runtime's NRI socket"),
     "--cdi-dir": ("/var/run/cdi", "where the runtime looks for CDI specs"),
-    "--run-dir": ("/run/nodeplugin", "the daemon's files for this boot"),
+    "--run-dir": (names.RUN_DIR, "the daemon's files for this boot"),
     "--state-dir": ("/var/lib/nodeplugin", "the daemon's files that outlast a reboot"),
 }
 

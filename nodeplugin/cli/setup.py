@@ -10,8 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import structs
-
+from nodeplugin import names
 from nodeplugin.cli import client, plan, proposal
 from nodeplugin.cli import main as run_cli
 from nodeplugin.cli.output import console, print_item
@@ -24,13 +23,12 @@ from nodeplugin.planning.steps import steps
 from nodeplugin.setup import job, state
 from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.job import Job
-from nodeplugin.setup.journal import Journal, Record
+from nodeplugin.setup.journal import Journal, Record, for_this_run
 from nodeplugin.setup.node import Node
 from nodeplugin.setup.state import STAGES, File
-from nodeplugin.setup.transaction import Transaction, boot_id, refuse_if_held
+from nodeplugin.setup.transaction import Transaction, refuse_if_held
 from nodeplugin.text import printable
 
-_RUN_DIR = Path("/run/nodeplugin")
 _EFFECTS = {
     "runtime": "The runtime restarts. Containers keep running.",
     "host": "The host's daemons and interrupts are moved.",
@@ -101,7 +99,8 @@ def _set_up(journal: Journal, record: Record | None, args: argparse.Namespace) -
     if todo.wanted:
         if not _agreed(todo, args):
             return int(not args.dry_run)
-        _transaction(journal, _for_now(record, todo), todo.node).set_up(todo.wanted, todo.checks)
+        record = for_this_run(record, todo.node.services)
+        _transaction(journal, record, todo.node).set_up(todo.wanted, todo.checks)
     _say("\nThe node is set up. nodeplugin setup --undo restores it.")
     lasting = (
         f"To keep interrupts there through a reboot, boot with irqaffinity={made.plan.system}."
@@ -124,18 +123,6 @@ def _doctor(made: Proposal, args: argparse.Namespace) -> int:
         return run_cli(["doctor", *places, *checks])
 
 
-def _for_now(record: Record | None, todo: Job) -> Record:
-    services = todo.node.services
-    if record is None:
-        return Record(services, boot_id())
-    record.services = structs.replace(services, runtime=services.runtime or record.services.runtime)
-    if record.boot != boot_id() and (host := record.original.get("host")):
-        knobs = {path: value for path, value in host.knobs.items() if "/irq/" not in path}
-        record.original["host"] = structs.replace(host, knobs=knobs)
-    record.boot = boot_id()
-    return record
-
-
 def _undo(journal: Journal, record: Record | None, args: argparse.Namespace) -> int:
     if not (record and record.original):
         _say("There is nothing to undo.")
@@ -154,7 +141,7 @@ def _agreed(todo: Job, args: argparse.Namespace) -> bool:
             console().print(f"\n{_EFFECTS[stage]}", style="bold")
             for path, file in state.differing(part).items():
                 _print_change(path, state.read_file(path), file)
-            if count := sum("/irq/" in path for path in part.knobs):
+            if count := sum(map(state.is_interrupt, part.knobs)):
                 console().print(f"{plural(count, 'interrupt')} in /proc/irq")
     console().print()
     refuse_if_held(todo.node)
@@ -193,5 +180,5 @@ def _say(text: str) -> None:
 def _readiness() -> bool | None:
     """None when no daemon answers."""
     with suppress(OperationError):
-        return bool(client.call(_RUN_DIR, "status")["ready"])
+        return bool(client.call(Path(names.RUN_DIR), "status")["ready"])
     return None

@@ -138,7 +138,7 @@ class Parts:
                 containers, pools, readiness, mover, turn, problems, changes
             ).run,
         }
-        if settings.dra or settings.fail_closed:
+        if settings.needs_cdi:
             self.early_jobs["asking about CDI"] = blocking.watch_runtime
             self.early_jobs["letting creations through"] = blocking.keep_link
         if settings.has_api:

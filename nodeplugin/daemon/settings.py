@@ -35,3 +35,7 @@ class Settings:
     @property
     def has_api(self) -> bool:
         return self.fleet or self.dra
+
+    @property
+    def needs_cdi(self) -> bool:
+        return self.dra or self.fail_closed

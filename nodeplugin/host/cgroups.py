@@ -31,6 +31,10 @@ def is_pod_cgroup(path: str) -> bool:
     return name.startswith("pod") or "-pod" in name
 
 
+def cap_of(leaf: str) -> str:
+    return f"{leaf}/{CAP_NAME}"
+
+
 def systemd_unit(path: str) -> str | None:
     return path.rpartition("/")[2] if path.endswith((".slice", ".scope")) else None
 
@@ -113,7 +117,7 @@ class Cgroups:
 
     def make_cap(self, parent: str, percent: int) -> None:
         """A child cgroup whose quota holds only the threads that are moved into it."""
-        cap = self.directory("cpu", f"{parent}/{CAP_NAME}")
+        cap = self.directory("cpu", cap_of(parent))
         quota = percent * CAP_PERIOD_US // 100
         with contextlib.suppress(FileExistsError):
             os.mkdir(cap)
@@ -128,7 +132,7 @@ class Cgroups:
             _ensure(f"{cap}/cpu.cfs_quota_us", str(quota))
 
     def remove_cap(self, parent: str) -> None:
-        cap = f"{parent}/{CAP_NAME}"
+        cap = cap_of(parent)
         with contextlib.suppress(FileNotFoundError):
             for _ in range(_EMPTYING_PASSES):  # a thread may start another before we reach it
                 for thread in self.threads(cap):

@@ -18,9 +18,9 @@ from nodeplugin.host.embedded_kubelets import inside_k3s, inside_kubelite, k3s_r
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.yaml_files import blaming, read_documents
+from nodeplugin.names import KUBELET_DIR, POD_RESOURCES_SOCKET
 
-DEFAULT_ROOT = Path("/var/lib/kubelet")
-_SOCKET = "pod-resources/kubelet.sock"
+DEFAULT_ROOT = Path(KUBELET_DIR)
 _EXTRA_ARGS_FILES = (Path("/etc/default/kubelet"), Path("/etc/sysconfig/kubelet"))
 _PLACES = ("config", "config-dir", "kubeconfig", "root-dir", "hostname-override")
 
@@ -59,7 +59,7 @@ class Kubelet:
 
 def find_kubelet(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
     """Whoever answers in `root`, else a kubelet by its name, else the config that kubeadm left."""
-    listener = procfs.listener(proc, root / _SOCKET)
+    listener = _listener(root, proc)
     if listener and listener.is_node_service and _is_known(listener):
         flags = _flags(listener)
         return _running(listener, flags, dict(flags).get("root-dir") or str(root), root)
@@ -69,7 +69,7 @@ def find_kubelet(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
             own_root = dict(flags).get("root-dir") or str(DEFAULT_ROOT)
             seen_at = process.file(own_root)
             if root in (DEFAULT_ROOT, Path(own_root)) or _same(root, seen_at):
-                elsewhere = seen_at if procfs.listener(proc, seen_at / _SOCKET) else None
+                elsewhere = seen_at if _listener(seen_at, proc) else None
                 return _running(process, flags, own_root, root if listener else elsewhere)
     unseen = all_unknown("its flags cannot be seen") if listener else None
     if os.path.isfile(root / "config.yaml"):
@@ -84,7 +84,7 @@ def find_kubelet(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
 def only_asked(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
     """For a kubelet whose files are of no use, if it answers."""
     settings = merge([], [], all_unknown("its config is unreadable"))
-    answers = procfs.listener(proc, root / _SOCKET)
+    answers = _listener(root, proc)
     return Kubelet(settings, str(root), answers_in=root) if answers else None
 
 
@@ -112,6 +112,10 @@ def find_runtime_socket(root: Path, proc: Path = procfs.PROCFS) -> Path | None:
 
 def node_name(kubelet: Kubelet | None) -> str:
     return ((kubelet and kubelet.places.get("hostname-override")) or os.uname().nodename).lower()
+
+
+def _listener(root: Path, proc: Path) -> Process | None:
+    return procfs.listener(proc, root / POD_RESOURCES_SOCKET)
 
 
 def _is_known(process: Process) -> bool:

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver.objects import Listed, Named
 from nodeplugin.cli.plain_options import split_pod
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import quote, shorten
@@ -48,7 +49,7 @@ class Cluster:
     def listed(self, path: str, kind: type[_Item], **query: str) -> list[_Item]:
         try:
             data = self.kubectl("get", f"--raw={path}?{urlencode(query)}")
-            items = msgspec.json.decode(data, type=fleet.Listed[msgspec.Raw]).items or ()
+            items = msgspec.json.decode(data, type=Listed[msgspec.Raw]).items or ()
             return [msgspec.json.decode(item, type=kind) for item in items]
         except msgspec.DecodeError as error:
             raise OperationError(f"cannot read {path} ({shorten(error)})") from None
@@ -63,7 +64,7 @@ class Cluster:
         """Of the Nodes that the command names, or of all."""
         name, selector = self._args.node, self._args.selector
         query = _by_name(name) | ({"labelSelector": selector} if selector else {})
-        found = self.listed("/api/v1/nodes", fleet.Named, **query)
+        found = self.listed("/api/v1/nodes", Named, **query)
         if not found:
             raise BadInputError(f"no node matches {quote(name or selector)}; see kubectl get nodes")
         return {each.metadata.name: each.metadata.labels for each in found}

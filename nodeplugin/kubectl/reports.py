@@ -12,6 +12,8 @@ from nodeplugin.kubectl.cluster import Cluster, Node
 from nodeplugin.phrases import plural
 from nodeplugin.text import quote
 
+_NO_REPORTS = "no node reports; give the daemons --fleet, or set fleet.enabled"
+
 _Container = fleet.ContainerStatus | fleet.Waiter | fleet.Move
 
 
@@ -30,7 +32,7 @@ def status(args: argparse.Namespace) -> int:
         print_json({"nodes": [_head(node) | to_builtins(node.status) for node in nodes]})
         return 0
     if not nodes:
-        raise OperationError("no node reports; give the daemons --fleet, or set fleet.enabled")
+        raise OperationError(_NO_REPORTS)
     out = console()
     out.print(
         table(("Node", "State", "Version", "Config", "Pools", "Containers"), map(_row, nodes))
@@ -82,7 +84,7 @@ def _troubles(node: Node) -> Iterator[tuple[str, str]]:
 def doctor(args: argparse.Namespace) -> int:
     nodes = Cluster(args).chosen()
     if not nodes:
-        raise OperationError("no node reports; give the daemons --fleet, or set fleet.enabled")
+        raise OperationError(_NO_REPORTS)
     found = [(node.name, each) for node in nodes for each in _findings(node)]
     errors = sum(each.severity == "error" for _, each in found)
     if args.json:

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver.objects import Metadata
 from nodeplugin.cli.output import print_json
 from nodeplugin.errors import BadInputError
 from nodeplugin.kubectl.cluster import Cluster, Node
@@ -46,7 +47,7 @@ def follow(args: argparse.Namespace) -> int:
     return 1 if faults else 0
 
 
-def _look(cluster: Cluster, name: str) -> tuple[fleet.Metadata, list[Progress]]:
+def _look(cluster: Cluster, name: str) -> tuple[Metadata, list[Progress]]:
     policies = cluster.listed(fleet.POLICIES, fleet.Policy)
     by_name = {each.metadata.name: each for each in policies}
     if not (policy := by_name.get(name)):
@@ -62,7 +63,7 @@ def _look(cluster: Cluster, name: str) -> tuple[fleet.Metadata, list[Progress]]:
     return policy.metadata, found
 
 
-def _progress(node: Node, policy: fleet.Metadata) -> Progress:
+def _progress(node: Node, policy: Metadata) -> Progress:
     config, applied = node.status.config, node.status.condition("ConfigApplied")
     if not node.status.version:
         return Progress(node.name, "waiting", "its daemon is starting")

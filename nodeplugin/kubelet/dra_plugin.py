@@ -12,7 +12,7 @@ import grpc
 from nodeplugin import names
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import file_identity
-from nodeplugin.kubelet.registration import listens
+from nodeplugin.kubelet.sockets import remove_dead
 from nodeplugin.stubs import dra_pb2 as api
 
 CHECK_SECONDS = 10.0
@@ -56,7 +56,9 @@ class DraPlugin:
         while True:
             path = socket_path(self._kubelet_dir, os.urandom(4).hex())
             self._on_change(f"no kubelet has found {path.parent}/{_PREFIX}*.sock yet")
-            _remove_dead_sockets(path.parent)
+            with contextlib.suppress(OSError):  # listening there says what is wrong
+                path.parent.mkdir(parents=True, exist_ok=True)
+                remove_dead(path.parent, f"{_PREFIX}*.sock")
             server = grpc.aio.server(handlers=self._handlers())
             try:
                 server.add_insecure_port(f"unix:{path}")
@@ -124,11 +126,3 @@ class DraPlugin:
             except OperationError as error:
                 result.error = f"nodeplugin: {error}"
         return reply.SerializeToString()
-
-
-def _remove_dead_sockets(directory: Path) -> None:
-    with contextlib.suppress(OSError):  # listening there says what is wrong
-        directory.mkdir(parents=True, exist_ok=True)
-        for path in directory.glob(f"{_PREFIX}*.sock"):
-            if not listens(path):
-                path.unlink()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import podresources_pb2 as api
@@ -27,7 +28,7 @@ class ListedPod(NamedTuple):
 
 
 def socket_path(kubelet_dir: Path) -> Path:
-    return kubelet_dir / "pod-resources/kubelet.sock"
+    return kubelet_dir / names.POD_RESOURCES_SOCKET
 
 
 async def allocatable_cpus(kubelet_dir: Path) -> CpuSet:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import socket
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.files import file_identity
 from nodeplugin.kubelet import rpc
 from nodeplugin.kubelet.device_plugin import DevicePlugin
+from nodeplugin.kubelet.sockets import listens, remove_dead
 from nodeplugin.stubs import deviceplugin_pb2 as api
 
 # A restarted kubelet kills the mixed pods that it admits again before we are back, and may begin
@@ -51,7 +51,7 @@ class Registration:
         self._refusals = 0
 
     async def run(self) -> NoReturn:
-        self._remove_stale_sockets()
+        remove_dead(self._ours.parent, f"nodeplugin-*-{_checksum(self._plugin.resource)}*.sock")
         try:
             while True:
                 try:
@@ -100,15 +100,6 @@ class Registration:
                     await plugin.stream_ended.wait()
         raise OperationError("the sockets were replaced")
 
-    def _remove_stale_sockets(self) -> None:
-        """Those of a daemon that was killed."""
-        for path in self._ours.parent.glob(
-            f"nodeplugin-*-{_checksum(self._plugin.resource)}*.sock"
-        ):
-            if not listens(path):
-                with contextlib.suppress(OSError):
-                    path.unlink()
-
     async def _wait_for_kubelet(self) -> None:
         looks = 0
         while not listens(self._kubelets):
@@ -133,10 +124,3 @@ class Registration:
         server, self._server, self._served = self._server, None, None
         if server:
             await server.stop(None)
-
-
-def listens(path: Path) -> bool:
-    """Far cheaper than a gRPC call, for the many tries while the kubelet is down."""
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        return probe.connect_ex(str(path)) == 0

@@ -6,6 +6,8 @@ Read from their sources. Of their kubelets only kubeadm's was run, and the setti
 import re
 from dataclasses import dataclass
 
+from nodeplugin.names import KUBELET_DIR
+
 CONTAINERD = "/run/containerd/containerd.sock"
 _RANCHERS = "/run/k3s/containerd/containerd.sock"
 _SNAP = "/var/snap/microk8s"
@@ -19,7 +21,7 @@ class Distribution:
     service: str
     cri_socket: str
     nri: str
-    root: str = "/var/lib/kubelet"
+    root: str = KUBELET_DIR
     drop_in_dir: str | None = None
     file: str | None = None  # the plan's file in its own form, where it generates the config
     slices: tuple[str, ...] = ()  # of its daemons, beside systemd's usual ones

@@ -18,6 +18,7 @@ from nodeplugin.config.kubelet_keys import (
     WHOLE_CORES_OPTION,
     Version,
 )
+from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning import own_forms
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.target import Target
@@ -97,7 +98,7 @@ def kubelet_settings(plan: Plan, target: Target) -> dict[str, object]:
 
 def _chart_values(target: Target, dra: bool) -> dict[str, object]:
     values: dict[str, object] = {"dra": {"enabled": True}} if dra else {}
-    if target.root != Target().root:
+    if target.root != KUBELET_DIR:
         values["kubeletDir"] = target.root
         values |= {"criSocket": target.distribution.cri_socket} if target.distribution else {}
     return values | ({"openshift": {"enabled": True}} if target.is_on("openshift") else {})

@@ -42,10 +42,8 @@ def render_files(plan: Plan, no_balancing: bool) -> dict[str, str]:
 
 
 def notes(plan: Plan, no_balancing: bool) -> list[str]:
-    found = []
-    if no_balancing:
-        found.append(
-            f"With no balancing, the unpinned threads of any pod pile up on one of CPUs "
-            f"{plan.exclusive}. Run only pods that pin, or that use {names.PREFIX}pin, here."
-        )
-    return found
+    piling = (
+        f"With no balancing, the unpinned threads of any pod pile up on one of CPUs "
+        f"{plan.exclusive}. Run only pods that pin, or that use {names.PREFIX}pin, here."
+    )
+    return [piling] if no_balancing else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nodeplugin import remedies
 from nodeplugin.config.kubelet_keys import STRICT_OPTION, STRICT_SINCE
 from nodeplugin.kernel_arguments import BOOT_CPU
+from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.own_forms import K0S_PROFILE
@@ -116,7 +117,7 @@ def _daemon_step(target: Target) -> Step:
         f"systemd/install in place of the last line. For a DaemonSet, give {files.VALUES} to "
         "helm install instead."
     )
-    if target.root != Target().root:
+    if target.root != KUBELET_DIR:
         text += f" Under systemd, put --kubelet-dir={target.root} in the unit's NODEPLUGIN_FLAGS."
     if not target.distribution:
         text += f" On OpenShift, {files.PROFILE} takes the place of the steps above."

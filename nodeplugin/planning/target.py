@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nodeplugin import remedies
 from nodeplugin.config.kubelet_keys import Version
+from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning.distributions import Distribution
 
 _RANCHER_DROP_INS_SINCE = (1, 32)
@@ -12,7 +13,7 @@ _RANCHER_DROP_INS_SINCE = (1, 32)
 @dataclass(frozen=True, slots=True)
 class Target:
     version: Version | None = None
-    root: str = "/var/lib/kubelet"
+    root: str = KUBELET_DIR
     service: str = "kubelet"
     drop_in_dir: str | None = None
     flags: tuple[str, ...] = ()  # those that would beat the plan's file

@@ -58,7 +58,7 @@ def for_plan(
     if with_daemon:
         parts["daemon"] = wanted.daemon_part(kubelet, target, texts)
     socket = kubelet.runtime_socket
-    if not (runtime and runtime.sources.get("name") == "CRI"):
+    if not (runtime and runtime.answered):
         raise CannotActError(f"neither containerd nor CRI-O answers at {socket}")
     if not (process := runtime_process(PROCFS, socket)):
         raise CannotActError(f"found no process of {runtime.name}")
@@ -83,7 +83,7 @@ def for_plan(
 
     undone = {
         "kubelet": node.allocatable() != plan.exclusive,
-        "host": any("/irq/" in path for path in parts["host"].knobs),
+        "host": any(map(state.is_interrupt, parts["host"].knobs)),
         "daemon": with_daemon and not daemon_is_ours(),
     }
     todo = {stage: part for stage, part in parts.items() if undone[stage] or state.differing(part)}

@@ -7,11 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import DamagedFileError, encode_record, peek_record, replace_file
-from nodeplugin.setup.state import File, Stage, State
+from nodeplugin.host.procfs import PROCFS
+from nodeplugin.host.sysfs import read_text
+from nodeplugin.setup.state import File, Stage, State, is_interrupt
 
 DIRECTORY = Path("/var/lib/nodeplugin-setup")
 _NAME = "journal.json"
@@ -39,6 +41,22 @@ class Record(Struct):
     original: State = {}  # from before the first run
     written: dict[str, File | None] = {}
     unfinished: Unfinished | None = None
+
+
+def boot_id() -> str:
+    return read_text(PROCFS / "sys/kernel/random/boot_id") or ""
+
+
+def for_this_run(record: Record | None, services: Services) -> Record:
+    """After a reboot, an interrupt's number may be another device's."""
+    if record is None:
+        return Record(services, boot_id())
+    record.services = structs.replace(services, runtime=services.runtime or record.services.runtime)
+    if record.boot != boot_id() and (host := record.original.get("host")):
+        knobs = {path: value for path, value in host.knobs.items() if not is_interrupt(path)}
+        record.original["host"] = structs.replace(host, knobs=knobs)
+    record.boot = boot_id()
+    return record
 
 
 class Journal:

@@ -34,6 +34,10 @@ class Part(Struct, frozen=True):
 State = dict[Stage, Part]
 
 
+def is_interrupt(knob: str) -> bool:
+    return "/irq/" in knob
+
+
 def read_file(path: str) -> File | None:
     try:
         status = os.lstat(path)

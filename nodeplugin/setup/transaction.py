@@ -10,21 +10,16 @@ from pathlib import Path
 
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import write_setting
-from nodeplugin.host.procfs import PROCFS
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.phrases import some
 from nodeplugin.setup import state
-from nodeplugin.setup.journal import Journal, Record, Unfinished
+from nodeplugin.setup.journal import Journal, Record, Unfinished, boot_id
 from nodeplugin.setup.node import Node
 from nodeplugin.setup.state import STAGES, Part, Stage, State
 
 DAEMON_UNITS = ("nodeplugin", "nodeplugin-keeper")
 WANTED_BY = "/etc/systemd/system/multi-user.target.wants"
 Checks = Mapping[Stage, Callable[[], None]]  # each raises OperationError
-
-
-def boot_id() -> str:
-    return read_text(PROCFS / "sys/kernel/random/boot_id") or ""
 
 
 def refuse_if_held(node: Node) -> None:
@@ -137,7 +132,7 @@ class Transaction:
         if any("irqbalance" in path for path in part.files):
             self._node.systemctl("try-restart", "irqbalance")
         for path, value in part.knobs.items():
-            if "/irq/" in path and self._record.boot != boot_id():
+            if state.is_interrupt(path) and self._record.boot != boot_id():
                 continue  # its number may now be another device's
             with suppress(OSError):  # the kernel keeps some interrupts to itself
                 _write_knob(path, value)

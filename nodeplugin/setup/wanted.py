@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from nodeplugin import remedies
+from nodeplugin import names, remedies
 from nodeplugin.checks.facts import RuntimeFacts
 from nodeplugin.checks.gather import runtime_files, survey
 from nodeplugin.checks.gather.runtime_config import listens
@@ -30,7 +30,7 @@ from nodeplugin.setup.node import show
 from nodeplugin.setup.state import File, Part
 from nodeplugin.setup.transaction import DAEMON_UNITS, WANTED_BY
 
-NRI_SOCKET = Path("/var/run/nri/nri.sock")
+NRI_SOCKET = Path(names.NRI_SOCKET)
 _UNITS = "/etc/systemd/system"
 _PROGRAM = "/usr/local/bin/nodeplugin"
 _HIDDEN_FROM_THE_UNIT = ("/home/", "/root/", "/tmp/", "/var/tmp/")

@@ -9,9 +9,9 @@ import pytest
 from nodeplugin.errors import OperationError
 from nodeplugin.setup import edits, state
 from nodeplugin.setup.edits import CannotActError
-from nodeplugin.setup.journal import Journal, Record, Services
+from nodeplugin.setup.journal import Journal, Record, Services, boot_id
 from nodeplugin.setup.state import File, Part
-from nodeplugin.setup.transaction import Transaction, boot_id
+from nodeplugin.setup.transaction import Transaction
 from tests.machines import build_machine, write, write_sysfs
 
 OWNER = os.getuid(), os.getgid()

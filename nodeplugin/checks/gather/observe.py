@@ -12,7 +12,7 @@ import psutil
 from nodeplugin.checks.observed import Cap, Observation, Promise, Seen, Thread
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.host import procfs, threads
-from nodeplugin.host.cgroups import CAP_NAME, Cgroups
+from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.host.cpu_stats import effective_cpuset, quota_percent, throttled_periods
 
 
@@ -61,7 +61,7 @@ def observe(
         leaf = cgroups.leaf(promise.cgroup)
         limited = filter(cgroups.has_quota, last.throttled)
         stalls = {path: n - first.throttled.get(path, n) for path, n in last.throttled.items()}
-        percent = quota_percent(cgroups, f"{leaf}/{CAP_NAME}")
+        percent = quota_percent(cgroups, cap_of(leaf))
         containers.append(
             Seen(
                 promise,
@@ -102,11 +102,11 @@ def _snapshot(promises: Sequence[Promise], cgroups: Cgroups, watched: CpuSet) ->
 
 
 def _group(cgroups: Cgroups, path: str) -> _Group:
-    leaf = PurePosixPath(cgroups.leaf(path))
-    lineage = map(str, (leaf, *leaf.parents[:-1]))
+    leaf = cgroups.leaf(path)
+    lineage = (leaf, *map(str, PurePosixPath(leaf).parents[:-1]))
     return _Group(
         frozenset(cgroups.threads_below(path)),
-        frozenset(cgroups.threads_below(f"{leaf}/{CAP_NAME}")),
+        frozenset(cgroups.threads_below(cap_of(leaf))),
         {each: throttled_periods(cgroups, each) for each in lineage},
     )
 

@@ -22,7 +22,10 @@ _CDI_BY_DEFAULT_SINCE = (2, 0)
 
 def find_runtime(proc: Path, cri_socket: Path | None = None) -> RuntimeFacts | None:
     """`cri_socket` is the kubelet's endpoint. A machine with Docker has a second containerd."""
-    process = runtime_process(proc, cri_socket)
+    return describe_runtime(runtime_process(proc, cri_socket), cri_socket)
+
+
+def describe_runtime(process: Process | None, cri_socket: Path | None) -> RuntimeFacts | None:
     if cri_socket:
         with suppress(OperationError):
             return _asked(cri_socket, process)
@@ -59,19 +62,25 @@ def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:
     is_crio, version = name == "cri-o", parse_version(text)
     if process and (process.name == "crio") != is_crio:
         process = None
-    facts = RuntimeFacts("cri-o" if is_crio else "containerd", version, f"{name}'s config", None)
-    facts = _read(process, version) if process else facts
+    place = runtime_files.config_path(process) if process else f"{name}'s config"
+    facts = RuntimeFacts("cri-o" if is_crio else "containerd", version, place, None)
     told = dict.fromkeys(("name", "version"), "CRI")
-    if not is_crio:
-        with suppress(OperationError):
-            config = cri.containerd_config(cri_socket)
-            default = str(last([config], "containerd", "defaultRuntimeName"))
-            options = last([config], "containerd", "runtimes", default, "options") or {}
-            facts = _with_options(facts, process, options, bool(config.get("enableCDI", True)))
-            told |= dict.fromkeys(("cgroupDriver", "cdi"), "CRI")
+    if not is_crio and (config := _containerd_config(cri_socket)) is not None:
+        default = str(last([config], "containerd", "defaultRuntimeName"))
+        options = last([config], "containerd", "runtimes", default, "options") or {}
+        facts = _with_options(facts, process, options, bool(config.get("enableCDI", True)))
+        told |= dict.fromkeys(("cgroupDriver", "cdi"), "CRI")
+    elif process:
+        facts = _read(process, version)
     if driver := cri.cgroup_driver(cri_socket):
         facts, told = replace(facts, cgroup_driver=driver), told | {"cgroupDriver": "CRI"}
     return replace(facts, sources={**facts.sources, **told})
+
+
+def _containerd_config(cri_socket: Path) -> dict[str, Any] | None:
+    with suppress(OperationError):
+        return cri.containerd_config(cri_socket)
+    return None
 
 
 def _read(process: Process, version: Version | None = None) -> RuntimeFacts:

@@ -11,7 +11,7 @@ from functools import partial
 
 from nodeplugin.daemon.background import Workers
 from nodeplugin.daemon.state.readiness import Readiness
-from nodeplugin.host.cgroups import CAP_NAME, Cgroups
+from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.placement.grant import Grant
 
 
@@ -24,7 +24,7 @@ class Caps:
     def threads(self, grant: Grant, leaf: str) -> list[int]:
         if grant.request.budget:
             try:
-                return self._cgroups.threads(f"{leaf}/{CAP_NAME}")
+                return self._cgroups.threads(cap_of(leaf))
             except FileNotFoundError:
                 self._budgets[grant.id] = 0
         return []
@@ -55,4 +55,4 @@ class Caps:
 
     def _containerd_may_start(self) -> bool:
         readiness = self._readiness
-        return readiness.link == "lost" and self._cgroups.v2 and readiness.runtime.name != "cri-o"
+        return readiness.link == "lost" and self._cgroups.v2 and not readiness.runtime.is_crio

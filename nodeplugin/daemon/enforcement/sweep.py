@@ -13,7 +13,7 @@ from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.host import threads
-from nodeplugin.host.cgroups import CAP_NAME, Cgroups
+from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.ledger import Ledger
 
@@ -102,7 +102,7 @@ class Sweep:
     async def _visit(self, grant: Grant) -> _Due:
         """Apply the budget, and say which threads are to move after a second look."""
         request, leaf = grant.request, self._leaves[grant.id]
-        cap = f"{leaf}/{CAP_NAME}"
+        cap = cap_of(leaf)
         members = {leaf: self._cgroups.threads(leaf), cap: self._caps.threads(grant, leaf)}
         capped = await self._caps.keep(grant, leaf, alive=any(members.values()))
         exclusive, whole = set(request.exclusive), self._unpinned_mask(grant)

@@ -7,21 +7,16 @@ from functools import partial
 from http import HTTPStatus
 from typing import NoReturn, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
-from nodeplugin.apiserver.fleet import Listed, Named
+from nodeplugin.apiserver.objects import Listed, Named, WatchEvent, owner_reference
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.problems import Problems, Subject
 
 _Result = TypeVar("_Result")
 _Named = TypeVar("_Named", bound=Named)
 _FLEET = Subject("node", "fleet")
-
-
-class _WatchEvent(Struct):
-    type: str
-    object: Raw
 
 
 class Api:
@@ -65,7 +60,7 @@ class Api:
         items = (decode(item, kind, path) for item in listed.items or ())
         tell(found := {each.metadata.name: each for each in items})
         watch = self._client.watch(
-            f"{path}&resourceVersion={listed.metadata.resource_version}", _WatchEvent
+            f"{path}&resourceVersion={listed.metadata.resource_version}", WatchEvent
         )
         del listed
         # Only a watch that stands shows that the fault is over.
@@ -97,5 +92,4 @@ class Api:
     async def owned_by_node(self, name: str, **more: object) -> dict[str, object]:
         """The metadata of an object that goes when the Node does."""
         node = (await self.call("GET", f"/api/v1/nodes/{self.node}", Named)).metadata
-        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
-        return {"name": name, "ownerReferences": [owner], **more}
+        return {"name": name, "ownerReferences": [owner_reference(node)], **more}

@@ -7,13 +7,14 @@ from msgspec import Raw
 
 from nodeplugin import names
 from nodeplugin.apiserver.client import ApiError, BackOff, Client
+from nodeplugin.apiserver.objects import only_named
 from nodeplugin.daemon.state.memory import Memory
 
 ASK_AGAIN_SECONDS = 300.0
 
 
 async def wait_for_resource(client: Client, node: str, memory: Memory) -> None:
-    path = f"/apis/{names.FLEET_API}/sharedcpunodes?fieldSelector=metadata.name%3D{node}"
+    path = only_named(f"/apis/{names.FLEET_API}/sharedcpunodes", node)
     back_off = BackOff()
     while True:
         try:

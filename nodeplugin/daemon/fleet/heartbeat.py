@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import NoReturn
 
 from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver.objects import Named
 from nodeplugin.daemon.fleet.api import Api
 
 
@@ -25,4 +26,4 @@ async def _beat(api: Api) -> None:
     }
     if not await api.unless(HTTPStatus.NOT_FOUND, "PATCH", f"{path}/{name}", {"spec": spec}):
         metadata = await api.owned_by_node(name, labels={fleet.HEARTBEAT_LABEL: "true"})
-        await api.call("POST", path, fleet.Named, {"metadata": metadata, "spec": spec})
+        await api.call("POST", path, Named, {"metadata": metadata, "spec": spec})

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from nodeplugin import names
 from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver.objects import Named, only_named
 from nodeplugin.daemon.background import until_tick, wait_for_event
 from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.fleet.orders import Orders
@@ -36,7 +37,7 @@ class _Kept(Struct, frozen=True):
     rebalance: fleet.Rebalanced = field(default_factory=fleet.Rebalanced)
 
 
-class _Own(fleet.Named, frozen=True):
+class _Own(Named, frozen=True):
     spec: fleet.NodeSpec = field(default_factory=fleet.NodeSpec)
     status: _Kept = field(default_factory=_Kept)
 
@@ -52,7 +53,7 @@ class OwnObject:
         self._written, self._revision = fleet.NodeStatus(), problems.revision
 
     async def follow(self) -> NoReturn:
-        path = f"{fleet.NODES}?fieldSelector=metadata.name%3D{self._api.node}"
+        path = only_named(fleet.NODES, self._api.node)
         await self._api.follow("read its SharedCpuNode", path, _Own, self._see)
 
     def _see(self, found: dict[str, _Own]) -> None:
@@ -94,7 +95,7 @@ class OwnObject:
         if not uid or (status := await self._status.now(self._written)) == self._written:
             return False
         patch = [{"op": "add", "path": "/status", "value": status}]
-        await self._api.call("PATCH", f"{self._path}/status", fleet.Named, patch)
+        await self._api.call("PATCH", f"{self._path}/status", Named, patch)
         if uid == self._uid:
             self._written = status
         return True

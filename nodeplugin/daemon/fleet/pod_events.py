@@ -4,14 +4,13 @@ import asyncio
 import logging
 import time
 from collections import deque
-from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple, NoReturn
 from urllib.parse import quote as escape
 
 from nodeplugin.apiserver.client import ApiError
-from nodeplugin.apiserver.fleet import Named
+from nodeplugin.apiserver.objects import Named, timestamp
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.recent import put_last
@@ -94,7 +93,7 @@ class PodEvents:
 
     async def _send(self, event: _Event) -> None:
         request, node = event.request, self._api.node
-        when = f"{datetime.fromtimestamp(event.nanoseconds / 1e9, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        when = timestamp(event.nanoseconds / 1e9)
         pod = {"namespace": request.namespace, "name": request.pod, "uid": request.pod_uid}
         body = {
             "metadata": {"name": f"{request.pod[:200].rstrip('.-')}.{event.nanoseconds:x}"},

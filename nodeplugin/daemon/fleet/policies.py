@@ -13,6 +13,7 @@ import msgspec
 
 from nodeplugin import names
 from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver.objects import Named, only_named
 from nodeplugin.daemon.background import Workers, wait_for_event
 from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.reload import Reloader
@@ -46,11 +47,9 @@ class Policies:
 
     async def run(self) -> NoReturn:
         api = self._api
-        own_node = f"/api/v1/nodes?fieldSelector=metadata.name%3D{api.node}"
+        own_node = only_named("/api/v1/nodes", api.node)
         async with asyncio.TaskGroup() as group:
-            group.create_task(
-                api.follow("read the node's labels", own_node, fleet.Named, self._see_node)
-            )
+            group.create_task(api.follow("read the node's labels", own_node, Named, self._see_node))
             group.create_task(
                 api.follow(
                     "read policies", f"{fleet.POLICIES}?limit=0", fleet.Policy, self._see_policies
@@ -64,7 +63,7 @@ class Policies:
                     self._problems.set("policy", self.fault and self.fault[1])
                     self._changes.publish(ReportChanged())
 
-    def _see_node(self, nodes: dict[str, fleet.Named]) -> None:
+    def _see_node(self, nodes: dict[str, Named]) -> None:
         if (node := nodes.get(self._api.node)) and node.metadata.labels != self._labels:
             self._labels = node.metadata.labels
             self._news.set()

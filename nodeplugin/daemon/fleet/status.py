@@ -1,13 +1,14 @@
 """The status of the node's SharedCpuNode. It holds nothing that changes with time alone."""
 
+import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from msgspec import convert, structs
 
 from nodeplugin.apiserver.fleet import Condition, ConfigStatus, ContainerStatus, NodeStatus
+from nodeplugin.apiserver.objects import timestamp
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.fleet.health import Health
 from nodeplugin.daemon.fleet.orders import Orders
@@ -120,5 +121,4 @@ def _condition(kind: str, holds: bool, reason: str, message: str) -> Condition:
 def _dated(condition: Condition, last: NodeStatus) -> Condition:
     before = last.condition(condition.type)
     since = before.last_transition_time if before.status == condition.status else ""
-    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    return structs.replace(condition, last_transition_time=since or now)
+    return structs.replace(condition, last_transition_time=since or timestamp(time.time()))

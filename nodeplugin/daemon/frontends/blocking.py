@@ -88,7 +88,7 @@ class Blocking:
         readiness = self._readiness
         socket = await self._kubelet.cri_socket(readiness.runtime)
         try:
-            is_on = readiness.runtime.name == "cri-o" or await cri.containerd_has_cdi(socket)
+            is_on = readiness.runtime.is_crio or await cri.containerd_has_cdi(socket)
         except OperationError as error:
             readiness.set_cdi(None, f"cannot tell whether CDI is on: {error}; trying again")
             return False

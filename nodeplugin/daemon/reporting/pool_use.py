@@ -7,7 +7,7 @@ from collections import defaultdict
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.state.changes import Changes, Granted, Released
 from nodeplugin.daemon.state.pools import Pools
-from nodeplugin.host.cgroups import CAP_NAME, Cgroups
+from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.host.cpu_stats import busy_seconds, throttled_periods
 from nodeplugin.host.procfs import PROCFS
 from nodeplugin.placement.grant import Grant
@@ -99,7 +99,7 @@ class PoolUse:
 
     def _own_periods(self, grant: Grant) -> tuple[int, int]:
         leaf = self._cgroups.leaf(grant.site.cgroup)
-        capped = self._periods(f"{leaf}/{CAP_NAME}") if grant.request.budget and leaf else 0
+        capped = self._periods(cap_of(leaf)) if grant.request.budget and leaf else 0
         return sum(map(self._periods, {grant.site.cgroup, leaf})), capped
 
     def _periods(self, path: str) -> int:

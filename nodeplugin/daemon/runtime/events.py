@@ -222,7 +222,7 @@ class Events:
 
     @property
     def _on_crio(self) -> bool:
-        return self.readiness.runtime.name == "cri-o"
+        return self.readiness.runtime.is_crio
 
     def _crio_cpus(self, pod: nri.Pod, container: nri.Container, seen: Sighting) -> CpuSet | None:
         return describe.crio_cpus(pod, container, seen.request.container) if self._on_crio else None

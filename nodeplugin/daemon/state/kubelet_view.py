@@ -22,6 +22,7 @@ class KubeletView:
         self._find = partial(_find, settings.source.kubelet_dir, settings.procfs)
         self._workers, self._registered = Workers(1), changes.watch(Registered)
         self._endpoint: Path | None = None
+        self._names_no_endpoint = False  # then a look at each move would find none
         self.whole_cores = False  # it admits only requests for those
 
     async def run(self) -> NoReturn:
@@ -32,12 +33,13 @@ class KubeletView:
     async def cri_socket(self, runtime: Runtime) -> Path:
         if self._given:
             return self._given
-        if not (self._endpoint and self._endpoint.exists()):
+        if not (self._names_no_endpoint or (self._endpoint and self._endpoint.exists())):
             await self._look()
         return self._endpoint or cri.find_socket(*runtime)
 
     async def _look(self) -> None:
         kubelet, self._endpoint = await self._workers.run(self._find)
+        self._names_no_endpoint = bool(kubelet and kubelet.process and not kubelet.endpoint)
         whole_cores = bool(kubelet and kubelet.settings.options.get(WHOLE_CORES_OPTION))
         if kubelet and whole_cores != self.whole_cores:
             self.whole_cores = whole_cores

@@ -32,6 +32,10 @@ class Runtime(NamedTuple):
     name: str = ""
     version: str = ""
 
+    @property
+    def is_crio(self) -> bool:
+        return self.name == "cri-o"
+
 
 class Readiness:
     """Each `why_` method gives None when all is well."""
@@ -189,7 +193,7 @@ class Readiness:
 
     def why_no_claims(self) -> str | None:
         """Why no seat may be listed: a pod would be bound here, and then wait for good."""
-        return self.why_no_pools() or (POLICY_NONE if self.kubelet_cpus == NO_CPUS else None)
+        return self.why_no_pools() or self._why_no_exclusive_cpus()
 
     def why_unoffered(self) -> str | None:
         """Why pods should not be sent here yet."""
@@ -212,22 +216,23 @@ class Readiness:
         cgroups = self._why_no_quota_lifts()
         unknown = None if self._offered else _NOT_REGISTERED
         unregistered = next(filter(None, self._unregistered.values()), unknown)
-        no_exclusive = POLICY_NONE if self.kubelet_cpus == NO_CPUS else None
-        return self.why_closed() or unregistered or no_exclusive or cgroups
+        return self.why_closed() or unregistered or self._why_no_exclusive_cpus() or cgroups
 
     def why_unfit(self) -> str | None:
         """Why a rollout should not go on. A daemon that stands by need only be able to serve."""
         if self.link != "standby":
             # A node that no policy selects must not hold up the others.
             return self.why_unready() if self._pools.configured.named_cpus else None
-        needs_cdi = self._settings.dra or self._settings.fail_closed
         unheard = None if self.hears_runtime else _NOT_CONNECTED
         return (
             self._standby_fault
             or unheard
             or self._dra_fault
-            or (self.why_no_cdi() if needs_cdi else None)
+            or (self.why_no_cdi() if self._settings.needs_cdi else None)
         )
+
+    def _why_no_exclusive_cpus(self) -> str | None:
+        return POLICY_NONE if self.kubelet_cpus == NO_CPUS else None
 
     def _why_no_quota_lifts(self) -> str | None:
         if self._pod_cgroups and os.access(self._pod_cgroups, os.W_OK):
