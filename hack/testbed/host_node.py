@@ -21,6 +21,7 @@ _KUBELET = {
 
 class HostNode(Node):
     address = namespace.ADDRESS
+    python = ("env", f"PYTHONPATH={CHECKOUT}", sys.executable)
 
     def boot(self, kubelet: Manifest) -> None:
         namespace.expose(self.runtime.programs())

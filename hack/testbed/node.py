@@ -22,6 +22,7 @@ _KUBELET_ROOT = "/var/lib/kubelet"
 class Node(ABC):
     name = NODE_NAME
     address: str
+    python: tuple[str, ...]  # the command of a Python there that can import the checkout's code
 
     def __init__(self, namespace: Namespace, api: Api, runtime: Runtime) -> None:
         self._namespace = namespace

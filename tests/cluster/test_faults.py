@@ -1,14 +1,12 @@
 """Faults that only a real kubelet and runtime can show. CPU 0 is the pool."""
 
 import signal
-import sys
 
 import pytest
 
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, container, pod, wait_for
 from testbed.api import pod_path
-from testbed.shell import CHECKOUT
 from tests import crash_points, real
 from tests.real import run_pods
 
@@ -149,8 +147,7 @@ def test_a_daemon_killed_as_it_answers_has_left_the_containers_files(cluster):
     node = cluster.node
     node.stop_daemon()
     program = f"{crash_points.AFTER_A_CREATION}\nfrom nodeplugin.cli import main\nmain()"
-    python = ["env", f"PYTHONPATH={CHECKOUT}", sys.executable]
-    node.spawn("daemon", [*python, "-c", program, "run", "--config", real.CONFIG])
+    node.spawn("daemon", [*node.python, "-c", program, "run", "--config", real.CONFIG])
     real.wait_ready(cluster)
     [mixed] = run_pods(cluster, pod("mixed"))
     assert node.daemon_pid() is None

@@ -89,7 +89,7 @@ def test_systemd_takes_a_quota_back_and_keeps_it_through_a_reload(cluster):
     node.sync_code()
     node.run("systemctl", "start", unit)
     try:
-        node.run("env", f"PYTHONPATH={image.SOURCE}", f"{image.VENV}/bin/python", "-c", call)
+        node.run(*node.python, "-c", call)
         node.run("systemctl", "daemon-reload")
         assert node.read(f"/sys/fs/cgroup/{unit}/cpu.max").split() == ["150000", "100000"]
     finally:

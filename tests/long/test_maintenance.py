@@ -9,7 +9,6 @@ import pytest
 
 from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
-from testbed.guest import image
 from tests import crash_points, real
 from tests.machines import TWO_POOLS
 from tests.real import run_pods
@@ -38,9 +37,9 @@ pytestmark = pytest.mark.usefixtures("tidy")
 
 def start_trapped_daemon(cluster):
     program = f"{crash_points.prelude(TRAP)}\nfrom nodeplugin.cli import main\nmain()"
-    python = ["env", f"PYTHONPATH={image.SOURCE}", f"{image.VENV}/bin/python"]
-    cluster.node.sync_code()
-    cluster.node.spawn("daemon", [*python, "-c", program, "run", "--config", real.CONFIG])
+    node = cluster.node
+    node.sync_code()
+    node.spawn("daemon", [*node.python, "-c", program, "run", "--config", real.CONFIG])
     real.wait_ready(cluster)
 
 

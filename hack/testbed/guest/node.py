@@ -67,6 +67,7 @@ WantedBy=multi-user.target
 
 class GuestNode(Node):
     address = machine.ADDRESS
+    python = ("env", f"PYTHONPATH={image.SOURCE}", f"{image.VENV}/bin/python")
 
     def __init__(self, namespace: Namespace, api: Api, flavour: Flavour) -> None:
         super().__init__(namespace, api, flavour.runtime)

@@ -7,7 +7,7 @@ import yaml
 
 from nodeplugin.cpuset import CpuSet
 from testbed import container, node_config, pod, wait_for
-from testbed.guest import image, kubeadm
+from testbed.guest import kubeadm
 from tests import real
 from tests.reports import findings, report
 
@@ -146,8 +146,7 @@ def test_a_change_that_stops_the_kubelet_is_rolled_back(node):
 
 @pytest.mark.parametrize("step", STEPS)
 def test_the_next_run_rolls_back_a_kill(node, step):
-    python = "env", f"PYTHONPATH={image.SOURCE}", f"{image.VENV}/bin/python"
-    done = node.run(*python, "-c", KILLED, *map(str, STEPS[step]), check=False, timeout=900)
+    done = node.run(*node.python, "-c", KILLED, *map(str, STEPS[step]), check=False, timeout=900)
     assert done.returncode in (-9, 137), done.stdout + done.stderr
     code, said = setup(node, "--undo", "--yes")
     assert (code, "was cut off" in said, "nothing to undo" in said) == (0, True, True)

@@ -103,12 +103,7 @@ def test_a_kill_after_every_step_leaves_each_file_as_it_was(cluster):
         before = snapshot(node)
         real.write_config(node, CONFIG)
         node.sync_code()
-        python = [
-            "env",
-            "PYTHONPATH=/opt/nodeplugin",
-            "GRPC_ENABLE_FORK_SUPPORT=0",
-            "/opt/venv/bin/python",
-        ]
+        python = "env", "GRPC_ENABLE_FORK_SUPPORT=0", *node.python
         node.spawn("daemon", [*python, "-c", ONE_STEP_EACH])
         stack.callback(node.sh, f"kill -{signal.SIGTERM:d} $(cat {KILLS}.pid)")
         real.wait_ready(cluster)
