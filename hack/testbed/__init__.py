@@ -3,7 +3,7 @@
 from testbed.api import ApiError, Manifest
 from testbed.cluster import Cluster
 from testbed.lifecycle import attach, boot
-from testbed.manifests import RESOURCE, container, pod
+from testbed.manifests import RESOURCE, container, fake_node, pod
 from testbed.node import Node
 from testbed.shell import ClusterError, wait_for
 
@@ -17,6 +17,7 @@ __all__ = [
     "attach",
     "boot",
     "container",
+    "fake_node",
     "pod",
     "wait_for",
 ]

@@ -1,4 +1,4 @@
-"""Builders for the pods that tests run."""
+"""Builders for the pods and nodes that tests create."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -56,4 +56,16 @@ def pod(
             "dnsPolicy": "Default",
             **spec,
         },
+    }
+
+
+def fake_node(
+    name: str, allocatable: Mapping[str, str], labels: Mapping[str, str] | None = None
+) -> Manifest:
+    """A Node with no kubelet: pods are scheduled to it, and never run."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": dict(labels or {})},
+        "status": {"allocatable": dict(allocatable)},
     }

@@ -6,7 +6,7 @@ import pytest
 
 from nodeplugin.apiserver import fleet as api
 from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
-from testbed import RESOURCE, ApiError, container, pod, wait_for
+from testbed import RESOURCE, ApiError, container, fake_node, pod, wait_for
 from testbed.api import NODE_NAME, Api, pod_path
 from testbed.shell import CHECKOUT
 from tests import fleet, real, releases
@@ -164,10 +164,7 @@ def test_the_webhook_steers_tickets_and_warns_of_a_pool_that_is_nowhere(cluster,
     wait_for(lambda: said(pod("p")) == (None, ""), "the webhook to see the node ready")
 
     # The other node is so much fuller that only the preference can send a pod there.
-    room = {"allocatable": {"cpu": "1", "memory": "65Mi", "pods": "9", RESOURCE: "9"}}
-    cluster.create(
-        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}, "status": room}
-    )
+    cluster.create(fake_node("other", {"cpu": "1", "memory": "65Mi", "pods": "9", RESOURCE: "9"}))
     try:
         operator.run("cordon", "base", NODE_NAME)
         wait_for(lambda: said(pod("p"))[0], "the webhook to see the cordon")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from testbed import RESOURCE, ApiError, container, pod, wait_for
+from testbed import RESOURCE, ApiError, container, fake_node, pod, wait_for
 from testbed.shell import CHECKOUT
 from tests import claims, releases
 from tests.admission_support import ADMITTED, ALLOWED, REFUSED, member, self_signed
@@ -66,17 +66,8 @@ def nodes(cluster, webhook):
     """Three nodes with 8 CPUs that offer the resource, and a far emptier one that does not."""
     for name in (*OFFERING, "bare"):
         room = {"cpu": "8", RESOURCE: "256"} if name in OFFERING else {"cpu": "1000"}
-        cluster.create(
-            {
-                "apiVersion": "v1",
-                "kind": "Node",
-                "metadata": {
-                    "name": name,
-                    "labels": {HOSTNAME: name, "fake": "true"},
-                },
-                "status": {"allocatable": room | {"memory": "8Gi", "pods": "100"}},
-            }
-        )
+        room |= {"memory": "8Gi", "pods": "100"}
+        cluster.create(fake_node(name, room, {HOSTNAME: name, "fake": "true"}))
     yield
     delete_workloads(cluster)
     for name in (*OFFERING, "bare"):

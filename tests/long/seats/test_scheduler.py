@@ -4,7 +4,7 @@ import pytest
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
-from testbed import fixtures, pod, wait_for
+from testbed import fake_node, fixtures, pod, wait_for
 from tests import claims, real
 from tests.claims import claim_pod, wait_seats
 from tests.real import Running, run_pods
@@ -37,10 +37,7 @@ def test_the_scheduler_binds_no_claim_to_a_node_whose_pools_are_closed(cluster):
         manifest = {"apiVersion": claims.VERSION, "kind": "ResourceSlice", "spec": spec}
         cluster.create(manifest | {"metadata": {"name": "other"}})
 
-    room = {"allocatable": {"cpu": "8", "memory": "8Gi", "pods": "100"}}
-    cluster.create(
-        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}, "status": room}
-    )
+    cluster.create(fake_node("other", {"cpu": "8", "memory": "8Gi", "pods": "100"}))
     try:
         claims.start_daemon(cluster, ONE_SEAT)
         real.control(cluster.node, "cordon", pool="only")
