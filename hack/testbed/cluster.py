@@ -92,7 +92,7 @@ class Cluster:
             raise ClusterError(f"pod {name} has ended\n{self._describe(name)}")
         return pod
 
-    def delete_pods(self, *names: str, timeout: float = 180) -> None:
+    def delete_pods(self, *names: str) -> None:
         """Delete these pods, or all, and wait until the kubelet has let go of them."""
         doomed = set()
         for name in names or self.pod_names():
@@ -110,7 +110,12 @@ class Cluster:
             pods = self.api.get("/api/v1/pods")["items"]
             return doomed.isdisjoint(pod["metadata"]["uid"] for pod in pods)
 
-        wait_for(gone, f"the deletion of {', '.join(names) or 'all pods'}", timeout)
+        wait_for(gone, f"the deletion of {', '.join(names) or 'all pods'}", 180)
+
+    def delete_workloads(self) -> None:
+        """Delete the pods outside kube-system, where tests install the chart."""
+        if names := [name for name in self.pod_names() if not name.startswith("kube-system/")]:
+            self.delete_pods(*names)
 
     def exec(self, pod: str, *argv: str, container: str | None = None) -> str:
         namespace, _, name = pod.rpartition("/")

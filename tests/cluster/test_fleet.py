@@ -44,8 +44,7 @@ def operator(cluster, users):
     assert operator.run("rollout", "base")[0] == 0
     real.wait_ready(cluster)
     yield operator
-    if own := [name for name in cluster.pod_names() if "/" not in name]:
-        cluster.delete_pods(*own)
+    cluster.delete_workloads()
     operator.run("uncordon", "base", NODE_NAME)
 
 

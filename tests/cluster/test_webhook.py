@@ -55,12 +55,6 @@ def webhook(cluster):
         annotate(cluster, namespace, dict.fromkeys(ALLOWED))
 
 
-def delete_workloads(cluster):
-    own = [name for name in cluster.pod_names() if not name.startswith(releases.NAMESPACE)]
-    if own:
-        cluster.delete_pods(*own)
-
-
 @pytest.fixture
 def nodes(cluster, webhook):
     """Three nodes with 8 CPUs that offer the resource, and a far emptier one that does not."""
@@ -69,7 +63,7 @@ def nodes(cluster, webhook):
         room |= {"memory": "8Gi", "pods": "100"}
         cluster.create(fake_node(name, room, {HOSTNAME: name, "fake": "true"}))
     yield
-    delete_workloads(cluster)
+    cluster.delete_workloads()
     for name in (*OFFERING, "bare"):
         cluster.api.call("DELETE", f"/api/v1/nodes/{name}")
 
@@ -269,7 +263,7 @@ def test_scenario_22_an_outage_blocks_only_pods_that_ask(cluster, webhook):
             daemon.wait_ready()
     finally:
         webhook.upgrade("webhook.replicas=1")
-        delete_workloads(cluster)
+        cluster.delete_workloads()
         cluster.node.run("rm", "-f", "/run/nodeplugin/offer.json")
     wait_until_it_answers(cluster, webhook)
 

@@ -99,4 +99,4 @@ def test_the_pods_of_controllers_come_back_right(cluster, daemon):
         print(cluster.kubectl("get", "pods"))
     finally:
         cluster.kubectl("delete", "deployment/stateless", "statefulset/stateful")
-        cluster.delete_pods(*(name for name in cluster.pod_names() if "/" not in name))
+        cluster.delete_workloads()
