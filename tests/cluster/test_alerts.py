@@ -4,11 +4,9 @@ import json
 import os
 
 import pytest
-import yaml
 
 from testbed.shell import run
-from testbed.supplies import debian
-from tools import chart
+from tests.cluster.monitoring import alert_rules, promtool
 
 # Each alert's series, one sample a minute: as on a sick node, and as on a healthy one.
 SERIES = {
@@ -31,15 +29,6 @@ SERIES = {
     "CordonForgotten": {"nodeplugin_pool_cordoned": ("1x800", "0x100 1x700")},
     "Problem": {"nodeplugin_problems": ("1x30", "1x20 0x9")},
 }
-
-
-def alert_rules():
-    rendered = chart.template(
-        "--set=config.sharedCpus=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true",
-        "--show-only=templates/daemon/alerts.yaml",
-        namespace="ops",
-    )
-    return yaml.safe_load(rendered)["spec"]
 
 
 def alert_case(alert, metrics):
@@ -70,5 +59,4 @@ def test_each_alert_fires_for_a_sick_node_of_its_own_release_and_no_other(tmp_pa
     cases = [alert_case(f"Nodeplugin{name}", metrics) for name, metrics in SERIES.items()]
     (tmp_path / "rules.yaml").write_text(json.dumps(rules))
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": cases}))
-    promtool = debian.unpacked(debian.STABLE, "promtool") / "usr/bin/promtool"
-    assert "SUCCESS" in run([promtool, "test", "rules", tmp_path / "test.yaml"]).stdout
+    assert "SUCCESS" in run([promtool(), "test", "rules", tmp_path / "test.yaml"]).stdout

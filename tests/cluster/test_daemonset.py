@@ -10,7 +10,7 @@ from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, ApiError, certificates, container, pod, wait_for
 from tests import claims, real, releases
-from tests.cluster.test_alerts import alert_rules
+from tests.cluster.monitoring import alert_rules
 
 pytestmark = pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
 
@@ -29,6 +29,12 @@ def run_mixed_pod(cluster):
 def assert_unchanged(app, before):
     app.assert_untouched()
     assert (app.cpuset(), app.masks()) == before
+
+
+def roll(release, *values):
+    old = release.pod_name()
+    release.upgrade(*values)
+    wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout")
 
 
 def problems(cluster):
@@ -148,9 +154,7 @@ class TestOneRelease:
         assert not [event for event in cluster.events("du") if "both tried" in event]
         # The kernel lists both ends of a connection in the client's network namespace.
         sockets = cluster.exec(release.pod_name(), "cat", "/proc/net/unix").splitlines()
-        assert (
-            sum(row.endswith("/nri.sock") for row in sockets) == 2
-        )  # the daemon's and the keeper's
+        assert sum(row.endswith("/nri.sock") for row in sockets) == 2  # daemon and keeper
         assert release.restarts() == 0
 
 
@@ -166,9 +170,7 @@ def test_scenario_26_the_kubelet_has_another_root(cluster):
             assert app.cpuset() == CpuSet.parse("0-1")
             cluster.delete_pods("du")
 
-            old = release.pod_name()
-            release.upgrade(f"kubeletDir={root}")
-            wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout")
+            roll(release, f"kubeletDir={root}")
             assert problems(cluster) == {}
             [app] = real.run_pods(cluster, pod("du"))
             assert app.cpuset() == CpuSet.parse("0-1")
@@ -188,9 +190,7 @@ def test_the_chart_serves_claims_and_holds_the_daemon_to_its_own_node(cluster):
         claims.applied(cluster, claims.claim_template("pool")),
     ):
         [app] = real.run_pods(cluster, claims.claim_pod("du"))
-        old = release.pod_name()
-        release.upgrade("logFormat=text")
-        wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout")
+        roll(release, "logFormat=text")
         app.assert_untouched()
         assert real.restart_container(cluster, app).shared() == POOL_CPUS
         cluster.delete_pods("du")

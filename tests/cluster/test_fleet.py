@@ -48,6 +48,11 @@ def operator(cluster, users):
     operator.run("uncordon", "base", NODE_NAME)
 
 
+def daemon_pod(cluster):
+    [daemon] = [name for name in cluster.pod_names() if "/" in name and "webhook" not in name]
+    return daemon
+
+
 def wait_event(cluster, name, reason):
     return wait_for(lambda: dict(fleet.events(cluster, name)).get(reason), reason)
 
@@ -139,7 +144,7 @@ def test_doctor_and_verify_report_from_the_daemons_pod(cluster, users, operator)
     wait_for(lambda: conditions(reported(cluster))["Healthy"] != "NotChecked", "the checks")
     codes = [each["code"] for each in users[0].json("doctor", NODE_NAME)["findings"]]
     assert ("check-failed" in codes, "kubelet-stopped" in codes) == (False, False)
-    [daemon] = [name for name in cluster.pod_names() if "/" in name and "webhook" not in name]
+    daemon = daemon_pod(cluster)
     bundle = cluster.kubectl(
         "exec", "-n", *daemon.split("/"), "--", "nodeplugin", "doctor", "--bundle", check=False
     )
@@ -175,7 +180,7 @@ def test_the_webhook_steers_tickets_and_warns_of_a_pool_that_is_nowhere(cluster,
 
 
 def test_a_daemons_token_writes_nothing_of_another_node(cluster, operator):
-    [daemon] = [name for name in cluster.pod_names() if "/" in name and "webhook" not in name]
+    daemon = daemon_pod(cluster)
     token = cluster.exec(daemon, "cat", f"{SERVICE_ACCOUNT}/token")
     as_daemon = Api(cluster.namespace, token)
 

@@ -10,8 +10,8 @@ import pytest
 from testbed import ClusterError, container, node_config, pod, wait_for
 from testbed.flavours import FLAVOURS
 from testbed.namespace import KUBECONFIG
-from testbed.supplies import debian
 from tests import real
+from tests.cluster.monitoring import promtool
 from tests.reports import findings, report
 
 THREADS = ["/bin/threads", "poller:exclusive:spin", "logger:shared:tick"]
@@ -77,9 +77,8 @@ def test_verify_passes_a_good_pod_and_catches_each_breach(cluster):
     wait_for(lambda: app.quotas() == [None, None] and app.shared(), "the repairs")
     assert violations() == {}
     metrics = node.run("python3", "-c", GET, METRICS).stdout
-    promtool = debian.unpacked(debian.STABLE, "promtool") / "usr/bin/promtool"
     check = subprocess.run(
-        [promtool, "check", "metrics"], input=metrics, text=True, capture_output=True
+        [promtool(), "check", "metrics"], input=metrics, text=True, capture_output=True
     )
     assert (check.returncode, check.stdout + check.stderr) == (0, "")
     values = dict(line.rsplit(" ", 1) for line in metrics.splitlines() if line[0] != "#")
