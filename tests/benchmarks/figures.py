@@ -60,7 +60,14 @@ def run_lifelike(rig, count):
         rig.runtime.start(container)
 
 
-def cpu_seconds(pid):
+def cpu_percent(pid, seconds):
+    """How much of one CPU the process takes over the next `seconds`."""
+    before = _cpu_seconds(pid)
+    time.sleep(seconds)
+    return 100 * (_cpu_seconds(pid) - before) / seconds
+
+
+def _cpu_seconds(pid):
     """The process's own clock: far finer than ticks, and it counts threads that have ended."""
     return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid(3) gives
 

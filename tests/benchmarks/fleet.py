@@ -13,7 +13,7 @@ from nodeplugin.stubs import nri_pb2 as nri
 from tests import fleet as real_fleet
 from tests.benchmarks.figures import (
     Figure,
-    cpu_seconds,
+    cpu_percent,
     large_rig,
     lifelike,
     resident_mib,
@@ -80,9 +80,7 @@ def fleet():
             "MiB",
             at_most=50,
         )
-        used = cpu_seconds(rig.daemon.pid)
-        time.sleep(IDLE_SECONDS)
-        share = 100 * (cpu_seconds(rig.daemon.pid) - used) / IDLE_SECONDS
+        share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
         yield Figure("Idle CPU with those", share, "% of a CPU")
 
 

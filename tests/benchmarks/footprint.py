@@ -6,7 +6,7 @@ import time
 
 from tests.benchmarks.figures import (
     Figure,
-    cpu_seconds,
+    cpu_percent,
     large_rig,
     lifelike,
     resident_mib,
@@ -100,9 +100,7 @@ def idle():
     """CPU time with 250 mixed containers and nothing to do."""
     with large_rig() as rig:
         _fill(rig)
-        before = cpu_seconds(rig.daemon.pid)
-        time.sleep(IDLE_SECONDS)
-        share = 100 * (cpu_seconds(rig.daemon.pid) - before) / IDLE_SECONDS
+        share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
         yield Figure("Idle CPU", share, "% of a CPU", at_most=0.1)
 
 
@@ -119,9 +117,7 @@ def idle_tuned():
                 rig.run(rig.pod(**wishes), str(cpu))
             eventually(lambda: kernel.mask(499).read_text() == "0-3,54-511")
             time.sleep(6)
-            before = cpu_seconds(rig.daemon.pid)
-            time.sleep(IDLE_SECONDS)
-            share = 100 * (cpu_seconds(rig.daemon.pid) - before) / IDLE_SECONDS
+            share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
     yield Figure("Idle CPU with 50 tuned containers", share, "% of a CPU", at_most=0.3)
 
 

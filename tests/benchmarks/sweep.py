@@ -11,7 +11,7 @@ from pathlib import Path
 from nodeplugin.host.cgroups import Cgroups
 from testbed import cgroups as testbed_cgroups
 from testbed import workspace
-from tests.benchmarks.figures import Figure, cpu_seconds
+from tests.benchmarks.figures import Figure, cpu_percent
 from tests.machines import MEMORY
 from tests.standins.rig import Rig, eventually
 
@@ -40,12 +40,6 @@ def _start_workload(stack, cgroups, path):
     return process
 
 
-def _share(rig):
-    before = cpu_seconds(rig.daemon.pid)
-    time.sleep(SECONDS)
-    return 100 * (cpu_seconds(rig.daemon.pid) - before) / SECONDS
-
-
 def sweep():
     """The daemon's CPU with 20 containers of 50 threads: plain, with names to match, budgeted."""
     cgroups = Cgroups(ROOT)
@@ -67,7 +61,7 @@ def sweep():
         paths = [f"/{testbed_cgroups.NAME}/pod{number}/app" for number in range(CONTAINERS)]
         workloads = [_start_workload(stack, cgroups, path) for path in paths]
         plain = [run(path, budget=0) for path in paths]
-        unused = _share(rig)
+        unused = cpu_percent(rig.daemon.pid, SECONDS)
         for container in plain:
             rig.runtime.stop(container)
         pinned = [run(path, budget=0, pin="pmd-*,reactor_*") for path in paths]
@@ -79,7 +73,7 @@ def sweep():
             )
         )
         time.sleep(3)
-        matching = _share(rig)
+        matching = cpu_percent(rig.daemon.pid, SECONDS)
         assert sum(os.sched_getaffinity(each) == {1} for each in threads) == CONTAINERS
         for container in pinned:
             rig.runtime.stop(container)
@@ -90,7 +84,7 @@ def sweep():
         eventually(lambda: not any(cgroups.threads(path) for path in paths))  # all are capped
         eventually(lambda: all(os.sched_getaffinity(each.pid) == {0} for each in workloads))
         time.sleep(2)
-        used = _share(rig)
+        used = cpu_percent(rig.daemon.pid, SECONDS)
     yield Figure("Daemon while it sweeps 1,000 threads", used, "% of a CPU", at_most=1)
     yield Figure("The same, with names to match and no budget", matching, "% of a CPU", at_most=1)
     yield Figure("Daemon when no container uses the sweep", unused, "% of a CPU", at_most=0.1)
