@@ -1,4 +1,4 @@
-"""What the conftest files of the cluster tests and the guest tests have in common."""
+"""What every `cluster` fixture is made from."""
 
 import os
 from collections.abc import Iterator

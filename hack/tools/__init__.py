@@ -1,1 +1,1 @@
-"""What `hack/image` and `hack/render` run."""
+"""What `hack/image`, `hack/render` and `hack/release` run."""

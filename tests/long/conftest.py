@@ -1,4 +1,4 @@
-"""Tests in the guest that take too long for CI. `hack/test tests/long` runs them."""
+"""Tests that take too long for CI. Those with no `cluster` of their own share the guest."""
 
 from tests.guest.conftest import cluster
 

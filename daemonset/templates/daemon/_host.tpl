@@ -8,9 +8,10 @@
 {{- end }}
 
 {{/*
-Every directory of the host that the daemon sees, each under its own path or `at`. A socket's directory is
-mounted and not the socket, which is made anew at each restart of its server. Connecting to one
-needs no write access. `follow` lets later mounts and unmounts below the directory through.
+Every directory of the host that the daemon sees, each under its own path or `at`. A socket's
+directory is mounted and not the socket, which is made anew at each restart of its server.
+Connecting to one needs no write access. `follow` lets later mounts and unmounts below the
+directory through.
 */}}
 {{- define "nodeplugin.hostMounts" -}}
 mounts:
