@@ -6,7 +6,7 @@ import pytest
 
 from nodeplugin.apiserver import fleet as api
 from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
-from testbed import RESOURCE, ApiError, container, pod, wait_for
+from testbed import RESOURCE, ApiError, container, fake_node, pod, wait_for
 from testbed.api import NODE_NAME, Api, pod_path
 from testbed.shell import CHECKOUT
 from tests import fleet, real, releases
@@ -44,9 +44,13 @@ def operator(cluster, users):
     assert operator.run("rollout", "base")[0] == 0
     real.wait_ready(cluster)
     yield operator
-    if own := [name for name in cluster.pod_names() if "/" not in name]:
-        cluster.delete_pods(*own)
+    cluster.delete_workloads()
     operator.run("uncordon", "base", NODE_NAME)
+
+
+def daemon_pod(cluster):
+    [daemon] = [name for name in cluster.pod_names() if "/" in name and "webhook" not in name]
+    return daemon
 
 
 def wait_event(cluster, name, reason):
@@ -140,7 +144,7 @@ def test_doctor_and_verify_report_from_the_daemons_pod(cluster, users, operator)
     wait_for(lambda: conditions(reported(cluster))["Healthy"] != "NotChecked", "the checks")
     codes = [each["code"] for each in users[0].json("doctor", NODE_NAME)["findings"]]
     assert ("check-failed" in codes, "kubelet-stopped" in codes) == (False, False)
-    [daemon] = [name for name in cluster.pod_names() if "/" in name and "webhook" not in name]
+    daemon = daemon_pod(cluster)
     bundle = cluster.kubectl(
         "exec", "-n", *daemon.split("/"), "--", "nodeplugin", "doctor", "--bundle", check=False
     )
@@ -164,10 +168,7 @@ def test_the_webhook_steers_tickets_and_warns_of_a_pool_that_is_nowhere(cluster,
     wait_for(lambda: said(pod("p")) == (None, ""), "the webhook to see the node ready")
 
     # The other node is so much fuller that only the preference can send a pod there.
-    room = {"allocatable": {"cpu": "1", "memory": "65Mi", "pods": "9", RESOURCE: "9"}}
-    cluster.create(
-        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}, "status": room}
-    )
+    cluster.create(fake_node("other", {"cpu": "1", "memory": "65Mi", "pods": "9", RESOURCE: "9"}))
     try:
         operator.run("cordon", "base", NODE_NAME)
         wait_for(lambda: said(pod("p"))[0], "the webhook to see the cordon")
@@ -179,7 +180,7 @@ def test_the_webhook_steers_tickets_and_warns_of_a_pool_that_is_nowhere(cluster,
 
 
 def test_a_daemons_token_writes_nothing_of_another_node(cluster, operator):
-    [daemon] = [name for name in cluster.pod_names() if "/" in name and "webhook" not in name]
+    daemon = daemon_pod(cluster)
     token = cluster.exec(daemon, "cat", f"{SERVICE_ACCOUNT}/token")
     as_daemon = Api(cluster.namespace, token)
 
