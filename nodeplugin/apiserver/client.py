@@ -6,7 +6,7 @@ import random
 from asyncio import sslproto
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import h11
@@ -94,7 +94,7 @@ class Client:
             async with asyncio.timeout(REQUEST_SECONDS):
                 access = await self._read_access()
                 url, http = urlsplit(access.url), h11.Connection(h11.CLIENT)
-                name = access.server_name or url.hostname
+                name = _for_tls(access.server_name or url.hostname or "")
                 reader, writer = await asyncio.open_connection(
                     url.hostname, url.port or 443, ssl=access.tls, server_hostname=name
                 )
@@ -119,6 +119,11 @@ class Client:
         finally:
             if writer:
                 writer.transport.abort()
+
+
+def _for_tls(name: str) -> Any:
+    """Given text, ssl loads the tables for international names: 0.4 MiB."""
+    return name.encode() if name.isascii() else name
 
 
 def _request(http: h11.Connection, access: Access, method: str, path: str, body: object) -> bytes:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nodeplugin import names
 from nodeplugin.cli import options
-from nodeplugin.cli.lean import hidden
+from nodeplugin.cli.lean import defer, hidden
 from nodeplugin.cli.plain_options import plugin_index, plugin_name
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.seats import MAX_ATTRIBUTE_LENGTH
@@ -77,6 +77,7 @@ def main(args: argparse.Namespace) -> int:
 
         import grpc  # noqa: F401
 
+    defer("google.protobuf.internal.python_message")  # protobuf's fallback, for want of its C part
     from nodeplugin.cli.logs import start_logging
     from nodeplugin.daemon.main import serve
     from nodeplugin.daemon.settings import Settings
