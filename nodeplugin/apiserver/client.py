@@ -1,17 +1,16 @@
-"""Requests and watches, on the caller's loop. They are few, so each has a connection of its own."""
+"""Requests and watches, on the caller's loop."""
 
 import asyncio
 import contextlib
 import random
-from asyncio import sslproto
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from http import HTTPStatus
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from typing import TypeVar
 
 import h11
 import msgspec
 
+from nodeplugin.apiserver.connections import Connections
 from nodeplugin.apiserver.credentials import Access
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import shorten
@@ -22,9 +21,6 @@ WATCH_SECONDS = 300
 MAX_BODY_BYTES = 32 * 1024 * 1024
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 30.0
-
-# asyncio keeps a buffer of this size for each connection, and its own is 256 KiB.
-sslproto.SSLProtocol.max_size = 32 * 1024
 
 
 class ApiError(OperationError):
@@ -60,7 +56,7 @@ class Client:
     """Every failure is an ApiError."""
 
     def __init__(self, read_access: Callable[[], Awaitable[Access]]) -> None:
-        self._read_access = read_access
+        self._connections = Connections(read_access)
 
     async def call(
         self, method: str, path: str, kind: type[_Object], body: object = None
@@ -88,24 +84,16 @@ class Client:
     async def _chunks(
         self, method: str, path: str, body: object, seconds: float
     ) -> AsyncGenerator[bytes, None]:
-        what, writer = f"{method} {shorten(path.partition('?')[0], 400)}", None
+        what, connection = f"{method} {shorten(path.partition('?')[0], 400)}", None
         deadline = asyncio.get_running_loop().time() + seconds
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
-                access = await self._read_access()
-                url, http = urlsplit(access.url), h11.Connection(h11.CLIENT)
-                name = _for_tls(access.server_name or url.hostname or "")
-                reader, writer = await asyncio.open_connection(
-                    url.hostname, url.port or 443, ssl=access.tls, server_hostname=name
-                )
-                writer.write(_request(http, access, method, path, body))
-                while not isinstance(head := await _next_event(http, reader), h11.Response):
-                    pass
+                connection, head = await self._connections.ask(method, path, body)
                 if head.status_code >= HTTPStatus.MULTIPLE_CHOICES:
-                    raise _refusal(what, head, await _next_event(http, reader))
+                    raise _refusal(what, head, await connection.next_event())
             while True:
                 async with asyncio.timeout_at(deadline):
-                    event = await _next_event(http, reader)
+                    event = await connection.next_event()
                 if not isinstance(event, h11.Data):
                     return
                 yield event.data
@@ -117,37 +105,8 @@ class Client:
             why = "bad token or URL" if ours else shorten(error, 400) or "no answer in time"
             raise ApiError(f"cannot reach the API server for {what} ({why})") from None
         finally:
-            if writer:
-                writer.transport.abort()
-
-
-def _for_tls(name: str) -> Any:
-    """Given text, ssl loads the tables for international names: 0.4 MiB."""
-    return name.encode() if name.isascii() else name
-
-
-def _request(http: h11.Connection, access: Access, method: str, path: str, body: object) -> bytes:
-    url, data = urlsplit(access.url), b"" if body is None else msgspec.json.encode(body)
-    patch = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
-    headers = {
-        "Host": url.netloc,
-        "User-Agent": "nodeplugin",
-        "Accept": "application/json",
-        "Content-Type": f"application/{patch if method == 'PATCH' else 'json'}",
-        "Content-Length": str(len(data)),
-    }
-    if access.token:
-        headers["Authorization"] = f"Bearer {access.token}"
-    head = h11.Request(
-        method=method, target=url.path.rstrip("/") + path, headers=[*headers.items()]
-    )
-    return b"".join(http.send(part) or b"" for part in (head, h11.Data(data), h11.EndOfMessage()))
-
-
-async def _next_event(http: h11.Connection, reader: asyncio.StreamReader) -> object:
-    while (event := http.next_event()) is h11.NEED_DATA:
-        http.receive_data(await reader.read(65536))
-    return event
+            if connection:
+                self._connections.put_down(connection)
 
 
 def _refusal(what: str, head: h11.Response, body: object) -> ApiError:

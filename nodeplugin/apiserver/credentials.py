@@ -1,4 +1,4 @@
-"""Where the API server is and who we are. Both are read afresh each time, as they rotate."""
+"""Where the API server is and who we are. Both rotate, so they are read for each connection."""
 
 import base64
 import os

@@ -1,6 +1,5 @@
 """A stand-in API server on loopback: one node, and the objects of its daemon."""
 
-import contextlib
 import itertools
 import json
 import queue
@@ -19,11 +18,17 @@ _PATH = r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/([^/]+)(?:/([^/]+)(?:/
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True  # as in Go
+
+    def setup(self):
+        super().setup()
+        self.server.api.connections.append(self.connection)
 
     def handle_one_request(self):
-        with contextlib.suppress(OSError):
+        try:
             super().handle_one_request()
-        self.close_connection = True
+        except OSError:
+            self.close_connection = True
 
     def serve(self):
         api = self.server.api
@@ -101,7 +106,7 @@ class ApiServer:
         self.slices = self.objects["resourceslices"]
         self.objects["nodes"][NODE] = {"metadata": {"name": NODE, "uid": "node-uid"}}
         self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
-        self.client = None
+        self.client, self.connections = None, []
         self.consumable, self.capacity, self.class_resource = False, {}, None
         self.lock, self.closing, self._uids = (
             threading.RLock(),

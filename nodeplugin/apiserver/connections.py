@@ -1,0 +1,125 @@
+"""HTTP connections to the API server.
+
+A burst of requests shares one: each handshake would hold up the runtime's calls on the same loop.
+"""
+
+import asyncio
+import contextlib
+import time
+from asyncio import sslproto
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import h11
+import msgspec
+
+from nodeplugin.apiserver.credentials import Access
+
+IDLE_SECONDS = 1.0
+LIFE_SECONDS = 10.0  # after which the credentials are read afresh
+
+# asyncio keeps a buffer of this size for each connection, and its own is 256 KiB.
+sslproto.SSLProtocol.max_size = 32 * 1024
+
+
+class Connection:
+    def __init__(
+        self, access: Access, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._access, self._reader, self._writer = access, reader, writer
+        self._http, self._opened_at = h11.Connection(h11.CLIENT), time.monotonic()
+
+    @classmethod
+    async def open(cls, access: Access) -> "Connection":
+        url = urlsplit(access.url)
+        name = _for_tls(access.server_name or url.hostname or "")
+        streams = await asyncio.open_connection(
+            url.hostname, url.port or 443, ssl=access.tls, server_hostname=name
+        )
+        return cls(access, *streams)
+
+    async def ask(self, method: str, path: str, body: object) -> h11.Response:
+        """Any failure closes it."""
+        try:
+            parts = _request(self._access, method, path, body)
+            self._writer.write(b"".join(self._http.send(part) or b"" for part in parts))
+            while not isinstance(head := await self.next_event(), h11.Response):
+                pass
+        except BaseException:
+            self.close()
+            raise
+        return head
+
+    async def next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(await self._reader.read(65536))
+        return event
+
+    def renew(self) -> bool:
+        """Say whether it can take another request, as it cannot after an answer that was cut."""
+        is_young = time.monotonic() - self._opened_at < LIFE_SECONDS
+        if fit := is_young and set(self._http.states.values()) == {h11.DONE}:
+            self._http.start_next_cycle()
+        return fit
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+
+class Connections:
+    def __init__(self, read_access: Callable[[], Awaitable[Access]]) -> None:
+        self._read_access = read_access
+        self._spare: Connection | None = None
+        self._expiry: asyncio.Task[None] | None = None
+
+    async def ask(self, method: str, path: str, body: object) -> tuple[Connection, h11.Response]:
+        """The caller reads the answer's body, and puts the connection down."""
+        if spare := self._take_spare():
+            # The server may have hung up meanwhile. All that we ask bears being asked twice.
+            with contextlib.suppress(OSError, h11.RemoteProtocolError):
+                return spare, await spare.ask(method, path, body)
+        connection = await Connection.open(await self._read_access())
+        return connection, await connection.ask(method, path, body)
+
+    def put_down(self, connection: Connection) -> None:
+        if self._spare or not connection.renew():
+            connection.close()
+        else:
+            self._spare, self._expiry = connection, asyncio.create_task(self._expire(connection))
+
+    def _take_spare(self) -> Connection | None:
+        spare, self._spare = self._spare, None
+        if self._expiry:
+            self._expiry.cancel()
+        return spare
+
+    async def _expire(self, connection: Connection) -> None:
+        """A task, so that the loop's end closes it too."""
+        try:
+            await asyncio.sleep(IDLE_SECONDS)
+        finally:
+            if self._expiry is asyncio.current_task() and self._take_spare():
+                connection.close()
+
+
+def _for_tls(name: str) -> Any:
+    """Given text, ssl loads the tables for international names: 0.4 MiB."""
+    return name.encode() if name.isascii() else name
+
+
+def _request(access: Access, method: str, path: str, body: object) -> tuple[h11.Event, ...]:
+    url, data = urlsplit(access.url), b"" if body is None else msgspec.json.encode(body)
+    patch = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
+    headers = {
+        "Host": url.netloc,
+        "User-Agent": "nodeplugin",
+        "Accept": "application/json",
+        "Content-Type": f"application/{patch if method == 'PATCH' else 'json'}",
+        "Content-Length": str(len(data)),
+    }
+    if access.token:
+        headers["Authorization"] = f"Bearer {access.token}"
+    target = url.path.rstrip("/") + path
+    head = h11.Request(method=method, target=target, headers=[*headers.items()])
+    return head, h11.Data(data), h11.EndOfMessage()
