@@ -1,6 +1,6 @@
 """What each release offered to other programs, and what it stored. See hack/record-release.
 
-This package also runs in a checkout of any release, so it imports modules by their released names.
+This package imports `nodeplugin` modules by their released names, as other programs do.
 """
 
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What the daemon and the webhook answer over HTTP, on loopback."""
 
-import contextlib
-import http.client
 import json
 import socket
 
@@ -10,18 +8,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.admission_support import member, self_signed
 from tests.compatibility.shapes import key_paths
 from tests.machines import write
-from tests.unit.test_webhook_server import serving
+from tests.standins.pages import get
+from tests.standins.webhook import serving
 
 _LABELS_FROM_CONFIG = ("pool", "resource")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def metrics(port):
-    for family in text_string_to_metric_families(_ask(port, "GET", "/metrics")[1]):
+    for family in text_string_to_metric_families(get(port, "/metrics")[1]):
         for sample in family.samples:
             yield f"{sample.name} is a {family.type}"
             for label, value in sample.labels.items():
@@ -31,7 +25,7 @@ def metrics(port):
 def daemon_routes(port, state):
     for method in ("GET", "HEAD"):
         for path in ("/healthz", "/readyz", "/metrics"):
-            yield f"daemon {method} {path} {_ask(port, method, path)[0]} while {state}"
+            yield f"daemon {method} {path} {get(port, path, method)[0]} while {state}"
 
 
 def webhook_routes(directory):
@@ -47,10 +41,3 @@ def webhook_routes(directory):
                 yield f"webhook POST {path} {status}"
                 if status == 200:
                     yield from key_paths(json.loads(body), f"webhook POST {path}")
-
-
-def _ask(port, method, path):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as client:
-        client.request(method, path)
-        answer = client.getresponse()
-        return answer.status, answer.read().decode()

@@ -8,6 +8,7 @@ import yaml
 
 from tests.compatibility import flags, inputs, reports, scenario, served
 from tests.compatibility.shapes import key_paths
+from tests.standins.pages import free_port
 from tests.standins.rig import eventually
 from tests.standins.runtime import RefusedError
 
@@ -31,7 +32,7 @@ def collect():
 
 
 def _tour(rig, lists):
-    port = served.free_port()
+    port = free_port()
 
     def note(*groups):
         lists["metrics"].update(served.metrics(port))

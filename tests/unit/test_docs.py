@@ -8,8 +8,8 @@ import yaml
 from nodeplugin.config import settings
 from nodeplugin.placement import wishes
 from testbed.shell import CHECKOUT
-from tests.compatibility import flags, served
-from tests.standins.pages import free_port
+from tests.compatibility import flags
+from tests.standins.pages import get
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 REFERENCE = (CHECKOUT / "docs/reference.md").read_text()
@@ -71,10 +71,9 @@ def test_the_reference_has_the_charts_values():
     assert first_column("Chart values") == set(paths(values))
 
 
-def test_the_reference_has_the_metrics(rig):
-    port = free_port()
+def test_the_reference_has_the_metrics(rig, port):
     rig.start(None, f"--metrics-address=127.0.0.1:{port}")
-    page = served._ask(port, "GET", "/metrics")[1]
+    page = get(port, "/metrics")[1]
     served_now = set(re.findall(r"(?m)^# TYPE nodeplugin_(\w+)", page))
     assert first_column("Metrics") == served_now | {"findings"}  # which only a fleet has
 

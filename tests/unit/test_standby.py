@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
-from tests.standins.pages import code, free_port, get
+from tests.standins.pages import code, get
 from tests.standins.rig import cpuset, eventually, kernel
 from tests.standins.runtime import RefusedError
 
@@ -72,8 +72,7 @@ def test_it_touches_no_file(rig, port):
     assert (rig.daemon.wait(10), snapshot()) == (0, before)
 
 
-def test_its_own_probe_passes_while_its_config_loads(rig):
-    port = free_port()
+def test_its_own_probe_passes_while_its_config_loads(rig, port):
     first = stand_by(rig.start(), f"--metrics-address=127.0.0.1:{port}")
     assert "NRI" in get(port, "/standbyz")[1]
     rig.runtime.accept()

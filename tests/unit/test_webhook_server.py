@@ -1,21 +1,16 @@
 """`nodeplugin webhook` as a process, with a stand-in for the API server. Both are on loopback."""
 
 import base64
-import http.client
 import json
-import signal
-import socket
 import ssl
-import subprocess
-import sys
 import threading
-from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from testbed import RESOURCE, container, pod, wait_for
+from testbed import RESOURCE, container, pod
 from tests.admission_support import ALLOWED, member, self_signed
+from tests.standins.webhook import issue, serving, tls_flags
 
 OBJECTS = {
     "/api/v1/namespaces/open": {"metadata": {"annotations": ALLOWED}},
@@ -46,13 +41,6 @@ class ApiHandler(BaseHTTPRequestHandler):
         pass
 
 
-def issue(directory):
-    certificate, key = self_signed("localhost")
-    (directory / "tls.crt").write_text(certificate)
-    (directory / "tls.key").write_text(key)
-    return certificate
-
-
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
     with ThreadingHTTPServer(("127.0.0.1", 0), ApiHandler) as server:
@@ -70,65 +58,6 @@ def api(tmp_path_factory):
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield server
         server.shutdown()
-
-
-def tls_flags(directory):
-    return [f"--tls-cert={directory}/tls.crt", f"--tls-key={directory}/tls.key"]
-
-
-class Webhook:
-    def __init__(self, directory):
-        self.directory = directory
-        self.trusted = issue(directory)
-        self.log = directory / "log"
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
-
-    def call(self, method, path, body=None):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.load_verify_locations(cadata=self.trusted)
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=20, context=tls)
-        with closing(connection):
-            connection.request(method, path, body)
-            reply = connection.getresponse()
-            return reply.status, reply.read().decode()
-
-    def healthy(self):
-        with suppress(ConnectionError):
-            return self.call("GET", "/healthz")[0] == 200
-
-    def logged(self, words):
-        """The log, once `words` are in it. A thread of its own writes it."""
-        wait_for(lambda: words in self.log.read_text(), f"{words!r} in the log", 10, 0.02)
-        return self.log.read_text()
-
-    def post(self, path, manifest, namespace="open"):
-        request = {"uid": "id-1", "namespace": namespace, "object": manifest}
-        return self.call("POST", path, json.dumps({"request": request}))
-
-    def review(self, path, manifest, namespace="open"):
-        status, body = self.post(path, manifest, namespace)
-        assert status == 200, body
-        response = json.loads(body)["response"]
-        assert response["uid"] == "id-1"
-        return response
-
-
-@contextmanager
-def serving(directory, *flags):
-    webhook = Webhook(directory)
-    command = [sys.executable, "-m", "nodeplugin", "webhook", f"--address=127.0.0.1:{webhook.port}"]
-    with (
-        webhook.log.open("w") as log,
-        subprocess.Popen([*command, *tls_flags(directory), *flags], stderr=log) as process,
-    ):
-        try:
-            wait_for(webhook.healthy, "the webhook", 30, 0.05)
-            yield webhook
-        finally:
-            process.send_signal(signal.SIGTERM)
-    assert process.returncode == 0
-    assert "Traceback" not in webhook.log.read_text()
 
 
 @pytest.fixture(scope="module")
