@@ -3,12 +3,10 @@
 import contextlib
 import io
 import json
-import tempfile
-from pathlib import Path
 
 from nodeplugin.cli import main
-from tests.machines import MEMORY, write
-from tests.standins.rig import RESOURCE, Rig, eventually
+from tests.machines import write
+from tests.standins.rig import RESOURCE, eventually, temporary_rig
 from tests.standins.runtime import RefusedError
 
 POOLS = {"a": "0-1", "b": "2-3", "c": "8", "d": "9", "own": "10-11"}
@@ -25,13 +23,9 @@ def config(pools=POOLS, **more):
 
 @contextlib.contextmanager
 def fresh_rig():
-    with (
-        tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root,
-        contextlib.closing(Rig(Path(root).resolve())) as rig,
-    ):
+    with temporary_rig() as rig:
         write(rig.sysfs / "bus/pci/devices/0000:81:00.0/numa_node", 1)
         yield rig
-        assert "Traceback" not in rig.log(), rig.log()
 
 
 def report(rig, *argv):

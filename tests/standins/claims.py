@@ -66,7 +66,4 @@ class ClaimRig:
         return self.rig.inject(self.rig.container(pod, exclusive, mixed=False, **options), cdi_id)
 
     def run(self, *arguments, **options):
-        container = self.container(*arguments, **options)
-        self.rig.runtime.create(container)
-        self.rig.runtime.start(container)
-        return container
+        return self.rig.runtime.run(self.container(*arguments, **options))

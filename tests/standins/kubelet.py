@@ -23,13 +23,17 @@ def serve(path, service, **methods):
     return server
 
 
+def _dial(path):
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
+    return grpc.insecure_channel(f"unix:{path}", options)
+
+
 class Plugin:
     """The kubelet's connection to one registered resource."""
 
     def __init__(self, path):
         self.path = path
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
-        self.channel = grpc.insecure_channel(f"unix:{path}", options)
+        self.channel = _dial(path)
         self.options = api.Options.FromString(self.call("GetDevicePluginOptions", api.Empty()))
         self.lists = []  # the bytes of each list received
         self.stream = self.channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b"")
@@ -64,8 +68,7 @@ class Driver:
     """The kubelet's connection to one DRA driver."""
 
     def __init__(self, path):
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
-        self.path, self.channel = path, grpc.insecure_channel(f"unix:{path}", options)
+        self.path, self.channel = path, _dial(path)
         service = "pluginregistration.Registration"
         self.info = dra.Info.FromString(self._call(service, "GetInfo", api.Empty()))
         self._call(service, "NotifyRegistrationStatus", dra.RegistrationStatus(registered=True))
@@ -98,19 +101,18 @@ class Kubelet:
         self.exhausted = False
         self._servers = []
 
-    def start(self, pod_resources=True):
+    def start(self):
         for stale in self.plugin_dir.glob("*.sock"):
             stale.unlink(missing_ok=True)  # the daemon may be removing it too
-        if pod_resources:
-            allocatable = lambda: resources.Allocatable(cpu_ids=self.allocatable)  # noqa: E731
-            self._servers.append(
-                serve(
-                    self.root / "pod-resources/kubelet.sock",
-                    "v1.PodResourcesLister",
-                    GetAllocatableResources=self._limited(allocatable),
-                    List=self._limited(lambda: self.pods),
-                )
+        allocatable = lambda: resources.Allocatable(cpu_ids=self.allocatable)  # noqa: E731
+        self._servers.append(
+            serve(
+                self.root / "pod-resources/kubelet.sock",
+                "v1.PodResourcesLister",
+                GetAllocatableResources=self._limited(allocatable),
+                List=self._limited(lambda: self.pods),
             )
+        )
         self._servers.append(
             serve(self.plugin_dir / "kubelet.sock", "v1beta1.Registration", Register=self._register)
         )
@@ -121,6 +123,12 @@ class Kubelet:
             self._servers.pop().stop(None).wait()
         while self.plugins:
             self.plugins.popitem()[1].channel.close()
+
+    def restart(self, allocatable=None):
+        self.stop()
+        if allocatable is not None:
+            self.allocatable = list(allocatable)
+        self.start()
 
     def _limited(self, reply):
         def answer(_request, context):

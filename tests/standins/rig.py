@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import json
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import grpc
@@ -17,7 +19,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.stubs import cri_pb2 as cri
 from nodeplugin.stubs import nri_pb2 as nri
 from testbed import wait_for
-from tests.machines import cpus, write, write_sysfs
+from tests.machines import MEMORY, cpus, write, write_sysfs
 from tests.standins.kubelet import Kubelet, serve
 from tests.standins.runtime import Runtime
 
@@ -36,14 +38,17 @@ def kernel(release):
     )
 
 
+def default_grace(seconds):
+    return (
+        "from nodeplugin.daemon.enforcement.move_steps import MoveOptions as M\n"
+        f"M.__new__.__defaults__ = ({seconds}, *M.__new__.__defaults__[1:])\n"
+    )
+
+
 def in_a_fleet(grace):
     """Moves are quick, and `doctor` does not examine the machine that runs the tests."""
-    return kernel("6.12") + (
-        "import nodeplugin.daemon.enforcement.move_steps as m\n"
-        "import nodeplugin.daemon.fleet.health as h\n"
-        f"m.MoveOptions.__new__.__defaults__ = ({grace}, *m.MoveOptions.__new__.__defaults__[1:])\n"
-        "h.FIRST_SECONDS = 1e6\n"
-    )
+    no_checks = "import nodeplugin.daemon.fleet.health as h\nh.FIRST_SECONDS = 1e6\n"
+    return kernel("6.12") + default_grace(grace) + no_checks
 
 
 def full_disk(trigger, only=""):
@@ -159,6 +164,20 @@ class Rig:
         self.wait_ready()
         return updates
 
+    def reboot(self):
+        """Only the state directory and the config are left."""
+        self.kill()
+        shutil.rmtree(self.run_dir)
+        self.runtime.containers.clear()
+        self.restart()
+
+    def stand_by(self, *args, **options):
+        """Start a second daemon, and return the first."""
+        first = self.daemon
+        self.spawn(*args, **options)
+        eventually(lambda: "waiting for the daemon" in self.log())
+        return first
+
     def reload(self, config):
         """Return once the daemon has applied or turned down the config."""
         before = len(self.log())
@@ -233,10 +252,7 @@ class Rig:
         return container
 
     def run(self, pod=None, exclusive="4-5", **options):
-        container = self.container(pod, exclusive, **options)
-        self.runtime.create(container)
-        self.runtime.start(container)
-        return container
+        return self.runtime.run(self.container(pod, exclusive, **options))
 
     def list_pod(self, pod, container, exclusive, budget=0):
         """Have the kubelet's pod resources API say so."""
@@ -279,6 +295,16 @@ class Rig:
         except (KeyError, RuntimeError) as error:
             context.abort(grpc.StatusCode.UNKNOWN, str(error))
         return b""
+
+
+@contextlib.contextmanager
+def temporary_rig():
+    """Closed at the end, by when no daemon may have logged a traceback."""
+    # Not in pytest's tmp_path, which can be too long for a socket.
+    with tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root:
+        with contextlib.closing(Rig(Path(root).resolve())) as rig:
+            yield rig
+        assert "Traceback" not in rig.log(), rig.log()
 
 
 def cpuset(container):

@@ -166,6 +166,11 @@ class Runtime:
         container.state = nri.Container.RUNNING
         self.event("PostStartContainer", container)
 
+    def run(self, container):
+        self.create(container)
+        self.start(container)
+        return container
+
     def slip_in(self, container):
         """Run a container that no plugin has heard of."""
         container.state = nri.Container.RUNNING

@@ -1,26 +1,18 @@
 import contextlib
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from tests.machines import MEMORY
 from tests.standins.api_server import ApiServer
 from tests.standins.claims import ClaimRig
 from tests.standins.pages import free_port
-from tests.standins.rig import Rig
+from tests.standins.rig import temporary_rig
 
 
 @pytest.fixture
 def rig():
-    # Not tmp_path, which can be too long for a socket.
-    with tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root:
-        made = Rig(Path(root).resolve())
+    with temporary_rig() as made:
         yield made
-        made.close()
-        log = made.log()
-        print(log)
-        assert "Traceback" not in log
+        print(made.log())  # pytest shows this after a failure
 
 
 @pytest.fixture

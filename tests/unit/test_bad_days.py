@@ -19,13 +19,6 @@ def remembered(rig, text):
     eventually(lambda: file.exists() and text in file.read_text())
 
 
-def reboot(rig):
-    rig.kill()
-    shutil.rmtree(rig.run_dir)
-    rig.runtime.containers.clear()
-    rig.restart()
-
-
 @pytest.mark.parametrize("lost", ["nothing", "state", "run"])
 def test_it_starts_when_the_systems_cpus_have_gone_offline(rig, lost):
     app = rig.start({"sharedCpus": "2,10", "reservedCpus": "0,8"}).run()
@@ -52,7 +45,7 @@ def test_the_last_good_config_serves_through_a_restart_and_a_reboot(rig, cli, ba
         rig.reload(bad)
     else:
         rig.config_file.unlink()
-    for again in (rig.restart, lambda: reboot(rig)):
+    for again in (rig.restart, rig.reboot):
         again()
         assert "the last good config stays in force" in rig.problems()["config"]
         assert cpuset(rig.run()) == "1-5"
@@ -92,7 +85,7 @@ def test_a_pool_keeps_its_name_and_cordon_when_other_cpus_go_offline(rig, split,
     remembered(rig, pool)
     rig.kill()
     rig.set_online(online)
-    reboot(rig)
+    rig.reboot()
     assert [(p["name"], p["cordoned"]) for p in rig.status()["pools"]][1:] == [(pool, True)]
 
 
@@ -101,7 +94,7 @@ def test_pools_are_named_afresh_on_other_hardware(rig):
     remembered(rig, "numa1")
     rig.kill()
     write_sysfs(rig.sysfs, build_machine(nodes=2, cores=4))
-    reboot(rig)
+    rig.reboot()
     assert [pool["name"] for pool in rig.status()["pools"]] == ["numa0", "numa2"]
 
 
@@ -159,12 +152,11 @@ upkeep.Upkeep._has_drifted = drifted
 @pytest.mark.parametrize("part", [".", "grants", "lock", "control.sock"])
 def test_a_removed_run_directory_is_mended(rig, part):
     app = rig.start().run()
-    first, before = rig.daemon, sorted(rig.run_dir.rglob("*"))
+    before = sorted(rig.run_dir.rglob("*"))
     path = rig.run_dir / part
     shutil.rmtree(path) if path.is_dir() else path.unlink()
     eventually(lambda: sorted(rig.run_dir.rglob("*")) == before and rig.status().get("ready"))
-    rig.spawn()
-    eventually(lambda: "waiting for the daemon" in rig.log())
+    first = rig.stand_by()
     first.kill()
     assert (rig.runtime.accept(), rig.files(app)["shared"]) == ([], "2-3")
 

@@ -45,8 +45,7 @@ def test_a_claim_from_its_seat_to_its_end(rig, dra):
     assert cdi_id == dra.prepared("du", "numa0") == "nodeplugin.io/shared-cpus=uid-du"
     app = dra.container(cdi_id, rig.pod(guard="1h"), budget=20)
     assert not Path(app.mounts[0].source).exists()
-    rig.runtime.create(app)
-    rig.runtime.start(app)
+    rig.runtime.run(app)
     assert rig.files(app) == {"shared": "2-3", "exclusive": "4", "pool": "numa0"}
     assert not list((rig.run_dir / "grants").iterdir())  # an older release would set it aside
     assert dra.restart() == []

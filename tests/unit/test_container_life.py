@@ -7,7 +7,7 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import cpuset, eventually, full_disk, kernel, quota
+from tests.standins.rig import cpuset, default_grace, eventually, full_disk, kernel, quota
 from tests.standins.runtime import RefusedError
 
 
@@ -23,19 +23,13 @@ def test_a_container_that_started_unseen_falls_back_in_time(rig):
 
 def test_adoption_gives_out_no_cpu_that_the_kubelet_could(rig):
     rig.start()
-
-    def restart_kubelet(allocatable):
-        rig.kubelet.stop()
-        rig.kubelet.allocatable = list(allocatable)
-        rig.kubelet.start()
-
-    restart_kubelet(range(3, 16))
+    rig.kubelet.restart(range(3, 16))
     eventually(lambda: "pool_not_reserved" in rig.problems())
     rig.runtime.slip_in(app := rig.container())
     rig.runtime.update(app, "4-5")
     assert (cpuset(app), rig.status()["containers"]) == ("4-5", [])
     assert "reservedSystemCPUs" in rig.problems()["without_pool"]
-    restart_kubelet(range(4, 16))
+    rig.kubelet.restart(range(4, 16))
     eventually(lambda: cpuset(app) == "2-5")
 
 
@@ -43,9 +37,7 @@ def fooled(rig, pod):
     """Its share of the default cpuset looks like exclusive CPUs."""
     app = rig.container(pod, "12-13")
     rig.list_pod(pod, app, [])
-    rig.runtime.create(app)
-    rig.runtime.start(app)
-    return app
+    return rig.runtime.run(app)
 
 
 def test_a_disowned_container_gets_its_quotas_back_for_good(rig):
@@ -121,9 +113,7 @@ def test_an_old_sandboxs_removal_leaves_the_pods_new_one_alone(rig):
 
 @pytest.mark.parametrize(("grace", "state"), [(60, "moving"), (6, "bound")])
 def test_a_restart_keeps_the_rest_of_the_grace_time(rig, grace, state):
-    short_default = "from nodeplugin.daemon.enforcement.move_steps import MoveOptions as M\n"
-    short_default += "M.__new__.__defaults__ = (0.0, *M.__new__.__defaults__[1:])\n"
-    prelude = kernel("6.12") + short_default
+    prelude = kernel("6.12") + default_grace(0.0)
     app = rig.start(TWO_POOLS, prelude=prelude).run()
     with rig.begin("drain", pool="numa0", grace=grace):
         eventually(lambda: rig.files(app)["pool"] == "numa1")

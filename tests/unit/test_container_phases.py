@@ -6,11 +6,8 @@ The model is the kubelet and the runtime. Numa0 is CPUs 2-3 and numa1 is 10-11.
 import asyncio
 import contextlib
 import itertools
-import shutil
-import tempfile
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 from unittest import mock
 
 import hypothesis
@@ -23,9 +20,9 @@ from nodeplugin.daemon.enforcement.move_steps import MoveOptions
 from nodeplugin.daemon.state.containers import Phase
 from nodeplugin.store.run_dir import peek_grants
 from nodeplugin.stubs import nri_pb2 as nri
-from tests.machines import MEMORY, TWO_POOLS, cpus
+from tests.machines import TWO_POOLS, cpus
 from tests.standins.in_process import InProcess
-from tests.standins.rig import Rig, cpuset, quota
+from tests.standins.rig import cpuset, quota, temporary_rig
 from tests.standins.runtime import RefusedError
 
 CREATED, RUNNING, STOPPED = nri.Container.CREATED, nri.Container.RUNNING, nri.Container.STOPPED
@@ -55,9 +52,7 @@ class Node(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.cleanup = contextlib.ExitStack()
-        root = Path(tempfile.mkdtemp(dir=MEMORY)).resolve()
-        self.cleanup.callback(shutil.rmtree, root)
-        self.rig = self.cleanup.enter_context(contextlib.closing(Rig(root)))
+        self.rig = self.cleanup.enter_context(temporary_rig())
         self.cleanup.enter_context(mock.patch.object(MoveOptions.__new__, "__defaults__", NO_GRACE))
         self.rig.configure(TWO_POOLS)
         self.runtime, self.slots, self.daemon = self.rig.runtime, [], None

@@ -62,13 +62,8 @@ def test_starts_in_any_order(rig, order):
 def test_registers_again_after_every_way_of_losing_the_kubelet(rig):
     rig.start()
     rig.runtime.close()  # none of this waits for NRI
-
-    def restart_kubelet():
-        rig.kubelet.stop()
-        rig.kubelet.start()
-
     for lose in (
-        restart_kubelet,
+        rig.kubelet.restart,
         lambda: rig.kubelet.plugins[RESOURCE].stream.cancel(),
         lambda: rig.kubelet.plugins[RESOURCE].path.unlink(),
         lambda: (rig.kill(), rig.spawn()),
@@ -83,9 +78,8 @@ def test_registers_again_after_every_way_of_losing_the_kubelet(rig):
 def test_a_second_daemon_waits_for_the_first(rig):
     """Scenario 4."""
     app = rig.start().run()
-    first, plugin = rig.daemon, rig.kubelet.plugins[RESOURCE]
-    rig.spawn()
-    eventually(lambda: "waiting for the daemon" in rig.log())
+    plugin = rig.kubelet.plugins[RESOURCE]
+    first = rig.stand_by()
     assert rig.kubelet.plugins[RESOURCE] is plugin
     first.terminate()
     assert first.wait(10) == 0
@@ -97,9 +91,7 @@ def test_a_second_daemon_waits_for_the_first(rig):
 def test_a_pool_that_stops_being_reserved_closes_the_gate_until_it_is(rig):
     rig.start()
     for allocatable, reason in ((range(3, 16), 'reservedSystemCPUs: "0-3"'), (range(4, 16), None)):
-        rig.kubelet.stop()
-        rig.kubelet.allocatable = list(allocatable)
-        rig.kubelet.start()
+        rig.kubelet.restart(allocatable)
         eventually(
             lambda why=reason: (
                 rig.tickets()

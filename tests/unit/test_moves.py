@@ -37,9 +37,7 @@ def test_a_cordon_diverts_newcomers_and_outlasts_a_reboot(rig, command):
     command("cordon", "numa1")
     rig.kill()
     assert command("uncordon", "numa1")[0] == 1
-    shutil.rmtree(rig.run_dir)
-    rig.runtime.containers.clear()
-    rig.restart()
+    rig.reboot()
     pod = rig.pod()
     with pytest.raises(RefusedError, match="numa0: cordoned; numa1: cordoned"):
         rig.run(pod)
@@ -63,10 +61,7 @@ def test_a_key_returns_to_its_pool_after_a_reboot(rig):
     rig.start({"pools": [{"name": "a", "cpus": 2}, {"name": "b", "cpus": 3}]})
     rig.run(rig.pod(sticky_key="du", pool="b"))
     eventually(lambda: (rig.state_dir / "history.json").exists())
-    rig.kill()
-    shutil.rmtree(rig.run_dir)
-    rig.runtime.containers.clear()
-    rig.restart()
+    rig.reboot()
     assert cpuset(rig.run(rig.pod(sticky_key="du"))) == "3-5"
 
 

@@ -251,8 +251,7 @@ def test_the_kubelet_has_the_last_word_on_exclusive_cpus(rig):
     fooled_pod = rig.pod()
     fooled = rig.container(fooled_pod, "12-15")  # pod-level resources, and all that is left
     rig.list_pod(fooled_pod, fooled, [])
-    rig.runtime.create(fooled)
-    rig.runtime.start(fooled)
+    rig.runtime.run(fooled)
     eventually(lambda: cpuset(fooled) == "12-15")
     rig.runtime.update(fooled, "14-15")
     assert cpuset(fooled) == "14-15"

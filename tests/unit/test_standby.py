@@ -13,23 +13,12 @@ from tests.standins.rig import cpuset, eventually, kernel
 from tests.standins.runtime import RefusedError
 
 
-def stand_by(rig, *flags, **options):
-    """Start a second daemon, and return the first."""
-    first = rig.daemon
-    rig.spawn(*flags, **options)
-    eventually(lambda: "waiting for the daemon" in rig.log())
-    return first
-
-
-def hand_over(rig, first):
+def test_it_waits_for_the_first_ones_port(rig, port):
+    flag = f"--metrics-address=127.0.0.1:{port}"
+    first = rig.start(None, flag).stand_by(flag)
     first.kill()
     rig.runtime.accept()
     rig.wait_ready()
-
-
-def test_it_waits_for_the_first_ones_port(rig, port):
-    flag = f"--metrics-address=127.0.0.1:{port}"
-    hand_over(rig, stand_by(rig.start(None, flag), flag))
     eventually(lambda: code(port, "/readyz") == 200)
     assert rig.problems() == {}
 
@@ -43,7 +32,7 @@ def test_a_port_that_another_program_has_stops_nothing(rig, port):
 
 def test_it_reads_config_and_cpus_afresh_when_it_takes_over(rig):
     app = rig.start({"sharedCpus": "2", "onChange": "move"}, prelude=kernel("6.12")).run()
-    first = stand_by(rig, prelude=kernel("6.12"))
+    first = rig.stand_by(prelude=kernel("6.12"))
     rig.configure({"sharedCpus": "1,3", "onChange": "move"})
     rig.call("apply", grace=0)
     eventually(lambda: cpuset(app) == "1,3-5")
@@ -66,14 +55,14 @@ def test_it_touches_no_file(rig, port):
     (rig.run_dir / "offer.json").write_text('{"version": 2}')
     (rig.state_dir / "configs.json").write_text("{")
     before = snapshot()
-    stand_by(rig, f"--metrics-address=127.0.0.1:{port}")
+    rig.stand_by(f"--metrics-address=127.0.0.1:{port}")
     assert [code(port, path) for path in ("/metrics", "/readyz")] == [200, 503]
     rig.daemon.terminate()
     assert (rig.daemon.wait(10), snapshot()) == (0, before)
 
 
 def test_its_own_probe_passes_while_its_config_loads(rig, port):
-    first = stand_by(rig.start(), f"--metrics-address=127.0.0.1:{port}")
+    first = rig.start().stand_by(f"--metrics-address=127.0.0.1:{port}")
     assert "NRI" in get(port, "/standbyz")[1]
     rig.runtime.accept()
     eventually(lambda: code(port, "/standbyz") == 200)
@@ -88,7 +77,7 @@ def test_its_own_probe_passes_while_its_config_loads(rig, port):
 
 def test_it_passes_what_the_first_has_placed_and_takes_over_on_the_same_connection(rig):
     early = rig.start().run(exclusive="7")
-    first = stand_by(rig)
+    first = rig.stand_by()
     second = rig.runtime.accept_beside()
     app, holder = rig.container(), rig.container(exclusive="3", mixed=False)
     for container in (app, holder):
@@ -112,7 +101,7 @@ def test_it_passes_what_the_first_has_placed_and_takes_over_on_the_same_connecti
 
 
 def test_when_it_is_called_first_it_refuses_and_goes_behind(rig):
-    stand_by(rig.start())
+    rig.start().stand_by()
     second = rig.runtime.accept_beside()
     with pytest.raises(RefusedError, match="holds the lock has not placed it"):
         second.create(rig.container())
@@ -122,7 +111,7 @@ def test_when_it_is_called_first_it_refuses_and_goes_behind(rig):
 
 def test_it_prepares_claims_for_the_first(rig, dra):
     dra.start({"pools": [{"name": "a", "cpus": 2, "maxContainers": 2}]})
-    stand_by(rig, *dra.flags)
+    rig.stand_by(*dra.flags)
     second = rig.runtime.accept_beside()
     dra.driver = dra.meet()
     cdi_id = dra.prepared("du", "a", seat=7)

@@ -49,9 +49,7 @@ def test_pools_that_are_all_offline_are_unready(rig, port, start, restart):
 
 
 def test_a_kubelet_that_gives_out_no_cpus_is_unready(rig, port, start):
-    start().kubelet.stop()
-    rig.kubelet.allocatable = []
-    rig.kubelet.start()
+    start().kubelet.restart(allocatable=[])
     assert_unready(rig, port, "policy is none")
 
 

@@ -36,8 +36,7 @@ def test_a_pool_that_an_ancestor_withholds_is_a_problem(rig, at_first):
     rig.start(prelude="" if at_first else QUICK_UPKEEP)
     app = rig.container()
     limit("3-15" if at_first else "0-15")
-    rig.runtime.create(app)
-    rig.runtime.start(app)
+    rig.runtime.run(app)
     limit("3-15")
     assert "off pool CPU 2;" in eventually(lambda: rig.problems().get("pool_out_of_reach"))
     if not at_first:
@@ -68,8 +67,7 @@ def test_exclusive_cpus_can_grow(rig):
     own = rig.start().pod()
     app = rig.container(own)
     rig.list_pod(own, app, [4, 5])
-    rig.runtime.create(app)
-    rig.runtime.start(app)
+    rig.runtime.run(app)
     settled = rig.container(other := rig.pod(), "12")  # once it is corrected, both were confirmed
     rig.list_pod(other, settled, [13])
     rig.runtime.create(settled)
