@@ -1,7 +1,10 @@
 import contextlib
+import json
 
 import pytest
 
+from tests.hosts import Host
+from tests.machines import write
 from tests.standins.api_server import ApiServer
 from tests.standins.claims import ClaimRig
 from tests.standins.pages import free_port
@@ -25,3 +28,39 @@ def dra(rig):
     with contextlib.closing(ApiServer(rig.root)) as api:
         yield ClaimRig(rig, api)
         rig.kill()
+
+
+@pytest.fixture
+def command(rig, cli):
+    """As `cli`, for a command that asks the rig's daemon."""
+    return lambda *argv: cli(*argv, "--run-dir", rig.run_dir)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+@pytest.fixture
+def explain(rig, command):
+    """What `explain -f` says of the one pod among some manifests."""
+
+    def run(*documents, flags=()):
+        file = write(rig.root / "pod.yaml", "\n---\n".join(map(json.dumps, documents)))
+        out = command("explain", "-f", file, "--sysfs", rig.sysfs, "--json", *flags)[1]
+        [pod] = json.loads(out)["pods"]
+        return pod
+
+    return run
+
+
+@pytest.fixture
+def pools(cli, sysfs, tmp_path):
+    """Run `pools` on a config's text or bytes, and on the `sysfs` of the test's own module."""
+
+    def run(content):
+        path = tmp_path / "ours.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return cli("pools", "--config", path, "--sysfs", sysfs, "--kubelet-dir", tmp_path, "--json")
+
+    return run

@@ -96,12 +96,9 @@ def test_the_seats_change_form_with_the_gate_and_count_the_claims_of_the_other_f
     eventually(lambda: api.seats() == {"numa0": [0, 1, 2], "numa1": [0, 1]})
 
 
-def test_explain_knows_a_claims_budget(rig, dra, cli):
+def test_explain_knows_a_claims_budget(rig, dra, explain):
     def foresee(percent, **fields):
-        documents = claim_template("t", percent=percent), claim_pod("du", "t", **fields)
-        file = write(rig.root / "pod.yaml", "\n---\n".join(map(json.dumps, documents)))
-        flags = "--run-dir", rig.run_dir, "--sysfs", rig.sysfs, "--json"
-        [pod] = json.loads(cli("explain", "-f", file, *flags)[1])["pods"]
+        pod = explain(claim_template("t", percent=percent), claim_pod("du", "t", **fields))
         return " ".join(pod["faults"]) or [outcome["pool"] for outcome in pod["outcomes"]]
 
     dra.start(TWO_POOLS)

@@ -273,13 +273,9 @@ def test_without_the_flags_it_loads_no_tls_and_gives_no_blocker(rig):
     assert "libssl" not in Path(f"/proc/{rig.daemon.pid}/maps").read_text()
 
 
-def test_explain_knows_claims(rig, dra, cli):
+def test_explain_knows_claims(rig, dra, explain):
     def foresee(*documents):
-        file = write(rig.root / "pod.yaml", "\n---\n".join(map(json.dumps, documents)))
-        _, out, _ = cli(
-            "explain", "-f", file, "--run-dir", rig.run_dir, "--sysfs", rig.sysfs, "--json"
-        )
-        [pod] = json.loads(out)["pods"]
+        pod = explain(*documents)
         return " ".join(pod["faults"] + pod["unreadClaims"]) or [o["pool"] for o in pod["outcomes"]]
 
     floating, pinned = claim_template("t"), claim_template("t", "numa1")

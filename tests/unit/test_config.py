@@ -19,16 +19,6 @@ def sysfs(tmp_path_factory):
     return write_sysfs(tmp_path_factory.mktemp("sys"), machine)
 
 
-@pytest.fixture
-def pools(cli, sysfs, tmp_path):
-    def run(content):
-        path = tmp_path / "config.yaml"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return cli("pools", "--config", path, "--sysfs", sysfs, "--json")
-
-    return run
-
-
 GOOD = [
     ("sharedCpus: 2", {"default": "2"}),
     ("sharedCpus: 0", {"default": "0"}),
@@ -92,7 +82,7 @@ BAD = {
 def test_refuses_and_quotes_the_value(pools, content, want):
     code, out, err = pools(content)
     assert (code, out) == (2, "")
-    for text in ["config.yaml", *want]:
+    for text in ["ours.yaml", *want]:
         assert text in err
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from nodeplugin.host.kubelet_config import given_kubelet
 from nodeplugin.planning.distributions import DISTRIBUTIONS
-from tests.hosts import KUBELET_HEADER, Host
+from tests.hosts import KUBELET_HEADER
 from tests.machines import build_machine, write, write_sysfs
 
 RESERVED = "0-1,4,8-9,12"
@@ -18,11 +18,6 @@ SETTINGS = {
     "systemReservedCgroup": "",
     "cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"},
 }
-
-
-@pytest.fixture
-def host(tmp_path):
-    return Host(tmp_path)
 
 
 @pytest.fixture

@@ -3,9 +3,7 @@
 import json
 import os
 import socket
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -46,12 +44,12 @@ INSTALLED = "/etc/nodeplugin/config.yaml"
 
 
 @pytest.fixture
-def doctor(cli, tmp_path):
-    with socket.socket(socket.AF_UNIX) as nri, tempfile.TemporaryDirectory() as short:
+def doctor(cli, tmp_path, short_path):
+    with socket.socket(socket.AF_UNIX) as nri:
 
         def run(*argv, **changes):
             node = HEALTHY | changes
-            nri_socket = Path(short, "nri.sock")
+            nri_socket = short_path / "nri.sock"
             if node["nri"] != "absent":
                 nri.bind(str(nri_socket))
             if node["nri"] == "listening":
@@ -64,7 +62,7 @@ def doctor(cli, tmp_path):
                 *("doctor", "--procfs", build_host(Host(tmp_path), node).proc, *argv),
                 *("--sysfs", write_sysfs(tmp_path / "sys", node["machine"])),
                 *("--cgroup-root", tmp_path / "cgroup", "--nri-socket", nri_socket),
-                *("--run-dir", Path(short, "run"), "--kubelet-dir", tmp_path / "kubelet"),
+                *("--run-dir", short_path / "run", "--kubelet-dir", tmp_path / "kubelet"),
             )
 
         yield run
@@ -281,8 +279,7 @@ def test_the_running_kernel_is_held_against_the_plan(doctor, flag, changes, want
 @pytest.mark.parametrize(
     ("binary", "want"), [("", (1, 1, 15)), ("/opt/runc", (1, 4, 1)), ("/opt/crun", None)]
 )
-def test_runc_is_the_one_that_containerd_would_start(tmp_path, binary, want):
-    host = Host(tmp_path)
+def test_runc_is_the_one_that_containerd_would_start(host, binary, want):
     write(host.process("containerd") / "environ", "HOME=/\0PATH=/sbin:/bin:/opt\0")
     host.file("/etc/containerd/config.toml", f'{SYSTEMD_CGROUP}BinaryName = "{binary}"')
     for path, version in (

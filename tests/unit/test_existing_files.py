@@ -6,7 +6,7 @@ import pytest
 
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.kubelet_config import DEFAULT_ROOT, find_kubelet, given_kubelet
-from tests.hosts import KUBELET_HEADER, Host, saved_ways
+from tests.hosts import KUBELET_HEADER, saved_ways
 from tests.machines import SHARED, build_machine, cpus, write, write_sysfs
 
 SINGLE, WHOLE = "single-numa-node", "full-pcpus-only"
@@ -53,16 +53,6 @@ KUBELET_CASES = {name: (text, SAMPLES[name]) for name, text in SHARED_FILES.item
 @pytest.fixture(scope="module")
 def sysfs(tmp_path_factory):
     return write_sysfs(tmp_path_factory.mktemp("sys"), build_machine())
-
-
-@pytest.fixture
-def pools(cli, sysfs, tmp_path):
-    def run(content):
-        path = tmp_path / "ours.yaml"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return cli("pools", "--config", path, "--sysfs", sysfs, "--kubelet-dir", tmp_path, "--json")
-
-    return run
 
 
 @pytest.mark.parametrize(("text", "want"), KUBELET_CASES.values(), ids=KUBELET_CASES)
@@ -146,11 +136,6 @@ def test_system_cores_need_no_cpu_list(pools, tmp_path):
     assert 'bring CPU "99" back' in given("0-1,99")
     for clash in ("sharedCpus: 2", "sharedCpus: auto\nreservedCpus: 0"):
         assert "goes with sharedCpus: auto" in pools(f"{clash}\nsystemCores: 1")[2]
-
-
-@pytest.fixture
-def host(tmp_path):
-    return Host(tmp_path)
 
 
 def options(**values):

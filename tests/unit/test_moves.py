@@ -21,11 +21,6 @@ def prelude(rig):
     return kernel("6.12.0") + crash_points.prelude(rig.root / "trap")
 
 
-@pytest.fixture
-def command(rig, cli):
-    return lambda *argv: cli(*argv, "--run-dir", rig.run_dir)
-
-
 def test_a_cordon_diverts_newcomers_and_outlasts_a_reboot(rig, command):
     old = rig.start(TWO_POOLS).run(rig.pod(group="du"), "4")
     assert stat.S_IMODE((rig.run_dir / "control.sock").stat().st_mode) == 0o600

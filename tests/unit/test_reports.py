@@ -30,24 +30,18 @@ spec:
 """
 
 
-@pytest.fixture
-def ask(cli, rig):
-    rig.start(TWO_POOLS)
-    return lambda *argv: cli(*argv, "--run-dir", rig.run_dir)
-
-
 def flat(text):
     return " ".join(text.split())
 
 
-def test_status_and_explain_tell_grants_and_refusals(rig, ask):
-    rig.run(rig.pod("du", typo="x"), "12-13", budget=50)
+def test_status_and_explain_tell_grants_and_refusals(rig, command):
+    rig.start(TWO_POOLS).run(rig.pod("du", typo="x"), "12-13", budget=50)
     rig.call("cordon", pool="numa0")
     with pytest.raises(RefusedError):
         rig.run(rig.pod("cu", pool="numa0"), "4-5")
     rig.run(rig.pod("[red]\x1b[2J"), "14")
 
-    code, out, _ = ask("status")
+    code, out, _ = command("status")
     assert code == 0
     assert max(len(line) for line in out.splitlines() if str(rig.root) not in line) <= 80
     for text in (
@@ -60,34 +54,35 @@ def test_status_and_explain_tell_grants_and_refusals(rig, ask):
         'Problem: ran/du/app: unknown annotation "nodeplugin.io/typo"',
     ):
         assert text in flat(out)
-    assert json.loads(ask("status", "--json")[1])["pools"] == rig.status()["pools"]
+    assert json.loads(command("status", "--json")[1])["pools"] == rig.status()["pools"]
 
-    granted = flat(ask("explain", "ran/du")[1])
+    granted = flat(command("explain", "ran/du")[1])
     assert "numa1 chosen within the numa of CPUs 12-13" in granted
     assert "numa0 usable outside the preferred numa" in granted
     assert "nodeplugin.io/typo" in granted
-    (refusal,) = json.loads(ask("explain", "ran/cu", "--json")[1])["waiting"]
+    (refusal,) = json.loads(command("explain", "ran/cu", "--json")[1])["waiting"]
     assert {v["pool"]: v["reason"] for v in refusal["verdicts"]} == {
         "numa0": "cordoned",
         "numa1": "not listed in nodeplugin.io/pool",
     }
-    assert "numa0 no cordoned" in flat(ask("explain", "ran/cu")[1])
-    code, _, err = ask("explain", "du")
+    assert "numa0 no cordoned" in flat(command("explain", "ran/cu")[1])
+    code, _, err = command("explain", "du")
     assert code == 1
     assert 'no grant or refusal for pod "default/du"' in err
-    assert ask("explain", "a/b/c")[0] == 2
+    assert command("explain", "a/b/c")[0] == 2
 
 
-def test_explain_answers_beforehand_as_the_daemon_does_afterwards(rig, ask, tmp_path):
+def test_explain_answers_beforehand_as_the_daemon_does_afterwards(rig, command, tmp_path):
     def foresee(text="", old="", new="", data=None):
         path = tmp_path / "pod.yaml"
         path.write_bytes(data or POD.replace("ANNOTATIONS", text).replace(old, new).encode())
-        code, out, err = ask("explain", "-f", path, "--sysfs", rig.sysfs, "--json")
+        code, out, err = command("explain", "-f", path, "--sysfs", rig.sysfs, "--json")
         if code == 2:
             return code, err
         (pod,) = json.loads(out)["pods"]
         return code, " ".join(pod["faults"]) or {o["place"]: o["pool"] for o in pod["outcomes"]}
 
+    rig.start(TWO_POOLS)
     local = (0, {"numa0": "numa0", "numa1": "numa1"})
     clean = POD.replace("ANNOTATIONS", "")
     assert all(foresee(data=data) == local for data in saved_ways(clean).values())
@@ -106,7 +101,7 @@ def test_explain_answers_beforehand_as_the_daemon_does_afterwards(rig, ask, tmp_
     assert foresee() == (0, {"numa0": "numa1", "numa1": "numa1"})
     assert rig.status()["containers"] == []
     assert rig.files(rig.run(exclusive="4-5"))["pool"] == "numa1"
-    text = flat(ask("explain", "-f", tmp_path / "pod.yaml")[1])
+    text = flat(command("explain", "-f", tmp_path / "pod.yaml")[1])
     assert "With its CPUs on numa0, ran/du/app would get pool numa1" in text
 
     for old, new, code, want in (
@@ -122,13 +117,13 @@ def test_explain_answers_beforehand_as_the_daemon_does_afterwards(rig, ask, tmp_
         assert want in got[1]
 
 
-def test_doctor_takes_pools_and_problems_from_the_daemon(rig, ask, tmp_path):
+def test_doctor_takes_pools_and_problems_from_the_daemon(rig, command, tmp_path):
     def doctor():
         paths = ("--sysfs", rig.sysfs, "--procfs", tmp_path, "--kubelet-dir", tmp_path)
-        report = json.loads(ask("doctor", *paths, "--nri-socket", tmp_path / "x", "--json")[1])
+        report = json.loads(command("doctor", *paths, "--nri-socket", tmp_path / "x", "--json")[1])
         return report, {f["code"]: f["message"] for f in report["findings"]}
 
-    rig.run(rig.pod("du", typo="x"))
+    rig.start(TWO_POOLS).run(rig.pod("du", typo="x"))
     report, findings = doctor()
     assert [pool["cpus"] for pool in report["pools"]] == ["2-3", "10-11"]
     assert "nodeplugin.io/typo" in findings["daemon-problem"]
@@ -136,16 +131,19 @@ def test_doctor_takes_pools_and_problems_from_the_daemon(rig, ask, tmp_path):
     rig.runtime.close()
     eventually(lambda: not rig.status()["ready"])
     assert {"daemon-unready", "nri-off"} <= set(doctor()[1])
-    assert "Not ready: " in ask("status")[1]
+    assert "Not ready: " in command("status")[1]
     rig.kill()
     assert "no daemon listens" in doctor()[1]["daemon-down"]
 
 
-def test_verify_never_passes_what_it_cannot_see(rig, ask):
+def test_verify_never_passes_what_it_cannot_see(rig, command):
     def verify():
-        code, out, _ = ask("verify", "--cgroup-root", rig.root / "none", "--interval=1", "--json")
+        code, out, _ = command(
+            "verify", "--cgroup-root", rig.root / "none", "--interval=1", "--json"
+        )
         return code, [finding["code"] for finding in json.loads(out)["findings"]]
 
+    rig.start(TWO_POOLS)
     assert verify() == (0, [])
     rig.run()
     rig.kill()
@@ -154,12 +152,13 @@ def test_verify_never_passes_what_it_cannot_see(rig, ask):
     assert verify() == (1, ["without-pool", "container-not-found"])
     rig.kill()
     record = write(rig.run_dir / "grants/half.json", "{")
-    code, _, err = ask("verify")
+    code, _, err = command("verify")
     assert (code, record.exists()) == (1, True)
     assert str(record) in err
 
 
-def test_top_redraws_on_a_terminal_until_interrupted(rig, ask):
+def test_top_redraws_on_a_terminal_until_interrupted(rig):
+    rig.start(TWO_POOLS)
     terminal, screen = os.openpty()
     argv = [sys.executable, "-m", "nodeplugin", "top", "--interval=0.1", f"--run-dir={rig.run_dir}"]
     argv = ["env", "--default-signal=INT", *argv]  # tests run in the background would ignore it
@@ -177,9 +176,9 @@ def test_top_redraws_on_a_terminal_until_interrupted(rig, ask):
     assert b"numa1" in drawn
 
 
-@pytest.mark.parametrize("command", ["status", "verify", "top", "explain=a/b"])
-def test_with_no_daemon_a_report_fails_and_says_so(cli, tmp_path, command):
-    code, out, err = cli(*command.split("="), "--run-dir", tmp_path)
+@pytest.mark.parametrize("report", ["status", "verify", "top", "explain=a/b"])
+def test_with_no_daemon_a_report_fails_and_says_so(cli, tmp_path, report):
+    code, out, err = cli(*report.split("="), "--run-dir", tmp_path)
     assert (code, out) == (1, "")
     assert "no daemon listens" in err
 

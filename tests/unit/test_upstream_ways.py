@@ -1,7 +1,5 @@
 """What kubelets, runtimes and kernels do that a simple picture of them leaves out."""
 
-import json
-
 import msgspec
 import pytest
 
@@ -9,7 +7,7 @@ from nodeplugin.admission import rules
 from nodeplugin.admission.objects import Pod
 from nodeplugin.host.devices import Devices
 from testbed import container, pod
-from tests.hosts import KUBELET_HEADER, Host
+from tests.hosts import KUBELET_HEADER
 from tests.machines import TWO_POOLS, build_machine, write, write_sysfs
 from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, kernel
 from tests.standins.runtime import RefusedError
@@ -77,8 +75,8 @@ def test_exclusive_cpus_can_grow(rig):
     eventually(lambda: (cpuset(app), rig.files(app)["exclusive"]) == ("2-7", "4-7"))
 
 
-def test_the_runtime_is_reached_at_the_kubelets_endpoint(rig, tmp_path):
-    host, flags = Host(tmp_path), rig.flags()
+def test_the_runtime_is_reached_at_the_kubelets_endpoint(rig, host):
+    flags = rig.flags()
     endpoint = f"--container-runtime-endpoint=unix://{rig.root}/cri.sock"
     host.process("kubelet", f"--root-dir={rig.kubelet.root}", endpoint)
     rig.flags = lambda: [flag for flag in flags if not flag.startswith("--cri-socket")]
@@ -99,41 +97,32 @@ def test_a_device_can_be_on_any_bus(tmp_path):
     )
 
 
-def foresee(cli, rig, manifest, *flags):
-    file = write(rig.root / "pod.json", json.dumps(manifest))
-    out = cli("explain", "-f", file, "--run-dir", rig.run_dir, "--json", *flags)[1]
-    return " ".join(json.loads(out)["pods"][0]["faults"])
-
-
 @pytest.mark.parametrize("runtime", ["cri-o", "containerd"])
-def test_explain_refuses_crios_annotation_as_creation_does(cli, rig, runtime):
+def test_explain_refuses_crios_annotation_as_creation_does(rig, explain, runtime):
     annotations = {"cpu-load-balancing.crio.io": "disable"}
     rig.runtime.name = runtime
     own = rig.start().pod()
     own.annotations.update(annotations)
-    foreseen = foresee(cli, rig, pod("du", container(cpu="2"), annotations=annotations))
+    faults = explain(pod("du", container(cpu="2"), annotations=annotations))["faults"]
     if runtime == "cri-o":
         with pytest.raises(RefusedError) as refusal:
             rig.run(own)
-        assert (
-            foreseen.partition(": ")[2]
-            == rig.status()["waiting"][0]["reason"]
-            in str(refusal.value)
-        )
+        reason = rig.status()["waiting"][0]["reason"]
+        assert [fault.partition(": ")[2] for fault in faults] == [reason]
+        assert reason in str(refusal.value)
     else:
-        assert (foreseen, cpuset(rig.run(own))) == ("", "2-5")
+        assert (faults, cpuset(rig.run(own))) == ([], "2-5")
 
 
-def test_explain_knows_that_the_kubelet_takes_only_whole_cores(cli, rig):
+def test_explain_knows_that_the_kubelet_takes_only_whole_cores(rig, explain):
     write_sysfs(rig.sysfs, build_machine(cores=4, threads=2))
     options = 'cpuManagerPolicyOptions: {full-pcpus-only: "true"}'
     write(rig.kubelet.root / "config.yaml", KUBELET_HEADER + options)
     rig.start()
     eventually(lambda: rig.status()["cpuMultiple"] == 2)
-    assert "full-pcpus-only the kubelet rejects its 3 CPUs" in foresee(
-        cli, rig, pod("a", container(cpu="3"))
-    )
-    assert foresee(cli, rig, pod("a", container(cpu="4"))) == ""
+    [fault] = explain(pod("a", container(cpu="3")))["faults"]
+    assert "full-pcpus-only the kubelet rejects its 3 CPUs" in fault
+    assert explain(pod("a", container(cpu="4")))["faults"] == []
 
 
 def test_a_pod_is_refused_only_if_every_node_would():
@@ -143,8 +132,10 @@ def test_a_pod_is_refused_only_if_every_node_would():
     assert rules.local_faults(manifest, rules.Policy(), [whole, any_count]) == []
 
 
-def test_pod_level_resources_can_be_let_through(cli, rig):
+def test_pod_level_resources_can_be_let_through(rig, explain):
     manifest = pod("a", container(cpu="2"))
     manifest["spec"]["resources"] = {"limits": {"cpu": "4"}}
-    assert "pod-level resources" in foresee(cli, rig.start(), manifest)
-    assert foresee(cli, rig, manifest, "--pod-level-resources") == ""
+    rig.start()
+    [fault] = explain(manifest)["faults"]
+    assert "pod-level resources" in fault
+    assert explain(manifest, flags=["--pod-level-resources"])["faults"] == []
