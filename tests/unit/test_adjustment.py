@@ -256,3 +256,10 @@ def test_the_go_prototypes_flags(rig):
     assert rig.runtime.registration == nri.Registration(plugin_name="mixedcpus", plugin_idx="07")
     eventually(lambda: rig.tickets("openshift.io/mutualcpu"))
     assert b"OPENSHIFT_MUTUAL_CPUS=2-3" in rig.run().env
+
+
+def test_openshifts_variable_can_be_left_out(rig):
+    given = {
+        entry.partition(b"=")[0] for entry in rig.start(None, "--no-openshift-variable").run().env
+    }
+    assert given == {b"SHARED_CPUS", b"EXCLUSIVE_CPUS", b"OPENSHIFT_ISOLATED_CPUS"}

@@ -102,3 +102,10 @@ def test_a_named_node_must_offer_each_resource(allocatable, missing):
     node = allocatable and msgspec.convert({"status": {"allocatable": allocatable}}, Node)
     found = rules.node_faults(asking, POLICY, node)
     assert [fault.partition(";")[0].split()[-1] for fault in found] == missing
+
+
+def test_a_pod_is_refused_only_if_every_node_would():
+    manifest = msgspec.convert(pod("a", container(cpu="3")), Pod)
+    whole, any_count = rules.NodeTraits({}, cpu_multiple=2), rules.NodeTraits({})
+    assert "request 4" in rules.local_faults(manifest, rules.Policy(), [whole, whole])[0]
+    assert rules.local_faults(manifest, rules.Policy(), [whole, any_count]) == []

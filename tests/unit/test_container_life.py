@@ -7,7 +7,14 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import cpuset, default_grace, eventually, full_disk, kernel, quota
+from tests.standins.rig import (
+    cpuset,
+    default_grace,
+    eventually,
+    full_disk,
+    kernel,
+    quota,
+)
 from tests.standins.runtime import RefusedError
 
 
@@ -170,3 +177,16 @@ def test_a_running_container_takes_the_place_of_one_that_never_started(rig):
     rig.runtime.slip_in(app := rig.container(pod, ticket=0))
     rig.restart()
     assert (cpuset(app), [each["id"] for each in rig.status()["containers"]]) == ("2-5", [app.id])
+
+
+@pytest.mark.parametrize("patience", [600, 1])
+def test_a_refused_pod_that_goes_unannounced_stops_waiting(rig, patience):
+    quick = "import nodeplugin.daemon.granting.lapses as l; l.LOOK_SECONDS = 0.2\n"
+    rig.start(prelude=f"{quick}l.UNTRIED_SECONDS = {patience}")
+    for name in ("stays", "goes"):
+        rig.kubelet.pods.pods.add(name=name, namespace="ran")
+        with pytest.raises(RefusedError):
+            rig.run(rig.pod(name, pool="absent"))
+    del rig.kubelet.pods.pods[1]
+    left = ["stays"] if patience == 600 else []
+    eventually(lambda: [each["pod"] for each in rig.status()["waiting"]] == left)

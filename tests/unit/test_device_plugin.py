@@ -158,3 +158,13 @@ def test_our_calls_name_localhost_and_not_the_sockets_path(rig):
             assert "Deadline" in str(call.exception())
             sent = connection.recv(65536)
     assert b":authority\x09localhost" in sent
+
+
+def test_each_registration_has_a_new_socket_and_leaves_none(rig):
+    rig.start()
+    first = rig.kubelet.plugins[RESOURCE]
+    first.stream.cancel()
+    eventually(lambda: rig.kubelet.plugins[RESOURCE] is not first and rig.tickets())
+    rig.restart()
+    current = {plugin.path for plugin in rig.kubelet.plugins.values()}
+    assert set(rig.kubelet.plugin_dir.glob("nodeplugin*")) == current

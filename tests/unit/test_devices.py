@@ -119,3 +119,15 @@ def test_a_stalled_lookup_holds_up_nobody(rig):
     assert cpuset(rig.run(exclusive="6")) == "2-3,6"
     stalled.write_text("1\n")
     assert cpuset(run_when_looked_up(rig, pod)) == "4-5,10-11"
+
+
+def test_a_device_can_be_on_any_bus(tmp_path):
+    parent = write(tmp_path / "devices/pci0000:80/0000:81:00.0/numa_node", 1).parent
+    for bus, name in (("auxiliary", "ice.sf.2"), ("mdev", "83b8f4f2-509f-382f-3c1e-e6bfe0fa1001")):
+        (parent / name).mkdir()
+        (tmp_path / "bus" / bus / "devices").mkdir(parents=True)
+        (tmp_path / "bus" / bus / "devices" / name).symlink_to(parent / name)
+        assert Devices(tmp_path).resource("a.io/b", {"PCIDEVICE_A_IO_B": name}, []) == {1}
+    assert (
+        Devices(tmp_path).resource("a.io/b", {"PCIDEVICE_A_IO_B": "*,..,../devices"}, []) == set()
+    )

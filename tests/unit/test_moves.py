@@ -244,3 +244,13 @@ def test_offline_cpus_leave_their_pool_and_a_stranded_container_moves(rig, prelu
 def test_which_threads_are_repinned(mask, new, want):
     found = repinned_mask(*(set(cpus(text)) for text in (mask, "4-5", "2-3", new)))
     assert found == (want and set(cpus(want)))
+
+
+def test_the_runtime_is_reached_at_the_kubelets_endpoint(rig, host):
+    flags = rig.flags()
+    endpoint = f"--container-runtime-endpoint=unix://{rig.root}/cri.sock"
+    host.process("kubelet", f"--root-dir={rig.kubelet.root}", endpoint)
+    rig.flags = lambda: [flag for flag in flags if not flag.startswith("--cri-socket")]
+    app = rig.start(TWO_POOLS, f"--procfs={host.proc}", prelude=kernel("6.12")).run()
+    rig.call("drain", pool="numa0", grace=0)
+    assert cpuset(app) == "4-5,10-11"

@@ -268,3 +268,17 @@ def test_containers_start_while_the_pod_resources_api_is_no_help(rig):
     rig.kubelet.exhausted = False
     rig.restart()
     assert len(rig.status()["containers"]) == 1
+
+
+def test_exclusive_cpus_can_grow(rig):
+    own = rig.start().pod()
+    app = rig.container(own)
+    rig.list_pod(own, app, [4, 5])
+    rig.runtime.run(app)
+    settled = rig.container(other := rig.pod(), "12")  # once it is corrected, both were confirmed
+    rig.list_pod(other, settled, [13])
+    rig.runtime.create(settled)
+    eventually(lambda: rig.files(settled)["exclusive"] == "13")
+    rig.kubelet.pods.pods[0].containers[0].cpu_ids.extend([6, 7])
+    rig.runtime.update(app, "4-7")
+    eventually(lambda: (cpuset(app), rig.files(app)["exclusive"]) == ("2-7", "4-7"))

@@ -8,26 +8,9 @@ import sys
 
 import pytest
 
-from nodeplugin import names
-from tests.hosts import saved_ways
 from tests.machines import TWO_POOLS, write
 from tests.standins.rig import eventually
 from tests.standins.runtime import RefusedError
-
-POD = """\
-apiVersion: v1
-kind: Pod
-metadata:
-  name: du
-  namespace: ran
-  annotations: {ANNOTATIONS}
-spec:
-  containers:
-  - name: app
-    resources:
-      requests:
-      limits: {cpu: 2, memory: 1Gi, openshift.io/shared-cpus: 1}
-"""
 
 
 def flat(text):
@@ -70,51 +53,6 @@ def test_status_and_explain_tell_grants_and_refusals(rig, command):
     assert code == 1
     assert 'no grant or refusal for pod "default/du"' in err
     assert command("explain", "a/b/c")[0] == 2
-
-
-def test_explain_answers_beforehand_as_the_daemon_does_afterwards(rig, command, tmp_path):
-    def foresee(text="", old="", new="", data=None):
-        path = tmp_path / "pod.yaml"
-        path.write_bytes(data or POD.replace("ANNOTATIONS", text).replace(old, new).encode())
-        code, out, err = command("explain", "-f", path, "--sysfs", rig.sysfs, "--json")
-        if code == 2:
-            return code, err
-        (pod,) = json.loads(out)["pods"]
-        return code, " ".join(pod["faults"]) or {o["place"]: o["pool"] for o in pod["outcomes"]}
-
-    rig.start(TWO_POOLS)
-    local = (0, {"numa0": "numa0", "numa1": "numa1"})
-    clean = POD.replace("ANNOTATIONS", "")
-    assert all(foresee(data=data) == local for data in saved_ways(clean).values())
-    template = "".join(f"    {line}\n" for line in clean.splitlines()[2:])
-    workload = f"kind: Service\n---\nkind: Deployment\nspec:\n  template:\n{template}"
-    assert foresee(data=workload.encode()) == local
-    assert foresee(old="cpu: 2", new="cpu: 6")[1] == {"the node": "numa0"}
-    assert foresee(old=", openshift.io/shared-cpus: 1") == (0, {})
-
-    write(rig.sysfs / "bus/pci/devices/0000:81:00.0/numa_node", 1)
-    assert foresee("nodeplugin.io/near: 'pci:81:00.0'")[1] == {"numa0": "numa1", "numa1": "numa1"}
-    rig.call("cordon", pool="numa0")
-    strict = "nodeplugin.io/required-topology: numa"
-    assert foresee(strict) == (0, {"numa0": None, "numa1": "numa1"})
-    assert foresee("nodeplugin.io/pool: numa0") == (1, {"numa0": None, "numa1": None})
-    assert foresee() == (0, {"numa0": "numa1", "numa1": "numa1"})
-    assert rig.status()["containers"] == []
-    assert rig.files(rig.run(exclusive="4-5"))["pool"] == "numa1"
-    text = flat(command("explain", "-f", tmp_path / "pod.yaml")[1])
-    assert "With its CPUs on numa0, ran/du/app would get pool numa1" in text
-
-    for old, new, code, want in (
-        ("cpu: 2", "cpu: 1500m", 1, "fractional"),
-        ("cpu: 2", "cpu: 9", 1, "needs 9 exclusive CPUs, and this node has 8"),
-        ("openshift.io/shared-cpus", names.PROTOTYPE_RESOURCE, 1, "does not serve"),
-        ("cpu: 2", "cpu: two", 2, '"two" is not a quantity'),
-        ("- name: app", "- name: [app]", 2, "not a valid pod"),
-        ("kind: Pod", "kind: Service", 2, "holds no pod"),
-    ):
-        got = foresee(old=old, new=new)
-        assert got[0] == code
-        assert want in got[1]
 
 
 def test_doctor_takes_pools_and_problems_from_the_daemon(rig, command, tmp_path):

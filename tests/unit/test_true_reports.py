@@ -6,7 +6,7 @@ import pytest
 
 from tests.machines import TWO_POOLS, write
 from tests.standins.pages import get, scrape
-from tests.standins.rig import RESOURCE, cpuset, eventually, full_disk
+from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, full_disk
 from tests.standins.runtime import RefusedError
 
 
@@ -154,3 +154,20 @@ def test_a_refusal_is_plain_text_of_a_readable_length(rig):
     del pod.annotations["nodeplugin.io/required-topology"]
     assert cpuset(rig.run(pod)) == "2-5"
     assert max(map(len, rig.problems().values())) < 2100
+
+
+@pytest.mark.parametrize("at_first", [True, False])
+def test_a_pool_that_an_ancestor_withholds_is_a_problem(rig, at_first):
+    def limit(cpus):
+        for path in ("/kubepods", app.linux.cgroups_path):
+            write(rig.runtime.cgroup_root / path.lstrip("/") / "cpuset.cpus.effective", cpus)
+
+    rig.start(prelude="" if at_first else QUICK_UPKEEP)
+    app = rig.container()
+    limit("3-15" if at_first else "0-15")
+    rig.runtime.run(app)
+    limit("3-15")
+    assert "off pool CPU 2;" in eventually(lambda: rig.problems().get("pool_out_of_reach"))
+    if not at_first:
+        limit("0-15")
+        eventually(lambda: not rig.problems())

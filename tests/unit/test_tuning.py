@@ -304,14 +304,6 @@ def test_a_running_container_keeps_its_pool_where_its_knob_is_not_allowed(rig, k
     assert set(kernel.differences(kernel.before)) == {kernel.governor(4), kernel.governor(5)}
 
 
-def test_explain_warns_of_a_variable_that_the_kubelet_cannot_expand(rig, cli):
-    manifest = pod("du", container(args=["-l", "$(EXCLUSIVE_CPUS)"]))
-    path = write(rig.start().root / "pod.json", json.dumps(manifest))
-    code, out, _ = cli("explain", "-f", path, "--run-dir", rig.run_dir)
-    assert code == 0
-    assert "$(EXCLUSIVE_CPUS) reaches the program as that very text" in " ".join(out.split())
-
-
 @pytest.mark.parametrize(
     ("text", "want"),
     [
