@@ -109,3 +109,23 @@ def test_any_file_gives_a_pool_or_a_clear_error(data):
         for document in parse_documents(data):
             config = parse_config(document)
             assert config.shared_cpus or config.pools
+
+
+@pytest.mark.parametrize(
+    ("text", "want"),
+    [
+        ("allowTuning: Interrupts, wake-latency,", ("interrupts", "wake-latency")),
+        ("allowTuning:\nallowGovernors: []", ()),
+        ("allowGovernors: Performance", ("governor:performance",)),
+        ("allowTuning: [irq]", 'unknown value "irq"; use one of interrupts, wake-latency'),
+        ("allowTuning: [governor]", "has its own key: allowGovernors"),
+        ("allowGovernors: [../x]", "must be a governor's name"),
+    ],
+)
+def test_the_config_takes_the_allowed_knobs_as_people_type_them(text, want):
+    [document] = parse_documents(f"sharedCpus: 2\n{text}".encode())
+    if isinstance(want, tuple):
+        assert parse_config(document).knobs == want
+    else:
+        with pytest.raises(BadInputError, match=want):
+            parse_config(document)

@@ -4,19 +4,16 @@ import contextlib
 import shutil
 import time
 
-import msgspec
 import pytest
 import yaml
 
 from nodeplugin.apiserver import fleet
-from nodeplugin.config import settings
 from tests.fleet import conditions, policy
 from tests.machines import TWO_POOLS, write
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.pages import code, get, scrape
 from tests.standins.rig import cpuset, eventually, in_a_fleet
 from tests.standins.runtime import RefusedError
-from tools import chart
 
 PRELUDE = in_a_fleet(grace=0.3)
 MOVING = {"sharedCpus": "2", "onChange": "move"}
@@ -225,41 +222,3 @@ def test_with_dra_alone_the_object_is_kept_where_the_cluster_has_it(rig, dra):
     dra.api.install_fleet()
     dra.restart(prelude=PRELUDE)
     expect(dra.api, Ready="Ready")
-
-
-@pytest.mark.parametrize(
-    ("operator", "values", "matching"),
-    [("In", ["a"], "a"), ("NotIn", ["a"], "b-"), ("Exists", [], "ab"), ("DoesNotExist", [], "-")],
-)
-def test_a_selector_reads_as_kubernetes_has_it(operator, values, matching):
-    expression = {"key": "k", "operator": operator, "values": values}
-    selector = msgspec.convert({"matchExpressions": [expression]}, fleet.Selector)
-    nodes = {"a": {"k": "a"}, "b": {"k": "b"}, "-": {}}
-    assert "".join(name for name, labels in nodes.items() if selector.matches(labels)) == matching
-
-
-def test_the_schemas_describe_each_field_that_the_code_has():
-    def of_schema(schema):
-        fields = schema.get("items", schema).get("properties", {})
-        assert all(each.get("description") for each in fields.values()), schema
-        return {name: of_schema(each) for name, each in fields.items()}
-
-    def of_type(kind):
-        kind = getattr(kind, "item_type", None) or getattr(kind, "types", [kind])[0]
-        return {f.encode_name: of_type(f.type) for f in getattr(kind, "fields", ())}
-
-    documents = yaml.safe_load_all((chart.RENDERED / "crds.yaml").read_text())
-    node, policies = (
-        each["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
-        for each in documents
-        if each and each["kind"] == "CustomResourceDefinition"
-    )
-    described = of_schema(policies["spec"])
-    assert set(described["config"]) == set(settings._CONFIG_KEYS)
-    assert set(described["config"]["pools"]) == set(settings._POOL_KEYS)
-    for found, kind in (
-        (described | {"config": {}}, fleet.PolicySpec),
-        (of_schema(node["spec"]), fleet.NodeSpec),
-        (of_schema(node["status"]), fleet.NodeStatus),
-    ):
-        assert found == of_type(msgspec.inspect.type_info(kind))

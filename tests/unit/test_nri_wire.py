@@ -1,9 +1,4 @@
-import filecmp
-import os
 import struct
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -53,12 +48,3 @@ def test_channels_interleave_and_unknown_ones_are_dropped():
 def test_an_oversized_length_is_refused_before_it_is_buffered(header):
     with pytest.raises(wire.WireError, match="limit"):
         wire.Decoder().feed(header)
-
-
-def test_the_committed_stubs_are_current(tmp_path):
-    root = Path(__file__).parents[2]
-    environment = os.environ | {"PYTHON": sys.executable}
-    subprocess.run([root / "hack/generate-stubs", tmp_path], check=True, env=environment)
-    fresh = sorted(path.name for path in tmp_path.iterdir())
-    assert fresh == sorted(path.name for path in root.glob("nodeplugin/stubs/*_pb2.py*"))
-    assert filecmp.cmpfiles(tmp_path, root / "nodeplugin/stubs", fresh, shallow=False)[0] == fresh

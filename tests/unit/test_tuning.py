@@ -7,9 +7,6 @@ import time
 import pytest
 
 from nodeplugin import names
-from nodeplugin.config import parse_config
-from nodeplugin.config.documents import parse_documents
-from nodeplugin.errors import BadInputError
 from testbed import container, pod
 from tests.machines import build_machine, cpus, write, write_sysfs
 from tests.standins.kernel import ALLOW_ALL, Kernel
@@ -302,23 +299,3 @@ def test_a_running_container_keeps_its_pool_where_its_knob_is_not_allowed(rig, k
     eventually(lambda: cpuset(app) == "2-5" and kernel.governor(4).read_text() == "performance")
     assert "nodeplugin.io/interrupts: it is not allowed" in rig.problems()["untuned"]
     assert set(kernel.differences(kernel.before)) == {kernel.governor(4), kernel.governor(5)}
-
-
-@pytest.mark.parametrize(
-    ("text", "want"),
-    [
-        ("allowTuning: Interrupts, wake-latency,", ("interrupts", "wake-latency")),
-        ("allowTuning:\nallowGovernors: []", ()),
-        ("allowGovernors: Performance", ("governor:performance",)),
-        ("allowTuning: [irq]", 'unknown value "irq"; use one of interrupts, wake-latency'),
-        ("allowTuning: [governor]", "has its own key: allowGovernors"),
-        ("allowGovernors: [../x]", "must be a governor's name"),
-    ],
-)
-def test_the_config_takes_the_allowed_knobs_as_people_type_them(text, want):
-    [document] = parse_documents(f"sharedCpus: 2\n{text}".encode())
-    if isinstance(want, tuple):
-        assert parse_config(document).knobs == want
-    else:
-        with pytest.raises(BadInputError, match=want):
-            parse_config(document)
