@@ -33,9 +33,12 @@ def frames(data):
         decoder = wire.Decoder()
         return [p for at in range(0, len(data), size) for p in decoder.feed(data[at : at + size])]
 
-    with contextlib.suppress(wire.WireError, DecodeError):
+    try:
         packets = decode(len(data) or 1)
-        assert decode(7) == packets
+    except wire.WireError:
+        return
+    assert decode(7) == packets
+    with contextlib.suppress(DecodeError):
         for packet in packets:
             nri.Event.FromString(nri.Call.FromString(packet.body).payload)
 

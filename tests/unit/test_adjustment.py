@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
-from tests.machines import write
+from tests.machines import cpus, write
 from tests.standins.rig import RESOURCE, cpuset, eventually, full_disk, quota
 from tests.standins.runtime import RefusedError
 
@@ -47,8 +47,8 @@ def test_updates_never_take_the_pool_or_bring_the_quota_back(rig):
     """Scenarios 1 and 10, and the cpusets that CRI-O puts in a request."""
     pod = rig.start().pod()
     app = rig.run(pod)
-    for cpus in ("4-5", "4-5", "4-5", "2-3", "0,2-5"):
-        rig.runtime.update(app, cpus)
+    for requested in ("4-5", "4-5", "4-5", "2-3", "0,2-5"):
+        rig.runtime.update(app, requested)
     write(rig.pod_quota_file(pod), "200000 100000")  # as a resize does
     rig.runtime.update(app, quota=200_000)
     assert (rig.runtime.history[app.id], quota(app)) == (["2-5"], -1)
@@ -109,9 +109,9 @@ def test_each_refusal_names_its_cause(rig):
             assert text in str(refusal.value)
 
     refused(rig.container(rig.pod(parent="/kubepods/burstable/pod1")), "ran/pod", "not Guaranteed")
-    for shares, cpus, cause in [(1536, "0-15", "fractional"), (2048, "", "policy is none")]:
+    for shares, given, cause in [(1536, "0-15", "fractional"), (2048, "", "policy is none")]:
         app = rig.container()
-        app.linux.resources.cpu.shares.value, app.linux.resources.cpu.cpus = shares, cpus
+        app.linux.resources.cpu.shares.value, app.linux.resources.cpu.cpus = shares, given
         refused(app, cause)
     refused(rig.container(mixed=False, budget=20), "budget but no shared pool")
     refused(rig.container(ticket="../../../etc"), "cannot read its allocation")  # scenario 19
@@ -229,7 +229,7 @@ def test_a_cpu_given_out_exclusively_leaves_the_pool_in_the_same_reply(rig):
     rig.runtime.stop(intruder)
     assert cpuset(rig.run(exclusive="12")) == "2-3,12"
     assert cpuset(rig.run(exclusive="2")) == "2-3"  # a mixed container can be the holder too
-    assert "2" not in cpuset(app).split(",")
+    assert 2 not in cpus(cpuset(app))
 
 
 def test_crio_hazards(rig):

@@ -151,10 +151,11 @@ def test_no_container_starts_with_the_files_of_its_tickets_last_holder(rig, only
     rig.start(prelude=full_disk(rig.root / "full", only)).run(ticket=0)
     write(rig.root / "full", "")
     app = rig.container(exclusive="6-7", ticket=0)
-    with pytest.raises(RefusedError, match="No space left"):
+    if only:  # its record can be saved, so it is the start that is refused
         rig.runtime.create(app)
         assert rig.files(app) == {}
-        rig.runtime.start(app)
+    with pytest.raises(RefusedError, match="No space left"):
+        (rig.runtime.start if only else rig.runtime.create)(app)
 
 
 def test_any_number_of_containers_can_wait_for_their_first_choice(rig):

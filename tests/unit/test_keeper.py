@@ -66,11 +66,11 @@ def test_in_a_move_it_holds_both_pools(rig, take_daemons_place):
 def test_a_record_of_no_use_lets_the_update_through(rig, take_daemons_place, record):
     app = rig.start().run()
     take_daemons_place()
-    write(rig.run_dir / f"grants/{app.id}.json", record)
-    assert (len(updates(rig, app, "4-5")), len(updates(rig, nri.Container(id="../lock"), "4"))) == (
-        0,
-        0,
-    )
+    file = rig.run_dir / f"grants/{app.id}.json"
+    file.rename(rig.run_dir / "outside.json")  # a good record, which no id may lead to
+    write(file, record)
+    assert len(updates(rig, app, "4-5")) == 0
+    assert len(updates(rig, nri.Container(id="../outside"), "4-5")) == 0
     assert "cannot use the record" in rig.log()
 
 
