@@ -229,7 +229,8 @@ def test_the_nodes_from_public_reports(doctor, host):
     host.process("kubelet", "--config=/k.yaml")
     assert doctor()["errors"] == set()
     for listing in sorted(SHARED.glob("cases/*/processes.yaml")):
-        shutil.rmtree(host.root), shutil.rmtree(host.proc)
+        shutil.rmtree(host.root)
+        shutil.rmtree(host.proc)
         shutil.copytree(listing.with_name("node"), host.root)
         for each in yaml.safe_load(listing.read_text()):
             directory = host.process(*each["argv"], version=each.get("version", ""))

@@ -1,4 +1,4 @@
-"""Who gets which CPU for its name. tests/protection.py has real threads."""
+"""Who gets which CPU for its name."""
 
 import pytest
 

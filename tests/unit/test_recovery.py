@@ -30,7 +30,7 @@ def wait_for_drift_check(rig):
 def test_a_restart_changes_nothing_when_nothing_has_drifted(rig):
     """Scenario 28."""
     rig.start(TWO_POOLS)
-    rig.run(rig.pod(group="du", guard="1h"), budget=0)
+    rig.run(rig.pod(group="du", guard="1h"))
     rig.run(exclusive="12-13")
     before = rig.status()["containers"], written(rig.root)
     assert rig.restart(prelude=QUICK_UPKEEP) == []
@@ -225,7 +225,7 @@ def test_a_runtime_that_never_synchronises_is_dialled_again(rig):
     rig.spawn(prelude="import nodeplugin.nri.connection as c; c.HANDSHAKE_SECONDS = 0.5")
     rig.runtime.greet()
     assert rig.runtime.accept() == []
-    assert "never synchronised" in eventually(lambda: "never" in rig.log() and rig.log())
+    eventually(lambda: "never synchronised" in rig.log())
 
 
 def test_a_blocked_log_pipe_holds_up_nothing(rig):
