@@ -1,26 +1,21 @@
 import contextlib
-import tempfile
-from pathlib import Path
+import json
 
 import pytest
 
-from tests.machines import MEMORY
+from tests.hosts import Host
+from tests.machines import write
 from tests.standins.api_server import ApiServer
 from tests.standins.claims import ClaimRig
 from tests.standins.pages import free_port
-from tests.standins.rig import Rig
+from tests.standins.rig import temporary_rig
 
 
 @pytest.fixture
 def rig():
-    # Not tmp_path, which can be too long for a socket.
-    with tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root:
-        made = Rig(Path(root).resolve())
+    with temporary_rig() as made:
         yield made
-        made.close()
-        log = made.log()
-        print(log)
-        assert "Traceback" not in log
+        print(made.log())  # pytest shows this after a failure
 
 
 @pytest.fixture
@@ -33,3 +28,39 @@ def dra(rig):
     with contextlib.closing(ApiServer(rig.root)) as api:
         yield ClaimRig(rig, api)
         rig.kill()
+
+
+@pytest.fixture
+def command(rig, cli):
+    """As `cli`, for a command that asks the rig's daemon."""
+    return lambda *argv: cli(*argv, "--run-dir", rig.run_dir)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+@pytest.fixture
+def explain(rig, command):
+    """What `explain -f` says of the one pod among some manifests."""
+
+    def run(*documents, flags=()):
+        file = write(rig.root / "pod.yaml", "\n---\n".join(map(json.dumps, documents)))
+        out = command("explain", "-f", file, "--sysfs", rig.sysfs, "--json", *flags)[1]
+        [pod] = json.loads(out)["pods"]
+        return pod
+
+    return run
+
+
+@pytest.fixture
+def pools(cli, sysfs, tmp_path):
+    """Run `pools` on a config's text or bytes, and on the `sysfs` of the test's own module."""
+
+    def run(content):
+        path = tmp_path / "ours.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return cli("pools", "--config", path, "--sysfs", sysfs, "--kubelet-dir", tmp_path, "--json")
+
+    return run

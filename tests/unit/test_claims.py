@@ -45,8 +45,7 @@ def test_a_claim_from_its_seat_to_its_end(rig, dra):
     assert cdi_id == dra.prepared("du", "numa0") == "nodeplugin.io/shared-cpus=uid-du"
     app = dra.container(cdi_id, rig.pod(guard="1h"), budget=20)
     assert not Path(app.mounts[0].source).exists()
-    rig.runtime.create(app)
-    rig.runtime.start(app)
+    rig.runtime.run(app)
     assert rig.files(app) == {"shared": "2-3", "exclusive": "4", "pool": "numa0"}
     assert not list((rig.run_dir / "grants").iterdir())  # an older release would set it aside
     assert dra.restart() == []
@@ -274,13 +273,9 @@ def test_without_the_flags_it_loads_no_tls_and_gives_no_blocker(rig):
     assert "libssl" not in Path(f"/proc/{rig.daemon.pid}/maps").read_text()
 
 
-def test_explain_knows_claims(rig, dra, cli):
+def test_explain_knows_claims(rig, dra, explain):
     def foresee(*documents):
-        file = write(rig.root / "pod.yaml", "\n---\n".join(map(json.dumps, documents)))
-        _, out, _ = cli(
-            "explain", "-f", file, "--run-dir", rig.run_dir, "--sysfs", rig.sysfs, "--json"
-        )
-        [pod] = json.loads(out)["pods"]
+        pod = explain(*documents)
         return " ".join(pod["faults"] + pod["unreadClaims"]) or [o["pool"] for o in pod["outcomes"]]
 
     floating, pinned = claim_template("t"), claim_template("t", "numa1")

@@ -7,7 +7,14 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import cpuset, eventually, full_disk, kernel, quota
+from tests.standins.rig import (
+    cpuset,
+    default_grace,
+    eventually,
+    full_disk,
+    kernel,
+    quota,
+)
 from tests.standins.runtime import RefusedError
 
 
@@ -23,19 +30,13 @@ def test_a_container_that_started_unseen_falls_back_in_time(rig):
 
 def test_adoption_gives_out_no_cpu_that_the_kubelet_could(rig):
     rig.start()
-
-    def restart_kubelet(allocatable):
-        rig.kubelet.stop()
-        rig.kubelet.allocatable = list(allocatable)
-        rig.kubelet.start()
-
-    restart_kubelet(range(3, 16))
+    rig.kubelet.restart(range(3, 16))
     eventually(lambda: "pool_not_reserved" in rig.problems())
     rig.runtime.slip_in(app := rig.container())
     rig.runtime.update(app, "4-5")
     assert (cpuset(app), rig.status()["containers"]) == ("4-5", [])
     assert "reservedSystemCPUs" in rig.problems()["without_pool"]
-    restart_kubelet(range(4, 16))
+    rig.kubelet.restart(range(4, 16))
     eventually(lambda: cpuset(app) == "2-5")
 
 
@@ -43,9 +44,7 @@ def fooled(rig, pod):
     """Its share of the default cpuset looks like exclusive CPUs."""
     app = rig.container(pod, "12-13")
     rig.list_pod(pod, app, [])
-    rig.runtime.create(app)
-    rig.runtime.start(app)
-    return app
+    return rig.runtime.run(app)
 
 
 def test_a_disowned_container_gets_its_quotas_back_for_good(rig):
@@ -121,9 +120,7 @@ def test_an_old_sandboxs_removal_leaves_the_pods_new_one_alone(rig):
 
 @pytest.mark.parametrize(("grace", "state"), [(60, "moving"), (6, "bound")])
 def test_a_restart_keeps_the_rest_of_the_grace_time(rig, grace, state):
-    short_default = "from nodeplugin.daemon.enforcement.move_steps import MoveOptions as M\n"
-    short_default += "M.__new__.__defaults__ = (0.0, *M.__new__.__defaults__[1:])\n"
-    prelude = kernel("6.12") + short_default
+    prelude = kernel("6.12") + default_grace(0.0)
     app = rig.start(TWO_POOLS, prelude=prelude).run()
     with rig.begin("drain", pool="numa0", grace=grace):
         eventually(lambda: rig.files(app)["pool"] == "numa1")
@@ -154,10 +151,11 @@ def test_no_container_starts_with_the_files_of_its_tickets_last_holder(rig, only
     rig.start(prelude=full_disk(rig.root / "full", only)).run(ticket=0)
     write(rig.root / "full", "")
     app = rig.container(exclusive="6-7", ticket=0)
-    with pytest.raises(RefusedError, match="No space left"):
+    if only:  # its record can be saved, so it is the start that is refused
         rig.runtime.create(app)
         assert rig.files(app) == {}
-        rig.runtime.start(app)
+    with pytest.raises(RefusedError, match="No space left"):
+        (rig.runtime.start if only else rig.runtime.create)(app)
 
 
 def test_any_number_of_containers_can_wait_for_their_first_choice(rig):
@@ -180,3 +178,16 @@ def test_a_running_container_takes_the_place_of_one_that_never_started(rig):
     rig.runtime.slip_in(app := rig.container(pod, ticket=0))
     rig.restart()
     assert (cpuset(app), [each["id"] for each in rig.status()["containers"]]) == ("2-5", [app.id])
+
+
+@pytest.mark.parametrize("patience", [600, 1])
+def test_a_refused_pod_that_goes_unannounced_stops_waiting(rig, patience):
+    quick = "import nodeplugin.daemon.granting.lapses as l; l.LOOK_SECONDS = 0.2\n"
+    rig.start(prelude=f"{quick}l.UNTRIED_SECONDS = {patience}")
+    for name in ("stays", "goes"):
+        rig.kubelet.pods.pods.add(name=name, namespace="ran")
+        with pytest.raises(RefusedError):
+            rig.run(rig.pod(name, pool="absent"))
+    del rig.kubelet.pods.pods[1]
+    left = ["stays"] if patience == 600 else []
+    eventually(lambda: [each["pod"] for each in rig.status()["waiting"]] == left)

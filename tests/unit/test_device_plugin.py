@@ -62,13 +62,8 @@ def test_starts_in_any_order(rig, order):
 def test_registers_again_after_every_way_of_losing_the_kubelet(rig):
     rig.start()
     rig.runtime.close()  # none of this waits for NRI
-
-    def restart_kubelet():
-        rig.kubelet.stop()
-        rig.kubelet.start()
-
     for lose in (
-        restart_kubelet,
+        rig.kubelet.restart,
         lambda: rig.kubelet.plugins[RESOURCE].stream.cancel(),
         lambda: rig.kubelet.plugins[RESOURCE].path.unlink(),
         lambda: (rig.kill(), rig.spawn()),
@@ -83,9 +78,8 @@ def test_registers_again_after_every_way_of_losing_the_kubelet(rig):
 def test_a_second_daemon_waits_for_the_first(rig):
     """Scenario 4."""
     app = rig.start().run()
-    first, plugin = rig.daemon, rig.kubelet.plugins[RESOURCE]
-    rig.spawn()
-    eventually(lambda: "waiting for the daemon" in rig.log())
+    plugin = rig.kubelet.plugins[RESOURCE]
+    first = rig.stand_by()
     assert rig.kubelet.plugins[RESOURCE] is plugin
     first.terminate()
     assert first.wait(10) == 0
@@ -97,9 +91,7 @@ def test_a_second_daemon_waits_for_the_first(rig):
 def test_a_pool_that_stops_being_reserved_closes_the_gate_until_it_is(rig):
     rig.start()
     for allocatable, reason in ((range(3, 16), 'reservedSystemCPUs: "0-3"'), (range(4, 16), None)):
-        rig.kubelet.stop()
-        rig.kubelet.allocatable = list(allocatable)
-        rig.kubelet.start()
+        rig.kubelet.restart(allocatable)
         eventually(
             lambda why=reason: (
                 rig.tickets()
@@ -166,3 +158,13 @@ def test_our_calls_name_localhost_and_not_the_sockets_path(rig):
             assert "Deadline" in str(call.exception())
             sent = connection.recv(65536)
     assert b":authority\x09localhost" in sent
+
+
+def test_each_registration_has_a_new_socket_and_leaves_none(rig):
+    rig.start()
+    first = rig.kubelet.plugins[RESOURCE]
+    first.stream.cancel()
+    eventually(lambda: rig.kubelet.plugins[RESOURCE] is not first and rig.tickets())
+    rig.restart()
+    current = {plugin.path for plugin in rig.kubelet.plugins.values()}
+    assert set(rig.kubelet.plugin_dir.glob("nodeplugin*")) == current

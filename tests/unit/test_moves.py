@@ -21,11 +21,6 @@ def prelude(rig):
     return kernel("6.12.0") + crash_points.prelude(rig.root / "trap")
 
 
-@pytest.fixture
-def command(rig, cli):
-    return lambda *argv: cli(*argv, "--run-dir", rig.run_dir)
-
-
 def test_a_cordon_diverts_newcomers_and_outlasts_a_reboot(rig, command):
     old = rig.start(TWO_POOLS).run(rig.pod(group="du"), "4")
     assert stat.S_IMODE((rig.run_dir / "control.sock").stat().st_mode) == 0o600
@@ -37,9 +32,7 @@ def test_a_cordon_diverts_newcomers_and_outlasts_a_reboot(rig, command):
     command("cordon", "numa1")
     rig.kill()
     assert command("uncordon", "numa1")[0] == 1
-    shutil.rmtree(rig.run_dir)
-    rig.runtime.containers.clear()
-    rig.restart()
+    rig.reboot()
     pod = rig.pod()
     with pytest.raises(RefusedError, match="numa0: cordoned; numa1: cordoned"):
         rig.run(pod)
@@ -63,10 +56,7 @@ def test_a_key_returns_to_its_pool_after_a_reboot(rig):
     rig.start({"pools": [{"name": "a", "cpus": 2}, {"name": "b", "cpus": 3}]})
     rig.run(rig.pod(sticky_key="du", pool="b"))
     eventually(lambda: (rig.state_dir / "history.json").exists())
-    rig.kill()
-    shutil.rmtree(rig.run_dir)
-    rig.runtime.containers.clear()
-    rig.restart()
+    rig.reboot()
     assert cpuset(rig.run(rig.pod(sticky_key="du"))) == "3-5"
 
 
@@ -254,3 +244,13 @@ def test_offline_cpus_leave_their_pool_and_a_stranded_container_moves(rig, prelu
 def test_which_threads_are_repinned(mask, new, want):
     found = repinned_mask(*(set(cpus(text)) for text in (mask, "4-5", "2-3", new)))
     assert found == (want and set(cpus(want)))
+
+
+def test_the_runtime_is_reached_at_the_kubelets_endpoint(rig, host):
+    flags = rig.flags()
+    endpoint = f"--container-runtime-endpoint=unix://{rig.root}/cri.sock"
+    host.process("kubelet", f"--root-dir={rig.kubelet.root}", endpoint)
+    rig.flags = lambda: [flag for flag in flags if not flag.startswith("--cri-socket")]
+    app = rig.start(TWO_POOLS, f"--procfs={host.proc}", prelude=kernel("6.12")).run()
+    rig.call("drain", pool="numa0", grace=0)
+    assert cpuset(app) == "4-5,10-11"

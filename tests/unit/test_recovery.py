@@ -30,7 +30,7 @@ def wait_for_drift_check(rig):
 def test_a_restart_changes_nothing_when_nothing_has_drifted(rig):
     """Scenario 28."""
     rig.start(TWO_POOLS)
-    rig.run(rig.pod(group="du", guard="1h"), budget=0)
+    rig.run(rig.pod(group="du", guard="1h"))
     rig.run(exclusive="12-13")
     before = rig.status()["containers"], written(rig.root)
     assert rig.restart(prelude=QUICK_UPKEEP) == []
@@ -225,7 +225,7 @@ def test_a_runtime_that_never_synchronises_is_dialled_again(rig):
     rig.spawn(prelude="import nodeplugin.nri.connection as c; c.HANDSHAKE_SECONDS = 0.5")
     rig.runtime.greet()
     assert rig.runtime.accept() == []
-    assert "never synchronised" in eventually(lambda: "never" in rig.log() and rig.log())
+    eventually(lambda: "never synchronised" in rig.log())
 
 
 def test_a_blocked_log_pipe_holds_up_nothing(rig):
@@ -251,8 +251,7 @@ def test_the_kubelet_has_the_last_word_on_exclusive_cpus(rig):
     fooled_pod = rig.pod()
     fooled = rig.container(fooled_pod, "12-15")  # pod-level resources, and all that is left
     rig.list_pod(fooled_pod, fooled, [])
-    rig.runtime.create(fooled)
-    rig.runtime.start(fooled)
+    rig.runtime.run(fooled)
     eventually(lambda: cpuset(fooled) == "12-15")
     rig.runtime.update(fooled, "14-15")
     assert cpuset(fooled) == "14-15"
@@ -269,3 +268,17 @@ def test_containers_start_while_the_pod_resources_api_is_no_help(rig):
     rig.kubelet.exhausted = False
     rig.restart()
     assert len(rig.status()["containers"]) == 1
+
+
+def test_exclusive_cpus_can_grow(rig):
+    own = rig.start().pod()
+    app = rig.container(own)
+    rig.list_pod(own, app, [4, 5])
+    rig.runtime.run(app)
+    settled = rig.container(other := rig.pod(), "12")  # once it is corrected, both were confirmed
+    rig.list_pod(other, settled, [13])
+    rig.runtime.create(settled)
+    eventually(lambda: rig.files(settled)["exclusive"] == "13")
+    rig.kubelet.pods.pods[0].containers[0].cpu_ids.extend([6, 7])
+    rig.runtime.update(app, "4-7")
+    eventually(lambda: (cpuset(app), rig.files(app)["exclusive"]) == ("2-7", "4-7"))
