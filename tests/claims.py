@@ -80,3 +80,8 @@ def start_daemon(cluster, config=None, *flags):
     cluster.node.start_daemon("--config", real.CONFIG, *FLAGS, *flags)
     real.wait_ready(cluster)
     wait_for(lambda: real.status(cluster.node)["dra"], "the kubelet to meet the driver")
+
+
+def assert_unbound(cluster, name):
+    real.wait_event(cluster, name, "cannot allocate all claims")
+    assert "nodeName" not in cluster.pod(name)["spec"]

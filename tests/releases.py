@@ -56,6 +56,11 @@ class Release:
     def upgrade(self, *values):
         self.helm("upgrade", chart.CHART, "--reuse-values", *_flags(values))
 
+    def roll(self, *values):
+        old = self.pod_name()
+        self.upgrade(*values)
+        wait_for(lambda: self.is_ready() and self.pod_name() != old, "the rollout", 120)
+
     def uninstall(self):
         self.helm("uninstall", "--ignore-not-found")
         wait_for(lambda: not self.pods(), f"the pods of release {self.name} to go", 180)

@@ -77,7 +77,7 @@ def main(args: argparse.Namespace) -> int:
 
         import grpc  # noqa: F401
 
-    defer("google.protobuf.internal.python_message")  # protobuf's fallback, for want of its C part
+    defer("google.protobuf.internal.python_message")  # 1 MiB, idle where protobuf has its C part
     from nodeplugin.cli.logs import start_logging
     from nodeplugin.daemon.main import serve
     from nodeplugin.daemon.settings import Settings

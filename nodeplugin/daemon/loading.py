@@ -64,8 +64,12 @@ def lay_out(source: ConfigSource, good: GoodConfig) -> Layout:
     return resolve_layout(good.value(), machine, _named_cpus(good), good.domains)
 
 
+def pool_cpus(good: GoodConfig) -> CpuSet:
+    return CpuSet.union([good.shared_cpus, *(pool.cpus for pool in good.pools)])
+
+
 def _named_cpus(good: GoodConfig) -> CpuSet:
-    return CpuSet.union([good.shared_cpus, good.reserved_cpus, *(pool.cpus for pool in good.pools)])
+    return pool_cpus(good) | good.reserved_cpus
 
 
 def _check_socket_paths(settings: Settings, layout: Layout) -> None:

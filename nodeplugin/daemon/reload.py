@@ -64,8 +64,9 @@ class Reloader:
 
     def start(self, while_standing_by: Layout) -> None:
         """Read afresh, as config and CPUs may have changed while we waited for the lock."""
-        good = self._memory.good_config(self._name) or GoodConfig.of(while_standing_by)
-        loaded = loading.load(self._settings, good)
+        if good := self._memory.good_config(self._name):
+            self._readiness.recall_served(loading.pool_cpus(good))
+        loaded = loading.load(self._settings, good or GoodConfig.of(while_standing_by))
         log.info("starting; pools: %s", describe_pools(loaded.layout))
         self._configure(loaded.layout, loaded.layout.machine.online)
         self._take(loaded)

@@ -31,12 +31,6 @@ def assert_unchanged(app, before):
     assert (app.cpuset(), app.masks()) == before
 
 
-def roll(release, *values):
-    old = release.pod_name()
-    release.upgrade(*values)
-    wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout")
-
-
 def problems(cluster):
     return {p["kind"]: p["message"] for p in real.status(cluster.node).get("problems", ())}
 
@@ -170,7 +164,7 @@ def test_scenario_26_the_kubelet_has_another_root(cluster):
             assert app.cpuset() == CpuSet.parse("0-1")
             cluster.delete_pods("du")
 
-            roll(release, f"kubeletDir={root}")
+            release.roll(f"kubeletDir={root}")
             assert problems(cluster) == {}
             [app] = real.run_pods(cluster, pod("du"))
             assert app.cpuset() == CpuSet.parse("0-1")
@@ -190,7 +184,7 @@ def test_the_chart_serves_claims_and_holds_the_daemon_to_its_own_node(cluster):
         claims.applied(cluster, claims.claim_template("pool")),
     ):
         [app] = real.run_pods(cluster, claims.claim_pod("du"))
-        roll(release, "logFormat=text")
+        release.roll("logFormat=text")
         app.assert_untouched()
         assert real.restart_container(cluster, app).shared() == POOL_CPUS
         cluster.delete_pods("du")

@@ -13,11 +13,9 @@ from testbed.supplies import debian
 from tests.machines import write
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.pages import code, free_port, get
-from tests.standins.rig import in_a_fleet
-from tests.unit.conftest import port, rig
+from tests.standins.rig import in_a_fleet, temporary_rig
 from tools import chart
 
-__all__ = ["port", "rig"]
 VARIABLES = {"$job": "nodeplugin", "$node": ".*", "$__rate_interval": "1m"}
 
 
@@ -39,7 +37,8 @@ def prometheus(directory, target):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="unpacking Prometheus needs root")
-def test_every_panel_has_data(rig, port, tmp_path):
+def test_every_panel_has_data(tmp_path):
+    port = free_port()
     dashboard = (chart.CHART / "dashboard.json").read_text()
     for name, value in VARIABLES.items():
         dashboard = dashboard.replace(name, value)
@@ -47,7 +46,7 @@ def test_every_panel_has_data(rig, port, tmp_path):
         each["expr"] for panel in json.loads(dashboard)["panels"] for each in panel["targets"]
     ]
     no_findings = "h.FIRST_SECONDS, h._run = 0, lambda *_: []"
-    with contextlib.closing(ApiServer(rig.root).install_fleet()) as api:
+    with temporary_rig() as rig, contextlib.closing(ApiServer(rig.root).install_fleet()) as api:
         flags = "--fleet", f"--kubeconfig={api.kubeconfig}", f"--node-name={NODE}"
         rig.start(
             None, *flags, f"--metrics-address=127.0.0.1:{port}", prelude=in_a_fleet(0) + no_findings

@@ -38,10 +38,11 @@ def test_a_container_that_slips_past_the_gate_is_repaired_and_reported(cluster):
 
 def test_a_frozen_daemon_stops_no_other_container(cluster):
     """Scenario 17: the runtime hangs up on us, and we come back."""
+    earlier = len(cluster.node.log("daemon"))
     cluster.node.signal_daemon(signal.SIGSTOP)
     run_pods(cluster, pod("other", container(cpu=None, mixed=False)))
     cluster.node.signal_daemon(signal.SIGCONT)
-    wait_for(lambda: "not connected" in cluster.node.log("daemon")[-1500:], "it to notice")
+    wait_for(lambda: "not connected" in cluster.node.log("daemon")[earlier:], "it to notice")
     real.wait_ready(cluster)
     assert run_pods(cluster, pod("mixed"))[0].shared() == POOL
 
@@ -127,9 +128,9 @@ def test_a_container_with_no_exclusive_cpus_after_all_gets_its_quotas_back(clust
     node.configure_kubelet({"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}})
     try:
         real.wait_ready(cluster)
-        whole = {"cpu": "1", "memory": "256Mi"}
+        whole, earlier = {"cpu": "1", "memory": "256Mi"}, len(node.log("daemon"))
         [fooled] = run_pods(cluster, pod("fooled", resources={"requests": whole, "limits": whole}))
-        wait_for(lambda: "left pool" in node.log("daemon")[-2000:], "the kubelet's word")
+        wait_for(lambda: "left pool" in node.log("daemon")[earlier:], "the kubelet's word")
         for _ in range(2):
             wait_for(lambda: fooled.quotas() == [100_000, 100_000], "both quotas")
             assert (fooled.cpuset(), real.status(node)["containers"]) == (CpuSet.parse("1"), [])

@@ -113,7 +113,7 @@ def test_refused(cluster, webhook, case):
 
 
 @pytest.mark.parametrize("case", ADMITTED)
-def test_admitted_unchanged(cluster, webhook, case):
+def test_admitted_with_no_affinity_added(cluster, webhook, case):
     assert "affinity" not in try_out(cluster, ADMITTED[case])["spec"]
 
 

@@ -263,3 +263,9 @@ def test_openshifts_variable_can_be_left_out(rig):
         entry.partition(b"=")[0] for entry in rig.start(None, "--no-openshift-variable").run().env
     }
     assert given == {b"SHARED_CPUS", b"EXCLUSIVE_CPUS", b"OPENSHIFT_ISOLATED_CPUS"}
+
+
+def test_it_serves_where_protobuf_has_no_c_part(rig):
+    """The daemon puts off loading the module that stands in for it."""
+    rig.start(env=os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"})
+    assert cpuset(rig.run()) == "2-5"

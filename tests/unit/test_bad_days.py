@@ -12,6 +12,7 @@ import pytest
 from nodeplugin.errors import OperationError
 from tests.machines import TWO_POOLS, build_machine, write, write_sysfs
 from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, kernel
+from tests.standins.runtime import RefusedError
 
 
 def remembered(rig, text):
@@ -74,6 +75,35 @@ def test_a_config_that_the_kubelet_rules_out_is_not_served_after_a_restart_eithe
     rig.restart(prelude=kernel("6.12"))
     assert "reservedSystemCPUs" in rig.problems()["config"]
     assert (rig.runtime.history[app.id], cpuset(rig.run(exclusive="6"))) == (["2-5"], "2-3,6")
+
+
+@pytest.mark.parametrize(("changed", "want"), [("7", "2-3,6"), ("2-3,10", "2-3,6,10")])
+def test_new_shared_cpus_go_to_nobody_before_the_kubelet_has_had_its_say(rig, changed, want):
+    rig.start()
+    remembered(rig, "2-3")
+    rig.kubelet.stop()
+    rig.kill()
+    rig.configure({"sharedCpus": changed})
+    rig.spawn()
+    rig.runtime.accept()
+    eventually(lambda: rig.status()["runtime"]["connected"])
+    with pytest.raises(RefusedError, match=f"shared CPU {changed.rpartition(',')[2]} is new"):
+        rig.run(exclusive="6")
+    rig.kubelet.start()
+    rig.wait_ready()
+    assert cpuset(rig.run(exclusive="6")) == want
+
+
+def test_cpus_that_have_served_need_no_kubelet(rig):
+    rig.start()
+    remembered(rig, "2-3")
+    rig.kubelet.stop()
+    rig.kill()
+    rig.configure({"sharedCpus": "3"})
+    rig.spawn()
+    rig.runtime.accept()
+    eventually(lambda: rig.status()["runtime"]["connected"])
+    assert cpuset(rig.run(exclusive="6")) == "3,6"
 
 
 @pytest.mark.parametrize(

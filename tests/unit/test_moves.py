@@ -1,11 +1,17 @@
 """Cordon, drain, apply, reload and hotplug. numa0 is 2-3 and numa1 is 10-11."""
 
+import asyncio
 import json
 import shutil
 import stat
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from nodeplugin.daemon.state import kubelet_view
+from nodeplugin.daemon.state.changes import Changes
+from nodeplugin.daemon.state.readiness import Runtime
 from nodeplugin.errors import OperationError
 from nodeplugin.host.repin import repinned_mask
 from nodeplugin.host.threads import kernel_keeps_pinning
@@ -244,6 +250,26 @@ def test_offline_cpus_leave_their_pool_and_a_stranded_container_moves(rig, prelu
 def test_which_threads_are_repinned(mask, new, want):
     found = repinned_mask(*(set(cpus(text)) for text in (mask, "4-5", "2-3", new)))
     assert found == (want and set(cpus(want)))
+
+
+@pytest.mark.parametrize(("program", "looks"), [(["k3s-server", "server"], 1), (["sh"], 3)])
+def test_a_kubelet_that_names_no_endpoint_is_not_looked_for_at_each_move(
+    host, monkeypatch, program, looks
+):
+    host.process(*program, f"--kubelet-arg=root-dir={host.root}")
+    find = mock.Mock(wraps=kubelet_view.find_kubelet)
+    monkeypatch.setattr(kubelet_view, "find_kubelet", find)
+    source = SimpleNamespace(kubelet_dir=host.root)
+    view = kubelet_view.KubeletView(
+        SimpleNamespace(cri_socket=None, source=source, procfs=host.proc), Changes()
+    )
+
+    async def three_moves():
+        for _ in range(3):
+            await view.cri_socket(Runtime("containerd", "2.0.5-k3s1"))
+
+    asyncio.run(three_moves())
+    assert find.call_count == looks
 
 
 def test_the_runtime_is_reached_at_the_kubelets_endpoint(rig, host):

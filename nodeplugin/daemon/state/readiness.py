@@ -65,6 +65,7 @@ class Readiness:
         self._offered = False
         self.kubelet_asked = False
         self.kubelet_cpus: CpuSet | None = None  # what it can hand out, if it has said
+        self._served_cpus: CpuSet | None = None  # the pools of the last good config, at the start
         self._pod_cgroups: str | None = None  # the directory in which a quota could not be lifted
         changes.follow(PoolsChanged, lambda _: self._report_pools())
 
@@ -156,6 +157,10 @@ class Readiness:
             self._report_pools()
         self._changes.publish(KubeletAnswered())
 
+    def recall_served(self, cpus: CpuSet) -> None:
+        """Any others may be those that the kubelet ruled out before we restarted."""
+        self._served_cpus = cpus
+
     def failed_to_lift_a_quota(self, pod_cgroups: str) -> None:
         self._pod_cgroups = pod_cgroups
 
@@ -189,6 +194,9 @@ class Readiness:
                 f"every shared CPU ({configured.named_cpus}) is offline or held exclusively; "
                 "bring one online, or configure others"
             )
+        served = None if self.kubelet_asked else self._served_cpus
+        if served is not None and (new := configured.cpus - served):
+            return f"shared CPU {new} is new, and the kubelet has yet to say that it is reserved"
         return self.describe_exposure(configured)
 
     def why_no_claims(self) -> str | None:

@@ -24,11 +24,6 @@ def cluster():
         yield running
 
 
-def assert_unbound(cluster, name):
-    real.wait_event(cluster, name, "cannot allocate all claims")
-    assert "nodeName" not in cluster.pod(name)["spec"]
-
-
 def test_the_scheduler_counts_a_claims_budget_and_the_node_enforces_it(cluster):
     templates = [claim_template(f"percent-{amount}", percent=amount) for amount in (60, 41, 40)]
     with releases.daemonset(cluster, *VALUES), claims.applied(cluster, *templates):
@@ -41,7 +36,7 @@ def test_the_scheduler_counts_a_claims_budget_and_the_node_enforces_it(cluster):
 
         # They ask for no CPU, so that only the budget can be lacking.
         cluster.create(claim_pod("greedy", "percent-41", cpu=None))
-        assert_unbound(cluster, "greedy")
+        claims.assert_unbound(cluster, "greedy")
         cluster.create(claim_pod("modest", "percent-40", cpu=None))
         wait_for(lambda: cluster.pod("modest")["spec"].get("nodeName"), "its seat")
         cluster.delete_pods("du")
@@ -59,13 +54,8 @@ def test_an_unchanged_manifest_is_served_through_dra_and_never_both_ways(cluster
 
         return wait_for(lambda: words in (text := found()) and text, f"{words!r} in status", 90)
 
-    def roll(*values):
-        old = release.pod_name()
-        release.upgrade(*values)
-        wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout", 120)
-
     with releases.daemonset(cluster, *VALUES) as release:
-        roll(f"dra.resource={RESOURCE}")
+        release.roll(f"dra.resource={RESOURCE}")
         fault("dra_resource", "five minutes")
         node.stop("kubelet")  # in place of the wait
         node.run("rm", "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
@@ -79,7 +69,7 @@ def test_an_unchanged_manifest_is_served_through_dra_and_never_both_ways(cluster
         real.control(node, "cordon", pool="default")
         claims.wait_seats(cluster, default=0)
         cluster.create(pod("du"))
-        assert_unbound(cluster, "du")
+        claims.assert_unbound(cluster, "du")
         real.control(node, "uncordon", pool="default")
         app = Running(cluster, "du")
         assert (str(app.shared()), app.file("shared"), app.quotas()) == ("0", "0", [None, None])
@@ -87,7 +77,7 @@ def test_an_unchanged_manifest_is_served_through_dra_and_never_both_ways(cluster
         real.restart_kubelet(app)
         app.assert_untouched()
 
-        roll("dra.resource=")
+        release.roll("dra.resource=")
         fault("held_by_claims", RESOURCE)
         assert str(real.restart_container(cluster, app).shared()) == "0"
         cluster.delete_pods("du")
@@ -109,7 +99,7 @@ def test_a_kept_pool_and_the_largest_budget_hold_in_the_scheduler(cluster):
         wait_for(lambda: "kept" in listed(), "the seats")
         for template in ("pool", "own-51"):
             cluster.create(claim_pod(template, template))
-            assert_unbound(cluster, template)
+            claims.assert_unbound(cluster, template)
         run_pods(cluster, claim_pod("du", "own"))
         assert real.status(cluster.node)["containers"][0]["budget"] == 50
         cluster.delete_pods("du", "pool", "own-51")

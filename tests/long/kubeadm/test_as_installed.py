@@ -11,7 +11,7 @@ from tests import examples, readme, real, service
 from tests.installing import package_source
 
 HOME = "/home/reader"
-USER = """
+USER = f"""
 echo 'reader:*:1000:1000::{HOME}:/bin/sh' >>/etc/passwd
 echo 'reader:*:1000:' >>/etc/group
 printf 'Defaults env_keep += "PIP_*"\\nreader ALL=NOPASSWD: ALL\\n' >/etc/sudoers.d/reader

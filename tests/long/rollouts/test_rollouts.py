@@ -21,12 +21,6 @@ def cluster():
         yield running
 
 
-def roll(release, *values):
-    old = release.pod_name()
-    release.upgrade(*values)
-    wait_for(lambda: release.is_ready() and release.pod_name() != old, "the rollout", 120)
-
-
 def test_the_first_release_is_upgraded_under_a_running_pod_with_its_own_values(cluster, tmp_path):
     run(["git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/old.tar", FIRST_RELEASE])
     run(["tar", "-C", tmp_path, "-xf", tmp_path / "old.tar"])
@@ -39,10 +33,10 @@ def test_the_first_release_is_upgraded_under_a_running_pod_with_its_own_values(c
         release.wait_ready()
         real.wait_ready(cluster)
         [app] = real.run_pods(cluster, pod("du"))
-        roll(release)
+        release.roll()
         assert "standing by" in release.log()
         app.assert_untouched()
-        roll(release, "failClosed=true")
+        release.roll("failClosed=true")
         app = real.restart_container(cluster, app)
         assert (str(app.shared()), app.file("shared")) == ("0", "0")
         release.helm("rollback", "1")
@@ -103,7 +97,7 @@ def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
             churning = thread.submit(churn)
             try:
                 for number in range(20):
-                    roll(release, f"--set-string=podAnnotations.round={number}")
+                    release.roll(f"--set-string=podAnnotations.round={number}")
             finally:
                 done.set()
         outcomes = churning.result()

@@ -27,10 +27,6 @@ def cluster():
 def test_the_scheduler_binds_no_claim_to_a_node_whose_pools_are_closed(cluster):
     """The other node is an object and a slice, and is full until the test gives it a seat."""
 
-    def assert_unbound(name):
-        real.wait_event(cluster, name, "cannot allocate all claims")
-        assert "nodeName" not in cluster.pod(name)["spec"]
-
     def give_other_node(*seats):
         pool = {"name": "other/only", "generation": 1, "resourceSliceCount": 1}
         spec = {"driver": names.DRIVER, "nodeName": "other", "pool": pool, "devices": seats}
@@ -43,7 +39,7 @@ def test_the_scheduler_binds_no_claim_to_a_node_whose_pools_are_closed(cluster):
         real.control(cluster.node, "cordon", pool="only")
         wait_seats(cluster, only=0)
         cluster.create(claim_pod("first"))
-        assert_unbound("first")
+        claims.assert_unbound(cluster, "first")
         real.control(cluster.node, "uncordon", pool="only")
         assert Running(cluster, "first").shared() == POOL
         cluster.delete_pods("first")
@@ -51,7 +47,7 @@ def test_the_scheduler_binds_no_claim_to_a_node_whose_pools_are_closed(cluster):
         run_pods(cluster, pod("ticket"))
         wait_seats(cluster, only=0)
         cluster.create(claim_pod("second", cpu=None))  # so that only a seat is lacking
-        assert_unbound("second")
+        claims.assert_unbound(cluster, "second")
         give_other_node({"name": "seat-0"})
         assert wait_for(lambda: cluster.pod("second")["spec"].get("nodeName"), "a node") == "other"
     finally:
