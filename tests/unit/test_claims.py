@@ -189,7 +189,10 @@ def test_a_slice_that_vanishes_before_its_creation_is_answered_is_made_again(dra
 @pytest.mark.parametrize("fault", ["throttling", "refusing", "slow", "rotated", "no kubeconfig"])
 def test_a_troubled_api_server_is_reported_and_stops_no_container(rig, dra, fault):
     api, kubeconfig = dra.api, dra.api.kubeconfig.read_text()
-    dra.start(SMALL, prelude="import nodeplugin.apiserver.client as c; c.REQUEST_SECONDS = 1")
+    prelude = "from nodeplugin.apiserver import client, connections\nclient.REQUEST_SECONDS = 1\n"
+    if fault == "no kubeconfig":  # a connection that is still open does not need it
+        prelude += "connections.LIFE_SECONDS = 0"
+    dra.start(SMALL, prelude=prelude)
     app = dra.run(dra.prepared("du", "numa0"))
     expect_seats(dra, numa0=[0, 1], numa1=[0, 1])
     words = {"throttling": "429", "refusing": "403", "slow": "no answer in time", "rotated": "401"}
