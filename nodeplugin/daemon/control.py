@@ -41,9 +41,11 @@ class _Client:
 
     async def finish(self, **message: object) -> None:
         self._reminder.cancel()
-        parts = [part async for part in in_slices(json.JSONEncoder().iterencode(message))]
+        line = bytearray()  # a list of the many small parts would take far more
+        async for part in in_slices(json.JSONEncoder().iterencode(message)):
+            line += part.encode()
         if not self._writer.is_closing():
-            self._writer.write("".join([*parts, "\n"]).encode())
+            self._writer.write(line + b"\n")
             self._writer.close()
             async with asyncio.timeout(READING_SECONDS):
                 await self._writer.wait_closed()

@@ -35,6 +35,7 @@ from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.runtime.events import Events
 from nodeplugin.daemon.runtime.standby import Standby, serve_runtime
 from nodeplugin.daemon.settings import Settings
+from nodeplugin.daemon.spare_memory import SpareMemory
 from nodeplugin.daemon.state.changes import Changes
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.kubelet_view import KubeletView
@@ -132,6 +133,7 @@ class Parts:
             "looking for drift": upkeep.watch_drift,
             "restoring quotas": quotas.run,
             "tuning": tuner.run,
+            "giving back memory": SpareMemory(changes).run,
             "telling systemd": units.run,
             "sweeping threads": Sweep(cgroups, ledger, pools, readiness, problems, changes).run,
             "moving containers": UnpromptedMoves(
