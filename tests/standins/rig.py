@@ -185,6 +185,11 @@ class Rig:
         self.daemon.send_signal(signal.SIGHUP)
         eventually(lambda: " config" in self.log()[before:])
 
+    def wait_remembered(self, text):
+        """Until the last good config on disk has it."""
+        file = self.state_dir / "configs.json"
+        eventually(lambda: file.exists() and text in file.read_text())
+
     def wait_ready(self):
         eventually(lambda: self.status().get("ready") and self.tickets())
 

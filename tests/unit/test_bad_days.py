@@ -15,15 +15,10 @@ from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, kerne
 from tests.standins.runtime import RefusedError
 
 
-def remembered(rig, text):
-    file = rig.state_dir / "configs.json"
-    eventually(lambda: file.exists() and text in file.read_text())
-
-
 @pytest.mark.parametrize("lost", ["nothing", "state", "run"])
 def test_it_starts_when_the_systems_cpus_have_gone_offline(rig, lost):
     app = rig.start({"sharedCpus": "2,10", "reservedCpus": "0,8"}).run()
-    remembered(rig, "0,8")
+    rig.wait_remembered("0,8")
     rig.kill()
     rig.set_online("0-7")
     if lost != "nothing":  # as after an upgrade from the first release, or a reboot
@@ -41,7 +36,7 @@ def test_it_starts_when_the_systems_cpus_have_gone_offline(rig, lost):
 )
 def test_the_last_good_config_serves_through_a_restart_and_a_reboot(rig, cli, bad):
     rig.start().reload({"sharedCpus": "1-3"})
-    remembered(rig, "1-3")
+    rig.wait_remembered("1-3")
     if bad:
         rig.reload(bad)
     else:
@@ -62,7 +57,7 @@ def test_the_last_good_config_serves_through_a_restart_and_a_reboot(rig, cli, ba
 
 def test_another_sources_good_config_is_not_taken(rig):
     rig.start()
-    remembered(rig, "2-3")
+    rig.wait_remembered("2-3")
     rig.kill()
     rig.config_file = write(rig.root / "other.yaml", "sharedCpu: 3")
     assert rig.spawn().wait(20) == 2
@@ -70,7 +65,7 @@ def test_another_sources_good_config_is_not_taken(rig):
 
 def test_a_config_that_the_kubelet_rules_out_is_not_served_after_a_restart_either(rig):
     app = rig.start().run()
-    remembered(rig, "2-3")
+    rig.wait_remembered("2-3")
     rig.reload({"sharedCpus": "7", "onChange": "move"})
     rig.restart(prelude=kernel("6.12"))
     assert "reservedSystemCPUs" in rig.problems()["config"]
@@ -80,7 +75,7 @@ def test_a_config_that_the_kubelet_rules_out_is_not_served_after_a_restart_eithe
 @pytest.mark.parametrize(("changed", "want"), [("7", "2-3,6"), ("2-3,10", "2-3,6,10")])
 def test_new_shared_cpus_go_to_nobody_before_the_kubelet_has_had_its_say(rig, changed, want):
     rig.start()
-    remembered(rig, "2-3")
+    rig.wait_remembered("2-3")
     rig.kubelet.stop()
     rig.kill()
     rig.configure({"sharedCpus": changed})
@@ -96,7 +91,7 @@ def test_new_shared_cpus_go_to_nobody_before_the_kubelet_has_had_its_say(rig, ch
 
 def test_cpus_that_have_served_need_no_kubelet(rig):
     rig.start()
-    remembered(rig, "2-3")
+    rig.wait_remembered("2-3")
     rig.kubelet.stop()
     rig.kill()
     rig.configure({"sharedCpus": "3"})
@@ -112,7 +107,7 @@ def test_cpus_that_have_served_need_no_kubelet(rig):
 def test_a_pool_keeps_its_name_and_cordon_when_other_cpus_go_offline(rig, split, online, pool):
     write_sysfs(rig.sysfs, build_machine(sockets=4, cores=4))
     rig.start({"sharedCpus": "2,10", "splitBy": split}).call("cordon", pool=pool)
-    remembered(rig, pool)
+    rig.wait_remembered(pool)
     rig.kill()
     rig.set_online(online)
     rig.reboot()
@@ -121,7 +116,7 @@ def test_a_pool_keeps_its_name_and_cordon_when_other_cpus_go_offline(rig, split,
 
 def test_pools_are_named_afresh_on_other_hardware(rig):
     rig.start({"sharedCpus": "2,10", "splitBy": "numa"})
-    remembered(rig, "numa1")
+    rig.wait_remembered("numa1")
     rig.kill()
     write_sysfs(rig.sysfs, build_machine(nodes=2, cores=4))
     rig.reboot()

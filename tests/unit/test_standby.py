@@ -36,6 +36,7 @@ def test_it_reads_config_and_cpus_afresh_when_it_takes_over(rig):
     rig.configure({"sharedCpus": "1,3", "onChange": "move"})
     rig.call("apply", grace=0)
     eventually(lambda: cpuset(app) == "1,3-5")
+    rig.wait_remembered("1,3")  # or the next daemon would first ask the kubelet about them
     before = len(rig.runtime.history[app.id])
     rig.set_online("0,2-15")
     first.kill()
