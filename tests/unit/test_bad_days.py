@@ -72,16 +72,20 @@ def test_a_config_that_the_kubelet_rules_out_is_not_served_after_a_restart_eithe
     assert (rig.runtime.history[app.id], cpuset(rig.run(exclusive="6"))) == (["2-5"], "2-3,6")
 
 
-@pytest.mark.parametrize(("changed", "want"), [("7", "2-3,6"), ("2-3,10", "2-3,6,10")])
-def test_new_shared_cpus_go_to_nobody_before_the_kubelet_has_had_its_say(rig, changed, want):
+def restart_with_no_kubelet(rig, shared_cpus):
     rig.start()
     rig.wait_remembered("2-3")
     rig.kubelet.stop()
     rig.kill()
-    rig.configure({"sharedCpus": changed})
+    rig.configure({"sharedCpus": shared_cpus})
     rig.spawn()
     rig.runtime.accept()
     eventually(lambda: rig.status()["runtime"]["connected"])
+
+
+@pytest.mark.parametrize(("changed", "want"), [("7", "2-3,6"), ("2-3,10", "2-3,6,10")])
+def test_new_shared_cpus_go_to_nobody_before_the_kubelet_has_had_its_say(rig, changed, want):
+    restart_with_no_kubelet(rig, changed)
     with pytest.raises(RefusedError, match=f"shared CPU {changed.rpartition(',')[2]} is new"):
         rig.run(exclusive="6")
     rig.kubelet.start()
@@ -90,14 +94,7 @@ def test_new_shared_cpus_go_to_nobody_before_the_kubelet_has_had_its_say(rig, ch
 
 
 def test_cpus_that_have_served_need_no_kubelet(rig):
-    rig.start()
-    rig.wait_remembered("2-3")
-    rig.kubelet.stop()
-    rig.kill()
-    rig.configure({"sharedCpus": "3"})
-    rig.spawn()
-    rig.runtime.accept()
-    eventually(lambda: rig.status()["runtime"]["connected"])
+    restart_with_no_kubelet(rig, "3")
     assert cpuset(rig.run(exclusive="6")) == "3,6"
 
 
