@@ -56,10 +56,10 @@ class Release:
     def upgrade(self, *values):
         self.helm("upgrade", chart.CHART, "--reuse-values", *_flags(values))
 
-    def roll(self, *values):
+    def roll(self, *values, timeout=120):
         old = self.pod_name()
         self.upgrade(*values)
-        wait_for(lambda: self.is_ready() and self.pod_name() != old, "the rollout", 120)
+        wait_for(lambda: self.is_ready() and self.pod_name() != old, "the rollout", timeout)
 
     def uninstall(self):
         self.helm("uninstall", "--ignore-not-found")

@@ -7,11 +7,11 @@ from http import HTTPStatus
 from typing import NoReturn
 from urllib.parse import quote as escape
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from nodeplugin import names
 from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
-from nodeplugin.apiserver.objects import Listed, Metadata, Named, WatchEvent
+from nodeplugin.apiserver.objects import Metadata, WatchEvent
 from nodeplugin.apiserver.slice_objects import PATH, Seen, Slice, manifest, slice_name
 from nodeplugin.placement.seats import SEAT_CAPACITY, SHARED_DEVICE, Listing
 
@@ -21,6 +21,15 @@ SETTLED_SECONDS = 1.0
 _TRIAL_KEY = "dry.run"  # no pool's key has a dot
 _OUT_OF_DATE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.GONE)
 Wanted = Mapping[str, Listing]  # by the pool's key
+
+
+class _Node(Struct):
+    metadata: Metadata  # unlike in `Named` and `Listed`, an answer without it is refused
+
+
+class _List(Struct):
+    metadata: Metadata
+    items: list[Raw] | None = None
 
 
 class Slices:
@@ -55,10 +64,10 @@ class Slices:
                 await self._back_off.wait(error)
 
     async def _list_and_keep(self) -> None:
-        node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", Named)
+        node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", _Node)
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
         path = f"{PATH}?fieldSelector={selector}"
-        listed = await self._client.call("GET", path, Listed[Raw])
+        listed = await self._client.call("GET", path, _List)
         self._seen, self._deleted = {}, set()
         for item in listed.items or ():
             self._note(decode(item, Slice, PATH))

@@ -164,7 +164,7 @@ def test_scenario_26_the_kubelet_has_another_root(cluster):
             assert app.cpuset() == CpuSet.parse("0-1")
             cluster.delete_pods("du")
 
-            release.roll(f"kubeletDir={root}")
+            release.roll(f"kubeletDir={root}", timeout=90)
             assert problems(cluster) == {}
             [app] = real.run_pods(cluster, pod("du"))
             assert app.cpuset() == CpuSet.parse("0-1")
@@ -184,7 +184,7 @@ def test_the_chart_serves_claims_and_holds_the_daemon_to_its_own_node(cluster):
         claims.applied(cluster, claims.claim_template("pool")),
     ):
         [app] = real.run_pods(cluster, claims.claim_pod("du"))
-        release.roll("logFormat=text")
+        release.roll("logFormat=text", timeout=90)
         app.assert_untouched()
         assert real.restart_container(cluster, app).shared() == POOL_CPUS
         cluster.delete_pods("du")
