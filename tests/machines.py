@@ -1,8 +1,13 @@
 """Machines for tests: generated ones, and the captures in ../shared when they are there."""
 
+import errno
 import functools
+import os
+import stat
 import tarfile
 import tempfile
+import time
+import uuid
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
@@ -54,9 +59,54 @@ def build_machine(sockets=2, nodes=1, caches=1, cores=8, threads=1, interleaved=
 
 
 def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"{text}\n")
+    """Give a file this text and a newline in one step, as the kernel does with its own files.
+
+    A reader never finds the file empty or half written. A symbolic link is followed, and a file
+    that exists keeps its mode. The temporary file is made in the system's temporary directory
+    where a rename can reach from there, so that no listing of the file's directory shows it.
+    """
+    target, mode = path, None
+    try:
+        if stat.S_ISLNK(os.lstat(path).st_mode):
+            target = path.resolve()
+        mode = stat.S_IMODE(os.stat(target).st_mode)
+    except FileNotFoundError:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    outside = MEMORY if MEMORY and str(target).startswith(MEMORY) else tempfile.gettempdir()
+    try:
+        _write_by_way_of(outside, target, text, mode)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        _write_by_way_of(target.parent, target, text, mode)
     return path
+
+
+def _write_by_way_of(directory, target, text, mode, rename=os.rename):
+    """`rename` is bound here, as some tests trap `os.rename` to count the product's calls."""
+    temporary = f"{directory}/.nodeplugin-test-{uuid.uuid4().hex}"
+    with open(temporary, "xb") as file:
+        try:
+            file.write(f"{text}\n".encode(errors="surrogateescape"))
+            file.flush()
+            if mode is not None:
+                os.chmod(temporary, mode)
+            rename(temporary, target)
+        except BaseException:
+            os.unlink(temporary)
+            raise
+
+
+def read_setting(path):
+    """Read a stand-in for a kernel file that the daemon may be writing just now.
+
+    The daemon writes such a file in place. That leaves a plain file empty for a moment, which a
+    kernel's file never is, so this waits until the moment has passed.
+    """
+    deadline = time.monotonic() + 5
+    while not (text := path.read_text()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return text
 
 
 def write_sysfs(root, machine=None, masks=False):

@@ -8,7 +8,7 @@ from pathlib import Path
 from nodeplugin import names
 from testbed import container, pod, wait_for
 from tests import real
-from tests.machines import build_machine, write_sysfs
+from tests.machines import build_machine, write, write_sysfs
 from tests.reports import findings, report
 from tests.standins.kernel import ALLOW_ALL, Kernel
 
@@ -52,7 +52,7 @@ def test_a_container_starts_tuned_is_pinned_by_name_and_leaves_no_trace(cluster)
         assert (poller["name"], poller["waitedSeconds"] > 0) == ("pmd-0", True)
 
         node.stop_daemon(signal.SIGKILL)
-        kernel.overwrite(kernel.latency(own.first), "0")
+        write(kernel.latency(own.first), "0")
         found = findings(report(node, "verify", "--interval=1", *places))
         assert "resume_latency_us is 0, and should be n/a" in found["knob-not-in-force"]
         assert "pin-too-many" in found

@@ -6,7 +6,7 @@ import socket
 import threading
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from tests.machines import cpus, write
+from tests.machines import cpus, read_setting, write
 
 ALLOW_ALL = {"allowTuning": ["interrupts", "wake-latency"], "allowGovernors": ["performance"]}
 
@@ -63,19 +63,15 @@ class Kernel:
     def snapshot(self):
         files = [self.default, *self.proc.glob("irq/[0-9]*/smp_affinity_list")]
         files += [each(cpu) for each in (self.latency, self.governor) for cpu in range(self.count)]
-        return {file: file.read_text().strip() for file in files}
+        return {file: read_setting(file).strip() for file in files}
 
     def differences(self, snapshot):
         return {file: text for file, text in self.snapshot().items() if snapshot.get(file) != text}
 
-    def overwrite(self, file, text):
-        """As another program would, and with no moment at which the file is empty."""
-        write(self.proc / "next", text).replace(file)
-
     def add_process(self, pid, name):
-        write(self.proc / f"{pid}/comm", name)
         write(self.proc / f"{pid}/stat", f"{pid} ({name}) S 1 1 1 0 -1 4194560 0")
         write(self.proc / f"{pid}/status", f"Uid:\t0\t0\t0\t0\nNSpid:\t{pid}")
+        write(self.proc / f"{pid}/comm", name)  # last, as the daemon finds a process by its name
 
     @contextlib.contextmanager
     def irqbalance(self, pid=700, banned=NO_CPUS):

@@ -19,9 +19,9 @@ from nodeplugin.errors import OperationError
 from nodeplugin.stubs import cri_pb2 as cri
 from nodeplugin.stubs import nri_pb2 as nri
 from testbed import wait_for
-from tests.machines import MEMORY, cpus, write, write_sysfs
+from tests.machines import MEMORY, cpus, read_setting, write, write_sysfs
 from tests.standins.kubelet import Kubelet, serve
-from tests.standins.runtime import Runtime
+from tests.standins.runtime import APPLYING, Runtime
 
 RESOURCE = names.DEFAULT_RESOURCES[0]
 QUICK_UPKEEP = """
@@ -101,7 +101,7 @@ class Rig:
 
     def configure(self, config):
         text = config if isinstance(config, str) else json.dumps(config)
-        write(self.root / "config.new", text).replace(self.config_file)
+        write(self.config_file, text)
 
     def flags(self):
         paths = {
@@ -212,7 +212,12 @@ class Rig:
         return {problem["kind"]: problem["message"] for problem in self.status()["problems"]}
 
     def set_online(self, online):
-        write(self.root / "online.new", online).replace(self.sysfs / "devices/system/cpu/online")
+        write(self.sysfs / "devices/system/cpu/online", online)
+
+    def remove(self, path):
+        """Remove a file or a whole directory in one step, as the daemon may be writing in it."""
+        with tempfile.TemporaryDirectory(dir=self.root, ignore_cleanup_errors=True) as aside:
+            path.rename(Path(aside, "removed"))
 
     def log(self):
         return self.log_file.read_text() if self.log_file.exists() else ""
@@ -240,6 +245,9 @@ class Rig:
 
     def pod_quota_file(self, pod):
         return self.runtime.cgroup_root / pod.linux.cgroup_parent.lstrip("/") / "cpu.max"
+
+    def pod_quota(self, pod):
+        return read_setting(self.pod_quota_file(pod))
 
     def container(self, pod=None, exclusive="4-5", name="app", mixed=True, ticket=None, budget=0):
         """As the kubelet would ask for it."""
@@ -270,9 +278,12 @@ class Rig:
         self.kubelet.pods.pods.add(name=pod.name, namespace=pod.namespace, containers=[listed])
 
     def files(self, container):
-        return {
-            f.name: f.read_text().strip() for f in Path(container.mounts[0].source).glob("[!.]*")
-        }
+        """The files that a container sees in its mount, by name."""
+        found = {}
+        for file in Path(container.mounts[0].source).glob("[!.]*"):
+            with contextlib.suppress(FileNotFoundError):  # the daemon has just removed it
+                found[file.name] = file.read_text().strip()
+        return found
 
     def inject(self, container, cdi_id):
         """As containerd does with a CDI device, before NRI hears of the container."""
@@ -313,8 +324,10 @@ def temporary_rig():
 
 
 def cpuset(container):
-    return container.linux.resources.cpu.cpus
+    with APPLYING:
+        return container.linux.resources.cpu.cpus
 
 
 def quota(container):
-    return container.linux.resources.cpu.quota.value
+    with APPLYING:
+        return container.linux.resources.cpu.quota.value

@@ -12,6 +12,10 @@ from nodeplugin.nri.plugin import EVENTS
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import write
 
+# Held while a container's cpuset, quota, history and cgroup files change. A test that reads one
+# of them under this lock can rely on the others having changed too.
+APPLYING = threading.Lock()
+
 
 class RefusedError(Exception):
     pass
@@ -206,6 +210,10 @@ class Runtime:
         return list(updates)
 
     def _apply(self, container, resources):
+        with APPLYING:
+            self._set_resources(container, resources)
+
+    def _set_resources(self, container, resources):
         cpu = container.linux.resources.cpu
         cpu.cpus = resources.cpu.cpus or cpu.cpus
         cpu.quota.value = resources.cpu.quota.value or cpu.quota.value
@@ -215,5 +223,4 @@ class Runtime:
         if container.linux.cgroups_path:
             quota = cpu.quota.value if cpu.quota.value > 0 else "max"
             for name, text in (("cpuset.cpus", cpu.cpus), ("cpu.max", f"{quota} 100000")):
-                directory = self.cgroup(container)
-                write(directory / "next", text).replace(directory / name)
+                write(self.cgroup(container) / name, text)

@@ -27,7 +27,7 @@ def test_a_mixed_container_from_creation_to_removal(rig, named_events):
         ("EXCLUSIVE_CPUS", "4-5"),
         ("OPENSHIFT_ISOLATED_CPUS", "4-5"),
     ]
-    assert rig.pod_quota_file(pod).read_text() == "max"
+    assert rig.pod_quota(pod) == "max"
     assert rig.status()["containers"][0]["state"] == "assumed"
     assert rig.files(app) == {"shared": "2-3", "exclusive": "4-5", "pool": "default"}
     directory = Path(app.mounts[0].source)
@@ -52,7 +52,7 @@ def test_updates_never_take_the_pool_or_bring_the_quota_back(rig):
     write(rig.pod_quota_file(pod), "200000 100000")  # as a resize does
     rig.runtime.update(app, quota=200_000)
     assert (rig.runtime.history[app.id], quota(app)) == (["2-5"], -1)
-    eventually(lambda: rig.pod_quota_file(pod).read_text() == "max")
+    eventually(lambda: rig.pod_quota(pod) == "max")
 
 
 def test_each_container_of_a_pod_gets_its_own(rig):
@@ -96,7 +96,7 @@ def test_only_our_mount_proves_a_request(rig):
     rig.runtime.start(forger)
     assert rig.restart() == []
     assert (cpuset(forger), quota(forger)) == ("4-5", 200_000)
-    assert rig.pod_quota_file(pod).read_text() == "200000 100000\n"
+    assert rig.pod_quota(pod) == "200000 100000\n"
 
 
 def test_each_refusal_names_its_cause(rig):

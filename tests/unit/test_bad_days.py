@@ -175,8 +175,7 @@ upkeep.Upkeep._has_drifted = drifted
 def test_a_removed_run_directory_is_mended(rig, part):
     app = rig.start().run()
     before = sorted(rig.run_dir.rglob("*"))
-    path = rig.run_dir / part
-    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    rig.remove(rig.run_dir / part)
     eventually(lambda: sorted(rig.run_dir.rglob("*")) == before and rig.status().get("ready"))
     first = rig.stand_by()
     first.kill()
@@ -186,7 +185,7 @@ def test_a_removed_run_directory_is_mended(rig, part):
 def test_it_stops_when_another_daemon_has_a_new_lock(rig):
     first = rig.start().daemon
     first.send_signal(signal.SIGSTOP)
-    shutil.rmtree(rig.run_dir)
+    rig.remove(rig.run_dir)
     rig.spawn()
     rig.runtime.accept()
     eventually(lambda: rig.status())

@@ -1,7 +1,6 @@
 """DRA claims, between a stand-in kubelet, runtime and API server. tests/cluster has real ones."""
 
 import json
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -214,8 +213,8 @@ def test_a_troubled_api_server_is_reported_and_stops_no_container(rig, dra, faul
         assert len(api.requests) - before <= (3 if fault == "throttling" else 12)
         assert (rig.status()["ready"], cpuset(app), preparing.done()) == (True, "2-4", False)
         api.refusal, api.hang = None, False
-        api.token_file.write_text(api.token)
-        api.kubeconfig.write_text(kubeconfig)
+        write(api.token_file, api.token)
+        write(api.kubeconfig, kubeconfig)
         assert not preparing.result().error
     expect_seats(dra, numa0=[0, 1], numa1=[0])
     eventually(lambda: not rig.problems())
@@ -239,7 +238,7 @@ def test_a_removed_run_directory_loses_no_claim(rig, dra):
     dra.start(SMALL)
     cdi_id = dra.prepared("du", "numa1", seat=5, selectors=[selector("numa1")])
     expect_seats(dra, numa0=[0, 1], numa1=[0, 5])
-    shutil.rmtree(rig.run_dir)
+    rig.remove(rig.run_dir)
     eventually(
         lambda: (
             (rig.run_dir / "wait-for-nodeplugin").exists() and list(rig.run_dir.glob("prepared/*"))
@@ -252,7 +251,7 @@ def test_fail_closed_adds_a_blocker_to_each_ticket(rig):
     link = rig.run_dir / "wait-for-nodeplugin"
     plugin = rig.start(None, "--fail-closed").kubelet.plugins[RESOURCE]
     allocated = plugin.allocate("7")
-    shutil.rmtree(rig.cdi_dir)  # as a reboot does
+    rig.remove(rig.cdi_dir)  # as a reboot does
     assert (plugin.gate("7"), len(allocated.mounts)) == (None, 1)
     app = rig.inject(rig.container(ticket=7), allocated.cdi_devices[0].name)
     rig.runtime.create(app)

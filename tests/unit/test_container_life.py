@@ -50,7 +50,7 @@ def fooled(rig, pod):
 def test_a_disowned_container_gets_its_quotas_back_for_good(rig):
     pod = rig.start().pod()
     app = fooled(rig, pod)
-    eventually(lambda: rig.pod_quota_file(pod).read_text() == "200000 100000")
+    eventually(lambda: rig.pod_quota(pod) == "200000 100000")
     assert (cpuset(app), quota(app), rig.files(app)) == ("12-13", 200_000, {})
     rig.runtime.update(app, "12-15")
     assert rig.restart() == []
@@ -75,21 +75,20 @@ def test_the_next_daemon_finishes_giving_back(rig):
     rig.kill()
     rig.before_cri_update = lambda *_: None
     rig.restart()
-    eventually(lambda: rig.pod_quota_file(pod).read_text() == "200000 100000")
+    eventually(lambda: rig.pod_quota(pod) == "200000 100000")
     assert (cpuset(app), quota(app)) == ("12-13", 200_000)
 
 
 def test_a_pods_quota_stays_lifted_while_the_pod_needs_it(rig):
     pod = rig.start().pod()
-    file = rig.pod_quota_file(pod)
     true = rig.run(pod, name="true")
     app = fooled(rig, pod)
     eventually(lambda: quota(app) == 200_000)
     rig.runtime.stop(true)  # the kubelet will restart it
     rig.restart()
-    assert file.read_text() == "max"
+    assert rig.pod_quota(pod) == "max"
     rig.runtime.event("StopPodSandbox", pod=pod)
-    eventually(lambda: file.read_text() == "200000 100000")
+    eventually(lambda: rig.pod_quota(pod) == "200000 100000")
 
 
 def test_a_quota_that_somebody_else_has_set_is_not_overwritten(rig):
@@ -101,7 +100,7 @@ def test_a_quota_that_somebody_else_has_set_is_not_overwritten(rig):
     assert list((rig.run_dir / "journal").iterdir())
     rig.restart()
     eventually(lambda: not list((rig.run_dir / "journal").iterdir()))
-    assert rig.pod_quota_file(pod).read_text() == "300000 100000\n"
+    assert rig.pod_quota(pod) == "300000 100000\n"
 
 
 def test_an_old_sandboxs_removal_leaves_the_pods_new_one_alone(rig):
@@ -115,7 +114,7 @@ def test_an_old_sandboxs_removal_leaves_the_pods_new_one_alone(rig):
     app = rig.run(new)
     rig.runtime.event("RemovePodSandbox", pod=old)
     assert [each["id"] for each in rig.status()["containers"]] == [app.id]
-    assert rig.pod_quota_file(new).read_text() == "max"
+    assert rig.pod_quota(new) == "max"
 
 
 @pytest.mark.parametrize(("grace", "state"), [(60, "moving"), (6, "bound")])

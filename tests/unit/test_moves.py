@@ -222,14 +222,13 @@ def test_a_configmap_is_followed_through_its_swaps(rig):
 
 def test_offline_cpus_leave_their_pool_and_a_stranded_container_moves(rig, prelude):
     app = rig.start(TWO_POOLS, prelude=prelude).run()
-    online = rig.sysfs / "devices/system/cpu/online"
-    write(online, "0-2,4-15")
+    rig.set_online("0-2,4-15")
     eventually(lambda: cpuset(app) == "2,4-5")
     rig.restart(prelude=prelude)  # an offline CPU in the config is bad input only at first
     assert "CPU 3 is offline" in rig.problems()["cpu_offline"]
-    write(online, "0-1,4-15")
+    rig.set_online("0-1,4-15")
     eventually(lambda: cpuset(app) == "4-5,10-11" and rig.files(app)["pool"] == "numa1")
-    write(online, "0-15")
+    rig.set_online("0-15")
     eventually(lambda: rig.status()["pools"][0]["cpus"] == "2-3")
 
 

@@ -59,7 +59,7 @@ def test_synchronize_in_parts_repairs_what_it_can_and_reports_the_rest(rig):
     assert {update.container_id for update in updates} == {drifted.id, slipped.id}
     assert (cpuset(drifted), cpuset(slipped), quota(slipped)) == ("2-5", "2-3,12-13", -1)
     assert (rig.files(slipped)["shared"], rig.files(gone)) == ("2-3", {})
-    eventually(lambda: rig.pod_quota_file(pod).read_text() == "max")
+    eventually(lambda: rig.pod_quota(pod) == "max")
     problems = rig.problems()
     assert "environment cannot be" in problems["started_without_pool"]
     assert "cannot read its allocation" in problems["without_pool"]
@@ -149,7 +149,7 @@ def test_drift_with_no_event_is_found(rig):
     file = write(rig.runtime.cgroup(app) / "cpuset.cpus", "4-5")
     os.unlink(f"{app.mounts[0].source}/shared")
     eventually(lambda: file.read_text() == "2-5\n" and "shared" in rig.files(app))
-    eventually(lambda: rig.pod_quota_file(pod).read_text() == "max")
+    eventually(lambda: rig.pod_quota(pod) == "max")
 
 
 @pytest.mark.parametrize("stop_is_heard", [True, False])
@@ -166,7 +166,7 @@ def test_a_cap_goes_when_its_container_ends(rig, stop_is_heard):
     if stop_is_heard:
         rig.runtime.stop(app)
     else:
-        threads.write_text("")
+        write(threads, "")
     eventually(lambda: not cap.exists())
 
 

@@ -1,7 +1,5 @@
 """What `status`, the probes, the metrics and the log say is so."""
 
-import shutil
-
 import pytest
 
 from tests.machines import TWO_POOLS, write
@@ -55,7 +53,7 @@ def test_a_kubelet_that_gives_out_no_cpus_is_unready(rig, port, start):
 
 def test_cgroups_in_which_no_quota_can_be_lifted_are_unready(rig, port, start):
     pod = start().pod()
-    shutil.rmtree(rig.runtime.cgroup_root / "kubepods")
+    rig.remove(rig.runtime.cgroup_root / "kubepods")
     with pytest.raises(RefusedError, match="cannot lift"):
         rig.run(pod)
     assert_unready(rig, port, "--cgroup-root")

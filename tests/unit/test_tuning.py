@@ -8,7 +8,7 @@ import pytest
 
 from nodeplugin import names
 from testbed import container, pod
-from tests.machines import build_machine, cpus, write, write_sysfs
+from tests.machines import build_machine, cpus, read_setting, write, write_sysfs
 from tests.standins.kernel import ALLOW_ALL, Kernel
 from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
@@ -131,7 +131,7 @@ def test_a_new_daemon_undoes_nothing_until_the_runtime_has_listed_its_containers
     assert tuned(kernel) == {4, 5, 6}
     rig.runtime.accept()
     eventually(lambda: tuned(kernel) == {6})
-    shutil.rmtree(rig.run_dir / "tuned")
+    rig.remove(rig.run_dir / "tuned")
     eventually(lambda: rig.status() and (rig.run_dir / "tuned/irq-30.json").exists())
     rig.runtime.stop(stays)
     wait_untouched(rig, kernel)
@@ -144,7 +144,7 @@ def test_a_knob_that_leaves_the_config_holds_for_those_that_have_it(rig, kernel)
     rig.reload({"sharedCpus": "2-3", "reservedCpus": "0"})
     rig.restart(prelude=QUICK)
     assert rig.status()["containers"] == [before]
-    kernel.overwrite(kernel.latency(4), "0")
+    write(kernel.latency(4), "0")
     eventually(lambda: tuned(kernel) == {4, 5})
     with pytest.raises(RefusedError, match="add interrupts to allowTuning"):
         rig.run(rig.pod(**ALL), "6")
@@ -160,7 +160,7 @@ def test_a_later_failure_is_a_problem_and_kills_nothing(rig, kernel):
         lambda: rig.problems().get("tuning")
     )
     assert (cpuset(app), rig.status()["ready"]) == ("2-5", True)
-    kernel.overwrite(kernel.latency(4), "0")
+    write(kernel.latency(4), "0")
     eventually(lambda: not rig.problems() and tuned(kernel) == {4, 5})
 
 
@@ -223,7 +223,7 @@ def test_the_daemon_and_explain_refuse_in_the_same_words(rig, kernel, cli, case)
 def test_a_refusal_has_the_node_looked_at_again(rig, kernel):
     kernel.add_process(9, "irqbalance")
     start(rig)
-    shutil.rmtree(kernel.proc / "9")
+    rig.remove(kernel.proc / "9")
     with pytest.raises(RefusedError, match="irqbalance"):
         rig.run(asker := rig.pod(**ALL))
     eventually(lambda: not any(knob["missing"] for knob in rig.status()["knobs"]))
@@ -267,7 +267,7 @@ def test_crios_annotations_are_aliases_on_containerd(rig, kernel):
     rig.run(crio_pod(rig, ALIASES), "6", name="other")
     rig.run(crio_pod(rig, ALIASES, wake_latency="20us"), "7")
     rig.run(crio_pod(rig, {"cpu-c-states@": "enable"}), "12")
-    assert [kernel.latency(cpu).read_text() for cpu in (6, 7, 12)] == ["7", "20", "0\n"]
+    assert [read_setting(kernel.latency(cpu)) for cpu in (6, 7, 12)] == ["7", "20", "0\n"]
 
 
 def test_an_alias_that_cannot_be_served_is_only_reported(rig, kernel):
