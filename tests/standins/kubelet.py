@@ -130,6 +130,11 @@ class Kubelet:
             self.allocatable = list(allocatable)
         self.start()
 
+    def hears(self, resource):
+        """Whether a plugin has registered this resource and is still connected."""
+        plugin = self.plugins.get(resource)
+        return plugin is not None and not plugin.stream.done()
+
     def _limited(self, reply):
         def answer(_request, context):
             if self.exhausted:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import shutil
 import signal
 import socket
@@ -19,6 +20,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.stubs import cri_pb2 as cri
 from nodeplugin.stubs import nri_pb2 as nri
 from testbed import wait_for
+from testbed.shell import ClusterError
 from tests.machines import MEMORY, cpus, read_setting, write, write_sysfs
 from tests.standins.kubelet import Kubelet, serve
 from tests.standins.runtime import APPLYING, Runtime
@@ -65,6 +67,19 @@ os.open = open_unless_full
 
 def eventually(check, timeout=15):
     return wait_for(check, f"line {check.__code__.co_firstlineno}", timeout, interval=0.02)
+
+
+def eventually_equal(probe, wanted):
+    """Wait until `probe` returns `wanted`. A failure shows what it returned last."""
+    seen = []
+
+    def matches():
+        seen[:] = [probe()]
+        return seen == [wanted]
+
+    with contextlib.suppress(ClusterError):
+        eventually(matches)
+    assert seen == [wanted], f"waited in vain for {wanted!r}; the last value was {seen!r}"
 
 
 class Rig:
@@ -175,7 +190,7 @@ class Rig:
         """Start a second daemon, and return the first."""
         first = self.daemon
         self.spawn(*args, **options)
-        eventually(lambda: "waiting for the daemon" in self.log())
+        self.wait_logged("waiting for the daemon")
         return first
 
     def reload(self, config):
@@ -183,7 +198,7 @@ class Rig:
         before = len(self.log())
         self.configure(config)
         self.daemon.send_signal(signal.SIGHUP)
-        eventually(lambda: " config" in self.log()[before:])
+        eventually(lambda: re.search("(reloaded the|last good) config", self.log()[before:]))
 
     def wait_remembered(self, text):
         """Until the last good config on disk has it."""
@@ -191,7 +206,26 @@ class Rig:
         eventually(lambda: file.exists() and text in file.read_text())
 
     def wait_ready(self):
-        eventually(lambda: self.status().get("ready") and self.tickets())
+        """Wait until the daemon is ready and the kubelet has met it, not only an earlier one."""
+
+        def is_ready():
+            status = self.status()
+            resources = (each["name"] for each in status.get("resources", ()))
+            return (
+                status.get("ready") and all(map(self.kubelet.hears, resources)) and self.tickets()
+            )
+
+        eventually(is_ready)
+
+    def wait_problem(self, kind, words=""):
+        """Wait for a problem of this kind whose message has these words, and return the message."""
+        with contextlib.suppress(ClusterError):
+            return eventually(lambda: words in (text := self.problems().get(kind, "")) and text)
+        raise AssertionError(f"waited in vain for {kind} with {words!r}: {self.problems()}")
+
+    def wait_logged(self, words):
+        """Wait for words in the log, which a thread of the daemon writes some time later."""
+        wait_for(lambda: words in self.log(), f"{words!r} in the log", 15, interval=0.02)
 
     def call(self, command, **arguments):
         return client.call(self.run_dir, command, lambda line: None, **arguments)

@@ -68,7 +68,7 @@ def test_a_config_that_the_kubelet_rules_out_is_not_served_after_a_restart_eithe
     rig.wait_remembered("2-3")
     rig.reload({"sharedCpus": "7", "onChange": "move"})
     rig.restart(prelude=kernel("6.12"))
-    assert "reservedSystemCPUs" in rig.problems()["config"]
+    rig.wait_problem("config", "reservedSystemCPUs")
     assert (rig.runtime.history[app.id], cpuset(rig.run(exclusive="6"))) == (["2-5"], "2-3,6")
 
 
@@ -80,7 +80,7 @@ def restart_with_no_kubelet(rig, shared_cpus):
     rig.configure({"sharedCpus": shared_cpus})
     rig.spawn()
     rig.runtime.accept()
-    eventually(lambda: rig.status()["runtime"]["connected"])
+    eventually(lambda: rig.status().get("runtime", {}).get("connected"))
 
 
 @pytest.mark.parametrize(("changed", "want"), [("7", "2-3,6"), ("2-3,10", "2-3,6,10")])
@@ -165,7 +165,7 @@ upkeep.Upkeep._has_drifted = drifted
 """
     app = rig.start(prelude=prelude).run()
     write(broken, "")
-    assert "Too many open files" in eventually(lambda: rig.problems().get("background"))
+    rig.wait_problem("background", "Too many open files")
     file = write(rig.runtime.cgroup(app) / "cpuset.cpus", "4-5")
     broken.unlink()
     eventually(lambda: file.read_text() == "2-5\n" and not rig.problems())

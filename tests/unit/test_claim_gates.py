@@ -102,7 +102,7 @@ def test_explain_knows_a_claims_budget(rig, dra, explain):
         return " ".join(pod["faults"]) or [outcome["pool"] for outcome in pod["outcomes"]]
 
     dra.start(TWO_POOLS)
-    eventually(lambda: dra.api.slices)
+    eventually(lambda: dra.api.slices and rig.status()["dra"])
     assert "DRAConsumableCapacity" in foresee(20)
     dra.api.consumable = True
     dra.restart()
@@ -113,7 +113,7 @@ def test_explain_knows_a_claims_budget(rig, dra, explain):
 
 def test_a_name_is_served_through_dra_only_once_no_trace_of_its_tickets_is_left(rig, dra):
     def expect_fault(words):
-        eventually(lambda: words in rig.problems().get("dra_resource", ""))
+        rig.wait_problem("dra_resource", words)
         eventually(lambda: served_names(dra) == {None})
 
     api, checkpoint = dra.api, rig.kubelet.root / "device-plugins/kubelet_internal_checkpoint"
@@ -147,7 +147,8 @@ def test_tickets_come_back_only_once_no_claim_holds_their_name(rig, dra):
     app = dra.run(dra.prepared("du", "numa1", deviceClassName=names.RESOURCE_CLASS))
     assert cpuset(app) == "2-4"  # it floats
     dra.restart(prelude=QUICK)
-    assert (offered(), "drain the node" in rig.problems()["held_by_claims"]) == (False, True)
+    rig.wait_problem("held_by_claims", "drain the node")
+    assert not offered()
     rig.runtime.stop(app)
     dra.driver.unprepare("du")
     eventually(lambda: offered() and not rig.problems())

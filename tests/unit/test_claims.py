@@ -149,9 +149,10 @@ def test_nothing_is_published_or_prepared_where_cdi_is_off(rig, dra):
     rig.runtime.listen()
     rig.runtime.accept()
     expect_seats(dra)
-    assert "enable_cdi = true" in rig.problems()["cdi"]
+    rig.wait_problem("cdi", "enable_cdi = true")
     assert "CDI off" in dra.driver.prepare("du").error
-    assert (rig.status()["ready"], cpuset(rig.run())) == (True, "2-5")
+    rig.wait_ready()
+    assert cpuset(rig.run()) == "2-5"
 
 
 def test_slices_that_vanish_are_made_again_however_the_watch_fares(rig, dra):
@@ -204,8 +205,7 @@ def test_a_troubled_api_server_is_reported_and_stops_no_container(rig, dra, faul
         api.kubeconfig.unlink()
     before = len(api.requests)
     assert cpuset(rig.run(exclusive="12")) == "10-12"
-    message = eventually(lambda: rig.problems().get("api"))
-    assert (words.get(fault, "cannot read it") in message, message.isprintable()) == (True, True)
+    assert rig.wait_problem("api", words.get(fault, "cannot read it")).isprintable()
     dra.allocate("cu", "numa0", seat=1)
     with ThreadPoolExecutor(1) as thread:
         preparing = thread.submit(dra.driver.prepare, "cu")
@@ -229,7 +229,7 @@ def test_a_client_certificate_is_read_again_as_it_rotates(rig, dra):
     expect_seats(dra, numa0=[0, 1], numa1=[0, 1])
     rotated = dra.api.take_only_new_certificate()
     rig.call("cordon", pool="numa0")
-    assert "401" in eventually(lambda: rig.problems().get("api"))
+    rig.wait_problem("api", "401")
     write(rig.root / "current.pem", rotated)
     expect_seats(dra, numa0=[], numa1=[0, 1])
 

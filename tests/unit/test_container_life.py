@@ -130,6 +130,7 @@ def test_a_restart_keeps_the_rest_of_the_grace_time(rig, grace, state):
         eventually(lambda: cpuset(app) == "4-5,10-11")
         assert time.monotonic() - told_at > 5
         assert not list((rig.run_dir / "moves").iterdir())
+        eventually(lambda: rig.status()["containers"][0]["state"] == "bound")
     assert rig.status()["containers"][0]["state"] == state
     assert rig.runtime.history[app.id][:2] == ["2-5", "2-5,10-11"]
 

@@ -11,7 +11,7 @@ import pytest
 from nodeplugin import names
 from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import deviceplugin_pb2 as api
-from tests.standins.rig import RESOURCE, cpuset, eventually
+from tests.standins.rig import RESOURCE, cpuset, eventually, eventually_equal
 
 EVERY_RESOURCE = {*names.DEFAULT_RESOURCES, names.BUDGET_RESOURCE}
 
@@ -72,7 +72,7 @@ def test_registers_again_after_every_way_of_losing_the_kubelet(rig):
         lose()
         eventually(lambda old=before: rig.kubelet.plugins.get(RESOURCE, old) is not old)
         assert [ticket.health for ticket in eventually(lambda: rig.tickets())] == ["Healthy"] * 256
-        assert "runtime" in rig.kubelet.plugins[RESOURCE].gate("0")
+        eventually(lambda: "runtime" in (rig.kubelet.plugins[RESOURCE].gate("0") or ""))
 
 
 def test_a_second_daemon_waits_for_the_first(rig):
@@ -167,4 +167,4 @@ def test_each_registration_has_a_new_socket_and_leaves_none(rig):
     eventually(lambda: rig.kubelet.plugins[RESOURCE] is not first and rig.tickets())
     rig.restart()
     current = {plugin.path for plugin in rig.kubelet.plugins.values()}
-    assert set(rig.kubelet.plugin_dir.glob("nodeplugin*")) == current
+    eventually_equal(lambda: set(rig.kubelet.plugin_dir.glob("nodeplugin*")), current)

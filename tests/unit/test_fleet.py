@@ -12,7 +12,7 @@ from tests.fleet import conditions, policy
 from tests.machines import TWO_POOLS, write
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.pages import code, get, scrape
-from tests.standins.rig import cpuset, eventually, in_a_fleet
+from tests.standins.rig import cpuset, eventually, eventually_equal, in_a_fleet
 from tests.standins.runtime import RefusedError
 
 PRELUDE = in_a_fleet(grace=0.3)
@@ -83,13 +83,14 @@ def test_the_last_good_policy_and_the_cordons_outlast_a_reboot_with_no_api_serve
     order(api, cordon=["numa0"])
     api.put("sharedcpupolicies", policy("all", {"sharedCpus": "4"}))  # the kubelet gives it out
     expect(api, ConfigApplied="Refused")
+    rig.wait_remembered("numa1")
     rig.kill()
     shutil.rmtree(rig.run_dir)
     api.refusal = 503
     restart(rig, api, "--policy")
     rig.wait_ready()
     assert cpuset(rig.run(exclusive="5")) == "5,10-11"
-    assert "503" in eventually(lambda: rig.problems().get("api"))
+    rig.wait_problem("api", "503")
     api.refusal = None
     eventually(lambda: "api" not in rig.problems())
     rig.configure(TWO_POOLS)
@@ -102,8 +103,9 @@ def test_a_file_serves_until_the_first_policy(rig, api, cli):
     eventually(lambda: status(api).get("config", {}).get("source") == "file")
     from_file = status(api)["config"]["hash"]
     api.put("sharedcpupolicies", policy("same", {"sharedCpus": "2,3"}))
+    eventually(lambda: status(api)["config"].get("name") == "same")
     expect(api, ConfigApplied="Applied")
-    assert (status(api)["config"]["name"], status(api)["config"]["hash"]) == ("same", from_file)
+    assert status(api)["config"]["hash"] == from_file
     api.put("sharedcpupolicies", policy("same", {"sharedCpus": "2"}))
     eventually(lambda: status(api)["config"]["hash"] != from_file)
     file = write(rig.root / "policy.yaml", yaml.dump(policy("p", {"sharedCpus": 99})))
@@ -150,13 +152,14 @@ def test_orders_add_to_the_nodes_own_cordons_and_a_rebalance_runs_once(rig, api,
     order(api, cordon=[])
     eventually(lambda: cpuset(app) == "4,10-11" and not rig.problems())
     order(api, drain=[], rebalance={"id": "first"})
-    eventually(lambda: status(api)["rebalance"]["id"] == "first")
+    eventually(lambda: (status(api).get("rebalance") or {}).get("id") == "first")
     assert (cpuset(app), status(api)["rebalance"]["moved"][0]["toPool"]) == ("2-4", "numa0")
     rig.call("drain", pool="numa0", grace=0)
     rig.call("uncordon", pool="numa0")
     restart(rig, api, "--fleet")
     order(api, cordon=["gone"])
-    assert (cpuset(app), list(rig.problems())) == ("4,10-11", ["misplaced"])
+    eventually_equal(lambda: list(rig.problems()), ["misplaced"])
+    assert cpuset(app) == "4,10-11"
     api.delete(NODE, "sharedcpunodes")
     eventually(lambda: status(api).get("containerCount") == 1)
 
@@ -210,7 +213,9 @@ h._run = lambda command, _: [h.FindingStatus(f"by-{command}", severities[command
 """
     start(rig, api, "--fleet", f"--metrics-address=127.0.0.1:{port}", prelude=PRELUDE + canned)
     expect(api, Healthy="Errors", ConfigApplied="Applied")
-    assert [each["code"] for each in status(api)["findings"]] == ["by-verify", "by-doctor"]
+    eventually_equal(
+        lambda: [each["code"] for each in status(api)["findings"]], ["by-verify", "by-doctor"]
+    )
     wanted = {"findings error", "findings warning", f"config_info {status(api)['config']['hash']}"}
     assert {name: scrape(port).get(name) for name in wanted} == dict.fromkeys(wanted, 1)
 

@@ -9,7 +9,7 @@ import pytest
 from nodeplugin.daemon.reporting.http import MAX_CONNECTIONS
 from tests.machines import TWO_POOLS, write
 from tests.standins.pages import get, scrape
-from tests.standins.rig import eventually
+from tests.standins.rig import eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
 
@@ -33,7 +33,6 @@ def test_the_metrics_count_what_happens(rig, port):
     eventually(lambda: get(port, "/readyz") == (200, "ready\n"))
     rig.runtime.stop(first)
 
-    values = scrape(port)
     want = {
         "ready": 1,
         "nri_connections_total": 2,
@@ -52,7 +51,8 @@ def test_the_metrics_count_what_happens(rig, port):
         "pool_budget_throttled_periods_total numa0": 7,
         "nri_request_duration_seconds_count CreateContainer": 2,
     }
-    assert {name: values[name] for name in want} == want
+    eventually_equal(lambda: {k: v for k, v in scrape(port).items() if k in want}, want)
+    values = scrape(port)
     assert 0 < values["nri_request_duration_seconds_sum CreateContainer"] < 4
     assert "secret" not in str(values)
     assert all(name.startswith(("problems", "nri_request")) for name in values.keys() - at_start)

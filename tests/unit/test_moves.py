@@ -142,7 +142,8 @@ def test_a_move_that_keeps_failing_is_reported_once_and_until_it_is_not_needed(r
     rig.before_cri_update = fail
     rig.reload({"sharedCpus": "3", "onChange": "move"})
     eventually(lambda: len(tries) > 5)
-    assert "no such task" in rig.problems()["move_pending"]
+    rig.wait_problem("move_pending", "no such task")
+    rig.wait_logged("cannot move: ")
     assert [rig.log().count(text) for text in ("was undone: ", "cannot move: ")] == [1, 1]
     rig.reload({"sharedCpus": "2", "onChange": "move"})
     eventually(lambda: not rig.problems())

@@ -206,8 +206,9 @@ def test_it_reconnects_once_after_bad_data_or_a_restart(rig):
     rig.runtime.link.socket.sendall(b"\0\0\0\1\xff\xff\xff\xff")
     assert rig.runtime.accept() == []
     rig.runtime.close()
-    eventually(lambda: not rig.status()["ready"])
-    assert "not connected to the runtime" in rig.kubelet.plugins[RESOURCE].gate("0")
+    gate = rig.kubelet.plugins[RESOURCE].gate
+    eventually(lambda: "not connected to the runtime" in (gate("0") or ""))
+    assert not rig.status()["ready"]
     rig.runtime.listen()
     rig.runtime.listen()
     rig.runtime.accept()
@@ -225,7 +226,7 @@ def test_a_runtime_that_never_synchronises_is_dialled_again(rig):
     rig.spawn(prelude="import nodeplugin.nri.connection as c; c.HANDSHAKE_SECONDS = 0.5")
     rig.runtime.greet()
     assert rig.runtime.accept() == []
-    eventually(lambda: "never synchronised" in rig.log())
+    rig.wait_logged("never synchronised")
 
 
 def test_a_blocked_log_pipe_holds_up_nothing(rig):
@@ -278,7 +279,7 @@ def test_exclusive_cpus_can_grow(rig):
     settled = rig.container(other := rig.pod(), "12")  # once it is corrected, both were confirmed
     rig.list_pod(other, settled, [13])
     rig.runtime.create(settled)
-    eventually(lambda: rig.files(settled)["exclusive"] == "13")
+    eventually(lambda: rig.files(settled).get("exclusive") == "13")
     rig.kubelet.pods.pods[0].containers[0].cpu_ids.extend([6, 7])
     rig.runtime.update(app, "4-7")
     eventually(lambda: (cpuset(app), rig.files(app)["exclusive"]) == ("2-7", "4-7"))

@@ -9,7 +9,7 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.standins.pages import code, get
-from tests.standins.rig import cpuset, eventually, kernel
+from tests.standins.rig import cpuset, eventually, eventually_equal, kernel
 from tests.standins.runtime import RefusedError
 
 
@@ -26,7 +26,7 @@ def test_it_waits_for_the_first_ones_port(rig, port):
 def test_a_port_that_another_program_has_stops_nothing(rig, port):
     with socket.create_server(("127.0.0.1", port)):
         rig.start(None, f"--metrics-address=127.0.0.1:{port}")
-        assert f"127.0.0.1:{port} (Address already in use)" in rig.problems()["metrics"]
+        rig.wait_problem("metrics", f"127.0.0.1:{port} (Address already in use)")
     eventually(lambda: code(port, "/readyz") == 200)
 
 
@@ -57,14 +57,14 @@ def test_it_touches_no_file(rig, port):
     (rig.state_dir / "configs.json").write_text("{")
     before = snapshot()
     rig.stand_by(f"--metrics-address=127.0.0.1:{port}")
-    assert [code(port, path) for path in ("/metrics", "/readyz")] == [200, 503]
+    eventually_equal(lambda: [code(port, path) for path in ("/metrics", "/readyz")], [200, 503])
     rig.daemon.terminate()
     assert (rig.daemon.wait(10), snapshot()) == (0, before)
 
 
 def test_its_own_probe_passes_while_its_config_loads(rig, port):
     first = rig.start().stand_by(f"--metrics-address=127.0.0.1:{port}")
-    assert "NRI" in get(port, "/standbyz")[1]
+    eventually(lambda: code(port, "/standbyz") and "NRI" in get(port, "/standbyz")[1])
     rig.runtime.accept()
     eventually(lambda: code(port, "/standbyz") == 200)
     assert [code(port, path) for path in ("/healthz", "/readyz")] == [200, 503]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.machines import TWO_POOLS, write
-from tests.standins.pages import get, scrape
+from tests.standins.pages import code, get, scrape
 from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, full_disk
 from tests.standins.runtime import RefusedError
 
@@ -39,7 +39,7 @@ def test_pools_that_are_all_offline_are_unready(rig, port, start, restart):
         rig.spawn(f"--metrics-address=127.0.0.1:{port}")
         rig.runtime.accept()
     assert_unready(rig, port, "every shared CPU (2-3,10-11) is offline")
-    eventually(lambda: "is offline" in rig.kubelet.plugins[RESOURCE].gate("0"))
+    eventually(lambda: "is offline" in (rig.kubelet.plugins[RESOURCE].gate("0") or ""))
     with pytest.raises(RefusedError, match="is offline"):
         rig.run()
     rig.set_online("0-15")
@@ -87,6 +87,7 @@ def test_only_throttling_under_a_grant_is_counted_and_only_once(rig, port, start
     write(counter, "nr_throttled 14")
     rig.spawn(f"--metrics-address=127.0.0.1:{port}")
     rig.runtime.accept()
+    eventually(lambda: code(port, "/metrics"))
     assert stalled() == 5
 
 
@@ -130,6 +131,7 @@ systemd.set_unit_quota = tell
     write(rig.runtime.cgroup(app) / "cpu.max", "200000 100000")
     rig.runtime.start(app)
     eventually(lambda: told.read_text().count("cri-app.scope") > 2)
+    rig.wait_logged("no bus")
     assert (list(rig.problems()), rig.log().count("no bus")) == (["systemd"], 1)
     write(bus, "")
     eventually(lambda: not rig.problems())
@@ -165,7 +167,7 @@ def test_a_pool_that_an_ancestor_withholds_is_a_problem(rig, at_first):
     limit("3-15" if at_first else "0-15")
     rig.runtime.run(app)
     limit("3-15")
-    assert "off pool CPU 2;" in eventually(lambda: rig.problems().get("pool_out_of_reach"))
+    rig.wait_problem("pool_out_of_reach", "off pool CPU 2;")
     if not at_first:
         limit("0-15")
         eventually(lambda: not rig.problems())

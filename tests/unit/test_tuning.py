@@ -10,7 +10,7 @@ from nodeplugin import names
 from testbed import container, pod
 from tests.machines import build_machine, cpus, read_setting, write, write_sysfs
 from tests.standins.kernel import ALLOW_ALL, Kernel
-from tests.standins.rig import cpuset, eventually
+from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
 CONFIG = {"sharedCpus": "2-3", "reservedCpus": "0-1,8"} | ALLOW_ALL
@@ -156,9 +156,7 @@ def test_a_later_failure_is_a_problem_and_kills_nothing(rig, kernel):
     start(rig)
     app = rig.run(rig.pod(**ALL))
     kernel.latency(4).unlink()
-    assert "wake latency of CPU 4: cannot set it" in eventually(
-        lambda: rig.problems().get("tuning")
-    )
+    rig.wait_problem("tuning", "wake latency of CPU 4: cannot set it")
     assert (cpuset(app), rig.status()["ready"]) == ("2-5", True)
     write(kernel.latency(4), "0")
     eventually(lambda: not rig.problems() and tuned(kernel) == {4, 5})
@@ -234,8 +232,9 @@ def test_a_refusal_has_the_node_looked_at_again(rig, kernel):
 def test_an_irqbalance_that_starts_later_with_no_socket_is_noticed(rig, kernel):
     start(rig, prelude=f"{QUICK}t.FACTS_SECONDS = 0.1")
     kernel.add_process(9, "irqbalance")
-    missing = eventually(lambda: [k["name"] for k in rig.status()["knobs"] if k["missing"]])
-    assert missing == ["interrupts"]
+    eventually_equal(
+        lambda: [k["name"] for k in rig.status()["knobs"] if k["missing"]], ["interrupts"]
+    )
 
 
 def test_shared_cores_and_policies_and_a_missing_idle_driver_are_told(rig, kernel):
@@ -296,6 +295,7 @@ def test_on_crio_its_annotations_are_its_own(rig, kernel):
 def test_a_running_container_keeps_its_pool_where_its_knob_is_not_allowed(rig, kernel):
     rig.runtime.slip_in(app := rig.container(rig.pod(**ALL)))
     start(rig, CONFIG | {"allowTuning": []})
-    eventually(lambda: cpuset(app) == "2-5" and kernel.governor(4).read_text() == "performance")
+    eventually(lambda: cpuset(app) == "2-5")
+    governors = dict.fromkeys(map(kernel.governor, (4, 5)), "performance")
+    eventually_equal(lambda: kernel.differences(kernel.before), governors)
     assert "nodeplugin.io/interrupts: it is not allowed" in rig.problems()["untuned"]
-    assert set(kernel.differences(kernel.before)) == {kernel.governor(4), kernel.governor(5)}
