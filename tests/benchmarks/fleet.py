@@ -24,13 +24,13 @@ from tests.benchmarks.replies import timed
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.claims import ClaimRig
 from tests.standins.pages import free_port
-from tests.standins.rig import eventually, in_a_fleet
+from tests.standins.preludes import NO_FINDINGS, in_a_fleet
+from tests.standins.rig import eventually
 from tools import chart
 
 POLICY = real_fleet.policy(
     "all", {"sharedCpus": "2-3,258-259", "splitBy": "numa", "maxContainers": 2000}
 )
-NO_FINDINGS = in_a_fleet(5) + "h.FIRST_SECONDS, h._run = 0, lambda *_: []"
 IDLE_SECONDS = 65  # two heartbeats, and one look at the status that nothing prompts
 
 
@@ -43,7 +43,7 @@ def _rig_with_api():
 
 def _start(rig, server):
     flags = "--policy", f"--kubeconfig={server.kubeconfig}", f"--node-name={NODE}"
-    return rig.start(None, *flags, prelude=NO_FINDINGS)
+    return rig.start(None, *flags, prelude=in_a_fleet(5) + NO_FINDINGS)
 
 
 def _reported(server):

@@ -14,7 +14,7 @@ from tests.benchmarks.figures import Figure, large_rig, lifelike, resident_mib, 
 from tests.benchmarks.replies import time_synchronize, timed
 from tests.machines import build_machine
 from tests.standins.pages import free_port, get
-from tests.standins.rig import kernel
+from tests.standins.preludes import kernel
 
 
 @contextlib.contextmanager

@@ -13,7 +13,8 @@ from testbed.supplies import debian
 from tests.machines import write
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.pages import code, free_port, get
-from tests.standins.rig import in_a_fleet, temporary_rig
+from tests.standins.preludes import NO_FINDINGS, in_a_fleet
+from tests.standins.rig import temporary_rig
 from tools import chart
 
 VARIABLES = {"$job": "nodeplugin", "$node": ".*", "$__rate_interval": "1m"}
@@ -45,11 +46,10 @@ def test_every_panel_has_data(tmp_path):
     queries = [
         each["expr"] for panel in json.loads(dashboard)["panels"] for each in panel["targets"]
     ]
-    no_findings = "h.FIRST_SECONDS, h._run = 0, lambda *_: []"
     with temporary_rig() as rig, contextlib.closing(ApiServer(rig.root).install_fleet()) as api:
         flags = "--fleet", f"--kubeconfig={api.kubeconfig}", f"--node-name={NODE}"
         rig.start(
-            None, *flags, f"--metrics-address=127.0.0.1:{port}", prelude=in_a_fleet(0) + no_findings
+            None, *flags, f"--metrics-address=127.0.0.1:{port}", prelude=in_a_fleet(0) + NO_FINDINGS
         )
         rig.run(rig.pod(unknown="so that there is a problem"))
         with prometheus(tmp_path, port) as ask:

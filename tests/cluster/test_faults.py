@@ -7,8 +7,9 @@ import pytest
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, container, pod, wait_for
 from testbed.api import pod_path
-from tests import crash_points, real
+from tests import real
 from tests.real import run_pods
+from tests.standins.preludes import KILL_AFTER_A_CREATION, daemon_program
 
 RUN_DIR = "/run/nodeplugin"
 POOL = CpuSet.parse("0")
@@ -147,7 +148,7 @@ def test_a_container_with_no_exclusive_cpus_after_all_gets_its_quotas_back(clust
 def test_a_daemon_killed_as_it_answers_has_left_the_containers_files(cluster):
     node = cluster.node
     node.stop_daemon()
-    program = f"{crash_points.AFTER_A_CREATION}\nfrom nodeplugin.cli import main\nmain()"
+    program = daemon_program(KILL_AFTER_A_CREATION)
     node.spawn("daemon", [*node.python, "-c", program, "run", "--config", real.CONFIG])
     real.wait_ready(cluster)
     [mixed] = run_pods(cluster, pod("mixed"))

@@ -10,6 +10,7 @@ from testbed.supplies import conda
 from tests import protection, real
 from tests.machines import TWO_POOLS
 from tests.reports import findings, report
+from tests.standins.preludes import IMPORT_SET_UNIT_QUOTA
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ def test_with_a_newer_runc_a_cap_outlasts_a_runtime_restart_without_the_daemon(c
 
 def test_systemd_takes_a_quota_back_and_keeps_it_through_a_reload(cluster):
     node, unit = cluster.node, "nodeplugintest.slice"
-    call = f"from nodeplugin.host.systemd import set_unit_quota; set_unit_quota('{unit}', 150)"
+    call = f"{IMPORT_SET_UNIT_QUOTA}set_unit_quota('{unit}', 150)"
     node.sync_code()
     node.run("systemctl", "start", unit)
     try:

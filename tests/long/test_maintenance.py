@@ -9,9 +9,10 @@ import pytest
 
 from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
-from tests import crash_points, real
+from tests import real
 from tests.machines import TWO_POOLS
 from tests.real import run_pods
+from tests.standins.preludes import MOVE_STEPS, daemon_program, kill_in_a_move
 
 POOLS = {"numa0": CpuSet.parse("2-3"), "numa1": CpuSet.parse("10-11")}
 PINNED = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
@@ -36,7 +37,7 @@ pytestmark = pytest.mark.usefixtures("tidy")
 
 
 def start_trapped_daemon(cluster):
-    program = f"{crash_points.prelude(TRAP)}\nfrom nodeplugin.cli import main\nmain()"
+    program = daemon_program(kill_in_a_move(TRAP))
     node = cluster.node
     node.sync_code()
     node.spawn("daemon", [*node.python, "-c", program, "run", "--config", real.CONFIG])
@@ -75,7 +76,7 @@ def test_a_pinned_workload_through_drains_crashes_reloads_and_hotplug(cluster):
     )
 
     for step, (source, target) in zip(
-        crash_points.STEPS, cycle([("numa1", "numa0"), ("numa0", "numa1")]), strict=False
+        MOVE_STEPS, cycle([("numa1", "numa0"), ("numa0", "numa1")]), strict=False
     ):
         real.control(node, "uncordon", pool=target)
         node.write(TRAP, step)

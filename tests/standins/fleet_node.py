@@ -6,7 +6,8 @@ from pathlib import Path
 
 from testbed import certificates, control_plane
 from tests.machines import MEMORY, write
-from tests.standins.rig import Rig, in_a_fleet
+from tests.standins.preludes import in_a_fleet
+from tests.standins.rig import Rig
 
 
 class FleetNode(Rig):

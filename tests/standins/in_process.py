@@ -11,6 +11,7 @@ from nodeplugin.daemon.parts import Parts
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.errors import OperationError
 from nodeplugin.host.config_file import ConfigSource
+from nodeplugin.kubelet import cri
 from nodeplugin.nri.plugin import Plugin
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.stubs import nri_pb2 as nri
@@ -35,7 +36,7 @@ class InProcess:
             rig.state_dir,
         )
         self._settings = Settings(source, *paths, "nodeplugin", "99", None, False)
-        self._patch = mock.patch("nodeplugin.kubelet.cri.set_cpuset", self._set_cpuset)
+        self._patch = mock.patch.object(cri, "set_cpuset", self._set_cpuset)
         self._patch.start()
         self._run_dir = RunDir(rig.run_dir)
         self.run(self._start())

@@ -23,46 +23,10 @@ from testbed import wait_for
 from testbed.shell import ClusterError
 from tests.machines import MEMORY, cpus, read_setting, write, write_sysfs
 from tests.standins.kubelet import Kubelet, serve
+from tests.standins.preludes import daemon_program
 from tests.standins.runtime import APPLYING, Runtime
 
 RESOURCE = names.DEFAULT_RESOURCES[0]
-QUICK_UPKEEP = """
-import nodeplugin.daemon.enforcement.upkeep as upkeep, nodeplugin.daemon.granting.stragglers as late
-upkeep.DRIFT_SECONDS = late.START_SECONDS = 0.2
-"""
-
-
-def kernel(release):
-    """A prelude, as are the next."""
-    return (
-        "import functools, nodeplugin.host.threads as t\n"
-        f"t.kernel_keeps_pinning = functools.partial(t.kernel_keeps_pinning, '{release}')\n"
-    )
-
-
-def default_grace(seconds):
-    return (
-        "from nodeplugin.daemon.enforcement.move_steps import MoveOptions as M\n"
-        f"M.__new__.__defaults__ = ({seconds}, *M.__new__.__defaults__[1:])\n"
-    )
-
-
-def in_a_fleet(grace):
-    """Moves are quick, and `doctor` does not examine the machine that runs the tests."""
-    no_checks = "import nodeplugin.daemon.fleet.health as h\nh.FIRST_SECONDS = 1e6\n"
-    return kernel("6.12") + default_grace(grace) + no_checks
-
-
-def full_disk(trigger, only=""):
-    """While the file `trigger` exists, no file can be made whose path holds `only`."""
-    return f"""
-import os
-def open_unless_full(path, flags, *rest, real=os.open, **named):
-    if flags & os.O_CREAT and {only!r} in str(path) and os.path.exists({str(trigger)!r}):
-        raise OSError(28, os.strerror(28))
-    return real(path, flags, *rest, **named)
-os.open = open_unless_full
-"""
 
 
 def eventually(check, timeout=15):
@@ -133,10 +97,10 @@ class Rig:
         return [f"{flag}={path}" for flag, path in paths.items()]
 
     def spawn(self, *args, prelude="", **options):
-        """`prelude` is Python to run first, for instance to shorten an interval."""
+        """`prelude` is Python to run first. They are all in `tests.standins.preludes`."""
         if not any(arg.partition("=")[0].endswith(("-cpus", "--policy")) for arg in args):
             args = (*args, f"--config={self.config_file}")
-        program = f"{prelude}\nfrom nodeplugin.cli import main\nraise SystemExit(main())"
+        program = daemon_program(prelude)
         with self.log_file.open("ab") as log:
             self.daemon = subprocess.Popen(
                 self.wrap([sys.executable, "-c", program, "run", *self.flags(), *args]),

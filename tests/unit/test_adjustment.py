@@ -8,7 +8,8 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import cpus, write
-from tests.standins.rig import RESOURCE, cpuset, eventually, full_disk, quota
+from tests.standins.preludes import full_disk
+from tests.standins.rig import RESOURCE, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
 

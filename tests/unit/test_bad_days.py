@@ -11,7 +11,8 @@ import pytest
 
 from nodeplugin.errors import OperationError
 from tests.machines import TWO_POOLS, build_machine, write, write_sysfs
-from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, kernel
+from tests.standins.preludes import FEW_OPEN_FILES, failing_drift_check, kernel
+from tests.standins.rig import RESOURCE, cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 
@@ -143,7 +144,7 @@ def test_files_of_a_newer_release_are_reported_and_never_touched(rig):
 def test_silent_clients_cannot_use_up_its_files(rig):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
-    rig.start(prelude="import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (1024, 1024))")
+    rig.start(prelude=FEW_OPEN_FILES)
     with contextlib.ExitStack() as stack:
         for _ in range(1100):
             stack.enter_context(socket.socket(socket.AF_UNIX)).connect(
@@ -155,15 +156,7 @@ def test_silent_clients_cannot_use_up_its_files(rig):
 
 def test_a_background_job_that_fails_is_reported_and_goes_on(rig):
     broken = rig.root / "broken"
-    prelude = f"""{QUICK_UPKEEP}
-import os, nodeplugin.daemon.background as background
-background.RECOVERED_SECONDS = 0.5
-def drifted(*arguments, real=upkeep.Upkeep._has_drifted):
-    if os.path.exists({str(broken)!r}): raise OSError(24, os.strerror(24))
-    return real(*arguments)
-upkeep.Upkeep._has_drifted = drifted
-"""
-    app = rig.start(prelude=prelude).run()
+    app = rig.start(prelude=failing_drift_check(broken)).run()
     write(broken, "")
     rig.wait_problem("background", "Too many open files")
     file = write(rig.runtime.cgroup(app) / "cpuset.cpus", "4-5")

@@ -8,14 +8,11 @@ import pytest
 from nodeplugin import names
 from tests.claims import capacity, claim_pod, claim_template
 from tests.machines import TWO_POOLS, write
+from tests.standins.preludes import QUICK_RESOURCE_HANDOVER
 from tests.standins.rig import RESOURCE, cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 BY_NAME = f"--dra-resource={RESOURCE}"
-QUICK = """
-import nodeplugin.daemon.frontends.dra_resource as r, nodeplugin.daemon.frontends.tickets as t
-r.LOOK_SECONDS = t.RETRY_SECONDS = 0.1
-"""
 SMALL = {
     "pools": [
         {"name": "numa0", "cpus": "2-3", "maxContainers": 3},
@@ -121,11 +118,11 @@ def test_a_name_is_served_through_dra_only_once_no_trace_of_its_tickets_is_left(
     api.capacity = {RESOURCE: "0"}
     dra.start(TWO_POOLS)
     holder = rig.run()
-    dra.restart(BY_NAME, prelude=QUICK)
+    dra.restart(BY_NAME, prelude=QUICK_RESOURCE_HANDOVER)
     expect_fault("drain the node and restart")
     assert rig.kubelet.plugins[RESOURCE].gate("0") is None
     rig.runtime.stop(holder)
-    dra.restart(BY_NAME, prelude=QUICK)
+    dra.restart(BY_NAME, prelude=QUICK_RESOURCE_HANDOVER)
     assert RESOURCE not in [each["name"] for each in rig.status()["resources"]]
     expect_fault("five minutes")
     write(checkpoint, json.dumps({"Data": {"RegisteredDevices": None}}))
@@ -146,7 +143,7 @@ def test_tickets_come_back_only_once_no_claim_holds_their_name(rig, dra):
     dra.start(TWO_POOLS).restart(BY_NAME)
     app = dra.run(dra.prepared("du", "numa1", deviceClassName=names.RESOURCE_CLASS))
     assert cpuset(app) == "2-4"  # it floats
-    dra.restart(prelude=QUICK)
+    dra.restart(prelude=QUICK_RESOURCE_HANDOVER)
     rig.wait_problem("held_by_claims", "drain the node")
     assert not offered()
     rig.runtime.stop(app)

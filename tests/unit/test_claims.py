@@ -11,7 +11,13 @@ from nodeplugin import names
 from nodeplugin.placement.seats import pool_key
 from tests.claims import claim_pod, claim_template, selector
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import RESOURCE, cpuset, eventually, kernel
+from tests.standins.preludes import (
+    NO_API_CONNECTION_REUSE,
+    SHORT_API_TIMEOUT,
+    SHORT_PREPARE_TIMEOUT,
+    kernel,
+)
+from tests.standins.rig import RESOURCE, cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 SMALL = {
@@ -142,8 +148,7 @@ def test_what_cannot_be_prepared_says_why(rig, dra):
 
 
 def test_nothing_is_published_or_prepared_where_cdi_is_off(rig, dra):
-    prelude = "import nodeplugin.daemon.frontends.preparing as p; p.PREPARE_SECONDS = 0.3"
-    dra.start(SMALL, prelude=prelude).allocate("du", "numa0")
+    dra.start(SMALL, prelude=SHORT_PREPARE_TIMEOUT).allocate("du", "numa0")
     expect_seats(dra, numa0=[0, 1], numa1=[0, 1])
     rig.cdi_is_on = False
     rig.runtime.listen()
@@ -189,9 +194,9 @@ def test_a_slice_that_vanishes_before_its_creation_is_answered_is_made_again(dra
 @pytest.mark.parametrize("fault", ["throttling", "refusing", "slow", "rotated", "no kubeconfig"])
 def test_a_troubled_api_server_is_reported_and_stops_no_container(rig, dra, fault):
     api, kubeconfig = dra.api, dra.api.kubeconfig.read_text()
-    prelude = "from nodeplugin.apiserver import client, connections\nclient.REQUEST_SECONDS = 1\n"
+    prelude = SHORT_API_TIMEOUT
     if fault == "no kubeconfig":  # a connection that is still open does not need it
-        prelude += "connections.LIFE_SECONDS = 0"
+        prelude += NO_API_CONNECTION_REUSE
     dra.start(SMALL, prelude=prelude)
     app = dra.run(dra.prepared("du", "numa0"))
     expect_seats(dra, numa0=[0, 1], numa1=[0, 1])

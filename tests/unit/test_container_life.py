@@ -7,14 +7,8 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import (
-    cpuset,
-    default_grace,
-    eventually,
-    full_disk,
-    kernel,
-    quota,
-)
+from tests.standins.preludes import default_grace, full_disk, kernel, refusals_expire_after
+from tests.standins.rig import cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
 
@@ -182,8 +176,7 @@ def test_a_running_container_takes_the_place_of_one_that_never_started(rig):
 
 @pytest.mark.parametrize("patience", [600, 1])
 def test_a_refused_pod_that_goes_unannounced_stops_waiting(rig, patience):
-    quick = "import nodeplugin.daemon.granting.lapses as l; l.LOOK_SECONDS = 0.2\n"
-    rig.start(prelude=f"{quick}l.UNTRIED_SECONDS = {patience}")
+    rig.start(prelude=refusals_expire_after(patience))
     for name in ("stays", "goes"):
         rig.kubelet.pods.pods.add(name=name, namespace="ran")
         with pytest.raises(RefusedError):

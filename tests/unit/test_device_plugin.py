@@ -11,6 +11,7 @@ import pytest
 from nodeplugin import names
 from nodeplugin.kubelet import rpc
 from nodeplugin.stubs import deviceplugin_pb2 as api
+from tests.standins.preludes import openshift_marker
 from tests.standins.rig import RESOURCE, cpuset, eventually, eventually_equal
 
 EVERY_RESOURCE = {*names.DEFAULT_RESOURCES, names.BUDGET_RESOURCE}
@@ -125,11 +126,7 @@ def test_bad_flags_are_refused_at_the_start(rig, flag, why):
 
 
 def test_openshifts_own_resource_is_left_to_its_kubelet(rig):
-    marker = (
-        "from nodeplugin.daemon.frontends import tickets\n"
-        f"tickets.OPENSHIFT_MARKER = tickets.Path('{rig.config_file}')"
-    )
-    rig.start(prelude=marker)
+    rig.start(prelude=openshift_marker(rig.config_file))
     assert set(rig.kubelet.plugins) == EVERY_RESOURCE - {names.OPENSHIFT_RESOURCE}
 
 

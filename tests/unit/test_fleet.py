@@ -12,7 +12,8 @@ from tests.fleet import conditions, policy
 from tests.machines import TWO_POOLS, write
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.pages import code, get, scrape
-from tests.standins.rig import cpuset, eventually, eventually_equal, in_a_fleet
+from tests.standins.preludes import QUICK_FLEET_REPORTS, in_a_fleet, one_finding_each
+from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
 PRELUDE = in_a_fleet(grace=0.3)
@@ -192,9 +193,7 @@ def test_events_tell_each_thing_once_and_as_text(rig, api):
 
 
 def test_an_idle_node_writes_only_its_heartbeat(rig, api):
-    quick = "import nodeplugin.apiserver.fleet as f, nodeplugin.daemon.fleet.own_object as o\n"
-    quick += "f.HEARTBEAT_SECONDS = o.LOOK_SECONDS = o.REREAD_SECONDS = 0.2\n"
-    start(rig, api, "--fleet", prelude=PRELUDE + quick).run()
+    start(rig, api, "--fleet", prelude=PRELUDE + QUICK_FLEET_REPORTS).run()
     with pytest.raises(RefusedError):
         rig.run(rig.pod(pool="absent"), "6")
     eventually(lambda: status(api).get("waiting") and len(api.objects["events"]) == 2)
@@ -207,10 +206,7 @@ def test_an_idle_node_writes_only_its_heartbeat(rig, api):
 
 
 def test_findings_reach_the_status_and_the_metrics(rig, api, port):
-    canned = """
-h.FIRST_SECONDS, severities = 0, {"doctor": "warning", "verify": "error"}
-h._run = lambda command, _: [h.FindingStatus(f"by-{command}", severities[command])]
-"""
+    canned = one_finding_each(doctor="warning", verify="error")
     start(rig, api, "--fleet", f"--metrics-address=127.0.0.1:{port}", prelude=PRELUDE + canned)
     expect(api, Healthy="Errors", ConfigApplied="Applied")
     eventually_equal(

@@ -6,9 +6,11 @@ import threading
 
 import pytest
 
+from nodeplugin.cli import client
 from nodeplugin.placement.decide import KEPT_VERDICTS
 from tests.machines import TWO_POOLS, build_machine, write_sysfs
-from tests.standins.rig import cpuset, eventually, kernel
+from tests.standins.preludes import SHORT_CRI_TIMEOUT, kernel, slow_planning
+from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 THREE_POOLS = {"pools": [{"name": n, "cpus": c} for n, c in (("a", 1), ("b", 2), ("c", 3))]}
@@ -16,15 +18,7 @@ THREE_POOLS = {"pools": [{"name": n, "cpus": c} for n, c in (("a", 1), ("b", 2),
 
 def test_creations_are_answered_in_the_middle_of_a_plan(rig):
     planning = rig.root / "planning"
-    prelude = f"""
-import os, time, nodeplugin.placement.moves as moves
-def slowly(*arguments, real=moves._move_together):
-    open({str(planning)!r}, "w").close()
-    time.sleep(0.1)
-    return real(*arguments)
-moves._move_together = slowly
-"""
-    rig.start(TWO_POOLS, prelude=prelude)
+    rig.start(TWO_POOLS, prelude=slow_planning(planning))
     for _ in range(30):
         rig.run(exclusive="4")
     with rig.begin("drain", pool="numa0", dry_run=True, force=True) as plan:
@@ -65,10 +59,8 @@ def test_two_drains_of_one_container_take_turns(rig):
 
 
 def test_a_runtime_that_hangs_is_named(rig, cli, monkeypatch):
-    monkeypatch.setattr("nodeplugin.cli.client.ANSWER_SECONDS", 1)
-    rig.start(
-        prelude=kernel("6.12") + "import nodeplugin.kubelet.cri as c; c.TIMEOUT_SECONDS = 1.5"
-    )
+    monkeypatch.setattr(client, "ANSWER_SECONDS", 1)
+    rig.start(prelude=kernel("6.12") + SHORT_CRI_TIMEOUT)
     apps, calls, over = [rig.run(exclusive="4") for _ in range(5)], [], threading.Event()
 
     def hang(container_id, _):

@@ -12,7 +12,8 @@ from nodeplugin.keeper.fields import Message, encode
 from nodeplugin.nri.wire import WireError
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import cpuset, eventually, kernel, quota
+from tests.standins.preludes import IMPORT_KEEPER, kernel
+from tests.standins.rig import cpuset, eventually, quota
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_the_daemon_sets_nothing_that_the_keeper_has(rig):
 
 
 def test_it_imports_no_large_library():
-    program = "import sys, nodeplugin.cli.keep; print(*{m.partition('.')[0] for m in sys.modules})"
+    program = IMPORT_KEEPER + "import sys; print(*{m.partition('.')[0] for m in sys.modules})"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "socket" in loaded
     assert not loaded & {"grpc", "google", "asyncio", "msgspec", "yaml"}

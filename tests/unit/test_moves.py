@@ -16,15 +16,15 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.repin import repinned_mask
 from nodeplugin.host.threads import kernel_keeps_pinning
 from nodeplugin.names import BUDGET_RESOURCE
-from tests import crash_points
 from tests.machines import TWO_POOLS, cpus, write
-from tests.standins.rig import cpuset, eventually, kernel
+from tests.standins.preludes import MOVE_STEPS, QUICK_MOVE_RETRIES, kernel, kill_in_a_move
+from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 
 @pytest.fixture
 def prelude(rig):
-    return kernel("6.12.0") + crash_points.prelude(rig.root / "trap")
+    return kernel("6.12.0") + kill_in_a_move(rig.root / "trap")
 
 
 def test_a_cordon_diverts_newcomers_and_outlasts_a_reboot(rig, command):
@@ -131,8 +131,9 @@ def test_a_move_that_cannot_narrow_shows_as_pending_until_it_can(rig, prelude):
 
 
 def test_a_move_that_keeps_failing_is_reported_once_and_until_it_is_not_needed(rig, prelude):
-    quick = "import nodeplugin.daemon.enforcement.unprompted_moves as m; m.RETRY_SECONDS = 0.05\n"
-    app = rig.start({"sharedCpus": "2", "onChange": "move"}, prelude=prelude + quick).run()
+    app = rig.start(
+        {"sharedCpus": "2", "onChange": "move"}, prelude=prelude + QUICK_MOVE_RETRIES
+    ).run()
     tries = []
 
     def fail(*update):
@@ -150,7 +151,7 @@ def test_a_move_that_keeps_failing_is_reported_once_and_until_it_is_not_needed(r
     assert rig.runtime.history[app.id] == ["2,4-5"]
 
 
-@pytest.mark.parametrize("step", crash_points.STEPS)
+@pytest.mark.parametrize("step", MOVE_STEPS)
 def test_a_move_is_finished_after_kill_9(rig, prelude, step):
     app = rig.start(TWO_POOLS, prelude=prelude).run()
     write(rig.root / "trap", step)

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.machines import TWO_POOLS
-from tests.standins.rig import cpuset, kernel
+from tests.standins.preludes import kernel
+from tests.standins.rig import cpuset
 
 ONE_SEAT_AT_HOME = {
     "pools": [

@@ -8,13 +8,17 @@ import pytest
 
 from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.stubs import nri_pb2 as nri
-from tests import crash_points
 from tests.machines import TWO_POOLS, write
-from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, quota
+from tests.standins.preludes import (
+    KILL_AFTER_A_CREATION,
+    PLAIN_FILE_CGROUPS,
+    QUICK_UPKEEP,
+    SHORT_NRI_HANDSHAKE,
+)
+from tests.standins.rig import RESOURCE, cpuset, eventually, quota
 from tests.standins.runtime import RefusedError
 
 NO_SUCH_THREAD = str(2**30)
-PLAIN_FILE_CGROUPS = "import os; os.rmdir = lambda path: os.rename(path, f'{path}.removed')"
 
 
 def written(root):
@@ -84,7 +88,7 @@ def test_a_container_in_neither_the_list_nor_a_creation_is_caught_as_it_starts(r
 
 
 def test_a_kill_just_after_the_answer_leaves_the_record_and_the_files(rig):
-    rig.start(TWO_POOLS, prelude=crash_points.AFTER_A_CREATION)
+    rig.start(TWO_POOLS, prelude=KILL_AFTER_A_CREATION)
     rig.runtime.create(app := rig.container(rig.pod(pool="numa1")))
     assert rig.daemon.wait() == -9
     assert cpuset(app) == "4-5,10-11"
@@ -223,7 +227,7 @@ def test_it_reconnects_once_after_bad_data_or_a_restart(rig):
 
 def test_a_runtime_that_never_synchronises_is_dialled_again(rig):
     rig.runtime.listen()
-    rig.spawn(prelude="import nodeplugin.nri.connection as c; c.HANDSHAKE_SECONDS = 0.5")
+    rig.spawn(prelude=SHORT_NRI_HANDSHAKE)
     rig.runtime.greet()
     assert rig.runtime.accept() == []
     rig.wait_logged("never synchronised")

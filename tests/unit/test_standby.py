@@ -9,7 +9,8 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.standins.pages import code, get
-from tests.standins.rig import cpuset, eventually, eventually_equal, kernel
+from tests.standins.preludes import kernel
+from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
 

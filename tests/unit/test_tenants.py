@@ -7,7 +7,8 @@ import pytest
 from testbed import pod
 from tests.claims import capacity, selector
 from tests.machines import write
-from tests.standins.rig import cpuset, eventually, kernel
+from tests.standins.preludes import kernel
+from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 KEPT = {

@@ -4,7 +4,8 @@ import pytest
 
 from tests.machines import TWO_POOLS, write
 from tests.standins.pages import code, get, scrape
-from tests.standins.rig import QUICK_UPKEEP, RESOURCE, cpuset, eventually, full_disk
+from tests.standins.preludes import QUICK_UPKEEP, full_disk, systemd_in_files
+from tests.standins.rig import RESOURCE, cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 
@@ -114,15 +115,7 @@ def test_explain_tells_the_problems_of_a_pod_and_its_group_and_no_others(rig):
 
 def test_a_unit_that_systemd_has_not_heard_of_stays_a_problem_until_it_has(rig):
     bus, told = rig.root / "bus", rig.root / "told"
-    prelude = f"""
-import os, nodeplugin.host.systemd as systemd, nodeplugin.daemon.enforcement.units as units
-units.RETRY_SECONDS = 0.1
-def tell(unit, percent):
-    print(unit, file=open({str(told)!r}, "a"), flush=True)
-    if not os.path.exists({str(bus)!r}): raise systemd.OperationError(f"no bus for {{unit}}")
-systemd.set_unit_quota = tell
-"""
-    pod = rig.start(prelude=prelude).pod(parent="kubepods-pod1.slice")
+    pod = rig.start(prelude=systemd_in_files(told, bus)).pod(parent="kubepods-pod1.slice")
     write(rig.runtime.cgroup_root / "kubepods.slice/kubepods-pod1.slice/cpu.max", "200000 100000")
     app = rig.container(pod)
     app.linux.cgroups_path = "kubepods-pod1.slice:cri:app"

@@ -10,14 +10,12 @@ from nodeplugin import names
 from testbed import container, pod
 from tests.machines import build_machine, cpus, read_setting, write, write_sysfs
 from tests.standins.kernel import ALLOW_ALL, Kernel
+from tests.standins.preludes import QUICK_TUNING, QUICK_TUNING_FACTS, STUCK_TUNING_WRITES
 from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
 CONFIG = {"sharedCpus": "2-3", "reservedCpus": "0-1,8"} | ALLOW_ALL
 ALL = {"interrupts": "avoid", "wake_latency": "0us", "governor": "performance"}
-QUICK = (
-    "import nodeplugin.daemon.enforcement.tuner as t; t.PASS_SECONDS = 0.1; t.START_SECONDS = 1.3\n"
-)
 
 
 @pytest.fixture
@@ -31,7 +29,7 @@ def kernel(rig):
     return made
 
 
-def start(rig, config=CONFIG, prelude=QUICK):
+def start(rig, config=CONFIG, prelude=QUICK_TUNING):
     return rig.start(config, prelude=prelude)
 
 
@@ -76,9 +74,7 @@ def test_a_container_starts_tuned_and_nothing_else_is_touched(rig, kernel):
 
 
 def test_a_start_does_not_wait_long_for_a_stuck_write(rig, kernel):
-    stuck = "import nodeplugin.tuning.reconciler as r, time\n"
-    stuck += "r.write_setting = lambda *_: time.sleep(99)"
-    start(rig, prelude=stuck)
+    start(rig, prelude=STUCK_TUNING_WRITES)
     app = rig.run(rig.pod(**ALL))
     assert (cpuset(app), rig.status()["containers"][0]["state"]) == ("2-5", "bound")
     assert not kernel.differences(kernel.before)
@@ -125,7 +121,7 @@ def test_a_new_daemon_undoes_nothing_until_the_runtime_has_listed_its_containers
     rig.daemon.wait()
     del rig.runtime.containers[gone.id]
     shutil.rmtree(rig.run_dir / "grants")
-    rig.spawn(prelude=QUICK)
+    rig.spawn(prelude=QUICK_TUNING)
     eventually(rig.status)
     time.sleep(0.5)
     assert tuned(kernel) == {4, 5, 6}
@@ -142,7 +138,7 @@ def test_a_knob_that_leaves_the_config_holds_for_those_that_have_it(rig, kernel)
     app = rig.run(rig.pod(**ALL, pin="pmd-*"))
     [before] = rig.status()["containers"]
     rig.reload({"sharedCpus": "2-3", "reservedCpus": "0"})
-    rig.restart(prelude=QUICK)
+    rig.restart(prelude=QUICK_TUNING)
     assert rig.status()["containers"] == [before]
     write(kernel.latency(4), "0")
     eventually(lambda: tuned(kernel) == {4, 5})
@@ -230,7 +226,7 @@ def test_a_refusal_has_the_node_looked_at_again(rig, kernel):
 
 
 def test_an_irqbalance_that_starts_later_with_no_socket_is_noticed(rig, kernel):
-    start(rig, prelude=f"{QUICK}t.FACTS_SECONDS = 0.1")
+    start(rig, prelude=QUICK_TUNING + QUICK_TUNING_FACTS)
     kernel.add_process(9, "irqbalance")
     eventually_equal(
         lambda: [k["name"] for k in rig.status()["knobs"] if k["missing"]], ["interrupts"]

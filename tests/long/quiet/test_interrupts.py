@@ -12,32 +12,19 @@ from tests import real, releases, service
 from tests.long.quiet import guest
 from tests.long.quiet.guest import CONFIG, DEFAULT, LATENCY, MASK, TUNED, asking, snapshot
 from tests.reports import findings, report
+from tests.standins.preludes import daemon_program, kill_after_each_tuning_step
 
 DROP_IN = "/etc/systemd/system/nodeplugin.service.d/tuning.conf"
 KILLS = "/run/kills"
 # The imports take seconds, so each new daemon is a fork. It dies after its first step.
-ONE_STEP_EACH = f"""
+ONE_STEP_EACH = daemon_program(f"""{kill_after_each_tuning_step(KILLS)}
 import os, sys
-import nodeplugin.daemon.main, nodeplugin.tuning.facts, nodeplugin.tuning.reconciler
-from nodeplugin.cli import main
-from nodeplugin.tuning.journal import Journal
-
-def step(self, action, real=Journal.step):
-    real(self, action)
-    if "set_ban" in repr(action):  # each daemon repeats it, as irqbalance's answer lags
-        if os.path.exists(told := f"{KILLS}.{{action.args[-1]}}"):
-            return
-        open(told, "w").close()
-    os.kill(os.getpid(), 9)
-
-Journal.step = step
 while child := os.fork():
     if os.waitpid(child, 0)[1] != 9:
         sys.exit()
     print(file=open("{KILLS}", "a"), flush=True)
 open("{KILLS}.pid", "w").write(str(os.getpid()))
-main(["run", "--config={real.CONFIG}"])
-"""
+""")
 
 
 def reach(node, own):
@@ -104,7 +91,7 @@ def test_a_kill_after_every_step_leaves_each_file_as_it_was(cluster):
         real.write_config(node, CONFIG)
         node.sync_code()
         python = "env", "GRPC_ENABLE_FORK_SUPPORT=0", *node.python
-        node.spawn("daemon", [*python, "-c", ONE_STEP_EACH])
+        node.spawn("daemon", [*python, "-c", ONE_STEP_EACH, "run", f"--config={real.CONFIG}"])
         stack.callback(node.sh, f"kill -{signal.SIGTERM:d} $(cat {KILLS}.pid)")
         real.wait_ready(cluster)
         [app] = real.run_pods(cluster, asking("tuned", TUNED))
