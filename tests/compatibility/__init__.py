@@ -1,7 +1,4 @@
-"""What each release offered to other programs, and what it stored. See hack/record-release.
-
-This package imports `nodeplugin` modules by their released names, as other programs do.
-"""
+"""What each release offered to other programs, and what it stored. See hack/record-release."""
 
 from pathlib import Path
 

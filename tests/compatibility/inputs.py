@@ -3,12 +3,12 @@
 import json
 
 import msgspec
-from nodeplugin.documents import parse_documents
-from nodeplugin.profile import as_config
 
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.rules import NAMESPACE_ANNOTATION
-from nodeplugin.config import parse_config
+from nodeplugin.config.documents import parse_documents
+from nodeplugin.config.profile import as_config
+from nodeplugin.config.settings import parse_config
 from nodeplugin.placement.wishes import parse_wishes
 from tests.compatibility.shapes import walk
 

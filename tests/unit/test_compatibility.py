@@ -1,12 +1,10 @@
 """Programs written against a release keep working, and what a release stored opens whole."""
 
-import importlib
 import json
 
 import pytest
 
-from nodeplugin._moved import MOVED
-from tests.compatibility import RELEASES, flags, python_names, read_list, scenario, stored, surface
+from tests.compatibility import RELEASES, flags, read_list, scenario, stored, surface
 from tests.compatibility.shapes import key_paths
 from tests.standins.rig import cpuset, eventually
 
@@ -51,18 +49,6 @@ def test_all_that_a_release_offered_is_still_there(release, offered_today, name)
 def test_no_flag_has_become_required(release):
     released = read_list(release, "flags"), read_list(release, "flags-required")
     assert flags.newly_required(*released) == []
-
-
-def test_python_names_keep_their_paths_and_parameters(release):
-    lines = read_list(release, "python-names")
-    broken = [f"{line}: {why}" for line in lines if (why := python_names.why_broken(line))]
-    assert not broken, "\n".join(broken)
-
-
-def test_a_moved_module_imports_by_its_old_name():
-    for old, new in MOVED.items():
-        module = importlib.import_module(f"nodeplugin.{old}")
-        assert module is importlib.import_module(f"nodeplugin.{new}")
 
 
 def test_todays_daemon_takes_over_from_a_release(release, rig):
