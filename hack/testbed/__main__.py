@@ -8,7 +8,8 @@ import sys
 from testbed import demo, keeper, lifecycle
 from testbed.flavours import FLAVOURS
 from testbed.guest import demo as guest_demo
-from testbed.host_node import HostNode
+from testbed.guest.crash import GuestCrashError
+from testbed.guest.node import GuestNode
 from testbed.shell import ClusterError
 
 
@@ -37,9 +38,14 @@ def _pass_through(command: str, words: list[str]) -> int:
         words = [command, *words]
     elif not words:
         raise ClusterError("name a command to run, as in `hack/cluster run nodeplugin status`")
-    elif not isinstance(node := cluster.node, HostNode):
-        node.sync_code()
-        done = node.run(*words, check=False, timeout=3600)
+    elif isinstance(node := cluster.node, GuestNode):
+        try:
+            with node.explaining_a_crash():
+                node.sync_code()
+                done = node.run(*words, check=False, timeout=3600)
+        except GuestCrashError as error:
+            renew = "For a new guest, run `hack/cluster down` and then `hack/cluster up --guest`."
+            raise ClusterError(f"{error}\n{renew}") from None
         sys.stdout.write(done.stdout)
         sys.stderr.write(done.stderr)
         return done.returncode

@@ -3,12 +3,13 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from testbed import control_plane, flavours, namespace, workspace
 from testbed.api import Api, Manifest
 from testbed.cluster import Cluster
 from testbed.guest import image
+from testbed.guest.crash import GuestCrashError
 from testbed.guest.node import GuestNode
 from testbed.host_node import HostNode
 from testbed.namespace import Namespace
@@ -57,11 +58,14 @@ def boot(
                     {"featureGates": dict.fromkeys(chosen.gates, True)} | (kubelet or {})
                 )
             control_plane.wait_until_pods_are_accepted(cluster.api)
+        except GuestCrashError as error:
+            raise GuestCrashError(f"{error.symptom}\n{_server_logs()}") from None
         except ClusterError as error:
             raise ClusterError(f"{error}\n{_server_logs()}") from None
         record.publish()
         say("the cluster is ready")
-        with cluster:
+        guest_node = cluster.node if node and isinstance(cluster.node, GuestNode) else None
+        with cluster, guest_node.explaining_a_crash() if guest_node else nullcontext():
             yield cluster
 
 

@@ -6,8 +6,8 @@ import shlex
 import socket
 import tarfile
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -18,6 +18,7 @@ from testbed.api import Api, Manifest
 from testbed.control_plane import BOOT_TIMEOUT
 from testbed.flavours import Flavour
 from testbed.guest import image, machine
+from testbed.guest.crash import GuestCrashError
 from testbed.namespace import Namespace
 from testbed.node import LOGS, Node
 from testbed.runtime import Places
@@ -81,6 +82,10 @@ class GuestNode(Node):
             run(["qemu-img", "create", "-f", "qcow2", *backing, WORK / f"{disk}.qcow2"])
         self._namespace.run(["sh", "-ec", _NETWORK])
         self._power_on()
+        with self.explaining_a_crash():
+            self._start_services(kubelet)
+
+    def _start_services(self, kubelet: Manifest) -> None:
         say(f"starting {self.runtime.name} and kubelet in the guest")
         services = {self.runtime.name: "", "kubelet": f"{self.runtime.name}.service"}
         for service, after in services.items():
@@ -118,6 +123,18 @@ class GuestNode(Node):
             return not self._qemu_runs() or self.run("true", timeout=30).returncode != 0
         except ClusterError:
             return True
+
+    @contextmanager
+    def explaining_a_crash(self) -> Iterator[None]:
+        """Turn an error in the block into a GuestCrashError if the guest's kernel has died."""
+        try:
+            yield
+        except GuestCrashError:
+            raise
+        except Exception as error:
+            if self.has_crashed():
+                raise GuestCrashError(str(error)) from error
+            raise
 
     def sync_code(self) -> None:
         files = sorted(
@@ -192,9 +209,9 @@ class GuestNode(Node):
                 wait_for(settled, "the guest to boot", _BOOT_SECONDS, interval=0.5)
                 if self._qemu_runs():
                     return
-            say("the guest crashed or hung as it booted")
+            say("the guest's kernel crashed or hung as it booted, which can happen under emulation")
             self._power_off()
-        raise ClusterError(f"the guest did not boot in {_BOOT_TRIES} tries")
+        raise GuestCrashError(f"the guest did not boot in {_BOOT_TRIES} tries")
 
     def _power_off(self) -> None:
         self._namespace.run(["sh", "-c", f"kill -KILL {_QEMU_PID.read_text()}"], check=False)
