@@ -1,7 +1,6 @@
 import argparse
 
 from tests.compatibility import RELEASES, flags, stored, surface
-from tests.compatibility.scenario import fresh_rig
 from tests.machines import write
 
 
@@ -15,11 +14,11 @@ def main():
     if release.exists():
         parser.error(f"{release} exists, and a release's record never changes")
     lists = surface.collect() | {"flags-required": set(flags.required())}
-    with fresh_rig() as rig:
-        stored.record(rig, release)
+    stored.record(release)
     for name, lines in lists.items():
         write(release / f"{name}.txt", "\n".join(sorted(lines)))
         print(f"{len(lines):5} {name}")
+    print(f'Now set LATEST = "{args.name}" in tests/compatibility/__init__.py.')
 
 
 main()

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from unittest import mock
 
-from nodeplugin.cli import main
+from nodeplugin import cli, kubectl
 
 _TAKES = {0: "", None: " VALUE", "?": " [VALUE]"}
 
@@ -47,12 +47,17 @@ def _facts(action):
 
 
 def _parsers():
-    top = _parser()
+    plugin = _parsers_of(kubectl.main, "kubectl-nodeplugin", prefix="kubectl-nodeplugin:")
+    return _parsers_of(cli.main, "nodeplugin") | plugin
+
+
+def _parsers_of(main, program, prefix=""):
+    top = _parser(main)
     (commands,) = (a.choices for a in top._actions if isinstance(a, argparse._SubParsersAction))
-    return {"nodeplugin": top} | {command: _parser(command) for command in commands}
+    return {program: top} | {prefix + command: _parser(main, command) for command in commands}
 
 
-def _parser(*command):
+def _parser(main, *command):
     with (
         mock.patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help,
         contextlib.suppress(SystemExit),

@@ -78,6 +78,12 @@ def annotations():
         "spec": {"cpu": {"shared": "2-3"}},
     }
     yield f"profile nodeplugin.io/split-by=l3 gives {parse_config(as_config(profile)).split_by}"
+    profile = {
+        "metadata": {"annotations": {"nodeplugin.io/shared-cpus": "2-3"}},
+        "spec": {"cpu": {"reserved": "0-3"}},
+    }
+    pool = parse_config(as_config(profile)).shared_cpus
+    yield f"profile nodeplugin.io/shared-cpus=2-3 gives {pool}"
 
 
 def _fields(value):

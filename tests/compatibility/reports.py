@@ -11,6 +11,7 @@ from tests.compatibility.scenario import printed, report
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import write
 
+_DISTRIBUTIONS = ("eks", "k0s", "k3s", "kubeadm", "microk8s", "openshift", "rke2", "talos")
 _MANIFEST = """\
 kind: Pod
 metadata: {{name: du, annotations: {{nodeplugin.io/pool: {pool}}}}}
@@ -25,6 +26,8 @@ def of_the_machine(rig):
     yield "pools", printed("pools", "--config", rig.config_file, *node)
     yield "plan", printed("plan", *node)
     yield "plan", printed("plan", "--pods=9", "--out", rig.root / "plan", *node)
+    for flag in ("--low-latency", "--dra", *(f"--distribution={n}" for n in _DISTRIBUTIONS)):
+        yield "plan", printed("plan", flag, "--out", rig.root / "plan-with" / flag, *node)
 
 
 def of_the_daemon(rig):
@@ -47,6 +50,7 @@ def of_maintenance(rig):
     yield "drain", report(rig, "drain", "own", *move)
     rig.configure(scenario.config({"a": "0", "b": "2-3", "c": "8", "d": "9"}))
     yield "apply", report(rig, "apply", *move)
+    yield "rebalance", report(rig, "rebalance", "--dry-run", *move)
 
 
 def of_threads(rig):
@@ -55,10 +59,19 @@ def of_threads(rig):
     with _busy_process(avoiding={4}) as pid:
         write(cgroup / "cgroup.threads", pid)
         yield "top", report(rig, "top", "--interval=0.3", *paths)
+        yield "top", _without_noise(report(rig, "top", "--noise", "--interval=0.3", *paths))
         write(cgroup / "cpuset.cpus.effective", "4")
         write(cgroup.parents[1] / "cpu.max", "100000 100000")  # above the pod, so never lifted
-        yield "verify", report(rig, "verify", "--interval=1", *paths)
+        yield "verify", _without_noise(report(rig, "verify", "--interval=1", *paths))
         write(cgroup / "cgroup.threads", "")
+
+
+def _without_noise(found):
+    """What disturbs a CPU depends on the machine that runs the tests."""
+    for cpu in found["noise"]:
+        cpu["pollers"].clear()
+        cpu["sources"].clear()
+    return found
 
 
 def of_doctor(rig):

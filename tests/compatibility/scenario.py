@@ -33,19 +33,19 @@ def report(rig, *argv):
     return printed(*argv, "--run-dir", rig.run_dir)
 
 
-def printed(*argv):
+def printed(*argv, program=main):
     out, errors = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
         code = None
         with contextlib.suppress(SystemExit):
-            code = main([*map(str, argv), "--json"])
+            code = program([*map(str, argv), "--json"])
     assert out.getvalue(), f"{argv} ended with {code}: {errors.getvalue()}"
     return json.loads(out.getvalue())
 
 
-def container(rig, name, exclusive, ticket, budget=0, **pod):
+def container(rig, name, exclusive, ticket, budget=0, mixed=True, **pod):
     """Its id is its pod's name, so that a record has the same name in every release."""
-    made = rig.container(rig.pod(name, **pod), exclusive, ticket=ticket, budget=budget)
+    made = rig.container(rig.pod(name, **pod), exclusive, mixed=mixed, ticket=ticket, budget=budget)
     made.id = name
     write(rig.runtime.cgroup(made) / "cgroup.threads", "")
     return made

@@ -11,7 +11,7 @@ from tests.machines import write
 from tests.standins.pages import get
 from tests.standins.webhook import serving
 
-_LABELS_FROM_CONFIG = ("pool", "resource")
+_OPEN_LABELS = ("pool", "resource", "hash", "version")  # their values are no promise
 
 
 def metrics(port):
@@ -19,12 +19,12 @@ def metrics(port):
         for sample in family.samples:
             yield f"{sample.name} is a {family.type}"
             for label, value in sample.labels.items():
-                yield f"{sample.name} {label}={'*' if label in _LABELS_FROM_CONFIG else value}"
+                yield f"{sample.name} {label}={'*' if label in _OPEN_LABELS else value}"
 
 
 def daemon_routes(port, state):
     for method in ("GET", "HEAD"):
-        for path in ("/healthz", "/readyz", "/metrics"):
+        for path in ("/healthz", "/readyz", "/standbyz", "/metrics"):
             yield f"daemon {method} {path} {get(port, path, method)[0]} while {state}"
 
 

@@ -1,29 +1,47 @@
-"""A daemon's run and state directories: recorded as it is killed in a move, and put back."""
+"""A daemon's directories: recorded as it is killed in a move, and put back.
+
+A release's folder holds the node of `scenario`. From 0.2.0 on, it also has a folder for the
+node of `every_feature`, and one for the journal of `setup`.
+"""
 
 import json
 import re
-import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from google.protobuf import text_format
 
 from nodeplugin.stubs import nri_pb2 as nri
-from tests.compatibility import scenario
-from tests.machines import write
+from tests.compatibility import every_feature, load, scenario
+from tests.compatibility.setup_journal import SetupNode
+from tests.machines import cpus, write
 from tests.standins.rig import eventually
 
-_ROOT = "/RIG"  # stands for the rig's directory in the runtime's mounts
-_MONOTONIC = re.compile(r'("(?:granted|started)_at":)([0-9.]+)')
+EVERY_FEATURE, SETUP = "every-feature", "setup"
+DIRECTORIES = ("run", "state", "cdi")
+_ROOT = "/RIG"  # stands for the rig's directory, in every recorded file
+_MONOTONIC = re.compile(r'("(?:granted|started|ends)_at":)([0-9.]+)')
 
 
-def record(rig, folder):
+def record(release):
+    with scenario.fresh_rig() as rig:
+        rig.start(scenario.config(maxContainers=30))
+        rig.reload(scenario.config())  # only offer.json now knows of 30 tickets
+        scenario.populate(rig)
+        _record_in_a_move(rig, release, last_started="loner")
+    with every_feature.fresh_node() as node:
+        every_feature.populate(node)
+        _record_in_a_move(node.rig, release / EVERY_FEATURE, last_started="disowned")
+        _record_kernel(node, release / EVERY_FEATURE)
+    with tempfile.TemporaryDirectory() as directory:
+        SetupNode(Path(directory)).record(release / SETUP)
+
+
+def _record_in_a_move(rig, folder, last_started):
     """Beside the directories go the config, the runtime's list, and what the daemon reported."""
-    rig.start(scenario.config(maxContainers=30))
-    rig.reload(scenario.config())  # only offer.json now knows of 30 tickets
-    scenario.populate(rig)
     drain = ["drain", "d", "--grace=1h", "--force", f"--run-dir={rig.run_dir}"]
     with subprocess.Popen(
         [sys.executable, "-m", "nodeplugin", *drain],
@@ -34,15 +52,11 @@ def record(rig, folder):
         try:
             eventually(lambda: rig.files(rig.runtime.containers["mover"])["pool"] == "c")
             history = rig.state_dir / "history.json"
-            eventually(lambda: history.exists() and "loner" in history.read_text())
+            eventually(lambda: history.exists() and last_started in history.read_text())
             reported = observe(rig)
         finally:
             rig.kill()
-    for directory in (rig.run_dir, rig.state_dir):
-        for path in filter(Path.is_file, directory.rglob("*")):
-            copy = folder / path.relative_to(rig.root)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(path.read_bytes())
+    _put(folder, files(rig.root))
     listed = [("pods", pod) for pod in rig.runtime.pods.values()]
     listed += [("containers", container) for container in rig.runtime.containers.values()]
     lines = (f"{k} {{ {text_format.MessageToString(v, as_one_line=True)} }}" for k, v in listed)
@@ -51,23 +65,48 @@ def record(rig, folder):
     write(folder / "reported.json", json.dumps(reported, indent=1))
 
 
+def _record_kernel(node, folder):
+    """What the daemon has tuned, and the counters that it has read."""
+    root, counters = node.rig.root, node.rig.runtime.cgroup_root.rglob("cpu.stat")
+    paths = sorted([*node.kernel.differences(node.untuned), *counters])
+    settings = {str(path.relative_to(root)): path.read_text().strip() for path in paths}
+    kernel = {"files": settings, "irqbalance": str(node.irqbalance.ban)}
+    write(folder / "kernel.json", json.dumps(kernel, indent=1))
+
+
+def files(root):
+    """The text of each stored file of a rig or a record, by its path. No socket or link counts."""
+    paths = (path for name in DIRECTORIES for path in sorted((root / name).rglob("[!.]*")))
+    return {
+        str(path.relative_to(root)): path.read_text().replace(str(root), _ROOT)
+        for path in paths
+        if path.is_file()
+    }
+
+
+def _put(root, texts):
+    for name, text in texts.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
 def observe(rig):
     status = scenario.report(rig, "status")
     pods = (f"{entry['namespace']}/{entry['pod']}" for entry in status["containers"])
     explained = (scenario.report(rig, "explain", pod)["containers"] for pod in pods)
-    return {
+    observed = {
         "tickets": len(rig.tickets()),
         "pools": {pool["name"]: pool for pool in status["pools"]},
         "problems": status["problems"],
         "containers": {entry["id"]: entry for entries in explained for entry in entries},
     }
+    return json.loads(json.dumps(observed).replace(str(rig.root), _ROOT))
 
 
 def restore(rig, folder):
     """Leave the rig as the recorded node was, with no daemon."""
-    for directory in (rig.run_dir, rig.state_dir):
-        shutil.copytree(folder / directory.name, directory)
-    _move_to_this_boot(list(rig.run_dir.glob("grants/*.json")))
+    texts = _in_this_boot(files(folder))
+    _put(rig.root, {name: text.replace(_ROOT, str(rig.root)) for name, text in texts.items()})
     rig.configure((folder / "config.json").read_text())
     text = (folder / "runtime.txtpb").read_text().replace(_ROOT, str(rig.root))
     listed = text_format.Parse(text, nri.SynchronizeRequest())
@@ -83,9 +122,25 @@ def restore(rig, folder):
             Path(mount.source).mkdir(parents=True, exist_ok=True)
 
 
-def _move_to_this_boot(records):
-    """A run directory never outlasts its boot, so make its latest time the present."""
-    times = (float(match[2]) for path in records for match in _MONOTONIC.finditer(path.read_text()))
-    shift = time.monotonic() - max(times)
-    for path in records:
-        path.write_text(_MONOTONIC.sub(lambda m: f"{m[1]}{float(m[2]) + shift}", path.read_text()))
+def restore_every_feature(node, folder):
+    restore(node.rig, folder)
+    kernel = load(folder / "kernel.json")
+    for name, text in kernel["files"].items():
+        write(node.rig.root / name, text)
+    node.irqbalance.ban = cpus(kernel["irqbalance"])
+    (node.rig.run_dir / "wait-for-nodeplugin").symlink_to(node.rig.root / "dead-daemon")
+
+
+def end_grace_times(rig):
+    for path in rig.run_dir.glob("moves/*.json"):
+        write(path, json.dumps(load(path) | {"ends_at": time.monotonic()}))
+
+
+def _in_this_boot(texts):
+    """A run directory never outlasts its boot, so make its latest grant or start the present."""
+    found = _MONOTONIC.findall("".join(texts.values()))
+    shift = time.monotonic() - max(float(at) for key, at in found if "ends" not in key)
+    return {
+        name: _MONOTONIC.sub(lambda match: f"{match[1]}{float(match[2]) + shift}", text)
+        for name, text in texts.items()
+    }

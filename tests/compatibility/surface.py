@@ -2,32 +2,40 @@
 
 import contextlib
 import json
+import tomllib
 from pathlib import Path
 
 import yaml
 
-from tests.compatibility import flags, inputs, reports, scenario, served
+from tests.compatibility import every_feature, flags, fleet, inputs, reports, scenario, served
 from tests.compatibility.shapes import key_paths
+from tests.standins.api_server import NODE
 from tests.standins.pages import free_port
 from tests.standins.rig import eventually
 from tests.standins.runtime import RefusedError
 
 LISTS = (
-    *("annotations", "chart-values", "config-keys", "container", "flags"),
-    *("json-keys", "metrics", "plan-files", "routes"),
+    *("annotations", "api-objects", "chart-values", "config-keys", "container", "entry-points"),
+    *("flags", "json-keys", "metrics", "plan-files", "routes"),
 )
+_CHECKOUT = Path(__file__).parents[2]
 
 
 def collect():
-    values = yaml.safe_load((Path(__file__).parents[2] / "daemonset/values.yaml").read_text())
+    values = yaml.safe_load((_CHECKOUT / "daemonset/values.yaml").read_text())
+    project = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["project"]
     lists = {name: set() for name in LISTS}
     lists["annotations"].update(inputs.annotations())
     lists["chart-values"].update(key_paths(values))
     lists["config-keys"].update(inputs.config_keys())
+    lists["api-objects"].update(fleet.custom_resources())
+    lists["entry-points"].update(map(" ".join, project["scripts"].items()))
     lists["flags"].update(flags.collect())
     with scenario.fresh_rig() as rig:
         _tour(rig, lists)
         lists["routes"].update(served.webhook_routes(rig.root / "webhook"))
+    with every_feature.fresh_node() as node:
+        _tour_every_feature(node, lists)
     return lists
 
 
@@ -47,6 +55,8 @@ def _tour(rig, lists):
     lists["routes"].update(served.daemon_routes(port, "ready"))
     note(reports.of_the_machine, reports.of_the_daemon, reports.of_doctor)
     lists["plan-files"].update(path.name for path in rig.root.glob("plan/*"))
+    planned = rig.root.glob("plan-with/*/*")
+    lists["plan-files"].update(f"{path.name} with {path.parent.name}" for path in planned)
     note(reports.of_maintenance, reports.of_threads)
 
     rig.reload("pools: none")
@@ -56,6 +66,38 @@ def _tour(rig, lists):
     note(reports.of_the_daemon)
     for line in rig.log().splitlines():
         lists["json-keys"] |= key_paths(json.loads(line), "log")
+
+
+def _tour_every_feature(node, lists):
+    rig, api = node.rig, node.api
+
+    def ask_plugin(command, *argv):
+        report = fleet.plugin_report(api, command, *argv)
+        lists["json-keys"] |= key_paths(report, f"kubectl-nodeplugin:{command}")
+
+    every_feature.populate(node)
+    with contextlib.suppress(RefusedError):
+        node.run_with_ticket("refused", "14", 3, pool="absent")
+    eventually(lambda: node.reported().get("waiting"))
+    lists["metrics"].update(served.metrics(node.port))
+    lists["json-keys"] |= key_paths(scenario.report(rig, "status"), "status")
+    for pod in ("ran/quiet", "ran/seated", "ran/refused"):
+        lists["json-keys"] |= key_paths(scenario.report(rig, "explain", pod), "explain")
+        ask_plugin("explain", pod)
+    given = _given_to_container(rig, rig.runtime.containers["seated"])
+    lists["container"].update(f"with a claim: {line}" for line in given)
+    for command in ("status", "doctor", "pods"):
+        ask_plugin(command)
+    for command in ("cordon", "drain", "uncordon"):
+        ask_plugin(command, "d", NODE)
+    ask_plugin("rebalance", "--dry-run")
+    lists["json-keys"] |= key_paths(scenario.report(rig, "rebalance", "--grace=0"), "rebalance")
+    first, *others = every_feature.POLICY_CONFIG["pools"]
+    node.set_policy(pools=[first | {"cpus": "1"}, *others])  # for this, the node takes a turn
+    ask_plugin("rollout", "all", "--timeout=30s")
+    told = {f"SharedCpus{word}" for word in ("Granted", "Waiting", "Moved", "Lost")}
+    eventually(lambda: told <= {each["reason"] for each in list(api.objects["events"].values())})
+    lists["api-objects"].update(fleet.written_objects(api))
 
 
 def _make_trouble(rig):
@@ -70,12 +112,16 @@ def _make_trouble(rig):
     rig.runtime.update(rig.runtime.containers["plain"], "4")
 
 
-def _given_to(rig, container):
+def _given_to_container(rig, container):
     yield from (f"variable {entry.decode()}" for entry in container.env)
     yield from (
         f"file {name} {(Path(container.mounts[0].source) / name).read_text()!r}"
         for name in rig.files(container)
     )
+
+
+def _given_to(rig, container):
+    yield from _given_to_container(rig, container)
     for resource in (*scenario.config()["resources"], "nodeplugin.io/shared-cpu-percent"):
         eventually(lambda resource=resource: rig.tickets(resource))
         for mount in rig.kubelet.plugins[resource].allocate("9").mounts:

@@ -1,0 +1,85 @@
+"""What a node offers through the API server: its objects, and the kubectl plugin's reports."""
+
+import json
+import subprocess
+from pathlib import Path
+from unittest import mock
+from urllib.parse import parse_qsl
+
+import yaml
+
+from nodeplugin import kubectl
+from tests.compatibility.scenario import printed
+from tests.compatibility.shapes import key_paths, walk
+from tests.standins.api_server import NODE
+
+_CRDS = Path(__file__).parents[2] / "daemonset/rendered/crds.yaml"
+
+
+def custom_resources():
+    documents = filter(None, yaml.safe_load_all(_CRDS.read_text()))
+    for crd in (each for each in documents if each["kind"] == "CustomResourceDefinition"):
+        spec = crd["spec"]
+        for version in spec["versions"]:
+            title = f"{spec['group']}/{version['name']} {spec['names']['kind']}"
+            yield f"{title} is of scope {spec['scope']}"
+            yield from (f"{title} is called {name}" for name in _words(spec["names"]))
+            yield from _schema(version["schema"]["openAPIV3Schema"], f"{title} ")
+
+
+def _words(value):
+    return (leaf for _, leaf in walk(value) if isinstance(leaf, str))
+
+
+def _schema(schema, path):
+    yield f"{path} {schema.get('type', 'any')}"
+    yield from (f"{path} choice {choice}" for choice in schema.get("enum", ()))
+    if "default" in schema:
+        yield f"{path} default {json.dumps(schema['default'])}"
+    for key, child in schema.get("properties", {}).items():
+        yield from _schema(child, f"{path}.{key}")
+    if "items" in schema:
+        yield from _schema(schema["items"], f"{path}[]")
+
+
+def written_objects(api):
+    """Of the kinds that have no schema of ours, all that the daemon has ever written."""
+    for event in list(api.events):
+        kind, found = event["of"], event["object"]
+        if kind in ("resourceslices", "leases", "events"):
+            own = {key: found["metadata"].get(key) for key in ("labels", "ownerReferences")}
+            metadata = {key: value for key, value in own.items() if value}  # the rest is ours
+            yield from key_paths(found | {"metadata": metadata}, kind)
+        if kind == "leases":
+            yield f"lease {found['metadata']['name']}"
+        elif kind == "events":
+            yield f"event {found['reason']} is {found['type']}"
+        elif kind == "resourceslices":
+            yield f"driver {found['spec']['driver']}"
+
+
+def plugin_report(api, *argv):
+    """What `kubectl nodeplugin` prints with --json. Its calls of kubectl go to the stand-in."""
+
+    def run(command, **_):
+        flags = dict(word.partition("=")[::2] for word in command)
+        with api.lock:
+            answer = _get(api, flags["--raw"]) if "get" in flags else _patch(api, flags["--patch"])
+        return subprocess.CompletedProcess(command, 0, json.dumps(answer).encode(), b"")
+
+    with mock.patch.object(subprocess, "run", run):
+        return printed(*argv, f"--kubeconfig={api.kubeconfig}", program=kubectl.main)
+
+
+def _get(api, url):
+    path, _, query = url.partition("?")
+    items = api.answer("GET", path, dict(parse_qsl(query)), None)[1]["items"]
+    in_namespace = {"namespace": "nodeplugin"} if path.endswith("/leases") else {}
+    return {"items": [each | {"metadata": each["metadata"] | in_namespace} for each in items]}
+
+
+def _patch(api, text):
+    if isinstance(patch := json.loads(text), list):  # each operation is on a key of the spec
+        edits = (each for each in patch if each["op"] != "test")
+        patch = {"spec": {each["path"].removeprefix("/spec/"): each.get("value") for each in edits}}
+    return api.change("sharedcpunodes", NODE, **patch)
