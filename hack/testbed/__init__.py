@@ -1,4 +1,4 @@
-"""Real, throwaway Kubernetes clusters for tests. docs/testing.md is the manual."""
+"""This package boots real, throwaway clusters for tests. docs/testing.md is its manual."""
 
 from testbed.api import ApiError, Manifest
 from testbed.cluster import Cluster

@@ -1,4 +1,4 @@
-"""The command line behind hack/cluster and hack/demo."""
+"""This is the command line behind hack/cluster and hack/demo."""
 
 import argparse
 import os
@@ -50,7 +50,8 @@ def _pass_through(command: str, words: list[str]) -> int:
         sys.stderr.write(done.stderr)
         return done.returncode
     argv = cluster.namespace.enter(words)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
+    # Python ignores SIGPIPE, and the program that replaces this process would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execvp(argv[0], argv)
 
 

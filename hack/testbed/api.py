@@ -1,4 +1,4 @@
-"""Requests to the API server, at a fraction of the cost of starting kubectl."""
+"""This client calls the API server directly, which costs far less than starting kubectl."""
 
 import http.client
 import json
@@ -24,7 +24,7 @@ class ApiError(ClusterError):
 
 class Api:
     def __init__(self, namespace: Namespace, token: str = "") -> None:
-        """With no token, as the administrator."""
+        """Make a client that acts with `token`, or as the administrator if there is no token."""
         self._namespace = namespace
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -68,6 +68,6 @@ class Api:
 
 
 def pod_path(name: str) -> str:
-    """`name` is NAME, in the default namespace, or NAMESPACE/NAME."""
+    """Return the API path of a pod. `name` is NAMESPACE/NAME, or NAME in the default namespace."""
     namespace, _, pod = name.rpartition("/")
     return f"/api/v1/namespaces/{namespace or 'default'}/pods/{pod}"

@@ -1,4 +1,7 @@
-"""A throwaway authority, a certificate for the node, and one for the rest of the cluster."""
+"""This module makes a throwaway certificate authority and the cluster's certificates.
+
+The node gets one certificate, and the rest of the cluster shares another.
+"""
 
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -28,7 +31,7 @@ def issue(node_name: str) -> None:
 
 
 def issue_client(subject: str, certificate_file: Path, key_file: Path) -> None:
-    """It can serve at the control plane's addresses too."""
+    """Write a client certificate that a server at the control plane's addresses can use too."""
     addresses = [x509.IPAddress(ip_address(a)) for a in (ADDRESS, API_SERVICE_ADDRESS, "127.0.0.1")]
     name = x509.Name.from_rfc4514_string(subject)
     _sign(name, x509.SubjectAlternativeName(addresses), certificate_file, key_file)

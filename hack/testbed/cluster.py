@@ -1,4 +1,4 @@
-"""A running cluster, as a test sees it. A pod is named NAME or NAMESPACE/NAME."""
+"""Tests use a running cluster through this module. A pod is named NAME or NAMESPACE/NAME."""
 
 import subprocess
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from testbed.workspace import WORK, Record
 
 
 class Cluster:
-    address = ADDRESS  # where the API server reaches a webhook started with `spawn`
+    address = ADDRESS  # The API server reaches a webhook that `spawn` has started at this address.
 
     def __init__(self, record: Record, api: Api, node: Node | None) -> None:
         self.record = record
@@ -126,7 +126,7 @@ class Cluster:
         return self.api.text("GET", f"{pod_path(pod)}/log?container={container or ''}")
 
     def allocatable(self, resource: str) -> int:
-        """How many of a counted resource the node offers: 0 if it has never heard of it."""
+        """Return how many units of a resource the node offers, or 0 if it has never heard of it."""
         offered = self.api.get(f"/api/v1/nodes/{NODE_NAME}")["status"]["allocatable"]
         amount: str = offered.get(resource, "0")
         if not amount.removesuffix("k").isdigit():
@@ -134,7 +134,7 @@ class Cluster:
         return int(amount.replace("k", "000"))
 
     def diagnostics(self) -> dict[str, str]:
-        """What helps to explain a failure, by title."""
+        """Return the logs and pod states that help to explain a failure, each under its title."""
         sources: dict[str, Callable[[], str]] = {
             "pods": lambda: "\n".join(map(self._describe, self.pod_names()[:20]))
         }
@@ -142,7 +142,8 @@ class Cluster:
             sources["daemon log"] = lambda: tail(node.log("daemon"), 60)
             sources["kubelet log"] = lambda: tail(node.log("kubelet"))
             sources["runtime log"] = lambda: tail(node.log(node.runtime.name))
-        if self.record.guest:  # all that is left of one whose kernel has panicked
+        # The console is all that is left of a guest whose kernel has panicked.
+        if self.record.guest:
             sources["console"] = lambda: tail((WORK / "qemu.log").read_text(errors="replace"), 70)
         found = {}
         for title, source in sources.items():

@@ -1,4 +1,4 @@
-"""etcd, the API server, the scheduler and the controller manager."""
+"""This module starts etcd, the API server, the scheduler and the controller manager."""
 
 import json
 from base64 import b64encode
@@ -12,7 +12,8 @@ from testbed.namespace import ADDRESS, KUBECONFIG, Namespace
 from testbed.shell import wait_for
 from testbed.workspace import WORK
 
-BOOT_TIMEOUT = 600  # generous, because the whole cluster may itself run under emulation
+# The timeout is generous, because the whole cluster may itself run under emulation.
+BOOT_TIMEOUT = 600
 
 
 def start(namespace: Namespace, gates: Iterable[str], rations_priority: bool) -> None:
@@ -41,14 +42,15 @@ def start(namespace: Namespace, gates: Iterable[str], rations_priority: bool) ->
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
             "--allow-privileged",
-            "--enable-bootstrap-token-auth",  # for kubeadm join
+            "--enable-bootstrap-token-auth",  # `kubeadm join` needs this.
             *(
                 [f"--admission-control-config-file={_ration_priority()}"]
                 if rations_priority
                 else []
             ),
             switched_on,
-            "--enable-aggregator-routing",  # reaches a webhook's Service with no kube-proxy
+            # This lets the API server reach a webhook's Service with no kube-proxy.
+            "--enable-aggregator-routing",
             "--disable-admission-plugins=TaintNodesByCondition",
         ],
     )
@@ -63,7 +65,7 @@ def start(namespace: Namespace, gates: Iterable[str], rations_priority: bool) ->
             *client,
             f"--root-ca-file={AUTHORITY}",
             f"--service-account-private-key-file={KEY}",
-            # With no taints by condition, a Node object with no kubelet stays schedulable.
+            # With no node lifecycle controller, a Node that has no kubelet stays schedulable.
             "--controllers=*,bootstrap-signer-controller,-node-lifecycle-controller",
             f"--cluster-signing-cert-file={AUTHORITY}",
             f"--cluster-signing-key-file={AUTHORITY_KEY}",

@@ -1,4 +1,7 @@
-"""CRI-O, which is packaged nowhere that we fetch from: `crio` and `pinns` must be on PATH."""
+"""This module runs CRI-O as the node's runtime.
+
+None of our package sources has CRI-O, so `crio` and `pinns` must already be on PATH.
+"""
 
 import json
 import shutil
@@ -15,7 +18,8 @@ from testbed.supplies.cache import cached
 _STORE = f"{node_config.DIRECTORY}/runtime/storage"
 _RUN = "/run/containers/storage"
 _POLICY = json.dumps({"default": [{"type": "insecureAcceptAnything"}]})
-# CRI-O asks for both whether or not the machine grants a lower OOM score or has huge pages.
+# CRI-O always asks for a lower OOM score and for limits on huge pages, even on a machine that
+# cannot give them. This wrapper around runc takes both out of the container's spec.
 _RUNC = """\
 #!/bin/sh
 for word; do

@@ -1,4 +1,4 @@
-"""The tour behind hack/demo: a pod waits, the daemon starts, and the pod runs on mixed CPUs."""
+"""In the tour of hack/demo, a pod waits, the daemon starts, and the pod runs on mixed CPUs."""
 
 import os
 import textwrap

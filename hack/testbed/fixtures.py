@@ -1,4 +1,4 @@
-"""What every `cluster` fixture is made from."""
+"""Every `cluster` fixture is made from the functions in this module."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,8 @@ from testbed.cluster import Cluster
 from testbed.crio import Crio
 from testbed.flavours import FLAVOURS
 
-# pytest ends a session fixture only with the session, by when the next cluster is long due.
+# This holds the cluster that is running. pytest ends a session fixture only with the session, but a
+# cluster has to be shut down before the next one boots.
 _current = ExitStack()
 
 

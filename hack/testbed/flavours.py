@@ -1,4 +1,4 @@
-"""The pairs of kubelet and runtime that are tested."""
+"""A flavour is a pair of a kubelet and a runtime that the tests run against."""
 
 from dataclasses import dataclass
 
@@ -11,18 +11,23 @@ from testbed.shell import ClusterError
 class Flavour:
     kubernetes: str
     runtime: Runtime
-    old_runc: bool = False  # in the guest, Debian's 1.1, which trips over threaded cgroups
-    gates: tuple[str, ...] = ()  # the feature gates to switch on
-    kernel_suite: str | None = None  # in the guest, the Debian release of an older kernel
-    rations_priority: bool = False  # as on GKE, system priority classes need a quota
+    # If this is set, the guest has Debian's runc 1.1, which trips over threaded cgroups.
+    old_runc: bool = False
+    gates: tuple[str, ...] = ()  # These feature gates are switched on.
+    # If this is set, the guest boots the older kernel of that Debian release.
+    kernel_suite: str | None = None
+    # If this is set, a system priority class needs a ResourceQuota, as it does on GKE.
+    rations_priority: bool = False
 
 
 _DRA_GATES = ("DRAConsumableCapacity", "DRAExtendedResource")
 FLAVOURS = {
-    "1.34": Flavour("1.34", Containerd("forky")),  # containerd 2.x; the kubelet lifts quotas itself
-    "1.32": Flavour("1.32", Containerd("trixie"), old_runc=True),  # 1.7; quotas stay finite
+    # This has containerd 2.x, and a kubelet that lifts CPU quotas itself.
+    "1.34": Flavour("1.34", Containerd("forky")),
+    # This has containerd 1.7, and a kubelet that leaves CPU quotas finite.
+    "1.32": Flavour("1.32", Containerd("trixie"), old_runc=True),
     "crio": Flavour("1.34", Crio()),
-    "1.34-1.7": Flavour("1.34", Containerd("trixie")),  # for claims on the older containerd
+    "1.34-1.7": Flavour("1.34", Containerd("trixie")),  # This tests claims on containerd 1.7.
     "1.34-gates": Flavour("1.34", Containerd("forky"), gates=_DRA_GATES),
     "1.34-quota": Flavour("1.34", Containerd("forky"), rations_priority=True),
     "1.32-linux6.1": Flavour("1.32", Containerd("trixie"), old_runc=True, kernel_suite="bookworm"),

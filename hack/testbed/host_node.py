@@ -1,4 +1,4 @@
-"""A node on this machine's own kernel, in the control plane's namespaces."""
+"""The host node runs on this machine's own kernel, in the control plane's namespaces."""
 
 import signal
 import sys
@@ -25,8 +25,10 @@ class HostNode(Node):
 
     def boot(self, kubelet: Manifest) -> None:
         namespace.expose(self.runtime.programs())
-        if (namespace.BIN / "crun").exists():  # it refuses cgroup v1 with v2 mounted beside it
-            self.run("umount", "/sys/fs/cgroup/unified", check=False)  # in our namespace alone
+        # crun refuses cgroup v1 when v2 is mounted beside it.
+        if (namespace.BIN / "crun").exists():
+            # This unmounts v2 only in the cluster's own mount namespace.
+            self.run("umount", "/sys/fs/cgroup/unified", check=False)
         launcher = namespace.BIN / "nodeplugin"
         python = f"{sys.executable} -B" if sys.dont_write_bytecode else sys.executable
         launcher.write_text(node_config.launcher(python, CHECKOUT))

@@ -1,4 +1,4 @@
-"""Keeping a cluster up after the command that booted it has returned."""
+"""This module keeps a cluster up after the command that booted it has returned."""
 
 import os
 import signal
@@ -16,7 +16,10 @@ Boot = Callable[[], AbstractContextManager[Cluster]]
 
 
 def keep(boot: Boot) -> bool:
-    """Enter `boot()` in a process that stays behind. If that fails, it says why."""
+    """Enter `boot()` in a process that stays behind, and return whether the cluster came up.
+
+    If the boot fails, that process prints the reason.
+    """
     workspace.require_root()
     if (record := workspace.running()) and record.kept:
         raise ClusterError("a cluster is already kept up: `hack/cluster down` ends it")
@@ -61,7 +64,9 @@ def _hold(boot: Boot, ready: int) -> None:
             replace(cluster.record, kept=True).publish()
             sys.stdout.flush()
             null = os.open(os.devnull, os.O_RDWR)
-            for stream in range(3):  # or a pipe that reads our output would never end
+            # The streams are given up, because a pipe that reads our output would otherwise never
+            # end.
+            for stream in range(3):
                 os.dup2(null, stream)
             os.write(ready, b"!")
             while True:

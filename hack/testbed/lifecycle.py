@@ -1,4 +1,4 @@
-"""Booting a cluster, and attaching to one that is kept up."""
+"""This module boots a cluster, or attaches to one that is kept up."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def boot(
         raise ClusterError("a cluster with no node has neither a guest nor a kubelet")
     workspace.require_root()
 
-    # Fetching comes before the lock, so that it holds up nobody else.
+    # Everything is fetched before the lock is taken, so that downloads hold up no other run.
     if not all(shutil.which(program, path=SYSTEM_PATH) for program in ("ip", "ps")):
         debian.install("iproute2", "procps")
     programs = [*conda.kubernetes(chosen.kubernetes).glob("kube*")]

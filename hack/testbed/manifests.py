@@ -1,4 +1,4 @@
-"""Builders for the pods and nodes that tests create."""
+"""These functions build the pods and nodes that tests create."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ def container(
     limits: Mapping[str, str | int] | None = None,
     **fields: Any,
 ) -> Manifest:
-    """A Guaranteed container, or with `cpu=None` one that requests no CPU and no memory."""
+    """Return a Guaranteed container, or with `cpu=None` one that requests no CPU and no memory."""
     wanted: dict[str, str | int] = {} if cpu is None else {"cpu": cpu, "memory": "64Mi"}
     if mixed:
         wanted[RESOURCE] = "1"
@@ -38,7 +38,7 @@ def pod(
     labels: Mapping[str, str] | None = None,
     **spec: Any,
 ) -> Manifest:
-    """A pod called NAME or NAMESPACE/NAME. With no containers it gets one default `container`."""
+    """Return a pod called NAME or NAMESPACE/NAME. By default it has one default `container`."""
     namespace, _, name = name.rpartition("/")
     return {
         "apiVersion": "v1",
@@ -62,7 +62,7 @@ def pod(
 def fake_node(
     name: str, allocatable: Mapping[str, str], labels: Mapping[str, str] | None = None
 ) -> Manifest:
-    """A Node with no kubelet: pods are scheduled to it, and never run."""
+    """Return a Node that has no kubelet, so pods are scheduled to it and never run."""
     return {
         "apiVersion": "v1",
         "kind": "Node",

@@ -1,4 +1,4 @@
-"""The private network, mount, PID and UTS namespaces that a cluster lives in."""
+"""A cluster lives in private network, mount, PID and UTS namespaces, which are made here."""
 
 import ctypes
 import os
@@ -23,8 +23,9 @@ KUBECONFIG = WORK / "kubeconfig"
 BIN = WORK / "bin"
 
 _CLONE_NEWNET = 0x40000000
-# Kubernetes wants a default route. The two that cover it make a stray DNS query fail at once.
-# Owning the address of the `kubernetes` service lets pods reach the API server with no kube-proxy.
+# Kubernetes wants a default route. The two unreachable routes that cover it make a stray DNS query
+# fail at once. The loopback device has the address of the `kubernetes` service, so that pods reach
+# the API server with no kube-proxy.
 _NETWORK = f"""
 ip link set lo up
 ip address add {API_SERVICE_ADDRESS}/32 dev lo
@@ -43,10 +44,11 @@ class Namespace:
     init_pid: int
 
     def enter(self, argv: Argv, *, as_child: bool = False) -> list[str]:
-        """The command that runs `argv` inside, free of the caller's proxy and other settings.
+        """Return a command that runs `argv` in the namespaces, without the caller's environment.
 
-        Entering a PID namespace takes a fork, which signals do not cross. `as_child` stays out of
-        it, so that the caller can signal the program, which then dies with the caller.
+        Entering a PID namespace takes a fork, which signals do not cross. With `as_child` the
+        program stays out of the PID namespace, so that the caller can signal it. The program then
+        dies with the caller.
         """
         spaces = ["--net", "--uts"] if as_child else ["--net", "--uts", "--mount", "--pid"]
         return [
@@ -69,7 +71,10 @@ class Namespace:
         return shell.checked(done) if check else done
 
     def start(self, name: str, argv: Argv) -> int:
-        """Start a server that logs to NAME.log in the scratch space; return its PID inside."""
+        """Start a server that logs to NAME.log in the scratch space.
+
+        Return the PID that the server has inside the namespaces.
+        """
         return int(self.run(detached(argv, str(WORK / f"{name}.log"))).stdout)
 
     def connect(self, host: str, port: int, timeout: float) -> socket.socket:
@@ -93,7 +98,7 @@ class Namespace:
 
 
 def detached(argv: Argv, log: str) -> list[str]:
-    """The command that starts `argv` in the background and prints its PID."""
+    """Return a command that starts `argv` in the background and prints its PID."""
     # A shell's background jobs ignore SIGINT unless told otherwise.
     script = f'setsid env --default-signal "$@" </dev/null >>{shlex.quote(log)} 2>&1 & echo $!'
     return ["sh", "-c", script, "sh", *map(str, argv)]
@@ -118,8 +123,10 @@ def create(lock: int) -> Iterator[Namespace]:
         stderr=subprocess.STDOUT,
         text=True,
         env={"PATH": shell.SYSTEM_PATH},
-        start_new_session=True,  # Ctrl-C is for the owner, which then shuts down in order
-        pass_fds=[lock],  # if the owner is killed, the lock lasts until the last process is gone
+        # Only the cluster's owner gets Ctrl-C, and it then shuts the cluster down in order.
+        start_new_session=True,
+        # If the owner is killed, the lock lasts until the cluster's last process is gone.
+        pass_fds=[lock],
     )
     try:
         assert unshare.stdout

@@ -1,6 +1,7 @@
-"""PID 1 of the cluster's namespaces: sets them up, reaps orphans, and ends with its owner.
+"""This script is PID 1 of the cluster's namespaces.
 
-It is run as a script. When it exits, the kernel kills every process of the cluster.
+It sets them up, reaps orphans, and ends with the process that owns the cluster. When it exits, the
+kernel kills every process of the cluster.
 """
 
 import os
@@ -22,7 +23,7 @@ for name in kubelet cni nodeplugin testbed; do
     mount -t tmpfs -o mode=755 tmpfs /var/lib/$name
 done
 
-# The kubelet sets these, and no namespace contains them. Plain files take the writes.
+# The kubelet sets these sysctls, which no namespace isolates, so plain files take its writes.
 for key in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
     kernel/keys/root_maxkeys kernel/keys/root_maxbytes; do
     decoy=/run/testbed/sysctl/${key##*/}
@@ -37,7 +38,7 @@ def main() -> None:
     subprocess.run(["sh", "-ec", SET_UP], stdin=subprocess.DEVNULL, check=True)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     os.write(sys.stdout.fileno(), b"ready\n")
-    sys.stdin.read()  # returns when the owner closes the pipe, or dies
+    sys.stdin.read()  # This returns when the owner closes the pipe or dies.
 
 
 if __name__ == "__main__":

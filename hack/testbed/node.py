@@ -1,4 +1,4 @@
-"""What a test can do to the node, wherever it runs."""
+"""`Node` has what a test can do to the node, whether that runs on the host or in the guest."""
 
 import json
 import signal
@@ -22,7 +22,8 @@ _KUBELET_ROOT = "/var/lib/kubelet"
 class Node(ABC):
     name = NODE_NAME
     address: str
-    python: tuple[str, ...]  # the command of a Python there that can import the checkout's code
+    # This command starts a Python on the node that can import the checkout's code.
+    python: tuple[str, ...]
 
     def __init__(self, namespace: Namespace, api: Api, runtime: Runtime) -> None:
         self._namespace = namespace
@@ -32,7 +33,7 @@ class Node(ABC):
 
     @abstractmethod
     def boot(self, kubelet: Manifest) -> None:
-        """Bring the node up for the first time, with `kubelet` over its kubelet's defaults."""
+        """Bring the node up for the first time. `kubelet` overrides the kubelet's defaults."""
 
     @abstractmethod
     def _execute(self, argv: list[str], stdin: str, timeout: float) -> CompletedProcess[str]: ...
@@ -68,7 +69,7 @@ class Node(ABC):
         self.run("sh", "-ec", script, "sh", Path(path).parent, path, stdin=text)
 
     def log(self, name: str) -> str:
-        """All that "daemon", "kubelet" or the runtime has printed, over all its starts."""
+        """Return all that "daemon", "kubelet" or the runtime has printed, over all its starts."""
         if name != "daemon":
             self._command(name)
         return self.run("cat", f"{LOGS}/{name}.log", check=False).stdout
@@ -136,7 +137,7 @@ class Node(ABC):
         return int(self.read(self.runtime.pid_file(self.container_id(pod, container))))
 
     def container_cgroup(self, pod: str, container: str = "app", controller: str = "cpu") -> str:
-        """The container's own directory, even when its first process is in a child of it."""
+        """Return the container's own cgroup, even if its first process is in a child cgroup."""
         identity = self.container_id(pod, container)
         pid = int(self.read(self.runtime.pid_file(identity)))
         lines = [line.split(":", 2) for line in self.read(f"/proc/{pid}/cgroup").splitlines()]
@@ -192,7 +193,7 @@ class Node(ABC):
                 f"--root-dir={self._kubelet_root}",
                 f"--hostname-override={self.name}",
                 f"--node-ip={self.address}",
-                "--housekeeping-interval=1m",  # cAdvisor is most of an idle kubelet's work
+                "--housekeeping-interval=1m",  # cAdvisor does most of an idle kubelet's work.
             ]
         raise ClusterError(f"unknown service {service!r}: use kubelet or {self.runtime.name}")
 
@@ -219,7 +220,10 @@ class Node(ABC):
         self.write(f"{_PIDS}/{name}.pid", pid)
 
     def rename(self, name: str, new_name: str) -> None:
-        """So that another program can be spawned under its name. It keeps its log."""
+        """Rename a spawned program, so that another can be spawned under its old name.
+
+        The renamed program goes on writing to its old log.
+        """
         self.run("mv", f"{_PIDS}/{name}.pid", f"{_PIDS}/{new_name}.pid")
 
     def _pid(self, name: str) -> int | None:
@@ -230,6 +234,6 @@ class Node(ABC):
 
     def end(self, name: str, sig: int) -> None:
         if (pid := self._pid(name)) is not None:
-            # SIGCONT, because a test may have left the process stopped.
+            # SIGCONT follows the signal, because a test may have left the process stopped.
             self.run("sh", "-c", f"kill -{int(sig)} {pid}; kill -CONT {pid}", check=False)
             wait_for(lambda: self._pid(name) is None, f"{name} to exit", 60, interval=0.05)

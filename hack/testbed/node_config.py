@@ -1,4 +1,4 @@
-"""The files that configure a node, on the host and in the guest alike."""
+"""These files configure a node, on the host and in the guest alike."""
 
 from pathlib import Path
 
@@ -27,7 +27,8 @@ def kubelet(runtime_socket: str) -> Manifest:
         "oomScoreAdj": 0,
         "resolvConf": "",
         "volumePluginDir": f"{DIRECTORY}/volume-plugins",
-        # However full the machine's disk is, keep the pods, and the images that cannot be pulled.
+        # However full the machine's disk is, the kubelet must keep the pods, and also the images,
+        # which cannot be pulled again.
         "evictionHard": {"memory.available": "10Mi"},
         "imageGCHighThresholdPercent": 100,
         "localStorageCapacityIsolation": False,
@@ -42,7 +43,7 @@ def pod_network() -> Manifest:
 
 
 def launcher(python: str, source: Path | str) -> str:
-    """A `nodeplugin` command that runs the package found under `source`."""
+    """Return the text of a `nodeplugin` command that runs the package found under `source`."""
     return f"""\
 #!{python}
 import sys

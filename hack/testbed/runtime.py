@@ -1,4 +1,4 @@
-"""All that a node has to know about its container runtime."""
+"""`Runtime` holds all that a node has to know about its container runtime."""
 
 import os
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ CNI_CONFIG_DIR = "/var/lib/testbed/cni"
 
 
 class Places(NamedTuple):
-    """Directories on the node."""
+    """These are the directories on the node that the runtime's config names."""
 
     data: str
     programs: str
@@ -21,15 +21,15 @@ class Places(NamedTuple):
 class Runtime(Protocol):
     @property
     def name(self) -> str:
-        """The name of its service and of its log."""
+        """Return the name of the runtime's service, which is also the name of its log."""
 
     @property
     def socket(self) -> str:
-        """The path of its CRI socket on the node."""
+        """Return the path of the runtime's CRI socket on the node."""
 
     @property
     def packages(self) -> tuple[str, ...]:
-        """Debian's packages that it needs on the node."""
+        """Return the Debian packages that the runtime needs on the node."""
 
     def programs(self) -> list[Path]:
         """Fetch the runtime, and return the programs to put on the node's PATH."""
@@ -39,18 +39,19 @@ class Runtime(Protocol):
     def command(self, config_path: str) -> list[str]: ...
 
     def import_command(self, archive: Path, on_node: str) -> list[str]:
-        """`on_node` is where the node can read `archive`."""
+        """Return the command that imports the image in `archive`, which is at `on_node` there."""
 
     def pid_file(self, container_id: str) -> str: ...
 
 
 @dataclass(frozen=True, slots=True)
 class Containerd:
-    suite: str  # the Debian release that it is taken from
+    suite: str  # containerd is taken from this Debian release.
     name: str = "containerd"
     socket: str = "/run/containerd/containerd.sock"
     packages: tuple[str, ...] = ()
-    oci_runtime: str = os.environ.get("NODEPLUGIN_OCI_RUNTIME", "runc")  # or crun, on the host
+    # On the host this may also be crun.
+    oci_runtime: str = os.environ.get("NODEPLUGIN_OCI_RUNTIME", "runc")
 
     def programs(self) -> list[Path]:
         directory = debian.unpacked(self.suite, "containerd") / "usr/bin"

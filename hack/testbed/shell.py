@@ -1,4 +1,4 @@
-"""Running commands, waiting for things, and saying what goes on."""
+"""These functions run commands, wait for conditions and report progress."""
 
 import shlex
 import subprocess

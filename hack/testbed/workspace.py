@@ -1,4 +1,4 @@
-"""The lock and the scratch space of the one cluster that a machine runs at a time."""
+"""A machine runs one cluster at a time. This module holds its lock and its scratch space."""
 
 import fcntl
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 from testbed import cgroups
 from testbed.shell import ClusterError, say
 
-# Fixed paths, so that the next run finds whatever a killed one left behind.
+# The paths are fixed, so that the next run finds whatever a killed one left behind.
 WORK = Path("/var/tmp/nodeplugin-testbed")
 _LOCK = Path("/run/nodeplugin-testbed.lock")
 _RECORD = Path("/run/nodeplugin-testbed.json")
@@ -22,7 +22,7 @@ _ENABLED_CONTROLLERS = Path("/run/nodeplugin-testbed.controllers")
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """What another process needs in order to use a running cluster."""
+    """A record holds what another process needs in order to use a running cluster."""
 
     owner_pid: int
     init_pid: int
@@ -52,7 +52,7 @@ def running() -> Record | None:
 
 @contextmanager
 def claim() -> Iterator[int]:
-    """Wait for the machine to be free, and yield the lock's descriptor. Leaves nothing behind."""
+    """Wait until no cluster runs, yield the lock's descriptor, and clean up afterwards."""
     with _LOCK.open("a+") as lock:
         if not _try_lock(lock.fileno()):
             holder = _LOCK.read_text().strip()

@@ -1,1 +1,1 @@
-"""What `hack/image`, `hack/render` and `hack/release` run."""
+"""This package holds the code that `hack/image`, `hack/render` and `hack/release` run."""

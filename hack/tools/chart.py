@@ -40,7 +40,7 @@ def plain_yaml(name: str) -> str:
 
 
 def _chart_file() -> str:
-    """Helm wants the version in there. It is stated in nodeplugin/version.py."""
+    """Return Chart.yaml with the version from nodeplugin/version.py written into it."""
     text = (CHART / "Chart.yaml").read_text()
     return re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", text)
 
@@ -51,6 +51,7 @@ def generated() -> dict[Path, str]:
 
 
 if __name__ == "__main__":
-    (CHART / "Chart.yaml").write_text(_chart_file())  # first, as the rest shows the version
+    # Chart.yaml is written first, because the rendered files show its version.
+    (CHART / "Chart.yaml").write_text(_chart_file())
     for path, content in generated().items():
         path.write_text(content)

@@ -30,7 +30,8 @@ def build(
         [
             *("buildah", "build", "--layers", f"--tag={tag}", f"--build-arg=BASE={base}"),
             f"--build-arg=VERSION={VERSION}",
-            "--isolation=chroot",  # needs no OCI runtime, and works inside a container
+            # This isolation needs no OCI runtime, and works inside a container.
+            "--isolation=chroot",
             *([] if pull else ["--pull-never"]),
             *_package_index_options(),
             source,
@@ -40,7 +41,7 @@ def build(
 
 def save(tag: str, archive: Path) -> None:
     """Write a file for `ctr images import` or `podman load`."""
-    archive.unlink(missing_ok=True)  # buildah does not overwrite one
+    archive.unlink(missing_ok=True)  # buildah does not overwrite an archive.
     run(["buildah", "push", tag, f"docker-archive:{archive}:{tag}"])
 
 
@@ -63,7 +64,8 @@ def _make_debian_base() -> None:
     try:
         root = Path(run(["buildah", "mount", container]).stdout.strip())
         debian.bootstrap(debian.STABLE, "essential", _BASE_PACKAGES, root)
-        # They describe this machine, and its apt settings may hold a proxy's password.
+        # The files removed here describe this machine, and its apt settings may hold a proxy's
+        # password.
         shutil.rmtree(root / "etc/apt")
         for name in ("hostname", "resolv.conf"):
             (root / "etc" / name).unlink(missing_ok=True)

@@ -1,1 +1,1 @@
-"""A node with two NUMA nodes, emulated by QEMU."""
+"""The guest is a virtual machine with two NUMA nodes, which QEMU emulates."""

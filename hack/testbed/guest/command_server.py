@@ -1,7 +1,7 @@
-"""Runs in the guest, as a script, and executes one command for each connection.
+"""This script runs in the guest, and executes one command for each connection.
 
 A request is a line with a length, that many bytes of JSON with the arguments, and then the
-command's input. The answer is JSON with its status and its output. There is no
+command's input. The answer is JSON with the command's status and output. There is no
 authentication, because only the cluster's private network leads here.
 """
 
@@ -14,12 +14,12 @@ import sys
 
 
 class Handler(socketserver.StreamRequestHandler):
-    rbufsize = 0  # the command's input must stay in the socket
+    rbufsize = 0  # The command's input must stay in the socket, so nothing is buffered.
 
     def handle(self) -> None:
         size = int(self.rfile.readline())
         argv = json.loads(self.request.recv(size, socket.MSG_WAITALL))
-        # Files and not pipes, which a command's background children would hold open.
+        # The output goes to files, because a command's background children would hold pipes open.
         with (
             open(os.memfd_create("stdout"), "r+", errors="replace") as stdout,
             open(os.memfd_create("stderr"), "r+", errors="replace") as stderr,
@@ -33,7 +33,8 @@ class Handler(socketserver.StreamRequestHandler):
             stdout.seek(0)
             stderr.seek(0)
             answer = json.dumps([status, stdout.read(), stderr.read()])
-        while self.request.recv(65536):  # closing with unread input would reset the connection
+        # Closing the socket with input still unread would reset the connection.
+        while self.request.recv(65536):
             pass
         self.request.sendall(answer.encode())
 

@@ -1,4 +1,4 @@
-"""Running hack/demo inside the guest: on cgroup v2 and systemd, beside a kubelet in use."""
+"""This module runs hack/demo in the guest, on cgroup v2 and systemd and beside another kubelet."""
 
 import sys
 import time
@@ -13,7 +13,8 @@ from testbed.supplies.cache import CACHE
 
 _LOG = "/var/log/testbed/demo.log"
 _STATUS = "/run/demo-status"
-# The guest's kubelet has set what the demo's would set, so a leak would go unseen without this.
+# The guest's own kubelet has already set these sysctls to what the demo's kubelet would set. Other
+# values make it visible if the demo's settings leak into the guest.
 _MARK_SYSCTLS = "sysctl -q vm.overcommit_memory=0 kernel.panic=7 kernel.panic_on_oops=0"
 _SETTINGS = f"""
 sysctl vm.overcommit_memory kernel.panic kernel.panic_on_oops

@@ -1,4 +1,4 @@
-"""The guest's kernel and disks. They hold nothing that changes from one run to the next."""
+"""This module builds the guest's kernel and disks, which stay the same from run to run."""
 
 import lzma
 import re
@@ -25,7 +25,7 @@ _PACKAGES = (
     *("iproute2", "procps", "python3-venv", "libstdc++6", "lvm2", "mdadm", "e2fsprogs"),
     *("fdisk", "pciutils", "irqbalance", "sudo"),
 )
-_PYTHON = "3.13"  # that of debian.STABLE
+_PYTHON = "3.13"  # This is the version in debian.STABLE.
 _NEWEST_GLIBC = 41
 _MASKED_UNITS = (
     *("getty.target", "timers.target", "e2scrub_reap.service", "lvm2-monitor.service"),
@@ -37,7 +37,8 @@ _MASKED_UNITS = (
 )
 # Loading a module interrupts all sixteen CPUs again and again, which takes seconds.
 _UNUSED_MODULES = ("button", "evdev", "crc32c_intel", "sha1_ssse3", "sha256_ssse3", "sha512_ssse3")
-# Debian's initramfs spends emulated seconds on finding a disk that never moves.
+# This script replaces Debian's initramfs, which spends seconds of emulated time on finding a disk
+# that never moves.
 _INIT = """\
 #!/busybox sh
 /busybox mount -t devtmpfs dev /dev
@@ -58,8 +59,8 @@ ExecStartPre=ip route replace default via {machine.GATEWAY}
 ExecStart=python3 -IS /opt/command_server.py {machine.ADDRESS} {machine.COMMAND_PORT}
 IgnoreSIGPIPE=no
 TasksMax=infinity
-# It limits nothing. But the kernel patches its code for the first quota and after the last, and
-# under emulation that can crash it.
+# This quota limits nothing, and only makes sure that one always exists. The kernel patches its own
+# code when the first quota comes and when the last goes, and under emulation that can crash it.
 CPUQuota=3200%
 """
 
@@ -70,7 +71,7 @@ def prepare(flavour: Flavour) -> Path:
         raise ClusterError("the guest can only be built on an x86-64 machine")
     debian.install("qemu-system-x86", "qemu-utils", "e2fsprogs", "fdisk")
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    requirements = [*project["dependencies"], "cryptography"]  # the last is for hack/demo
+    requirements = [*project["dependencies"], "cryptography"]  # hack/demo needs cryptography.
     files = _files(__version__)
 
     def build(entry: Path) -> None:
@@ -132,8 +133,8 @@ def _configure(root: Path, files: dict[str, str]) -> None:
     for unit in _MASKED_UNITS:
         (units / unit).symlink_to("/dev/null")
     wanted = units / "multi-user.target.wants"
-    (wanted / "containerd.service").unlink()  # it starts once it has a config
-    (wanted / "irqbalance.service").unlink()  # tests start it
+    (wanted / "containerd.service").unlink()  # containerd is started later, once it has a config.
+    (wanted / "irqbalance.service").unlink()  # The tests that need irqbalance start it themselves.
     (wanted / "testbed-commands.service").symlink_to("../testbed-commands.service")
 
 
@@ -148,7 +149,11 @@ def _add_programs(root: Path, flavour: Flavour) -> None:
 
 
 def _add_python(root: Path, requirements: list[str]) -> None:
-    """Install with this machine's pip, which knows its index, and compile with the guest's."""
+    """Install the guest's Python packages.
+
+    This machine's pip fetches them, since it knows the package index. The guest's Python compiles
+    them.
+    """
     packages = f"{VENV}/lib/python{_PYTHON}/site-packages"
     run(["chroot", root, "/usr/bin/python3", "-m", "venv", "--without-pip", VENV])
     platforms = ["manylinux2014", *(f"manylinux_2_{n}" for n in range(17, _NEWEST_GLIBC + 1))]

@@ -1,4 +1,4 @@
-"""Joins the guest to the cluster anew, with the real kubeadm and its defaults."""
+"""This module joins the guest to the cluster anew, with the real kubeadm and its defaults."""
 
 import json
 
@@ -18,7 +18,7 @@ from testbed.workspace import WORK
 CONFIG = "/var/lib/kubelet/config.yaml"
 EXTRA_ARGS = "/etc/default/kubelet"
 _TOKEN = "testbd.0123456789abcdef"
-# It takes its flags from the places that kubeadm's packages use.
+# This unit takes the kubelet's flags from the same files as the unit in kubeadm's packages.
 _UNIT = f"""\
 [Unit]
 After=containerd.service
@@ -41,7 +41,7 @@ WantedBy=multi-user.target
 
 
 def join(cluster: Cluster) -> None:
-    """The runtime is left with its own defaults for NRI and CDI."""
+    """Join the guest with kubeadm, and leave its runtime with its own defaults for NRI and CDI."""
     node = cluster.node
     assert isinstance(node, GuestNode)
     _publish_settings(cluster)
@@ -62,13 +62,14 @@ def join(cluster: Cluster) -> None:
     token = f"--token={_TOKEN}", "--discovery-token-unsafe-skip-ca-verification"
     no_proxy_runs = "--ignore-preflight-errors=FileExisting-iptables"
     node.run("kubeadm", "join", address, *token, no_proxy_runs, timeout=BOOT_TIMEOUT)
-    node.run("chattr", "+D", "/var/lib/kubelet")  # for power cuts, as at the first boot
+    # As at the first boot, this lets the kubelet's state survive a power cut.
+    node.run("chattr", "+D", "/var/lib/kubelet")
     ready = ("wait", f"node/{node.name}", "--for=condition=Ready")
     wait_for(lambda: cluster.kubectl(*ready), "the node to be Ready", BOOT_TIMEOUT)
 
 
 def _publish_settings(cluster: Cluster) -> None:
-    """What `kubeadm init` leaves in a cluster for its nodes."""
+    """Create the objects that `kubeadm init` leaves in a cluster for joining nodes to read."""
     version = {"apiVersion": "kubeadm.k8s.io/v1beta4"}
     documents = (
         {

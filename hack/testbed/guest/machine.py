@@ -1,19 +1,24 @@
-"""The guest's hardware: what tests may rely on, and the QEMU command that provides it."""
+"""This module states the guest's hardware, and builds the QEMU command that provides it.
+
+Tests may rely on the constants here.
+"""
 
 from pathlib import Path
 
-NUMA_CPUS = {0: "0-7", 1: "8-15"}  # CPUs 2N and 2N+1 are the threads of one core
+NUMA_CPUS = {0: "0-7", 1: "8-15"}  # CPUs 2N and 2N+1 are the threads of one core.
 RESERVED_CPUS = "0-3,8-11"
 
 # These three devices are on NUMA node 1.
 NVME_PCI = "0000:81:00.0"
 NIC_PCI = "0000:82:00.0"
-SPARE_PCI = "0000:83:00.0"  # a second NIC in an IOMMU group of its own, to bind to vfio-pci
+# This second NIC has an IOMMU group of its own, so a test can bind it to vfio-pci.
+SPARE_PCI = "0000:83:00.0"
 
 NVME_DISK = "/dev/nvme0n1"
-NVME_MOUNT = "/mnt/nvme"  # partition 1
-NVME_SPARE_PARTITIONS = ("/dev/nvme0n1p2", "/dev/nvme0n1p3", "/dev/nvme0n1p4")  # for LVM and md
-NIC = "numa1"  # carries no traffic, so a test may move it into a pod
+NVME_MOUNT = "/mnt/nvme"  # Partition 1 is mounted here.
+# These partitions are free for LVM and md.
+NVME_SPARE_PARTITIONS = ("/dev/nvme0n1p2", "/dev/nvme0n1p3", "/dev/nvme0n1p4")
+NIC = "numa1"  # This NIC carries no traffic, so a test may move it into a pod.
 
 CONTROL_NIC = "control"
 MACS = {CONTROL_NIC: "52:54:00:00:00:01", NIC: "52:54:00:00:00:02", "spare": "52:54:00:00:00:03"}
@@ -24,7 +29,8 @@ COMMAND_PORT = 7000
 
 _KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet rw intel_iommu=on iommu=pt oops=panic panic=-1 "
-    # The rest saves emulated time, or keeps a starved CPU from being taken for a broken one.
+    # The remaining arguments save emulated time, or keep the kernel from taking a starved CPU for a
+    # broken one.
     "mitigations=off nowatchdog no_timer_check tsc=reliable cryptomgr.notests audit=0 "
     "init_on_alloc=0 lsm=capability norandmaps rcupdate.rcu_cpu_stall_suppress=1 "
     "udev.children_max=2"
@@ -32,11 +38,15 @@ _KERNEL_ARGUMENTS = (
 
 
 def qemu_command(image: Path, disks: Path, more_arguments: str) -> list[str]:
-    """`image` holds the kernel, and `disks` the writable layers over its disk images."""
+    """Return the QEMU command that runs the guest.
+
+    `image` holds the kernel, and `disks` holds the writable layers over the disk images.
+    """
     options = [
         ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off"),
         ("-accel", "tcg,thread=multi"),
-        ("-cpu", "Nehalem"),  # the least that DPDK accepts; more is slower to emulate
+        # Nehalem is the oldest model that DPDK accepts, and newer ones are slower to emulate.
+        ("-cpu", "Nehalem"),
         ("-smp", "16,sockets=2,cores=4,threads=2"),
         ("-m", "6G"),
         ("-display", "none"),

@@ -1,4 +1,4 @@
-"""The guest as a node of the cluster."""
+"""This module makes the guest a node of the cluster."""
 
 import hashlib
 import json
@@ -26,8 +26,8 @@ from testbed.shell import CHECKOUT, ClusterError, checked, run, say, wait_for
 from testbed.workspace import WORK
 
 _QEMU_PID = WORK / "qemu.pid"
-# The kernel patches its own code as it boots, which emulated CPUs can race. Such a boot ends in
-# seconds, and two in a row have been seen. A good one takes half a minute.
+# The kernel patches its own code as it boots, and emulated CPUs can race with that and crash it.
+# Such a boot ends in seconds, and can happen twice in a row. A good boot takes half a minute.
 _BOOT_TRIES = 6
 _BOOT_SECONDS = 150
 _IMAGE = WORK / "image"
@@ -43,7 +43,8 @@ ip address add {machine.GATEWAY}/24 dev {machine.TAP}
 ip link set {machine.TAP} up
 ip route add {node_config.POD_NETWORK} via {machine.ADDRESS}
 """
-# A kubelet that finds no runtime exits, and ours is not restarted, so that tests can kill it.
+# The kubelet waits for the runtime's socket, because it would exit if it found no runtime. systemd
+# does not restart it here, so that tests can kill it.
 _WAIT_FOR_SOCKET = "ExecStartPre=sh -c 'until test -S {}; do sleep 0.2; done'"
 _UNIT = """\
 [Unit]
@@ -73,7 +74,8 @@ class GuestNode(Node):
     def __init__(self, namespace: Namespace, api: Api, flavour: Flavour) -> None:
         super().__init__(namespace, api, flavour.runtime)
         self._flavour = flavour
-        self.kernel_arguments = ""  # more of them, from the next power cut on
+        # These are added to the kernel's arguments from the next power cut on.
+        self.kernel_arguments = ""
 
     def boot(self, kubelet: Manifest) -> None:
         _IMAGE.symlink_to(image.prepare(self._flavour))
@@ -98,7 +100,7 @@ class GuestNode(Node):
         places = Places(f"/var/lib/{self.runtime.name}", image.PROGRAMS, image.CNI_PLUGINS)
         self._join(_KUBELET | kubelet, places)
         # The kubelet saves a change of CPUs in two renames and syncs neither. If a power cut keeps
-        # only the first, it refuses to start.
+        # only the first rename, the kubelet refuses to start. So the directory is made synchronous.
         self.run("chattr", "+D", "/var/lib/kubelet")
         self.run("sync")
 
@@ -118,7 +120,7 @@ class GuestNode(Node):
         wait_for(back, "the node to come back", BOOT_TIMEOUT, interval=1)
 
     def has_crashed(self) -> bool:
-        """Whether its kernel has panicked, which ends QEMU, or runs no command any more."""
+        """Return whether the guest's kernel has panicked, which ends QEMU, or has hung."""
         try:
             return not self._qemu_runs() or self.run("true", timeout=30).returncode != 0
         except ClusterError:
@@ -192,7 +194,7 @@ class GuestNode(Node):
         self.run("systemctl", "kill", "--kill-whom=main", f"--signal={int(sig)}", service)
 
     def _service_runs(self, service: str) -> bool:
-        # Far cheaper than asking systemctl, which matters in a loop.
+        # Reading the cgroup is far cheaper than asking systemctl, which matters in a loop.
         procs = f"/sys/fs/cgroup/system.slice/{service}.service/cgroup.procs"
         return self.run("grep", "-q", ".", procs, check=False).returncode == 0
 

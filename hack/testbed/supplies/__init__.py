@@ -1,1 +1,1 @@
-"""What a cluster is made of: fetched or built on first use, then cached."""
+"""This package fetches or builds the parts of a cluster on first use, and caches them."""

@@ -1,4 +1,4 @@
-"""Directories that are built once, and built again if that was cut short."""
+"""A cached directory is built once, and built again only if the build was cut short."""
 
 import fcntl
 import hashlib
@@ -15,7 +15,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "node
 def cached(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
     """Return the directory that `build` filled, building it again when `recipe` changes."""
     entry = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:10]}"
-    # A marker, because a directory cannot be renamed once conda has written its path into programs.
+    # A marker file shows that the build is complete. Renaming the finished directory would not
+    # work, because conda writes the directory's path into programs.
     complete = CACHE / f"{entry.name}.complete"
     if complete.exists() and entry.exists():
         return entry

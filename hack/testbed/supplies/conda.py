@@ -1,4 +1,4 @@
-"""Programs that conda-forge builds and Debian does not."""
+"""This module fetches the programs that conda-forge builds and Debian does not."""
 
 import asyncio
 import tempfile
@@ -35,14 +35,14 @@ def _environment(name: str, specs: list[str]) -> Path:
     def build(prefix: Path) -> None:
         try:
             asyncio.run(_install(specs, prefix))
-        except Exception as error:  # rattler's errors share no narrower base
+        except Exception as error:  # The errors of rattler share no narrower base class.
             raise ClusterError(f"cannot install {specs} from conda-forge: {error}") from error
 
     return cached(name, specs, build)
 
 
 async def _install(specs: list[str], prefix: Path) -> None:
-    import rattler  # only now: a machine with a full cache does without it
+    import rattler  # The import is late, because a machine with a full cache does not need rattler.
 
     with tempfile.TemporaryDirectory(dir=CACHE, prefix=".downloads-") as downloads:
         records = await rattler.solve(

@@ -1,4 +1,4 @@
-"""Debian packages: installed on this machine, or unpacked from another release."""
+"""This module installs Debian packages on this machine, or unpacks those of another release."""
 
 import shutil
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from testbed.supplies.cache import cached
 
 STABLE = "trixie"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-# What this machine's apt needs to use its mirror, which may be proxied or a dated snapshot.
+# This machine's apt needs these settings to use its mirror, which may be behind a proxy or be a
+# dated snapshot.
 _MIRROR_SETTINGS = (
     "Acquire::http::Proxy",
     "Acquire::https::Proxy",
@@ -27,7 +28,7 @@ def install(*packages: str) -> None:
     if missing := [name for name in packages if f"{name}=installed" not in states]:
         say(f"installing {', '.join(missing)}")
         apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=300"]
-        run([*apt, "update"], check=False)  # one broken third-party source must not stop us
+        run([*apt, "update"], check=False)  # One broken third-party source must not stop us.
         run([*apt, "install", "--yes", "--no-install-recommends", *missing])
 
 
@@ -37,7 +38,7 @@ def bootstrap(suite: str, variant: str, packages: Sequence[str], root: Path) -> 
     settings = run(["apt-config", "dump", *_MIRROR_SETTINGS]).stdout
     run(
         [
-            *("unshare", "--mount"),  # an interrupted run must not leave /dev mounted in the cache
+            *("unshare", "--mount"),  # An interrupted run must not leave /dev mounted in the cache.
             "mmdebstrap",
             "--mode=root",
             f"--variant={variant}",
@@ -66,6 +67,6 @@ def busybox() -> Path:
 
 
 def _configured_mirror() -> list[str]:
-    """This machine's Debian mirror. Ubuntu has none, which leaves mmdebstrap its default."""
+    """Return this machine's Debian mirror. Ubuntu has none, so mmdebstrap uses its default."""
     listing = run(["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"])
     return listing.stdout.split()[:1]

@@ -1,4 +1,4 @@
-"""Container images, built from Debian's packages so that nothing has to be pulled."""
+"""This module builds container images from Debian's packages, so nothing has to be pulled."""
 
 import hashlib
 import io
@@ -59,7 +59,7 @@ def _add_dpdk(root: Path) -> None:
 
 
 def _add_memcached(root: Path) -> None:
-    """With no shell."""
+    """Add memcached to an image that has no shell."""
     _add_programs(root, ["memcached"], "usr/bin/memcached")
 
 
@@ -69,7 +69,7 @@ def _add_oslat(root: Path) -> None:
 
 
 def _add_programs(root: Path, packages: Sequence[str], *patterns: str) -> None:
-    """The files of Debian's packages that match, with the libraries that they need."""
+    """Add the files of `packages` that match `patterns`, with the libraries that they need."""
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         source = Path(scratch)
         debian.bootstrap(debian.STABLE, "extract", packages, source)
@@ -87,7 +87,10 @@ def _add_programs(root: Path, packages: Sequence[str], *patterns: str) -> None:
 
 
 def _copy_with_links(source: Path, root: Path, path: str) -> None:
-    """Keep a library one file under all its names: DPDK aborts when it loads a driver twice."""
+    """Copy a library and its links, so that it stays one file under all its names.
+
+    DPDK aborts when it loads a driver twice.
+    """
     real = (source / path).resolve().relative_to(source.resolve())
     for name in (real, path):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
