@@ -1,4 +1,4 @@
-# As dpdk-ticket.yaml, but it asks with a DRA claim.
+# This is the pod of dpdk-ticket.yaml, but it asks for its pool with a DRA claim.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata: {name: pool}

@@ -1,4 +1,5 @@
-# DPDK on one exclusive CPU, with no core spent on its main lcore. It needs no NIC and no huge pages.
+# This pod runs DPDK on one exclusive CPU, and spends no core on its main lcore.
+# It needs no NIC and no huge pages.
 apiVersion: v1
 kind: Pod
 metadata: {name: testpmd}

@@ -1,4 +1,5 @@
-# Keeps its own housekeeping on the pool. Try: nodeplugin drain POOL; kubectl logs follower
+# This pod keeps its housekeeping on its pool, even when it is moved to another pool.
+# To see that, run `nodeplugin drain POOL` on the node, and then `kubectl logs follower`.
 apiVersion: v1
 kind: Pod
 metadata: {name: follower}
@@ -13,7 +14,7 @@ spec:
         - |
           sleep 1000000 &
           chores=$!
-          while sleep 1; do  # well within a move's grace time
+          while sleep 1; do  # One second is well within a move's grace time.
             read -r now </run/shared-cpus/shared
             [ "$now" = "$last" ] && continue
             taskset -pc "$now" $chores >/dev/null && echo "housekeeping is on CPUs $now"

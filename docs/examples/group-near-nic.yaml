@@ -1,4 +1,4 @@
-# Pods that share one pool, the one nearest to the NIC. With the webhook they share a node too.
+# These pods share the pool that is nearest to the NIC. With the webhook they share a node too.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: cell}
@@ -10,7 +10,7 @@ spec:
     metadata:
       labels: {nodeplugin.io/group: cell-7}
       annotations:
-        nodeplugin.io/near: nic:ens1f0  # the pod's interface of that name, or else the host's
+        nodeplugin.io/near: nic:ens1f0  # This is the pod's interface, or else the host's.
         nodeplugin.io/coschedule: required
     spec:
       terminationGracePeriodSeconds: 1

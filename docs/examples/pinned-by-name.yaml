@@ -1,4 +1,4 @@
-# An unmodified program: its worker gets the exclusive CPU, and its other threads the pool.
+# memcached runs unmodified. Its worker gets the exclusive CPU, and its other threads get the pool.
 apiVersion: v1
 kind: Pod
 metadata:

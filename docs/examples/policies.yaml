@@ -1,4 +1,4 @@
-# For every machine that `nodeplugin setup --system-cores 1 --shared-cores-per numa=N` prepared.
+# This policy fits every machine that `nodeplugin setup --system-cores 1 --shared-cores-per numa=N` prepared.
 apiVersion: nodeplugin.io/v1alpha1
 kind: SharedCpuPolicy
 metadata:
@@ -7,7 +7,8 @@ spec:
   maxUnavailable: 3
   config: {sharedCpus: auto, systemCores: 1, splitBy: numa, onChange: move}
 ---
-# Try a change first with: kubectl label node NODE nodeplugin.io/canary=true
+# To try a change on one node first, make it here and run:
+#   kubectl label node NODE nodeplugin.io/canary=true
 apiVersion: nodeplugin.io/v1alpha1
 kind: SharedCpuPolicy
 metadata:

@@ -1,4 +1,4 @@
-# Limits one namespace's use of shared CPUs. Each way to ask needs a line: a quota on one name
+# This limits one namespace's use of shared CPUs. Each way to ask needs a line: a quota on one name
 # leaves the others open. Add any names of your own from the config's `resources`, and any other
 # DeviceClass that selects the driver's seats.
 apiVersion: v1

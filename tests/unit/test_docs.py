@@ -12,6 +12,7 @@ from tests.compatibility import flags
 from tests.standins.pages import get
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+BESIDE_THE_README = [CHECKOUT / "CHANGELOG.md", CHECKOUT / "CONTRIBUTING.md"]
 REFERENCE = (CHECKOUT / "docs/reference.md").read_text()
 FLAG = r"(?<![\w-])--[a-z][a-z-]*[a-z]"
 # Where a command's flags are told, if not under its own name.
@@ -91,7 +92,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *BESIDE_THE_README], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     def is_broken(link):
         name, _, anchor = link.partition("#")
@@ -103,5 +104,6 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_leads_to_every_page_and_those_to_every_example():
     assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(f"({page.name})" in PAGES[0].read_text() for page in BESIDE_THE_README)
     everything = "".join(page.read_text() for page in PAGES)
     assert all(f"(examples/{each.name})" in everything for each in CHECKOUT.glob("docs/examples/*"))
