@@ -9,8 +9,8 @@ from nodeplugin import cli, kubectl
 _TAKES = {0: "", None: " VALUE", "?": " [VALUE]"}
 
 
-def collect():
-    for command, parser in _parsers().items():
+def collect(with_kubectl_plugin=False):
+    for command, parser in _parsers(with_kubectl_plugin).items():
         yield command
         positionals = [action for action in parser._actions if not action.option_strings]
         for action in parser._actions:
@@ -20,7 +20,7 @@ def collect():
 
 def required():
     """A line is a command, and then the flags of which it needs one."""
-    for command, parser in _parsers().items():
+    for command, parser in _parsers(with_kubectl_plugin=True).items():
         groups = [g._group_actions for g in parser._mutually_exclusive_groups if g.required]
         for group in groups + [[action] for action in parser._actions if action.required]:
             names = (name for action in group for name in action.option_strings or ["argument"])
@@ -46,9 +46,11 @@ def _facts(action):
     yield from (f" choice {choice}" for choice in action.choices or ())
 
 
-def _parsers():
-    plugin = _parsers_of(kubectl.main, "kubectl-nodeplugin", prefix="kubectl-nodeplugin:")
-    return _parsers_of(cli.main, "nodeplugin") | plugin
+def _parsers(with_kubectl_plugin):
+    parsers = _parsers_of(cli.main, "nodeplugin")
+    if with_kubectl_plugin:
+        parsers |= _parsers_of(kubectl.main, "kubectl-nodeplugin", prefix="kubectl-nodeplugin:")
+    return parsers
 
 
 def _parsers_of(main, program, prefix=""):

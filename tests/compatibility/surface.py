@@ -30,7 +30,7 @@ def collect():
     lists["config-keys"].update(inputs.config_keys())
     lists["api-objects"].update(fleet.custom_resources())
     lists["entry-points"].update(map(" ".join, project["scripts"].items()))
-    lists["flags"].update(flags.collect())
+    lists["flags"].update(flags.collect(with_kubectl_plugin=True))
     with scenario.fresh_rig() as rig:
         _tour(rig, lists)
         lists["routes"].update(served.webhook_routes(rig.root / "webhook"))
