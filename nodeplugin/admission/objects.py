@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import UNSET, UnsetType, convert, field
 
 from nodeplugin.apiserver.objects import Object
-from nodeplugin.apiserver.quantities import quantity as quantity
+from nodeplugin.apiserver.quantities import quantity
 
 Json = dict[str, Any]
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
-from nodeplugin.admission.objects import Container, Namespace, Node, Pod, quantity
+from nodeplugin.admission.objects import Container, Namespace, Node, Pod
 from nodeplugin.apiserver.claims import Wanted
+from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.phrases import some
 from nodeplugin.placement import crio, eligibility, knobs
 from nodeplugin.placement.wishes import PodWishes, Wishes, unknown_keys

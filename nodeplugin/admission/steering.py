@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodeplugin import names
-from nodeplugin.admission.objects import PREFERRED, Container, Json, Pod, quantity
+from nodeplugin.admission.objects import PREFERRED, Container, Json, Pod
 from nodeplugin.apiserver.fleet import PoolStatus
+from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.phrases import some
 from nodeplugin.placement.knobs import Offers, refusals
 from nodeplugin.placement.wishes import ANY_POOL, PodWishes, Wishes

@@ -1,1 +1,1 @@
-"""The API server: a small client, and the objects that we read and write. Internal."""
+"""The API server: a small client, and the objects that we read and write."""

@@ -93,26 +93,31 @@ class DaemonFacts:
     missing_knobs: tuple[tuple[str, str], ...] = ()  # allowed ones, each with why
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class NodeFacts:
+    # What the node is checked for, beyond the plain install.
+    needs_cdi: bool
+    low_latency: bool
+    no_balancing: bool
+    # The machine and its kernel.
     online: CpuSet
-    layout: Layout | None
-    config_fault: str | None  # why the installed config gives no layout
+    kernel: Version | None
+    command_line: str | None  # the kernel's
+    cgroups: CgroupFacts | None
+    systemd: bool
+    host_processes: tuple[Placed, ...] | None
+    interrupts: tuple[Placed, ...] | None  # those that can be moved
+    # The kubelet.
     kubelet: KubeletFacts | None
     kubelet_fault: str | None  # why its config could not be read
     kubelet_stopped: bool
+    # The container runtime.
     runtime: RuntimeFacts | None
+    runtime_affinity: CpuSet | None  # if it is narrower than the runtime's cpuset
+    cri_socket: str | None  # the one that was tried
     nri_socket: str
     nri_listens: bool | None
-    cgroups: CgroupFacts | None
-    systemd: bool
-    kernel: Version | None
-    host_processes: tuple[Placed, ...] | None
-    interrupts: tuple[Placed, ...] | None  # those that can be moved
+    # Our own daemon and its config.
     daemon: DaemonFacts
-    needs_cdi: bool = False
-    low_latency: bool = False
-    no_balancing: bool = False
-    command_line: str | None = None  # the kernel's
-    cri_socket: str | None = None  # the one that was tried
-    runtime_affinity: CpuSet | None = None  # if it is narrower than the runtime's cpuset
+    layout: Layout | None
+    config_fault: str | None  # why the installed config gives no layout

@@ -1,7 +1,4 @@
-"""The command line. Each command is a module, imported only when it is run.
-
-Only `main` is public.
-"""
+"""The command line. Each command is a module, imported only when it is run."""
 
 import argparse
 import importlib

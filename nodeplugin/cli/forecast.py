@@ -10,7 +10,6 @@ from msgspec import structs
 
 from nodeplugin import names
 from nodeplugin.admission.claims import claimants
-from nodeplugin.admission.objects import quantity
 from nodeplugin.admission.rules import (
     NodeTraits,
     Policy,
@@ -19,6 +18,7 @@ from nodeplugin.admission.rules import (
     unexpanded_variables,
 )
 from nodeplugin.apiserver.claims import Wanted
+from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli import client
 from nodeplugin.cli.manifests import Manifest, read_pods
 from nodeplugin.cli.output import container_name, print_item, print_json

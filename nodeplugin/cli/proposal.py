@@ -111,7 +111,7 @@ def make(args: argparse.Namespace) -> Proposal:
         )
     policy = read_policy(args.sysfs, plan.exclusive.first)
     allowed = low_latency.allowed(bool(policy and low_latency.GOVERNOR in policy.governors))
-    texts = files.render_files(plan, target.version, args.dra, allowed if quiet else None, target)
+    texts = files.render_files(plan, target, allowed if quiet else {})
     texts |= low_latency.render_files(plan, args.no_balancing) if quiet else {}
     return Proposal(plan, efficient, target, texts, kubelet, runtime)
 

@@ -15,8 +15,6 @@ from nodeplugin.text import quote, shorten
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 
 MAX_BYTES = yaml_loader.MAX_BYTES
-MAX_VALUES = yaml_loader.MAX_VALUES
-MAX_DEPTH = yaml_loader.MAX_DEPTH
 
 
 def decode(data: bytes) -> str:

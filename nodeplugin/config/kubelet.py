@@ -6,9 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nodeplugin.config.documents import Value
-from nodeplugin.config.go_flags import parse_flags, rancher_flags
 from nodeplugin.config.kubelet_keys import (
-    ALPHA_OPTIONS_GATE,
     DRIVER,
     ENDPOINT,
     ENFORCED,
@@ -18,23 +16,13 @@ from nodeplugin.config.kubelet_keys import (
     RESERVED,
     RESERVED_CGROUPS,
     STRICT_OPTION,
-    STRICT_SINCE,
-    STRICT_UNGATED_SINCE,
     Fields,
     Unknown,
-    Version,
 )
-from nodeplugin.config.kubelet_manifests import file_fields
 from nodeplugin.config.values import parse_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote
-
-# Those that it only imports were released under this module's name.
-__all__ = [
-    "ALPHA_OPTIONS_GATE", "STRICT_OPTION", "STRICT_SINCE", "STRICT_UNGATED_SINCE", "Fields",
-    "KubeletSettings", "Version", "file_fields", "merge", "parse_flags", "rancher_flags",
-]  # fmt: skip
 
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")  # as Go reads them
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")

@@ -1,4 +1,4 @@
-"""PyYAML's composer, made to take any blank for a space and to stop at our limits. Internal."""
+"""PyYAML's composer, made to take any blank for a space and to stop at our limits."""
 
 import re
 

@@ -7,30 +7,36 @@ from nodeplugin import names
 from nodeplugin.host.config_file import ConfigSource
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     source: ConfigSource
-    cgroup_root: Path
-    device_plugin_dir: Path
-    nri_socket: Path
-    cri_socket: Path | None
+    # Our own directories.
     run_dir: Path
     state_dir: Path
-    plugin_name: str
-    plugin_index: str
-    metrics_address: tuple[str, int] | None
-    avoid_pools: bool
-    dra: bool = False
-    dra_resource: str = ""  # a name that is served through DRA, and not as tickets
-    fail_closed: bool = False
-    cdi_dir: Path = Path("/var/run/cdi")
-    kubeconfig: Path | None = None  # None is the pod's service account
-    node_name: str = ""
-    fleet: bool = False  # the node's SharedCpuNode must be kept; with `dra` alone it may be
-    namespace: str = "nodeplugin"  # of the Leases
+    # The kernel's files.
+    cgroup_root: Path
     irq_dir: Path = Path("/proc/irq")
     procfs: Path = Path("/proc")  # where irqbalance and the kubelet are looked for
+    # The kubelet and the container runtime.
+    device_plugin_dir: Path
+    nri_socket: Path
+    cri_socket: Path | None = None  # None is the one that the kubelet uses
+    cdi_dir: Path = Path("/var/run/cdi")
+    plugin_name: str = "nodeplugin"
+    plugin_index: str = "99"
+    # How pods ask for a pool, and the variables in which they find it.
+    fail_closed: bool = False
+    dra: bool = False
+    dra_resource: str = ""  # a name that is served through DRA, and not as tickets
     shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
+    # The API server.
+    fleet: bool = False  # the node's SharedCpuNode must be kept; with `dra` alone it may be
+    kubeconfig: Path | None = None  # None is the pod's service account
+    node_name: str = ""
+    namespace: str = "nodeplugin"  # of the Leases
+    # The daemon's own process.
+    metrics_address: tuple[str, int] | None = None
+    avoid_pools: bool = False
 
     @property
     def has_api(self) -> bool:

@@ -1,4 +1,1 @@
-"""Everything that reads or changes the node: sysfs, cgroups, threads, devices and files.
-
-Released names here are public; modules that came later are internal.
-"""
+"""Everything that reads or changes the node: sysfs, cgroups, threads, devices and files."""

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nodeplugin import names
-from nodeplugin.config import Config, parse_config, profile
+from nodeplugin.config import Config, profile
 from nodeplugin.config.documents import Value, decode, dig, objects, parse_documents
 from nodeplugin.config.kubelet_keys import RESERVED
 from nodeplugin.config.policy import is_policy, parse_policy, policy_name
+from nodeplugin.config.settings import parse_config
 from nodeplugin.config.system_cores import system_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError, OperationError

@@ -3,19 +3,9 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
-
-from nodeplugin.cpuset import CpuSet
-
-_Record = TypeVar("_Record")
 MAX_BYTES = 8 * 1024 * 1024
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
-
-
-class DamagedFileError(Exception):
-    """A file of ours could not be read."""
 
 
 def file_identity(path: Path) -> tuple[int, int, int] | None:
@@ -91,42 +81,3 @@ def write_setting(path: str | Path, text: str) -> None:
 def _write_all(descriptor: int, data: bytes) -> None:
     while data:
         data = data[os.write(descriptor, data) :]
-
-
-def encode_record(record: object) -> bytes:
-    return _ENCODER.encode(record)
-
-
-def peek_record(path: Path, kind: type[_Record]) -> _Record | None:
-    """None when there is no such file."""
-    try:
-        data = read_file(path)
-        if len(data) > MAX_BYTES:
-            raise ValueError("it is over 8 MiB")
-        return msgspec.json.decode(data, type=kind, dec_hook=_decode_cpus)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise DamagedFileError(f"cannot read {path} ({error})") from None
-
-
-def read_record(path: Path, kind: type[_Record]) -> _Record | None:
-    """As `peek_record`, but a damaged file is set aside where that is possible."""
-    try:
-        return peek_record(path, kind)
-    except DamagedFileError as error:
-        aside = path.with_suffix(".damaged")
-        try:
-            path.replace(aside)
-        except OSError:
-            raise error from None
-        raise DamagedFileError(f"{error}; set it aside as {aside}") from None
-
-
-def _decode_cpus(_kind: type, value: object) -> CpuSet:
-    if not isinstance(value, str):
-        raise TypeError("expected a CPU list")
-    return CpuSet.parse(value)
-
-
-_ENCODER = msgspec.json.Encoder(enc_hook=str)  # CpuSet is the only type that needs the hook

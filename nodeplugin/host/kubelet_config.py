@@ -13,8 +13,7 @@ from nodeplugin.config.kubelet_keys import ENDPOINT, Fields, all_unknown, own_fi
 from nodeplugin.config.kubelet_manifests import file_fields
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
-from nodeplugin.host.embedded_kubelets import Flags as Flags
-from nodeplugin.host.embedded_kubelets import inside_k3s, inside_kubelite, k3s_role
+from nodeplugin.host.embedded_kubelets import Flags, inside_k3s, inside_kubelite, k3s_role
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.yaml_files import blaming, read_documents

@@ -22,13 +22,11 @@ def watchdog_seconds() -> float | None:
     return int(microseconds) / 1e6 if ours and microseconds.isdecimal() else None
 
 
-def lift_unit_quota(unit: str) -> None:
-    """Without this, `systemctl daemon-reload` writes the old quota back. Waits for the bus."""
-    set_unit_quota(unit, None)
-
-
 def set_unit_quota(unit: str, percent: int | None) -> None:
-    """Of one CPU; None is unlimited."""
+    """Set a unit's quota, in percent of one CPU or None for no limit. It waits for the bus.
+
+    Without this, `systemctl daemon-reload` writes the unit's old quota back.
+    """
     from jeepney import DBusAddress, DBusErrorResponse, new_method_call
     from jeepney.io.blocking import open_dbus_connection
     from jeepney.wrappers import unwrap_msg

@@ -1,4 +1,4 @@
 """The keeper: an NRI plugin that holds running containers' pools while the daemon is down.
 
-Internal. It is a process on every node, so it imports neither asyncio nor protobuf.
+It is a process on every node, so it imports neither asyncio nor protobuf.
 """

@@ -1,7 +1,4 @@
-"""`kubectl nodeplugin`. It reaches the cluster through kubectl, so any kubeconfig serves.
-
-Only `main` is public.
-"""
+"""`kubectl nodeplugin`. It reaches the cluster through kubectl, so any kubeconfig serves."""
 
 import argparse
 from collections.abc import Sequence

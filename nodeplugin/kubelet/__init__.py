@@ -1,4 +1,1 @@
-"""The kubelet, as a device plugin and a client, and the CRI socket. All of it is gRPC.
-
-Released names here are public; modules that came later are internal.
-"""
+"""The kubelet, as a device plugin and a client, and the CRI socket. All of it is gRPC."""

@@ -1,4 +1,1 @@
-"""The container runtime, through its Node Resource Interface.
-
-Released names here are public; modules that came later are internal.
-"""
+"""The container runtime, through its Node Resource Interface."""

@@ -16,7 +16,6 @@ from nodeplugin.stubs import nri_pb2 as nri
 
 log = logging.getLogger(__name__)
 
-RUNTIME_SERVICE = wire.RUNTIME_SERVICE
 FAILED = 2
 UNIMPLEMENTED = 12
 _READ_BYTES = 64 * 1024
@@ -71,7 +70,7 @@ class _Connection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         payload = self._registration.SerializeToString()
-        call = nri.Call(service=RUNTIME_SERVICE, method="RegisterPlugin", payload=payload)
+        call = nri.Call(service=wire.RUNTIME_SERVICE, method="RegisterPlugin", payload=payload)
         self._send(wire.RUNTIME_CHANNEL, 1, wire.REQUEST, call)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -7,16 +7,16 @@ from itertools import islice
 from msgspec import Struct
 
 from nodeplugin.config import Pool
-from nodeplugin.placement.grant import BUDGET_PER_CPU as BUDGET_PER_CPU
 from nodeplugin.placement.grant import Request, Verdict
 from nodeplugin.placement.judge import Judge, Rank
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.wishes import ANY_POOL
+from nodeplugin.placement.wishes import ANY_POOL, Wishes
 from nodeplugin.pools import Layout
 
 # A grant keeps this many, so that its memory and its record do not grow with the pools.
 KEPT_VERDICTS = 16
 _SUMMARY_VERDICTS = 8
+_Ranked = list[tuple[Rank, str | None]]  # each pool's rank, and why it is unavailable, if it is
 
 
 class Decision(Struct, frozen=True):
@@ -33,88 +33,72 @@ def decide(
     request: Request,
     last_pool: str | None = None,
     waited: float = 0.0,
+    *,
+    keep: int | None = None,
+    moving: bool = False,
 ) -> Decision:
-    return Choice(layout, cordoned, ledger, request, last_pool, waited).explained()
+    """Choose a pool for the request, or refuse it.
+
+    `last_pool` is the pool that its sticky key had last, and `waited` is the time since it was
+    first refused. With `keep`, only that many pools get a verdict: the chosen one and the best of
+    the rest. The node's limits do not apply to a container that is `moving`, as it is here already.
+    """
+    if refusal := _refuse_outright(layout, request) or (
+        None if moving else _refuse_newcomer(layout, ledger, request)
+    ):
+        return refusal
+    judge, wishes = Judge(layout, cordoned, ledger, request, last_pool), request.wishes
+    ranked, best = _best_ranked(judge, layout, keep)
+    verdicts = _verdicts(judge, layout, wishes, ranked, best, keep)
+    if best is None:
+        left_out = len(layout.by_name.keys() - {verdict.pool for verdict in verdicts})
+        reason = f"no pool can take it ({_summary(verdicts, left_out) or 'there is none'})"
+        return Decision(None, "no_pool", reason, verdicts)
+    first = ranked[0][0]
+    is_first_choice = best.position == 0 if wishes.pools else best.preference == first.preference
+    if not is_first_choice and waited < wishes.fallback_after:
+        passed = _summary(tuple(verdict for verdict in verdicts if not verdict.usable))
+        reason = f"waiting up to {wishes.fallback_after:g}s for its first choice ({passed})"
+        return Decision(None, "first_choice_unavailable", reason, verdicts)
+    code = "first_choice" if is_first_choice else "fallback"
+    merits = next(verdict.reason for verdict in verdicts if verdict.usable)
+    return Decision(layout.by_name[best.name], code, merits, verdicts)
 
 
-class Choice:
-    """A decision whose pool is known at once. Its words take longer, and can wait."""
+def _best_ranked(judge: Judge, layout: Layout, keep: int | None) -> tuple[_Ranked, Rank | None]:
+    """Return the pools from the best down, and the best one that is available."""
+    ranked: _Ranked = []
+    best, rows = None, judge.ranks()
+    heapq.heapify(rows)
+    while rows and not (best and keep and len(ranked) >= keep):
+        rank = Rank._make(heapq.heappop(rows))
+        why = judge.unavailable(layout.by_name[rank.name])
+        ranked.append((rank, why))
+        if why is None and best is None:
+            best = rank
+    return ranked, best
 
-    def __init__(
-        self,
-        layout: Layout,
-        cordoned: Set[str],
-        ledger: Ledger,
-        request: Request,
-        last_pool: str | None,
-        waited: float,
-        keep: int | None = None,
-        moving: bool = False,
-    ) -> None:
-        """`last_pool` is the sticky key's; `waited` is the time since the first refusal.
 
-        With `keep`, only that many pools get a verdict: the chosen one and the best of the rest.
-        A container that is `moving` is on the node already, so the node's limits do not apply.
-        """
-        self.pool: Pool | None = None
-        self._layout, self._wishes, self._keep = layout, request.wishes, keep
-        self._outright = _refuse_outright(layout, request) or (
-            None if moving else _refuse_newcomer(layout, ledger, request)
-        )
-        if self._outright:
-            return
-        self._judge = judge = Judge(layout, cordoned, ledger, request, last_pool)
-        self._ranked: list[tuple[Rank, str | None]] = []  # with why it is unavailable
-        self._best: Rank | None = None
-        rows = judge.ranks()
-        heapq.heapify(rows)
-        while rows and not (self._best and keep and len(self._ranked) >= keep):
-            rank = Rank._make(heapq.heappop(rows))
-            why = judge.unavailable(layout.by_name[rank.name])
-            self._ranked.append((rank, why))
-            if why is None and self._best is None:
-                self._best = rank
-        if self._best and (
-            waited >= self._wishes.fallback_after or self._is_first_choice(self._best)
-        ):
-            self.pool = layout.by_name[self._best.name]
-        if keep and len(self._ranked) > keep:
-            del self._ranked[keep - 1 : -1]
-
-    def _is_first_choice(self, rank: Rank) -> bool:
-        if self._wishes.pools:
-            return rank.position == 0
-        return rank is self._ranked[0][0] or rank.preference == self._ranked[0][0].preference
-
-    def explained(self) -> Decision:
-        if self._outright:
-            return self._outright
-        best, verdicts = self._best, self._verdicts()
-        if best is None:
-            left_out = len(self._layout.by_name.keys() - {verdict.pool for verdict in verdicts})
-            reason = f"no pool can take it ({_summary(verdicts, left_out) or 'there is none'})"
-            return Decision(None, "no_pool", reason, verdicts)
-        if self.pool is None:
-            passed = _summary(tuple(verdict for verdict in verdicts if not verdict.usable))
-            seconds = self._wishes.fallback_after
-            reason = f"waiting up to {seconds:g}s for its first choice ({passed})"
-            return Decision(None, "first_choice_unavailable", reason, verdicts)
-        code = "first_choice" if self._is_first_choice(best) else "fallback"
-        merits = next(verdict.reason for verdict in verdicts if verdict.usable)
-        return Decision(self.pool, code, merits, verdicts)
-
-    def _verdicts(self) -> tuple[Verdict, ...]:
-        judge, layout = self._judge, self._layout
-        verdicts = [
-            Verdict(rank.name, not why, why or judge.describe(rank, self._best or rank))
-            for rank, why in self._ranked
-        ]
-        if self._wishes.pools or self._wishes.required or layout.has_kept_pools:
-            excluded = (Verdict(p.name, False, w) for p in layout.pools if (w := judge.excluded(p)))
-            absent = (n for n in self._wishes.pools if n not in layout.by_name and n != ANY_POOL)
-            verdicts += islice(excluded, self._keep and self._keep - len(verdicts))
-            verdicts += [Verdict(n, False, "not on this node") for n in islice(absent, self._keep)]
-        return tuple(verdicts)
+def _verdicts(
+    judge: Judge,
+    layout: Layout,
+    wishes: Wishes,
+    ranked: _Ranked,
+    best: Rank | None,
+    keep: int | None,
+) -> tuple[Verdict, ...]:
+    if keep and len(ranked) > keep:  # the last one is the chosen pool, if there is one
+        ranked = [*ranked[: keep - 1], ranked[-1]]
+    verdicts = [
+        Verdict(rank.name, not why, why or judge.describe(rank, best or rank))
+        for rank, why in ranked
+    ]
+    if wishes.pools or wishes.required or layout.has_kept_pools:
+        excluded = (Verdict(p.name, False, w) for p in layout.pools if (w := judge.excluded(p)))
+        absent = (n for n in wishes.pools if n not in layout.by_name and n != ANY_POOL)
+        verdicts += islice(excluded, keep and keep - len(verdicts))
+        verdicts += [Verdict(n, False, "not on this node") for n in islice(absent, keep)]
+    return tuple(verdicts)
 
 
 def _refuse_outright(layout: Layout, request: Request) -> Decision | None:

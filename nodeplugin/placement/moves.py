@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from nodeplugin.config import Pool
-from nodeplugin.placement.decide import KEPT_VERDICTS, Choice, Decision
+from nodeplugin.placement.decide import KEPT_VERDICTS, Decision, decide
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
@@ -32,18 +32,6 @@ def is_outdated(layout: Layout, grant: Grant) -> bool:
 def unit_of(grant: Grant) -> str:
     """Those with the same one move together."""
     return grant.request.tenant if grant.request.wishes.group else grant.id
-
-
-def plan_moves(
-    layout: Layout, cordoned: Set[str], ledger: Ledger, grants: Iterable[Grant], leave: bool
-) -> list[Step]:
-    """With `leave` the grants must change pool; without, they follow their own where they can."""
-    trial, steps = ledger.copy(), []
-    for unit in plan_in_units(lambda: (layout, cordoned), trial, grants, leave):
-        steps += unit
-        for step in unit:
-            trial.put(step.after or step.before)
-    return steps
 
 
 def plan_in_units(
@@ -76,7 +64,7 @@ def _ask(
     request: Request,
     keep: int | None = KEPT_VERDICTS,
 ) -> Decision:
-    return Choice(layout, cordoned, ledger, request, None, math.inf, keep, moving=True).explained()
+    return decide(layout, cordoned, ledger, request, waited=math.inf, keep=keep, moving=True)
 
 
 def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> Step | None:

@@ -1,4 +1,1 @@
-"""What `plan` proposes. Pure: no I/O.
-
-Released names here are public; modules that came later are internal.
-"""
+"""What `plan` proposes. Pure: no I/O."""

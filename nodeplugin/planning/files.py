@@ -16,7 +16,6 @@ from nodeplugin.config.kubelet_keys import (
     STRICT_SINCE,
     STRICT_UNGATED_SINCE,
     WHOLE_CORES_OPTION,
-    Version,
 )
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning import own_forms
@@ -43,27 +42,20 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def render_files(
-    plan: Plan,
-    kubelet: Version | None,
-    dra: bool = False,
-    allowed: Mapping[str, list[str]] | None = None,
-    target: Target | None = None,
-) -> dict[str, str]:
-    """`allowed` is what a plan for low latency adds to the config."""
-    target = target or Target(kubelet, low_latency=bool(allowed))
+def render_files(plan: Plan, target: Target, allowed: Mapping[str, list[str]]) -> dict[str, str]:
+    """Return each file's text by its name. `allowed` is what low latency adds to the config."""
     config: dict[str, object] = {
         "sharedCpus": str(plan.shared),
         "splitBy": plan.split_by,
         "reservedCpus": str(plan.system),
-        **(allowed or {}),
+        **allowed,
     }
     settings = kubelet_settings(plan, target)
     header = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
     documents = {
         CONFIG: config,
         KUBELET: header | settings,
-        VALUES: {"config": config, **_chart_values(target, dra)},
+        VALUES: {"config": config, **_chart_values(target)},
         PROFILE: _profile(plan, target.mixed_cpus),
     }
     texts = {name: _dump(document) for name, document in documents.items()}
@@ -96,8 +88,8 @@ def kubelet_settings(plan: Plan, target: Target) -> dict[str, object]:
     return settings
 
 
-def _chart_values(target: Target, dra: bool) -> dict[str, object]:
-    values: dict[str, object] = {"dra": {"enabled": True}} if dra else {}
+def _chart_values(target: Target) -> dict[str, object]:
+    values: dict[str, object] = {"dra": {"enabled": True}} if target.dra else {}
     if target.root != KUBELET_DIR:
         values["kubeletDir"] = target.root
         values |= {"criSocket": target.distribution.cri_socket} if target.distribution else {}

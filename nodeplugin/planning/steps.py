@@ -10,7 +10,7 @@ from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.own_forms import K0S_PROFILE
-from nodeplugin.planning.target import Target as Target
+from nodeplugin.planning.target import Target
 
 DROP_IN = "90-nodeplugin.conf"
 DROP_IN_DIR = "/etc/kubernetes/kubelet.conf.d"  # for a kubelet that has none

@@ -1,1 +1,1 @@
-"""`setup`: carries a plan out on a node with systemd, so that it can be undone. Internal."""
+"""`setup`: carries a plan out on a node with systemd, so that it can be undone."""

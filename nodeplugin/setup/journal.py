@@ -10,10 +10,11 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from nodeplugin.errors import OperationError
-from nodeplugin.host.files import DamagedFileError, encode_record, peek_record, replace_file
+from nodeplugin.host.files import replace_file
 from nodeplugin.host.procfs import PROCFS
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.setup.state import File, Stage, State, is_interrupt
+from nodeplugin.store import versioned
 
 DIRECTORY = Path("/var/lib/nodeplugin-setup")
 _NAME = "journal.json"
@@ -78,8 +79,8 @@ class Journal:
 
     def load(self) -> Record | None:
         try:
-            return peek_record(self.directory / _NAME, Record)
-        except DamagedFileError as error:
+            return versioned.read(self.directory / _NAME, Record)
+        except versioned.UnreadableFileError as error:
             raise OperationError(
                 f"{error}. It holds what setup replaced: use the release that wrote it, or move "
                 "it away to take the node as it is"
@@ -88,7 +89,7 @@ class Journal:
     def save(self, record: Record) -> None:
         if record.original or record.unfinished:
             self.directory.mkdir(mode=0o700, exist_ok=True)  # a runtime's config can hold a token
-            replace_file(self.directory, _NAME, encode_record(record), sync=True)
+            replace_file(self.directory, _NAME, versioned.encode(record), sync=True)
         else:
             for name in (_NAME, f".{_NAME}.new"):
                 (self.directory / name).unlink(missing_ok=True)

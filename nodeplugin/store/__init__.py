@@ -1,1 +1,1 @@
-"""Our own files, in the run and state directories. Internal, but for the names that moved here."""
+"""Our own files, in the run and state directories."""

@@ -3,33 +3,30 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from nodeplugin import names
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import (
-    DamagedFileError,
-    peek_record,
     read_file,
     replace_file,
     write_in_place,
 )
 from nodeplugin.placement.grant import CLAIM, Grant
 from nodeplugin.store import versioned
-from nodeplugin.store.records import TICKET as TICKET
 from nodeplugin.store.records import (
     ClaimGrantRecord,
     Counted,
     Disowning,
     Grace,
     GrantRecord,
+    Offer,
     Overwritten,
     Prepared,
     Quieting,
     Tuned,
 )
-from nodeplugin.store.records import Offer as Offer
 from nodeplugin.store.versioned import Folder
 
 _GRANTS, _CLAIM_GRANTS = names.GRANT_FOLDERS
@@ -160,11 +157,8 @@ class RunDir:
         record = self.grants.peek(container_id) or self.claim_grants.peek(container_id)
         return record.value() if record else None
 
-    def load_grants(self, on_damage: Callable[[str], None]) -> list[Grant]:
-        """Oldest first."""
-        return self.read_grants(lambda error: on_damage(str(error)))
-
     def read_grants(self, on_unreadable: versioned.OnUnreadable) -> list[Grant]:
+        """Return every recorded grant, oldest first."""
         grants = [record.value() for record in self.grants.load(on_unreadable)]
         grants += [record.value() for record in self.claim_grants.load(on_unreadable)]
         quieting = {each.container_id: each for each in self.quieting.load(on_unreadable)}
@@ -183,10 +177,10 @@ def peek_grants(run_dir: Path) -> list[Grant] | None:
         return None
     try:
         records: list[GrantRecord | ClaimGrantRecord | None] = [
-            *(peek_record(path, GrantRecord) for path in run_dir.glob(f"{_GRANTS}/*.json")),
-            *(peek_record(p, ClaimGrantRecord) for p in run_dir.glob(f"{_CLAIM_GRANTS}/*.json")),
+            *(versioned.read(path, GrantRecord) for path in run_dir.glob(f"{_GRANTS}/*.json")),
+            *(versioned.read(p, ClaimGrantRecord) for p in run_dir.glob(f"{_CLAIM_GRANTS}/*.json")),
         ]
-    except DamagedFileError as error:
+    except versioned.UnreadableFileError as error:
         raise OperationError(f"{error}; start the daemon") from None
     grants = (record.value() for record in records if record)  # a container may have just ended
     quieting = {q.container_id: q for q in Folder(run_dir / _QUIETING, Quieting).peek_all()}

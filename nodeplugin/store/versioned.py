@@ -7,23 +7,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import msgspec
 from msgspec import Struct
 
-from nodeplugin.host.files import (
-    DamagedFileError,
-    encode_record,
-    peek_record,
-    read_record,
-    replace_file,
-)
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.host.files import MAX_BYTES, read_file, replace_file
 from nodeplugin.store.records import VERSION
 
 _Record = TypeVar("_Record")
 _UNSAFE_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_ENCODER = msgspec.json.Encoder(enc_hook=str)  # CpuSet is the only type that needs the hook
 
 
-class UnreadableFileError(DamagedFileError):
-    def __init__(self, message: str, path: Path, newer: bool) -> None:
+class UnreadableFileError(Exception):
+    """A file of ours is damaged, or has a format that only a newer release knows."""
+
+    def __init__(self, message: str, path: Path, newer: bool = False) -> None:
         super().__init__(message)
         self.path = path  # where it is now
         self.newer = newer
@@ -36,29 +35,54 @@ class _AnyVersion(Struct):
     version: int
 
 
-def load(path: Path, kind: type[_Record]) -> _Record | None:
-    """None when there is no such file. A damaged one is set aside where that is possible."""
-    with contextlib.suppress(DamagedFileError):
-        return peek_record(path, kind)
-    _refuse_if_newer(path)
+def encode(record: object) -> bytes:
+    return _ENCODER.encode(record)
+
+
+def read(path: Path, kind: type[_Record]) -> _Record | None:
+    """Return the file's record, or None if there is no such file. Raises UnreadableFileError."""
     try:
-        return read_record(path, kind)
-    except DamagedFileError as error:
-        now_at = path if os.path.lexists(path) else path.with_suffix(".damaged")
-        raise UnreadableFileError(str(error), now_at, newer=False) from None
+        data = read_file(path)
+        if len(data) > MAX_BYTES:
+            raise ValueError("it is over 8 MiB")
+        return msgspec.json.decode(data, type=kind, dec_hook=_decode_cpus)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise UnreadableFileError(f"cannot read {path} ({error})", path) from None
+
+
+def _decode_cpus(_kind: type, value: object) -> CpuSet:
+    if not isinstance(value, str):
+        raise TypeError("expected a CPU list")
+    return CpuSet.parse(value)
+
+
+def load(path: Path, kind: type[_Record]) -> _Record | None:
+    """Read a file as the holder of the lock, who sets a damaged one aside where it can."""
+    try:
+        return read(path, kind)
+    except UnreadableFileError as error:
+        _refuse_if_newer(path)
+        aside = path.with_suffix(".damaged")
+        try:
+            path.replace(aside)
+        except OSError:
+            raise error from None
+        raise UnreadableFileError(f"{error}; set it aside as {aside}", aside) from None
 
 
 def peek(path: Path, kind: type[_Record]) -> _Record | None:
     """For a reader without the lock: None for a file that it cannot use, which stays as it is."""
-    with contextlib.suppress(DamagedFileError):
-        return peek_record(path, kind)
+    with contextlib.suppress(UnreadableFileError):
+        return read(path, kind)
     return None
 
 
 def save(path: Path, record: object, sync: bool = False) -> None:
     """Raises OSError, or UnreadableFileError for a newer file in its place."""
     _refuse_if_newer(path)
-    replace_file(path.parent, path.name, encode_record(record), sync)
+    replace_file(path.parent, path.name, encode(record), sync)
 
 
 def _refuse_if_newer(path: Path) -> None:
@@ -100,7 +124,7 @@ class Folder(Generic[_Record]):
 
     def save(self, key: str, record: _Record) -> None:
         if (name := _file_name(key)) not in self._newer:
-            replace_file(self._directory, name, encode_record(record))
+            replace_file(self._directory, name, encode(record))
 
     def remove(self, key: str) -> None:
         if (name := _file_name(key)) not in self._newer:

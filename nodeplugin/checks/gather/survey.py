@@ -12,7 +12,7 @@ from nodeplugin.config import kubelet_rules
 from nodeplugin.config.documents import dig, parse_documents
 from nodeplugin.config.kubelet import KubeletSettings
 from nodeplugin.config.kubelet_keys import Version
-from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
 from nodeplugin.host.interrupts import Interrupts
@@ -28,13 +28,13 @@ _CLOCK_SLACK = 2.0
 
 
 def kubelet_facts(
-    kubelet: Kubelet, proc: Path, online: CpuSet = NO_CPUS, served: KubeletSettings | None = None
+    kubelet: Kubelet, proc: Path, online: CpuSet, served: KubeletSettings | None
 ) -> KubeletFacts:
     """`served` is what /configz gave."""
     text, on_disk = kubelet.read_state(), kubelet.settings
     state = None if text is None else CpuManagerState.parse(text)
     return KubeletFacts(
-        settings=live_kubelet.in_force(kubelet, state, online, served) if online else on_disk,
+        settings=live_kubelet.in_force(kubelet, state, online, served),
         root=kubelet.root,
         service=kubelet.service,
         version=kubelet_version(kubelet),

@@ -1,1 +1,1 @@
-"""Makes the kernel agree with the grants. Internal."""
+"""Makes the kernel agree with the grants."""

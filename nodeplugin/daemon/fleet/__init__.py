@@ -1,1 +1,1 @@
-"""The node in the Kubernetes API: its policy, its status, its orders and its Events. Internal."""
+"""The node in the Kubernetes API: its policy, its status, its orders and its Events."""

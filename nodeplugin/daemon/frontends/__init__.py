@@ -1,1 +1,1 @@
-"""How a pod asks for a pool. Internal."""
+"""How a pod asks for a pool."""

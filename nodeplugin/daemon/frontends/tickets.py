@@ -35,7 +35,8 @@ from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET
 from nodeplugin.placement.grant import BUDGET_PER_CPU
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.store import cdi
-from nodeplugin.store.run_dir import TICKET, Offer, RunDir, load_offer
+from nodeplugin.store.records import TICKET, Offer
+from nodeplugin.store.run_dir import RunDir, load_offer
 from nodeplugin.store.versioned import UnreadableFileError
 
 log = logging.getLogger(__name__)

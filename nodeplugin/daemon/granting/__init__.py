@@ -1,1 +1,1 @@
-"""The one road from a claim to a grant, on plain values. Internal."""
+"""The one road from a claim to a grant, on plain values."""

@@ -25,7 +25,7 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import RefusalError, Refusals
 from nodeplugin.daemon.state.sighting import Claim, Proof
 from nodeplugin.errors import OperationError
-from nodeplugin.placement.decide import KEPT_VERDICTS, Choice, Decision
+from nodeplugin.placement.decide import KEPT_VERDICTS, Decision, decide
 from nodeplugin.placement.grant import Grant, Request, Site, Verdict
 from nodeplugin.text import shorten
 
@@ -112,15 +112,15 @@ class Intake:
             raise RefusalError("not_ready", fault)
         candidate = self._locality.complete(claim, candidate)
         request, memory = candidate.request, self._memory
-        decision = Choice(
+        decision = decide(
             self._pools.usable,
             memory.cordoned,
             self._containers.ledger,
             request,
             memory.last_pool(request.sticky_key),
             self._refusals.waited(request),
-            KEPT_VERDICTS,
-        ).explained()
+            keep=KEPT_VERDICTS,
+        )
         if decision.code == "no_pool":
             decision = self._honour_seat(claim.proof, request) or decision
         if decision.pool is None:
@@ -144,7 +144,7 @@ class Intake:
         if counted or not proof.budget:
             request = structs.replace(request, budget=0)
         alone = layout.only(replace(pool, max_containers=None))
-        choice = Choice(alone, set(), ledger, request, None, math.inf, moving=True)
+        choice = decide(alone, set(), ledger, request, waited=math.inf, moving=True)
         reason = "its claim has a seat there, though the pool takes no others just now"
         verdicts = (Verdict(name, True, reason),)
         return Decision(pool, "fallback", reason, verdicts) if choice.pool else None

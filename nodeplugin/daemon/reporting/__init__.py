@@ -1,1 +1,1 @@
-"""Reports and metrics, which only read. Internal."""
+"""Reports and metrics, which only read."""

@@ -15,7 +15,7 @@ from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_cont
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusal, Refusals
 from nodeplugin.phrases import some
-from nodeplugin.placement.decide import KEPT_VERDICTS, Choice
+from nodeplugin.placement.decide import KEPT_VERDICTS, decide
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
 from nodeplugin.placement.grant import BUDGET_PER_CPU, Grant, Request, Verdict
@@ -116,7 +116,7 @@ class Reports:
             return kept
         told = {verdict.pool for verdict in kept}
         situation = self.pools.usable, self.memory.cordoned, self.containers.ledger
-        now = Choice(*situation, request, None, math.inf, moving=True).explained().verdicts
+        now = decide(*situation, request, waited=math.inf, moving=True).verdicts
         return [
             *kept,
             *(Verdict(v.pool, v.usable, f"now: {v.reason}") for v in now if v.pool not in told),

@@ -1,1 +1,1 @@
-"""NRI calls in, replies out. Internal."""
+"""NRI calls in, replies out."""

@@ -1,1 +1,1 @@
-"""What the daemon knows. Each part has one owner, and changes only by its methods. Internal."""
+"""What the daemon knows. Each part has one owner, and changes only by its methods."""
