@@ -61,6 +61,11 @@ class Release:
         self.upgrade(*values)
         wait_for(lambda: self.is_ready() and self.pod_name() != old, "the rollout", timeout)
 
+    def roll_back(self):
+        old = self.pod_name()
+        self.helm("rollback", "1")
+        wait_for(lambda: self.is_ready() and self.pod_name() != old, "the rollback", 120)
+
     def uninstall(self):
         self.helm("uninstall", "--ignore-not-found")
         wait_for(lambda: not self.pods(), f"the pods of release {self.name} to go", 180)

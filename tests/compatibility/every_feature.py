@@ -14,7 +14,8 @@ from tests.standins.api_server import NODE, ApiServer
 from tests.standins.claims import ClaimRig
 from tests.standins.kernel import ALLOW_ALL, Kernel
 from tests.standins.pages import free_port, scrape
-from tests.standins.rig import RESOURCE, eventually, in_a_fleet
+from tests.standins.preludes import in_a_fleet
+from tests.standins.rig import RESOURCE, eventually
 
 DRA_RESOURCE = "example.com/seat"
 # A policy with named pools cannot have these keys, so a config file serves before the policy.

@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from nodeplugin import names
 from nodeplugin.admission import coschedule, rules
 from nodeplugin.admission.objects import Review
-from nodeplugin.config import parse_config
 from nodeplugin.config.documents import parse_documents
+from nodeplugin.config.settings import parse_config
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.nri import wire
@@ -87,7 +87,7 @@ def state(data):
             kept = root / name if error.newer else (root / name).with_suffix(".damaged")
             assert kept.read_bytes() == data
     (root / "grants/c.json").write_bytes(data)
-    for grant in _run_dir.load_grants(lambda message: None):
+    for grant in _run_dir.read_grants(lambda error: None):
         Ledger().put(grant)
         assert ".." not in grant.site.ticket.split("/")
 

@@ -27,15 +27,14 @@ class InProcess:
         self.rig, self.loop, self.errors = rig, asyncio.new_event_loop(), []
         self.loop.set_exception_handler(lambda _, context: self.errors.append(context))
         source = ConfigSource(rig.sysfs, rig.kubelet.root, rig.config_file)
-        paths = (
-            rig.runtime.cgroup_root,
-            rig.root,
-            rig.runtime.path,
-            None,
-            rig.run_dir,
-            rig.state_dir,
+        self._settings = Settings(
+            source=source,
+            run_dir=rig.run_dir,
+            state_dir=rig.state_dir,
+            cgroup_root=rig.runtime.cgroup_root,
+            device_plugin_dir=rig.root,
+            nri_socket=rig.runtime.path,
         )
-        self._settings = Settings(source, *paths, "nodeplugin", "99", None, False)
         self._patch = mock.patch.object(cri, "set_cpuset", self._set_cpuset)
         self._patch.start()
         self._run_dir = RunDir(rig.run_dir)

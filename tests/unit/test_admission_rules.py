@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from nodeplugin.admission import rules
-from nodeplugin.admission.objects import Namespace, Node, Pod, quantity
+from nodeplugin.admission.objects import Namespace, Node, Pod
+from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.errors import BadInputError
 from testbed import RESOURCE, container, pod
 from tests.admission_support import ADMITTED, BUDGET, REFUSED

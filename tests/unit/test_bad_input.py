@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.files import DamagedFileError
 from nodeplugin.nri import plugin, wire
 from nodeplugin.placement.wishes import parse_wishes
 from nodeplugin.store.state_dir import StateDir
+from nodeplugin.store.versioned import UnreadableFileError
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.fuzz import targets
 
@@ -65,7 +65,7 @@ def test_a_huge_state_file_is_set_aside_without_being_read_whole(tmp_path):
     with (tmp_path / "history.json").open("wb") as file:
         file.truncate(2**30)
     tracemalloc.start()
-    with pytest.raises(DamagedFileError, match="over 8 MiB"):
+    with pytest.raises(UnreadableFileError, match="over 8 MiB"):
         StateDir(tmp_path).load_history()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

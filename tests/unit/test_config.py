@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeplugin.config import parse_config
 from nodeplugin.config.documents import parse_documents
+from nodeplugin.config.settings import parse_config
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from tests.machines import build_machine, cpus, write_sysfs

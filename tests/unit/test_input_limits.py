@@ -8,11 +8,12 @@ import pytest
 
 from nodeplugin import names
 from nodeplugin.admission import rules
-from nodeplugin.admission.objects import Pod, quantity
+from nodeplugin.admission.objects import Pod
+from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli.manifests import read_pods
-from nodeplugin.config import parse_config
 from nodeplugin.config.documents import parse_documents
-from nodeplugin.config.kubelet import file_fields
+from nodeplugin.config.kubelet_manifests import file_fields
+from nodeplugin.config.settings import parse_config
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.devices import DeviceNode, Devices
 from nodeplugin.host.yaml_files import read_documents

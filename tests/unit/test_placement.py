@@ -11,10 +11,10 @@ from nodeplugin.host.sysfs import read_machine
 from nodeplugin.placement.decide import decide
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.moves import plan_moves
 from nodeplugin.placement.wishes import parse_wishes
 from nodeplugin.pools import resolve_layout
 from tests.machines import CAPTURES, build_machine, capture_sysfs, cpus
+from tests.placement import plan_moves
 
 # Two sockets of two nodes of two caches: 0-3 is a cache, 0-7 a node and 0-15 a socket.
 MACHINE = build_machine(nodes=2, caches=2, cores=4)

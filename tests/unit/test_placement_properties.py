@@ -12,15 +12,15 @@ from msgspec import structs
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.placement.decide import Choice, decide
+from nodeplugin.placement.decide import decide
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.moves import plan_moves
 from nodeplugin.placement.wishes import Wishes
 from nodeplugin.pools import resolve_layout
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.topology import LEVELS
 from tests.machines import build_machine
+from tests.placement import plan_moves
 
 NAMES = ["a", "b", "c", "d"]
 SMALL = st.integers(1, 2)
@@ -87,9 +87,7 @@ class Node(RuleBasedStateMachine):
         for grant in data.draw(st.permutations(list(self.ledger))):
             shuffled.put(grant)
         assert decide(self.layout, self.cordoned, shuffled, request, last) == decision
-        brief = Choice(
-            self.layout, self.cordoned, self.ledger, request, last, 0, keep=2
-        ).explained()
+        brief = decide(self.layout, self.cordoned, self.ledger, request, last, keep=2)
         assert (brief.pool, brief.code) == (decision.pool, decision.code)
         assert set(brief.verdicts) <= set(decision.verdicts)
         assert not brief.pool or brief.reason == decision.reason
@@ -132,7 +130,7 @@ class Node(RuleBasedStateMachine):
     @rule()
     def restart(self):
         restarted = Ledger()
-        for grant in self.run_dir.load_grants(pytest.fail):
+        for grant in self.run_dir.read_grants(lambda error: pytest.fail(str(error))):
             restarted.put(grant)
         assert restarted == self.ledger == self.ledger.copy()
 

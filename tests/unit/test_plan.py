@@ -7,14 +7,16 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeplugin.config import Config, parse_config
+from nodeplugin.config import Config
+from nodeplugin.config.settings import parse_config
 from nodeplugin.config.system_cores import system_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.yaml_files import read_documents
 from nodeplugin.planning.cores import SPLITS, Wanted, propose
-from nodeplugin.planning.steps import Target, steps
+from nodeplugin.planning.steps import steps
+from nodeplugin.planning.target import Target
 from nodeplugin.pools import resolve_layout
 from testbed.shell import CHECKOUT
 from tests.machines import CAPTURES, build_machine, capture_sysfs, cpus, write, write_sysfs

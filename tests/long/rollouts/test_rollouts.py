@@ -9,9 +9,11 @@ import pytest
 from testbed import container, fixtures, pod, wait_for
 from testbed.shell import CHECKOUT, run
 from tests import claims, real, releases
+from tests.compatibility import LATEST
+from tools import image
 
 POOL = "config.sharedCpus=0"
-FIRST_RELEASE = "bce1cbb"
+RELEASES = {"0.1.0": "bce1cbb", "0.2.0": "89a1780"}
 REPORT = ["sh", "-c", "cat /run/shared-cpus/shared; grep Cpus_allowed_list /proc/self/status"]
 
 
@@ -21,30 +23,32 @@ def cluster():
         yield running
 
 
-def test_the_first_release_is_upgraded_under_a_running_pod_with_its_own_values(cluster, tmp_path):
-    run(["git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/old.tar", FIRST_RELEASE])
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_release_is_upgraded_under_a_running_pod_with_its_own_values(cluster, tmp_path, version):
+    run(["git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/old.tar", RELEASES[version]])
     run(["tar", "-C", tmp_path, "-xf", tmp_path / "old.tar"])
-    releases.build_and_load(cluster, f"{releases.REPOSITORY}:0.1.0", source=tmp_path)
+    # The checkout has the latest release's version until the next release, and so its tag.
+    tag = RELEASES[version] if version == image.VERSION else version
+    pinned, unpinned = ([f"image.tag={tag}"], ["image.tag="]) if tag != version else ([], [])
+    releases.build_and_load(cluster, f"{releases.REPOSITORY}:{tag}", source=tmp_path)
     old_chart = tmp_path / "daemonset"
     with (
         real.tidy(cluster),
-        releases.installed(cluster, "nodeplugin", POOL, source=old_chart) as release,
+        releases.installed(cluster, "nodeplugin", POOL, *pinned, source=old_chart) as release,
     ):
         release.wait_ready()
         real.wait_ready(cluster)
         [app] = real.run_pods(cluster, pod("du"))
-        release.roll()
+        release.roll(*unpinned)
         assert "standing by" in release.log()
         app.assert_untouched()
         release.roll("failClosed=true")
         app = real.restart_container(cluster, app)
         assert (str(app.shared()), app.file("shared")) == ("0", "0")
-        release.helm("rollback", "1")
-        wait_for(
-            lambda: release.is_ready() and len(release.pods()[0]["spec"]["containers"]) == 1, "it"
-        )
-        app.assert_untouched()
-        assert str(real.restart_container(cluster, app).shared()) == "0"
+        if RELEASES[version] == LATEST:  # a rollback goes one release back
+            release.roll_back()
+            app.assert_untouched()
+            assert str(real.restart_container(cluster, app).shared()) == "0"
         assert real.status(cluster.node)["problems"] == []
 
 

@@ -1,0 +1,13 @@
+"""Placement as the daemon drives it, for tests that have no daemon."""
+
+from nodeplugin.placement.moves import plan_in_units
+
+
+def plan_moves(layout, cordoned, ledger, grants, leave):
+    """Plan every move on a copy of the ledger. With `leave`, the grants must change pool."""
+    trial, steps = ledger.copy(), []
+    for unit in plan_in_units(lambda: (layout, cordoned), trial, grants, leave):
+        steps += unit
+        for step in unit:
+            trial.put(step.after or step.before)
+    return steps
