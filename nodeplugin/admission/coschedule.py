@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from nodeplugin import names
 from nodeplugin.admission.objects import PREFERRED, REQUIRED, Container, Json, Node, Pod
 from nodeplugin.errors import BadInputError
-from nodeplugin.placement.wishes import PodWishes
+from nodeplugin.placement.annotations import PodWishes
 
 MEMBER_LABEL = names.PREFIX + "member"
 

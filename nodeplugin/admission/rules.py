@@ -12,7 +12,7 @@ from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.phrases import some
 from nodeplugin.placement import crio, eligibility, knobs
-from nodeplugin.placement.wishes import PodWishes, Wishes, unknown_keys
+from nodeplugin.placement.annotations import PodWishes, Wishes, unknown_keys
 from nodeplugin.text import first_faults, quote, shorten
 
 NAMESPACE_ANNOTATION = "workload.mixedcpus.openshift.io/allowed"

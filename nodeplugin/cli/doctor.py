@@ -8,20 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from nodeplugin import remedies
-from nodeplugin.checks.facts import DaemonFacts, NodeFacts
-from nodeplugin.checks.gather import survey
-from nodeplugin.checks.gather.live_kubelet import ask_configz
-from nodeplugin.checks.gather.runtime_config import describe_runtime, listens, runtime_process
-from nodeplugin.checks.node import diagnose
 from nodeplugin.cli import bundle, client, options
 from nodeplugin.cli.doctor_report import as_json, print_report
 from nodeplugin.cli.findings import has_errors
 from nodeplugin.cli.output import print_item, print_json
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.host import procfs
-from nodeplugin.host.kubelet_config import (
+from nodeplugin.discovery.kubelet import (
     Kubelet,
     find_kubelet,
     find_runtime_socket,
@@ -29,6 +22,13 @@ from nodeplugin.host.kubelet_config import (
     node_name,
     only_asked,
 )
+from nodeplugin.discovery.runtime import describe_runtime, listens, runtime_process
+from nodeplugin.doctor.diagnose import diagnose
+from nodeplugin.doctor.facts import DaemonFacts, NodeFacts
+from nodeplugin.doctor.gather import survey
+from nodeplugin.doctor.gather.live_kubelet import ask_configz
+from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.host import procfs
 from nodeplugin.host.sysfs import read_machine
 from nodeplugin.pools import Layout
 from nodeplugin.text import quote

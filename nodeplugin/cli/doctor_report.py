@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 
-from nodeplugin.checks.facts import KubeletFacts, NodeFacts
-from nodeplugin.checks.node import Diagnosis
 from nodeplugin.cli.findings import has_errors, print_findings, tally
 from nodeplugin.cli.output import console, print_item
-from nodeplugin.config.kubelet import KubeletSettings
-from nodeplugin.config.kubelet_keys import POLICY, RESERVED
+from nodeplugin.config.kubelet.keys import POLICY, RESERVED
+from nodeplugin.config.kubelet.settings import KubeletSettings
+from nodeplugin.doctor.diagnose import Diagnosis
+from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
 from nodeplugin.phrases import dotted, plural
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from nodeplugin.checks.finding import Finding
 from nodeplugin.cli.output import console, print_command, print_item
+from nodeplugin.finding import Finding
 from nodeplugin.phrases import plural
 
 

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from nodeplugin import names
 from nodeplugin.admission.claims import claimants
+from nodeplugin.admission.manifests import Manifest, read_pods
 from nodeplugin.admission.rules import (
     NodeTraits,
     Policy,
@@ -20,14 +21,13 @@ from nodeplugin.admission.rules import (
 from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli import client
-from nodeplugin.cli.manifests import Manifest, read_pods
 from nodeplugin.cli.output import container_name, print_item, print_json
 from nodeplugin.cli.verdicts import print_decision
 from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
 from nodeplugin.phrases import some
+from nodeplugin.placement.annotations import PodWishes
 from nodeplugin.placement.forecast import Ask
-from nodeplugin.placement.wishes import PodWishes
 from nodeplugin.text import first_faults, quote
 
 

@@ -6,9 +6,9 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from nodeplugin.checks.noise import CpuNoise, Source
 from nodeplugin.phrases import some
 from nodeplugin.text import printable
+from nodeplugin.verify.noise import CpuNoise, Source
 
 
 def noise_report(found: Sequence[CpuNoise]) -> list[dict[str, object]]:

@@ -10,7 +10,7 @@ from nodeplugin.cli.plain_options import add_paths as add_paths
 from nodeplugin.cli.plain_options import path as path
 from nodeplugin.cli.plain_options import split_pod as split_pod
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.host.config_file import ConfigSource
+from nodeplugin.discovery.config_source import ConfigSource
 from nodeplugin.text import quote
 
 

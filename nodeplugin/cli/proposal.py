@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nodeplugin.checks.facts import RuntimeFacts
-from nodeplugin.checks.gather import survey
-from nodeplugin.checks.gather.runtime_config import find_runtime
 from nodeplugin.cli import options
-from nodeplugin.config.kubelet_keys import ENFORCED, OPTIONS, POLICY, RESERVED, Version
+from nodeplugin.config.kubelet.keys import ENFORCED, OPTIONS, POLICY, RESERVED, Version
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.discovery.kubelet import DEFAULT_ROOT, Kubelet, find_kubelet
+from nodeplugin.discovery.runtime import find_runtime
+from nodeplugin.discovery.versions import installed_version, parse_version
+from nodeplugin.doctor.facts import RuntimeFacts
+from nodeplugin.doctor.gather import survey
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.kubelet_config import DEFAULT_ROOT, Kubelet, find_kubelet
 from nodeplugin.host.power import read_policy
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
-from nodeplugin.host.versions import installed_version, parse_version
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import SPLITS, Plan, Split, Wanted, propose
 from nodeplugin.planning.distributions import DISTRIBUTIONS, recognise

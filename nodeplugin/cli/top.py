@@ -9,12 +9,12 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from nodeplugin.checks.noise import CpuNoise
-from nodeplugin.checks.observed import Observation, Seen
-from nodeplugin.checks.usage import usage
-from nodeplugin.cli import watch
 from nodeplugin.cli.noise import draw_noise, noise_report
 from nodeplugin.cli.output import console, print_json, table
+from nodeplugin.verify.gather import watched
+from nodeplugin.verify.noise import CpuNoise
+from nodeplugin.verify.observed import Observation, Seen
+from nodeplugin.verify.usage import usage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--once", action="store_true", help="print one report, as is done when not on a terminal"
     )
     parser.add_argument("--noise", action="store_true", help="show who disturbs exclusive CPUs")
-    watch.add_arguments(parser, shortest=0.1)
+    watched.add_arguments(parser, shortest=0.1)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -40,14 +40,14 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], list[CpuNoise]]:
-    ledger = watch.read_ledger(args.run_dir)
+    ledger = watched.read_ledger(args.run_dir)
     if not args.noise:
-        return _report(ledger, watch.look(args, ledger, others=False)), []
-    observation, noise = watch.listen(args, ledger, others=False)
+        return _report(ledger, watched.look(args, ledger, others=False)), []
+    observation, noise = watched.listen(args, ledger, others=False)
     return _report(ledger, observation) | {"noise": noise_report(noise)}, noise
 
 
-def _report(ledger: watch.Ledger, observation: Observation) -> dict[str, Any]:
+def _report(ledger: watched.Ledger, observation: Observation) -> dict[str, Any]:
     containers = [_container(seen) for seen in observation.containers]
     containers.sort(key=lambda entry: -entry["sharedUsed"])
     return {

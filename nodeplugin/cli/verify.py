@@ -3,28 +3,28 @@
 import argparse
 from dataclasses import asdict, replace
 
-from nodeplugin.checks.finding import Finding
-from nodeplugin.checks.gather.knobs import KnobFiles
-from nodeplugin.checks.noise import CpuNoise, judge_noise
-from nodeplugin.checks.observed import Observation, Promise, Seen, Thread
-from nodeplugin.checks.promises import judge, unseen, untuned, without_pool
-from nodeplugin.cli import watch
 from nodeplugin.cli.findings import has_errors, print_findings, tally
 from nodeplugin.cli.noise import draw_noise, noise_report
 from nodeplugin.cli.output import console, print_item, print_json, table
+from nodeplugin.finding import Finding
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.phrases import plural
+from nodeplugin.verify.gather import watched
+from nodeplugin.verify.gather.knobs import KnobFiles
+from nodeplugin.verify.noise import CpuNoise, judge_noise
+from nodeplugin.verify.observed import Observation, Promise, Seen, Thread
+from nodeplugin.verify.promises import judge, unseen, untuned, without_pool
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", action="store_true", help="list every thread")
-    watch.add_arguments(parser, shortest=1.0)  # the daemon's sweep must get its turn
+    watched.add_arguments(parser, shortest=1.0)  # the daemon's sweep must get its turn
 
 
 def main(args: argparse.Namespace) -> int:
-    before = watch.read_ledger(args.run_dir)
-    observation, noise = watch.listen(args, before, others=True)
-    ledger = watch.read_ledger(args.run_dir)
+    before = watched.read_ledger(args.run_dir)
+    observation, noise = watched.listen(args, before, others=True)
+    ledger = watched.read_ledger(args.run_dir)
     # A container that was moved or ended meanwhile was watched against a promise that is gone.
     held = [promise for promise in before.promises if _still(promise, ledger)]
     steady = tuple(seen for seen in observation.containers if seen.promise in held)
@@ -44,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
     return 1 if has_errors(findings) else 0
 
 
-def _still(promise: Promise, ledger: watch.Ledger) -> bool:
+def _still(promise: Promise, ledger: watched.Ledger) -> bool:
     return any((p.id, p.cpuset) == (promise.id, promise.cpuset) for p in ledger.promises)
 
 
@@ -55,7 +55,7 @@ def _place(seen: Seen, thread: Thread) -> str:
 
 
 def _report(
-    observation: Observation, findings: list[Finding], ledger: watch.Ledger
+    observation: Observation, findings: list[Finding], ledger: watched.Ledger
 ) -> dict[str, object]:
     return {
         "ok": not has_errors(findings),
@@ -93,7 +93,7 @@ def _print(
     observation: Observation,
     noise: list[CpuNoise],
     findings: list[Finding],
-    ledger: watch.Ledger,
+    ledger: watched.Ledger,
     threads: bool,
 ) -> None:
     out, containers = console(), observation.containers

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from nodeplugin.daemon.enforcement.move_steps import DEFAULT_GRACE_SECONDS, MoveOptions
-from nodeplugin.daemon.enforcement.moves import Mover
+from nodeplugin.daemon.moves.mover import Mover
+from nodeplugin.daemon.moves.steps import DEFAULT_GRACE_SECONDS, MoveOptions
 from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting import reports
 from nodeplugin.daemon.reporting.reports import Reports
-from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.phrases import some
 from nodeplugin.placement.forecast import Ask

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.settings import Settings
+from nodeplugin.discovery.config_source import NO_CONFIG, ConfigSource
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.config_file import NO_CONFIG, ConfigSource
 from nodeplugin.host.files import file_identity
 from nodeplugin.host.sysfs import read_machine
 from nodeplugin.kubelet import dra_plugin

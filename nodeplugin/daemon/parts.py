@@ -9,41 +9,41 @@ from functools import partial
 from nodeplugin.daemon.background import Job, Workers, start_jobs
 from nodeplugin.daemon.commands import Commands
 from nodeplugin.daemon.control import Control
-from nodeplugin.daemon.custody import Custody
-from nodeplugin.daemon.enforcement.enforce import Enforcer
-from nodeplugin.daemon.enforcement.move_steps import Batch
-from nodeplugin.daemon.enforcement.moves import Mover
+from nodeplugin.daemon.enforcement.cpusets import Enforcer
+from nodeplugin.daemon.enforcement.drift import Upkeep
 from nodeplugin.daemon.enforcement.own_threads import OwnThreads
 from nodeplugin.daemon.enforcement.quotas import Quotas
-from nodeplugin.daemon.enforcement.sweep import Sweep
+from nodeplugin.daemon.enforcement.systemd_quotas import Units
+from nodeplugin.daemon.enforcement.threads import Sweep
 from nodeplugin.daemon.enforcement.tuner import Tuner
-from nodeplugin.daemon.enforcement.units import Units
-from nodeplugin.daemon.enforcement.unprompted_moves import UnpromptedMoves
-from nodeplugin.daemon.enforcement.upkeep import Upkeep
-from nodeplugin.daemon.frontends.blocking import Blocking
-from nodeplugin.daemon.frontends.dra import Claims
-from nodeplugin.daemon.frontends.tickets import Tickets
+from nodeplugin.daemon.frontends.device_plugin import Tickets
+from nodeplugin.daemon.frontends.dra.claims import Claims
+from nodeplugin.daemon.frontends.fail_closed import Blocking
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake
 from nodeplugin.daemon.granting.lapses import Lapses
 from nodeplugin.daemon.granting.locality import Locality
+from nodeplugin.daemon.granting.pending import Stragglers
 from nodeplugin.daemon.granting.reservation import Reservation
-from nodeplugin.daemon.granting.stragglers import Stragglers
+from nodeplugin.daemon.lock import Custody
+from nodeplugin.daemon.moves.automatic import UnpromptedMoves
+from nodeplugin.daemon.moves.mover import Mover
+from nodeplugin.daemon.moves.steps import Batch
+from nodeplugin.daemon.nri.hooks import Events
+from nodeplugin.daemon.nri.standby import Standby, serve_runtime
 from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting.change_log import ChangeLog
 from nodeplugin.daemon.reporting.reports import Reports
-from nodeplugin.daemon.runtime.events import Events
-from nodeplugin.daemon.runtime.standby import Standby, serve_runtime
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.spare_memory import SpareMemory
 from nodeplugin.daemon.state.changes import Changes
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.kubelet_view import KubeletView
-from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusals
+from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.daemon.state.turn import Turn
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.names import CONTROL_SOCKET
@@ -174,7 +174,7 @@ class Parts:
         self.early_jobs |= early
         self.jobs |= jobs
         if settings.dra:
-            from nodeplugin.daemon.frontends.dra_jobs import dra_jobs
+            from nodeplugin.daemon.frontends.dra.jobs import dra_jobs
 
             state = self.readiness, self.problems, self._changes
             dra = dra_jobs(settings, client, self._run_dir, claims, blocking, *state)

@@ -14,10 +14,10 @@ from nodeplugin.daemon.loading import Loaded
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes, KubeletAnswered, Reloaded
 from nodeplugin.daemon.state.containers import Containers
-from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import systemd
 from nodeplugin.host.sysfs import read_online

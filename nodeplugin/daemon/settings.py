@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nodeplugin import names
-from nodeplugin.host.config_file import ConfigSource
+from nodeplugin.discovery.config_source import ConfigSource
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

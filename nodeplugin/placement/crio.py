@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from nodeplugin import names
+from nodeplugin.placement.annotations import Wishes
 from nodeplugin.placement.knobs import Offers
-from nodeplugin.placement.wishes import Wishes
 
 ISOLATES = "cpu-load-balancing"
 # CRI-O's feature for each of our knobs. There, they reach the pool too.

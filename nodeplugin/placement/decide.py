@@ -7,10 +7,10 @@ from itertools import islice
 from msgspec import Struct
 
 from nodeplugin.config import Pool
+from nodeplugin.placement.annotations import ANY_POOL, Wishes
 from nodeplugin.placement.grant import Request, Verdict
-from nodeplugin.placement.judge import Judge, Rank
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.wishes import ANY_POOL, Wishes
+from nodeplugin.placement.score import Judge, Rank
 from nodeplugin.pools import Layout
 
 # A grant keeps this many, so that its memory and its record do not grow with the pools.

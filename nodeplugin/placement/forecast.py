@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from msgspec import Struct
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.placement.annotations import Wishes
 from nodeplugin.placement.decide import Decision, decide
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.wishes import Wishes
 from nodeplugin.pools import Layout
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.placement.wishes import Wishes
+from nodeplugin.placement.annotations import Wishes
 
 BUDGET_PER_CPU = 100
 CLAIM = "claim:"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from nodeplugin import names
-from nodeplugin.placement.wishes import Wishes
+from nodeplugin.placement.annotations import Wishes
 
 # For each knob that a config allows: why it is not there, or "" if it is.
 Offers = Mapping[str, str]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import yaml
 
 from nodeplugin.config import profile
-from nodeplugin.config.kubelet_keys import (
+from nodeplugin.config.kubelet.keys import (
     ALPHA_OPTIONS_GATE,
     ENFORCED,
     OPTIONS,

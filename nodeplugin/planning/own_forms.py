@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from nodeplugin.config.kubelet_keys import KEY_OF_FLAG
+from nodeplugin.config.kubelet.keys import KEY_OF_FLAG
 
 Settings = Mapping[str, object]
 K0S_PROFILE = "nodeplugin"

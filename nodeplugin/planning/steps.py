@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from nodeplugin import remedies
-from nodeplugin.config.kubelet_keys import STRICT_OPTION, STRICT_SINCE
+from nodeplugin.config.kubelet.keys import STRICT_OPTION, STRICT_SINCE
 from nodeplugin.kernel_arguments import BOOT_CPU
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning import files, low_latency

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nodeplugin import remedies
-from nodeplugin.config.kubelet_keys import Version
+from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning.distributions import Distribution
 

@@ -6,7 +6,7 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from nodeplugin.checks.gather.runtime_files import CRI_PLUGINS
+from nodeplugin.discovery.runtime_files import CRI_PLUGINS
 
 _NRI_PLUGIN = "io.containerd.nri.v1.nri"
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nodeplugin.checks.facts import RuntimeFacts
-from nodeplugin.checks.gather.runtime_config import find_runtime, listens, runtime_process
+from nodeplugin.discovery.kubelet import Kubelet
+from nodeplugin.discovery.runtime import find_runtime, listens, runtime_process
+from nodeplugin.doctor.facts import RuntimeFacts
 from nodeplugin.errors import OperationError
-from nodeplugin.host.kubelet_config import Kubelet
 from nodeplugin.host.procfs import PROCFS
 from nodeplugin.planning import files
 from nodeplugin.planning.cores import Plan

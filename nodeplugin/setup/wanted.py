@@ -11,13 +11,14 @@ from pathlib import Path
 from msgspec import structs
 
 from nodeplugin import names, remedies
-from nodeplugin.checks.facts import RuntimeFacts
-from nodeplugin.checks.gather import runtime_files, survey
-from nodeplugin.checks.gather.runtime_config import listens
-from nodeplugin.checks.platform import NRI_SINCE
+from nodeplugin.discovery import runtime_files
+from nodeplugin.discovery.kubelet import DEFAULT_ROOT, Kubelet, node_name
+from nodeplugin.discovery.runtime import listens
+from nodeplugin.doctor.facts import RuntimeFacts
+from nodeplugin.doctor.gather import survey
+from nodeplugin.doctor.platform import NRI_SINCE
 from nodeplugin.host import procfs
 from nodeplugin.host.interrupts import Interrupts
-from nodeplugin.host.kubelet_config import DEFAULT_ROOT, Kubelet, node_name
 from nodeplugin.host.procfs import Process
 from nodeplugin.phrases import dotted
 from nodeplugin.planning import files, low_latency

@@ -14,8 +14,8 @@ from nodeplugin import names
 from nodeplugin.config import Config, Pool
 from nodeplugin.config.settings import FromPolicy
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.placement.annotations import Near, Wishes
 from nodeplugin.placement.grant import CLAIM, Grant, Request, Site, Verdict
-from nodeplugin.placement.wishes import Near, Wishes
 from nodeplugin.pools import Layout
 
 VERSION = 1  # the newest that this release reads, of any file

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from nodeplugin import names
-from nodeplugin.config.kubelet_keys import WHOLE_CORES_OPTION
+from nodeplugin.config.kubelet.keys import WHOLE_CORES_OPTION
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host import irqbalance, power
 from nodeplugin.host.interrupts import Interrupts
+from nodeplugin.placement.annotations import Wishes
 from nodeplugin.placement.knobs import Offers
-from nodeplugin.placement.wishes import Wishes
 from nodeplugin.pools import Layout
 from nodeplugin.tuning.wanted import Places
 

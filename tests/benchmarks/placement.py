@@ -4,10 +4,10 @@ import timeit
 
 from nodeplugin.config import Config
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.placement.annotations import Wishes
 from nodeplugin.placement.decide import decide
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.wishes import Wishes
 from nodeplugin.pools import resolve_layout
 from tests.benchmarks.figures import Figure
 from tests.machines import build_machine

@@ -9,7 +9,7 @@ from nodeplugin.admission.rules import NAMESPACE_ANNOTATION
 from nodeplugin.config.documents import parse_documents
 from nodeplugin.config.profile import as_config
 from nodeplugin.config.settings import parse_config
-from nodeplugin.placement.wishes import parse_wishes
+from nodeplugin.placement.annotations import parse_wishes
 from tests.compatibility.shapes import walk
 
 _LEVELS = ("l3", "numa", "socket")

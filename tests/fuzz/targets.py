@@ -16,8 +16,8 @@ from nodeplugin.config.settings import parse_config
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.nri import wire
+from nodeplugin.placement.annotations import nics_named, parse_wishes, unknown_keys
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.wishes import nics_named, parse_wishes, unknown_keys
 from nodeplugin.store.run_dir import RunDir, load_offer
 from nodeplugin.store.state_dir import StateDir
 from nodeplugin.store.versioned import UnreadableFileError

@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 from nodeplugin.daemon import loading
 from nodeplugin.daemon.parts import Parts
 from nodeplugin.daemon.settings import Settings
+from nodeplugin.discovery.config_source import ConfigSource
 from nodeplugin.errors import OperationError
-from nodeplugin.host.config_file import ConfigSource
 from nodeplugin.kubelet import cri
 from nodeplugin.nri.plugin import Plugin
 from nodeplugin.store.run_dir import RunDir

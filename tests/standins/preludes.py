@@ -37,8 +37,8 @@ def daemon_program(prelude=""):
 # Intervals and time limits
 
 # Drift is repaired, and a container that never started is rolled back, within a fifth of a second.
-QUICK_UPKEEP = _set("nodeplugin.daemon.enforcement.upkeep.DRIFT_SECONDS", 0.2) + _set(
-    "nodeplugin.daemon.granting.stragglers.START_SECONDS", 0.2
+QUICK_UPKEEP = _set("nodeplugin.daemon.enforcement.drift.DRIFT_SECONDS", 0.2) + _set(
+    "nodeplugin.daemon.granting.pending.START_SECONDS", 0.2
 )
 # Tuning is checked ten times a second, and a start waits for it almost as long as NRI allows.
 QUICK_TUNING = _set("nodeplugin.daemon.enforcement.tuner.PASS_SECONDS", 0.1) + _set(
@@ -47,19 +47,19 @@ QUICK_TUNING = _set("nodeplugin.daemon.enforcement.tuner.PASS_SECONDS", 0.1) + _
 # The daemon looks for a new irqbalance ten times a second.
 QUICK_TUNING_FACTS = _set("nodeplugin.daemon.enforcement.tuner.FACTS_SECONDS", 0.1)
 # A resource's name passes between tickets and DRA as soon as it can.
-QUICK_RESOURCE_HANDOVER = _set("nodeplugin.daemon.frontends.dra_resource.LOOK_SECONDS", 0.1) + _set(
-    "nodeplugin.daemon.frontends.tickets.RETRY_SECONDS", 0.1
-)
+QUICK_RESOURCE_HANDOVER = _set(
+    "nodeplugin.daemon.frontends.dra.extended_resource.LOOK_SECONDS", 0.1
+) + _set("nodeplugin.daemon.frontends.device_plugin.RETRY_SECONDS", 0.1)
 # The heartbeat is sent, and the node's status is looked at, five times a second.
 QUICK_FLEET_REPORTS = (
     _set("nodeplugin.apiserver.fleet.HEARTBEAT_SECONDS", 0.2)
-    + _set("nodeplugin.daemon.fleet.own_object.LOOK_SECONDS", 0.2)
-    + _set("nodeplugin.daemon.fleet.own_object.REREAD_SECONDS", 0.2)
+    + _set("nodeplugin.daemon.fleet.shared_cpu_node.LOOK_SECONDS", 0.2)
+    + _set("nodeplugin.daemon.fleet.shared_cpu_node.REREAD_SECONDS", 0.2)
 )
 # An automatic move that has failed is tried again at once.
-QUICK_MOVE_RETRIES = _set("nodeplugin.daemon.enforcement.unprompted_moves.RETRY_SECONDS", 0.05)
+QUICK_MOVE_RETRIES = _set("nodeplugin.daemon.moves.automatic.RETRY_SECONDS", 0.05)
 # The daemon soon gives up on a claim that it cannot prepare.
-SHORT_PREPARE_TIMEOUT = _set("nodeplugin.daemon.frontends.preparing.PREPARE_SECONDS", 0.3)
+SHORT_PREPARE_TIMEOUT = _set("nodeplugin.daemon.frontends.dra.prepare.PREPARE_SECONDS", 0.3)
 # The daemon soon gives up on a request to the API server.
 SHORT_API_TIMEOUT = _set("nodeplugin.apiserver.client.REQUEST_SECONDS", 1)
 # The daemon soon gives up on a CRI call to the runtime.
@@ -78,7 +78,7 @@ def refusals_expire_after(seconds):
 
 def default_grace(seconds):
     """A move that names no grace time gives threads this long to leave the old pool."""
-    options = "nodeplugin.daemon.enforcement.move_steps.MoveOptions"
+    options = "nodeplugin.daemon.moves.steps.MoveOptions"
     defaults = _set(f"{options}.__new__.__defaults__", f"({seconds}, *real[1:])")
     return f"{defaults}assert {options}._fields[0] == 'grace'\n"
 
@@ -94,7 +94,7 @@ def kernel(release):
 def openshift_marker(file):
     """The daemon takes this file for the one by which OpenShift's kubelet serves shared CPUs."""
     return _set(
-        "nodeplugin.daemon.frontends.tickets.OPENSHIFT_MARKER", f"type(real)({str(file)!r})"
+        "nodeplugin.daemon.frontends.device_plugin.OPENSHIFT_MARKER", f"type(real)({str(file)!r})"
     )
 
 
@@ -109,7 +109,7 @@ def wrapper(real, unit, percent):
     if not os.path.exists({str(bus)!r}):
         raise {error}(f"no bus for {{unit}}")
 """
-    quick = _set("nodeplugin.daemon.enforcement.units.RETRY_SECONDS", 0.1)
+    quick = _set("nodeplugin.daemon.enforcement.systemd_quotas.RETRY_SECONDS", 0.1)
     return quick + _need(error) + _wrap("nodeplugin.host.systemd.set_unit_quota", source)
 
 
@@ -168,7 +168,7 @@ def wrapper(real, *arguments):
     return real(*arguments)
 """
     quick = QUICK_UPKEEP + _set("nodeplugin.daemon.background.RECOVERED_SECONDS", 0.5)
-    return quick + _wrap("nodeplugin.daemon.enforcement.upkeep.Upkeep._has_drifted", source)
+    return quick + _wrap("nodeplugin.daemon.enforcement.drift.Upkeep._has_drifted", source)
 
 
 def slow_planning(sign):
@@ -193,7 +193,7 @@ STUCK_TUNING_WRITES = "import time\n" + _set(
 
 # The daemon kills itself as soon as it has answered a CreateContainer.
 KILL_AFTER_A_CREATION = "import os\n" + _set(
-    "nodeplugin.daemon.runtime.events.Events.answered",
+    "nodeplugin.daemon.nri.hooks.Events.answered",
     "lambda _, method, seconds: method == 'CreateContainer' and os.kill(os.getpid(), 9)",
 )
 MOVE_STEPS = ("recorded", "widened", "files written", "re-pinned", "narrowing recorded", "narrowed")
@@ -227,8 +227,8 @@ def wrapper(real, *arguments):
 """
     return (
         reached
-        + _wrap("nodeplugin.daemon.enforcement.enforce.Enforcer.push_cpuset", push)
-        + _wrap("nodeplugin.daemon.enforcement.move_steps.repin", repin)
+        + _wrap("nodeplugin.daemon.enforcement.cpusets.Enforcer.push_cpuset", push)
+        + _wrap("nodeplugin.daemon.moves.steps.repin", repin)
         + default_grace(0.1)
     )
 

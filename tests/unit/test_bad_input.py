@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.nri import plugin, wire
-from nodeplugin.placement.wishes import parse_wishes
+from nodeplugin.placement.annotations import parse_wishes
 from nodeplugin.store.state_dir import StateDir
 from nodeplugin.store.versioned import UnreadableFileError
 from nodeplugin.stubs import nri_pb2 as nri

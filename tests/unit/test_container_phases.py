@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.daemon.enforcement.move_steps import MoveOptions
+from nodeplugin.daemon.moves.steps import MoveOptions
 from nodeplugin.daemon.state.containers import Phase
 from nodeplugin.store.run_dir import peek_grants
 from nodeplugin.stubs import nri_pb2 as nri

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from nodeplugin.host.kubelet_config import given_kubelet
+from nodeplugin.discovery.kubelet import given_kubelet
 from nodeplugin.planning.distributions import DISTRIBUTIONS
 from tests.hosts import KUBELET_HEADER
 from tests.machines import build_machine, write, write_sysfs

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from nodeplugin.config import settings
-from nodeplugin.placement import wishes
+from nodeplugin.placement import annotations
 from testbed.shell import CHECKOUT
 from tests.compatibility import flags
 from tests.standins.pages import get
@@ -59,7 +59,7 @@ def test_the_reference_has_the_configs_keys():
 
 
 def test_the_reference_has_the_annotations():
-    assert first_column("Annotations") == {*wishes._KEYS, "group"}
+    assert first_column("Annotations") == {*annotations._KEYS, "group"}
 
 
 def test_the_reference_has_the_charts_values():

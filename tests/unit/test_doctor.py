@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodeplugin.checks import platform
-from nodeplugin.checks.facts import CgroupFacts, DaemonFacts, RuntimeFacts
-from nodeplugin.checks.gather.runtime_config import find_runtime
+from nodeplugin.discovery.runtime import find_runtime
+from nodeplugin.doctor import platform
+from nodeplugin.doctor.facts import CgroupFacts, DaemonFacts, RuntimeFacts
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import build_machine, cpus, write, write_sysfs
 

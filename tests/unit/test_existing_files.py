@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from nodeplugin.discovery.kubelet import DEFAULT_ROOT, find_kubelet, given_kubelet
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.kubelet_config import DEFAULT_ROOT, find_kubelet, given_kubelet
 from tests.hosts import KUBELET_HEADER, saved_ways
 from tests.machines import SHARED, build_machine, cpus, write, write_sysfs
 

@@ -8,16 +8,16 @@ import pytest
 
 from nodeplugin import names
 from nodeplugin.admission import rules
+from nodeplugin.admission.manifests import read_pods
 from nodeplugin.admission.objects import Pod
 from nodeplugin.apiserver.quantities import quantity
-from nodeplugin.cli.manifests import read_pods
 from nodeplugin.config.documents import parse_documents
-from nodeplugin.config.kubelet_manifests import file_fields
+from nodeplugin.config.kubelet.manifests import file_fields
 from nodeplugin.config.settings import parse_config
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.devices import DeviceNode, Devices
 from nodeplugin.host.yaml_files import read_documents
-from nodeplugin.placement import wishes
+from nodeplugin.placement import annotations
 from nodeplugin.text import first_faults, quote
 from testbed import container, pod
 from tests.machines import build_machine, cpus, write_sysfs
@@ -231,7 +231,7 @@ def test_faults_of_the_node_and_the_namespace_are_short_too():
 
 
 def test_a_pods_annotation_is_read_once_for_all_containers():
-    given = wishes.PodWishes(keys("pool", 1, "a,b") | keys("guard.c1", 1, "true"), {})
+    given = annotations.PodWishes(keys("pool", 1, "a,b") | keys("guard.c1", 1, "true"), {})
     first, second = given.of("c0"), given.of("c1")
     assert (first.pools, first.guard_after, second.guard_after) == (("a", "b"), None, 0)
     assert first.pools is second.pools
@@ -251,7 +251,7 @@ def test_a_huge_quantity_is_capped(text, want):
 
 def test_a_volume_is_escaped_in_messages_and_kept_for_the_lookup():
     path = "/a\x1b[2J\nb" + "c" * 900
-    near = wishes.parse_wishes(keys("near", 1, f"volume:{path}"), {}, "app").near
+    near = annotations.parse_wishes(keys("near", 1, f"volume:{path}"), {}, "app").near
     assert near.target == path
     assert str(near).startswith("volume:/a\\x1b[2J\\nb")
     assert_readable(str(near), 130)

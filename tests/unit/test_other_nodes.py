@@ -6,9 +6,9 @@ import shutil
 import pytest
 import yaml
 
-from nodeplugin.checks.gather.runtime_config import find_runtime
+from nodeplugin.discovery.kubelet import given_kubelet
+from nodeplugin.discovery.runtime import find_runtime
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.kubelet_config import given_kubelet
 from nodeplugin.stubs import cri_pb2 as cri
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import SHARED, build_machine, cpus, write, write_sysfs

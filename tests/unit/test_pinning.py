@@ -3,8 +3,8 @@
 import pytest
 
 from nodeplugin.errors import BadInputError
+from nodeplugin.placement.annotations import parse_wishes
 from nodeplugin.placement.pinning import assign, matcher, shortfalls
-from nodeplugin.placement.wishes import parse_wishes
 from tests.machines import build_machine, cpus
 
 CORES = build_machine(cores=4, threads=2).cores  # CPUs N and N+8

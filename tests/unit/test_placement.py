@@ -8,10 +8,10 @@ import pytest
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.host.sysfs import read_machine
+from nodeplugin.placement.annotations import parse_wishes
 from nodeplugin.placement.decide import decide
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.wishes import parse_wishes
 from nodeplugin.pools import resolve_layout
 from tests.machines import CAPTURES, build_machine, capture_sysfs, cpus
 from tests.placement import plan_moves

@@ -12,10 +12,10 @@ from msgspec import structs
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.placement.annotations import Wishes
 from nodeplugin.placement.decide import decide
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.wishes import Wishes
 from nodeplugin.pools import resolve_layout
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.topology import LEVELS

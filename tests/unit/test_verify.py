@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from nodeplugin.checks.observed import Cap, Observation, Promise, Seen, Thread
-from nodeplugin.checks.promises import judge
-from nodeplugin.checks.usage import usage
+from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread
+from nodeplugin.verify.promises import judge
+from nodeplugin.verify.usage import usage
 from tests.machines import cpus
 
 PROMISE = Promise("ran/du/l1", "c1", "numa0", cpus("4-5"), cpus("2-3"), "/kubepods/pod1/c1")

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NoReturn
 
 from nodeplugin.daemon.background import Workers, in_slices, wait_for_event
-from nodeplugin.daemon.enforcement.units import Units
+from nodeplugin.daemon.enforcement.systemd_quotas import Units
 from nodeplugin.daemon.state.changes import Changes, PodsEnded, Released, RunDirRemade
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError

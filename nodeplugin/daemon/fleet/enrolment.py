@@ -8,7 +8,7 @@ from msgspec import Raw
 from nodeplugin import names
 from nodeplugin.apiserver.client import ApiError, BackOff, Client
 from nodeplugin.apiserver.objects import only_named
-from nodeplugin.daemon.state.memory import Memory
+from nodeplugin.daemon.state.saved import Memory
 
 ASK_AGAIN_SECONDS = 300.0
 

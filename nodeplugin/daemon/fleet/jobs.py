@@ -4,16 +4,16 @@ from functools import partial
 
 from nodeplugin.apiserver.client import Client
 from nodeplugin.daemon.background import Job
-from nodeplugin.daemon.enforcement.moves import Mover
 from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.fleet.health import Health
 from nodeplugin.daemon.fleet.heartbeat import keep_beating
 from nodeplugin.daemon.fleet.orders import Orders
-from nodeplugin.daemon.fleet.own_object import OwnObject
 from nodeplugin.daemon.fleet.pod_events import PodEvents
 from nodeplugin.daemon.fleet.policies import Policies
+from nodeplugin.daemon.fleet.shared_cpu_node import OwnObject
 from nodeplugin.daemon.fleet.status import Status
 from nodeplugin.daemon.fleet.turns import Turns
+from nodeplugin.daemon.moves.mover import Mover
 from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.settings import Settings

@@ -7,12 +7,12 @@ import msgspec
 
 from nodeplugin.apiserver.fleet import NodeSpec, Rebalanced, RebalanceOrder
 from nodeplugin.daemon.background import wait_for_event
-from nodeplugin.daemon.enforcement.move_steps import MoveOptions
-from nodeplugin.daemon.enforcement.moves import Mover
+from nodeplugin.daemon.moves.mover import Mover
+from nodeplugin.daemon.moves.steps import MoveOptions
 from nodeplugin.daemon.reporting import reports
 from nodeplugin.daemon.state.changes import Changes, Granted, PoolsChanged, ReportChanged
-from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.problems import Problems, Subject
+from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.errors import BadInputError
 from nodeplugin.phrases import some
 from nodeplugin.placement.ledger import Ledger

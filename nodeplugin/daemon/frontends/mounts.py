@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from nodeplugin.daemon.state.sighting import Proof
+from nodeplugin.daemon.state.container_info import Proof
 from nodeplugin.placement.eligibility import TWO_BUDGETS
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.text import quote

@@ -15,15 +15,15 @@ from msgspec import structs
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.tuner import Tuner
-from nodeplugin.daemon.granting import claims, tuning
-from nodeplugin.daemon.granting.claims import Candidate
+from nodeplugin.daemon.granting import tuning, validate
 from nodeplugin.daemon.granting.locality import Locality
+from nodeplugin.daemon.granting.validate import Candidate
+from nodeplugin.daemon.state.container_info import Claim, Proof
 from nodeplugin.daemon.state.containers import DISOWNED, Containers
-from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import RefusalError, Refusals
-from nodeplugin.daemon.state.sighting import Claim, Proof
+from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import KEPT_VERDICTS, Decision, decide
 from nodeplugin.placement.grant import Grant, Request, Site, Verdict
@@ -84,11 +84,11 @@ class Intake:
             containers.stop(request.container_id, "its successor runs")
             return None
         try:
-            exclusive = claims.exclusive_part(claim, self._pools.configured.cpus)
+            exclusive = validate.exclusive_part(claim, self._pools.configured.cpus)
             candidate = self._check(claim, str(exclusive), exists=True)
             if other:  # a leftover, since the kubelet creates no successor while this one runs
                 containers.lose(other.id, "another container of its name runs")
-            if shared := claims.cpus_or_none(claim.seen.cpus) - exclusive:
+            if shared := validate.cpus_or_none(claim.seen.cpus) - exclusive:
                 grant, code = self._keep(candidate, shared), "kept"
             else:
                 grant, code = self._place(claim, candidate)
@@ -99,7 +99,7 @@ class Intake:
             return None
 
     def _check(self, claim: Claim, cpus: str, exists: bool) -> Candidate:
-        candidate = claims.read_claim(claim, cpus, self._pools.configured.config.default_budget)
+        candidate = validate.read_claim(claim, cpus, self._pools.configured.config.default_budget)
         if self._containers.disowning(candidate.request):
             raise RefusalError("not_exclusive", DISOWNED)
         if claim.crio_aliases or (claim.annotations and candidate.request.wishes.knobs):

@@ -9,13 +9,13 @@ from msgspec import structs
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.background import Workers
-from nodeplugin.daemon.granting.claims import Candidate
+from nodeplugin.daemon.granting.validate import Candidate
+from nodeplugin.daemon.state.container_info import Claim, Hardware
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.refusals import RefusalError
-from nodeplugin.daemon.state.sighting import Claim, Hardware
 from nodeplugin.errors import OperationError
 from nodeplugin.host.devices import Devices
-from nodeplugin.placement.wishes import Near, nics_named
+from nodeplugin.placement.annotations import Near, nics_named
 
 # The runtime holds a node-wide lock while we wait. This is ample for a few reads of sysfs.
 WAIT_SECONDS = 0.05

@@ -7,12 +7,12 @@ from msgspec import structs
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.tuner import Tuner
-from nodeplugin.daemon.granting.claims import Candidate
+from nodeplugin.daemon.granting.validate import Candidate
+from nodeplugin.daemon.state.container_info import Claim
 from nodeplugin.daemon.state.refusals import RefusalError
-from nodeplugin.daemon.state.sighting import Claim
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement import crio, knobs
-from nodeplugin.placement.wishes import Wishes, read_value
+from nodeplugin.placement.annotations import Wishes, read_value
 from nodeplugin.text import quote
 
 _NO_REQUEST = ("", "enable", "false")

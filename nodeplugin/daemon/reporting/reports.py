@@ -9,18 +9,18 @@ from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.state.containers import Containers, Entry, Phase
 from nodeplugin.daemon.state.kubelet_view import KubeletView
-from nodeplugin.daemon.state.memory import Memory
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_container
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusal, Refusals
+from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.phrases import some
 from nodeplugin.placement.decide import KEPT_VERDICTS, decide
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
 from nodeplugin.placement.grant import BUDGET_PER_CPU, Grant, Request, Verdict
-from nodeplugin.placement.homing import plan_homeward
 from nodeplugin.placement.moves import Step, is_outdated
+from nodeplugin.placement.rebalance import plan_homeward
 
 Report = dict[str, object]
 

@@ -27,10 +27,10 @@ from nodeplugin.daemon.state.changes import (
     Unattended,
     Waiting,
 )
+from nodeplugin.daemon.state.container_info import Claim, Sighting
 from nodeplugin.daemon.state.grant_files import GrantFiles
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
-from nodeplugin.daemon.state.sighting import Claim, Sighting
 from nodeplugin.placement.eligibility import POD_LEVEL_RESOURCES
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger

@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from nodeplugin.config.kubelet_keys import WHOLE_CORES_OPTION
+from nodeplugin.config.kubelet.keys import WHOLE_CORES_OPTION
 from nodeplugin.daemon.background import Workers, wait_for_event
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes, KubeletAnswered, Registered
 from nodeplugin.daemon.state.readiness import Runtime
+from nodeplugin.discovery.kubelet import Kubelet, find_kubelet
 from nodeplugin.errors import BadInputError
-from nodeplugin.host.kubelet_config import Kubelet, find_kubelet
 from nodeplugin.kubelet import cri
 
 

@@ -1,1 +1,0 @@
-"""The rules of `doctor` and `verify`. Pure: facts in, findings out."""

@@ -1,1 +1,0 @@
-"""Reads the node for the checks, which are pure."""

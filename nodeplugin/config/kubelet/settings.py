@@ -1,0 +1,157 @@
+"""The kubelet's CPU settings, merged from its files and flags as it merges them."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nodeplugin.config.documents import Value
+from nodeplugin.config.kubelet.keys import (
+    DRIVER,
+    ENDPOINT,
+    ENFORCED,
+    KEY_OF_FLAG,
+    OPTIONS,
+    POLICY,
+    RESERVED,
+    RESERVED_CGROUPS,
+    STRICT_OPTION,
+    Fields,
+    Unknown,
+)
+from nodeplugin.config.values import parse_cpus
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.errors import BadInputError
+from nodeplugin.text import quote
+
+_TRUE = ("1", "t", "T", "true", "True", "TRUE")  # as Go reads them
+_FALSE = ("0", "f", "F", "false", "False", "FALSE")
+
+
+@dataclass(frozen=True, slots=True)
+class KubeletSettings:
+    """The defaults are the kubelet's. A key in `unknown` has its default, which means nothing."""
+
+    policy: str = "none"
+    reserved: CpuSet = NO_CPUS
+    options: Mapping[str, bool] = field(default_factory=dict)
+    topology_policy: str = "none"
+    topology_scope: str = "container"
+    cgroup_driver: str = "cgroupfs"
+    origins: Mapping[str, str] = field(default_factory=dict)  # who set each key last
+    sources: tuple[str, ...] = ()  # every file read, in order
+    endpoint: str = "unix:///run/containerd/containerd.sock"
+    reserved_cgroups: tuple[str, ...] = ()  # the keys that are set
+    enforced: tuple[str, ...] = ("pods",)
+    unknown: Mapping[str, str] = field(default_factory=dict)  # each key, with why
+    witnesses: Mapping[str, str] = field(default_factory=dict)  # who told a key, if no file did
+    faults: tuple[str, ...] = ()  # why a kubelet would not start with them
+
+    @property
+    def strict(self) -> bool:
+        return self.options.get(STRICT_OPTION, False)
+
+    def where(self, key: str) -> str:
+        """The place in which a change to `key` would take effect."""
+        return self.origins.get(key) or (self.sources or ("the kubelet's config",))[-1]
+
+    def source(self, key: str) -> str | None:
+        """How we know its value."""
+        told = self.witnesses.get(key) or self.origins.get(key) or "the kubelet's default"
+        return None if key in self.unknown else told
+
+    def flags_in_force(self) -> list[str]:
+        return [origin for origin in self.origins.values() if origin.startswith("the flag")]
+
+    def told(self, witness: str, keys: Collection[str], **values: Any) -> "KubeletSettings":
+        """With `values`, which `witness` gave for `keys`."""
+        return replace(
+            self,
+            unknown={key: why for key, why in self.unknown.items() if key not in keys},
+            witnesses={**self.witnesses, **dict.fromkeys(keys, witness)},
+            **values,
+        )
+
+
+def merge(
+    files: Sequence[tuple[str, Fields]],
+    flags: Sequence[tuple[str, str]] = (),
+    under: Fields | None = None,
+) -> KubeletSettings:
+    """Later files win, option by option. Flags beat them all, and replace the options whole."""
+    fields, origins = dict(under or {}), {}
+    for name, layer in files:
+        for key, value in layer.items():
+            before = fields.get(key)
+            if isinstance(before, dict) and isinstance(value, dict):
+                value = before | value
+            fields[key], origins[key] = value, name
+    options: Fields = {}
+    enforced: list[Value] = []
+    for flag, text in flags:
+        if key := KEY_OF_FLAG.get(flag, ""):
+            if key == OPTIONS and text:  # each flag is one pair, commas and all
+                option, _, setting = text.partition("=")
+                options[option.strip()] = setting.strip()
+            elif key == ENFORCED:
+                enforced += filter(None, text.split(","))
+            gathered: Fields = {OPTIONS: options, ENFORCED: enforced}
+            fields[key], origins[key] = gathered.get(key, text), f"the flag --{flag}"
+    return _settings(fields, origins, tuple(name for name, _ in files))
+
+
+def _settings(fields: Fields, origins: dict[str, str], sources: tuple[str, ...]) -> KubeletSettings:
+    unknown = {key: str(why) for key, why in fields.items() if isinstance(why, Unknown)}
+    fields = {key: value for key, value in fields.items() if key not in unknown}
+    usual = KubeletSettings()
+
+    def word(key: str, default: str) -> str:
+        value = fields.get(key) or default
+        if not isinstance(value, str):
+            raise BadInputError(f"{origins[key]}: {key} {quote(value)} must be one word")
+        return value.strip()
+
+    try:
+        reserved = parse_cpus(fields.get(RESERVED))
+    except BadInputError as error:
+        raise BadInputError(f"{origins[RESERVED]}: {RESERVED}: {error}") from None
+    options, enforced = fields.get(OPTIONS) or {}, fields.get(ENFORCED)
+    if not isinstance(options, dict):
+        raise BadInputError(
+            f"{origins[OPTIONS]}: {OPTIONS} {quote(options)} must be a map, "
+            f'such as {{{STRICT_OPTION}: "true"}}'
+        )
+    return KubeletSettings(
+        policy=word(POLICY, usual.policy),
+        reserved=reserved,
+        options={name: on in _TRUE for name, on in options.items() if on},
+        topology_policy=word("topologyManagerPolicy", usual.topology_policy),
+        topology_scope=word("topologyManagerScope", usual.topology_scope),
+        cgroup_driver=word(DRIVER, usual.cgroup_driver),
+        origins=origins,
+        sources=sources,
+        endpoint=word(ENDPOINT, usual.endpoint),
+        reserved_cgroups=tuple(key for key in RESERVED_CGROUPS if fields.get(key)),
+        enforced=tuple(map(str, enforced)) if isinstance(enforced, list) else usual.enforced,
+        unknown=unknown,
+        faults=tuple(_faults(fields, options, origins)),
+    )
+
+
+def _faults(fields: Fields, options: Fields, origins: dict[str, str]) -> Iterator[str]:
+    """Those that no single file shows. `kubelet_rules.py` has the others."""
+    if (policy := fields.get(POLICY)) and policy not in ("none", "static"):
+        yield f"{origins[POLICY]}: {POLICY} {quote(policy)}; write static, in lower case"
+    for name, value in options.items():
+        if value is not None and value not in _TRUE + _FALSE:
+            repeat = "; repeat the flag for each option" if "," in str(value) else ""
+            fault = f"option {quote(name)} is {quote(value)}, not true or false{repeat}"
+            yield f"{origins[OPTIONS]}: {fault}"
+    if cpus := fields.get(RESERVED):
+        if not isinstance(cpus, str) or not re.fullmatch(r"[0-9,-]*[0-9]", cpus):
+            yield f'{origins[RESERVED]}: {RESERVED} {quote(cpus)} must be written as "0-1,8"'
+        for key in filter(fields.get, RESERVED_CGROUPS):
+            yield (
+                f'{origins[key]}: {key} cannot be set beside {RESERVED}; set it to "", and take '
+                f"its entry out of {ENFORCED}"
+            )

@@ -1,0 +1,128 @@
+"""DRA claims, proved by their blockers' mounts, and the seats that the scheduler is shown."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.frontends import mounts
+from nodeplugin.daemon.frontends.fail_closed import Blocking
+from nodeplugin.daemon.state.changes import Changes, Released, RunDirRemade
+from nodeplugin.daemon.state.container_info import Proof
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.host.files import file_identity
+from nodeplugin.placement.grant import CLAIM
+from nodeplugin.placement.ledger import Ledger
+from nodeplugin.placement.seats import Held, Listing, Terms, listings, pool_key
+from nodeplugin.store.records import CLAIM_TICKET, Prepared, Seat
+from nodeplugin.store.run_dir import RunDir
+
+
+def seat_names(prepared: Prepared) -> dict[str, Seat]:
+    """Each names a CDI device, and the directory of the containers that use it."""
+    uid = prepared.uid
+    return {f"{uid}_{n}" if n else uid: seat for n, seat in enumerate(prepared.seats)}
+
+
+class Claims:
+    """It is there without --dra too, so that containers with a claim keep their pools."""
+
+    def __init__(
+        self,
+        run_dir: RunDir,
+        blocking: Blocking,
+        ledger: Ledger,
+        pools: Pools,
+        memory: Memory,
+        readiness: Readiness,
+        changes: Changes,
+    ) -> None:
+        self._run_dir, self._blocking, self._ledger = run_dir, blocking, ledger
+        self._pools, self._memory, self._readiness = pools, memory, readiness
+        self._prepared: list[Prepared] = []
+        self._read_at: object = None
+        self._unsure = True
+        changes.follow(Released, self._remove_directory)
+        changes.follow(RunDirRemade, self._rewrite)
+
+    def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
+        run_dir, blocked = self._run_dir, self._blocking.key_among(sources)
+        if blocked and "/" not in blocked:  # a ticket's has one
+            ticket = f"{CLAIM}{blocked}/{container_id}"
+        elif (placed := mounts.below(run_dir.claims, sources)) is not None:
+            ticket, blocked = CLAIM + placed, None
+        else:
+            return None
+        if not CLAIM_TICKET.fullmatch(ticket):
+            return mounts.unreadable(ticket)
+        if blocked:
+            self._blocking.renew_soon(blocked, blocked)
+        proof = Proof(ticket, mount=run_dir.directory(ticket) if blocked else "")
+        name = ticket.removeprefix(CLAIM).partition("/")[0]
+        prepared = run_dir.prepared.peek(name.partition("_")[0])
+        if prepared and (seat := seat_names(prepared).get(name)):
+            group = f"claim:{prepared.name}" if prepared.shared else ""  # no label has a colon
+            proof = structs.replace(
+                proof,
+                budget=seat.budget,
+                budget_is_seated=bool(seat.budget),
+                seat_pool=self._pool_of(seat),
+                pinned=seat.pinned,
+                group=group,
+            )
+        return mounts.with_budget(proof, run_dir, sources)
+
+    def _pool_of(self, seat: Seat) -> str:
+        key, known = _key(seat), self._pools.usable.by_name
+        return key if key in known else next((n for n in known if pool_key(n) == key), key)
+
+    async def seats(self, consumable: bool) -> dict[str, Listing] | None:
+        """What to publish, by each pool's key. None while we cannot tell."""
+        readiness, folder = self._readiness, self._run_dir.prepared
+        readiness.claims_take_budgets = consumable
+        identity = file_identity(folder.path)
+        if identity and (identity != self._read_at or self._unsure):
+            self._prepared = [each async for each in in_slices(folder.peek_all())]
+            # A directory's time is coarse, so a change just after this look could go unseen.
+            self._unsure, self._read_at = identity != self._read_at, identity
+        if readiness.cdi is False:
+            return {}
+        if not (
+            readiness.cdi
+            and readiness.connected
+            and readiness.dra_registered
+            and readiness.kubelet_asked
+        ):
+            return None
+        placed = {grant.site.seat async for grant in in_slices(self._ledger)}
+        held = [
+            Held(_key(seat), seat.device, seat.budget, name in placed)
+            for prepared in self._prepared
+            for name, seat in seat_names(prepared).items()
+        ]
+        layout = self._pools.usable
+        closed = layout.by_name.keys() if readiness.why_no_claims() else self._memory.cordoned
+        found = listings(
+            layout, closed, self._ledger, held, Terms(consumable, readiness.dra_resource)
+        )
+        return {key: listing async for key, listing in in_slices(found)}
+
+    def _remove_directory(self, released: Released) -> None:
+        """Unlike a ticket's, it was this container's alone."""
+        if released.for_good and released.grant.site.seat:
+            with contextlib.suppress(OSError):
+                os.rmdir(self._run_dir.directory(released.grant.site.ticket))
+
+    def _rewrite(self, _: RunDirRemade) -> None:
+        for prepared in self._prepared:
+            with contextlib.suppress(OSError):  # without its record, a claim floats
+                if self._blocking.exists(prepared.uid):
+                    self._run_dir.prepared.save(prepared.uid, prepared)
+
+
+def _key(seat: Seat) -> str:
+    return seat.dra_pool.rpartition("/")[2]

@@ -1,0 +1,92 @@
+"""What a claim asks for, and the checks that it can fail by itself."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Protocol
+
+from msgspec import Struct, structs
+
+from nodeplugin import names
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.daemon.state.container_info import Claim, Proof, Sighting
+from nodeplugin.daemon.state.refusals import RefusalError
+from nodeplugin.errors import BadInputError
+from nodeplugin.placement import crio
+from nodeplugin.placement.annotations import parse_wishes, unknown_keys
+from nodeplugin.placement.eligibility import shares_match, why_not_exclusive
+from nodeplugin.placement.grant import Request, Site
+
+
+class FrontEnd(Protocol):
+    """A way for pods to ask."""
+
+    def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
+        """`sources` are those of a container's mounts at our mount points."""
+
+
+class Candidate(Struct, frozen=True):
+    """A claim that has passed, and lacks only a pool."""
+
+    request: Request
+    site: Site
+    notes: tuple[tuple[str, str], ...]
+
+
+@lru_cache(maxsize=64)
+def cpus_or_none(text: str) -> CpuSet:
+    try:
+        return CpuSet.parse(text)
+    except BadInputError:
+        return NO_CPUS
+
+
+def exclusive_cpus(seen: Sighting, cpus: str) -> CpuSet:
+    """`cpus`, if they are this container's alone."""
+    parsed = cpus_or_none(cpus)
+    return NO_CPUS if why_not_exclusive(seen.site.pod_cgroup, seen.shares, parsed) else parsed
+
+
+def exclusive_part(claim: Claim, pool_cpus: CpuSet) -> CpuSet:
+    """Of the cpuset of a container that exists, and may have a pool whose record is lost."""
+    cpuset = cpus_or_none(claim.seen.cpus)
+    guesses = (cpuset, cpuset - pool_cpus, claim.told_exclusive)
+    return next((g for g in guesses if g <= cpuset and shares_match(claim.seen.shares, g)), cpuset)
+
+
+def read_claim(claim: Claim, cpus: str, default_budget: int) -> Candidate:
+    """`cpus` is the cpuset that the kubelet gave. Raises RefusalError."""
+    seen, proof, ours = claim.seen, claim.proof, claim.annotations
+    request = seen.request
+    if not (request.container_id and request.container and request.pod_uid):
+        missing = "id" if not request.container_id else "pod UID" if request.container else "name"
+        raise RefusalError("bad_request", f"the runtime gave no {missing} for it")
+    if proof.fault:
+        raise RefusalError("bad_request", proof.fault)
+    try:
+        exclusive = cpus_or_none(cpus) or CpuSet.parse(cpus)  # the second says what is wrong
+        if cause := why_not_exclusive(seen.site.pod_cgroup, seen.shares, exclusive):
+            raise RefusalError("not_exclusive", f"shared CPUs need exclusive ones, but {cause}")
+        wishes = parse_wishes(
+            ours, {names.GROUP_LABEL: claim.group or proof.group}, request.container
+        )
+    except BadInputError as error:
+        raise RefusalError("bad_request", str(error)) from None
+
+    notes = []
+    if ours and (unknown := unknown_keys(ours)):
+        notes.append(("unknown_annotation", "; ".join(unknown)))
+    if why := crio.refusal(claim.crio_features):
+        raise RefusalError("not_allowed", why)
+    if claim.crio_features:
+        found = ", ".join(f"{feature}.crio.io" for feature in claim.crio_features)
+        notes.append(("crio_annotation", f"{found} also acts on the pool"))
+    if proof.pinned:
+        wishes = structs.replace(wishes, pools=(proof.seat_pool,), fallback_after=0.0)
+    request = structs.replace(
+        request,
+        exclusive=exclusive,
+        wishes=wishes,
+        budget=proof.budget or default_budget,
+        pinned=proof.pinned,
+    )
+    return Candidate(request, structs.replace(seen.site, ticket=proof.ticket), tuple(notes))

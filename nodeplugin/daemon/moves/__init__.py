@@ -1,0 +1,1 @@
+"""Moves running containers from one pool to another."""

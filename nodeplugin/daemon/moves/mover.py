@@ -1,0 +1,200 @@
+"""Decides which running containers move where. `move_steps.py` then takes them there.
+
+A move waits only for another that has one of its own containers.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Set
+from functools import partial
+
+from msgspec import structs
+
+from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.moves.steps import Batch, MoveOptions
+from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.errors import BadInputError
+from nodeplugin.host import threads
+from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.ledger import Ledger
+from nodeplugin.placement.moves import Step, is_outdated, plan_in_units, unit_of
+from nodeplugin.placement.rebalance import plan_homeward
+from nodeplugin.pools import Layout
+from nodeplugin.text import quote
+
+START_WAIT_SECONDS = 10.0
+LOOK_SECONDS = 0.1
+_ERASES_PINNING = "kernels before 6.2 unpin every thread in a move; use --force to accept that"
+_PINNED = "its claim is pinned to this pool; evict its pod"
+_Test = Callable[[Grant], bool]
+
+
+class Mover:
+    def __init__(
+        self,
+        containers: Containers,
+        pools: Pools,
+        memory: Memory,
+        new_batch: Callable[[MoveOptions], Batch],
+    ) -> None:
+        self._containers, self._pools, self._memory = containers, pools, memory
+        self._new_batch = new_batch
+
+    async def drain(self, pool: str, options: MoveOptions) -> list[Step]:
+        if not options.dry_run:
+            await self._memory.set_cordon(pool, True)
+            options.progress(f"cordoned {pool}")
+        return await self.empty(pool, options)
+
+    async def empty(self, pool: str, options: MoveOptions) -> list[Step]:
+        def still_there(grant: Grant) -> bool:
+            drained = self._pools.usable.by_name.get(pool)
+            return bool(drained and grant.pool_cpus.overlaps(drained.cpus))
+
+        return await self._command(lambda grant: grant.pool == pool, still_there, options, pool)
+
+    async def apply(self, options: MoveOptions) -> list[Step]:
+        def outdated(grant: Grant) -> bool:
+            return is_outdated(self._pools.usable, grant)
+
+        def still_on_old_cpus(grant: Grant) -> bool:
+            return all(pool.cpus != grant.leaving for pool in self._pools.usable.pools)
+
+        return await self._command(outdated, still_on_old_cpus, options, None)
+
+    async def rebalance(self, options: MoveOptions, pod: tuple[str, str] | None) -> list[Step]:
+        """`pod` is a namespace and a name. Its groups go with it."""
+        ledger = self._containers.ledger
+        named = await self._select(lambda g: pod in (None, (g.request.namespace, g.request.pod)))
+        if pod and not named:
+            raise BadInputError(f"pod {quote('/'.join(pod))} has no pool here; see status")
+        units = set(map(unit_of, named))
+        chosen, trial = await self._select(lambda grant: unit_of(grant) in units), ledger.copy()
+        steps = await self._plan(
+            trial, chosen, options, None, partial(_enter, trial), homeward=True
+        )
+        if options.dry_run:
+            return steps
+        # Only now are any taken, so that no rescue waits for those that stay.
+        away = {unit_of(step.before) for step in steps}
+        ids = [grant.id for grant in chosen if unit_of(grant) in away]
+        return await self.move(ids, options, homeward=True)
+
+    async def _command(
+        self, wanted: _Test, not_yet_away: _Test, options: MoveOptions, leave: str | None
+    ) -> list[Step]:
+        """`not_yet_away` picks the moves under way that the command is not done without."""
+        containers = self._containers
+        if options.dry_run:
+            chosen = await self._select(lambda grant: grant.leaving is None and wanted(grant))
+            trial = containers.ledger.copy()
+            return await self._plan(trial, chosen, options, leave, partial(_enter, trial))
+
+        def concerned(grant: Grant) -> bool:
+            return wanted(grant) or (grant.leaving is not None and not_yet_away(grant))
+
+        await self._wait(
+            lambda grant: not grant.bound and wanted(grant),
+            "waiting for a container to start",
+            options,
+            START_WAIT_SECONDS,
+        )
+        await self._wait(
+            lambda grant: containers.is_carried(grant.id) and concerned(grant),
+            "waiting for another move to end",
+            options,
+        )
+        unfinished = await self._select(lambda grant: is_unfinished(grant) and concerned(grant))
+        stuck = await self.resume([grant.id for grant in unfinished], options)
+        chosen = await self._select(lambda grant: wanted(grant) and not is_unfinished(grant))
+        return stuck + await self.move([grant.id for grant in chosen], options, leave)
+
+    async def _select(self, test: _Test) -> list[Grant]:
+        return [grant async for grant in in_slices(self._containers.ledger) if test(grant)]
+
+    async def _wait(
+        self, test: _Test, line: str, options: MoveOptions, seconds: float = float("inf")
+    ) -> None:
+        deadline = time.monotonic() + seconds
+        if await self._select(test):
+            options.progress(line)
+            while time.monotonic() < deadline and await self._select(test):
+                await asyncio.sleep(LOOK_SECONDS)
+
+    async def resume(self, ids: Iterable[str], options: MoveOptions) -> list[Step]:
+        """Finish moves that were interrupted, and return those that stay so."""
+        with contextlib.closing(self._new_batch(options)) as batch:
+            grants = [grant for grant in batch.take(ids) if is_unfinished(grant)]
+            faults = await batch.resume(grants)
+        return [Step(grant, None, faults[grant.id]) for grant in grants if grant.id in faults]
+
+    async def move(
+        self,
+        ids: Iterable[str],
+        options: MoveOptions,
+        leave: str | None = None,
+        homeward: bool = False,
+    ) -> list[Step]:
+        """Those that another move has taken meanwhile are left to it."""
+        ledger = self._containers.ledger
+        with contextlib.closing(self._new_batch(options)) as batch:
+            steps = await self._plan(ledger, batch.take(ids), options, leave, batch.begin, homeward)
+            faults = await batch.carry_out()
+        return [
+            Step(step.before, None, faults[step.before.id]) if step.before.id in faults else step
+            for step in steps
+            if ledger.get(step.before.id)  # one that ended meanwhile needs no move
+        ]
+
+    async def _plan(
+        self,
+        ledger: Ledger,
+        grants: list[Grant],
+        options: MoveOptions,
+        leave: str | None,
+        enter: Callable[[list[Step]], None],
+        homeward: bool = False,
+    ) -> list[Step]:
+        """Each unit is entered as it is planned, so that no new container takes its place."""
+
+        def pools_now() -> tuple[Layout, Set[str]]:
+            cordoned = self._memory.cordoned
+            return self._pools.usable, cordoned | {leave} if leave else cordoned
+
+        steps: list[Step] = []
+        if homeward:
+            units = plan_homeward(pools_now, ledger, grants)
+        else:
+            steps += [Step(g, None, "it has not started yet") for g in grants if not g.bound]
+            started = [grant for grant in grants if grant.bound]
+            units = plan_in_units(pools_now, ledger, started, leave is not None)
+        safe = options.force or threads.kernel_keeps_pinning()
+        async for unit in in_slices(units):
+            if not safe:
+                unit = [Step(s.before, None, _ERASES_PINNING) if _unpins(s) else s for s in unit]
+            unit = [s._replace(reason=_PINNED) if _stays_pinned(s) and leave else s for s in unit]
+            enter(unit)
+            steps += unit
+        return steps
+
+
+def is_unfinished(grant: Grant) -> bool:
+    """One whose new pool has no CPUs left is stranded instead, and needs another."""
+    return grant.leaving is not None and bool(grant.shared)
+
+
+def _stays_pinned(step: Step) -> bool:
+    return step.before.request.pinned and not step.after
+
+
+def _unpins(step: Step) -> bool:
+    return bool(step.after and step.after.shared != step.before.shared)
+
+
+def _enter(trial: Ledger, unit: list[Step]) -> None:
+    for before, after, _ in unit:
+        if after:
+            trial.put(structs.replace(after, leaving=before.pool_cpus))

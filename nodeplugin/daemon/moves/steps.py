@@ -1,0 +1,213 @@
+"""The four steps of a move: widen, tell, re-pin, narrow.
+
+The record is written before each cpuset change, so a daemon that is killed at any step leaves
+a move that the next one finishes.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import structs
+
+from nodeplugin.daemon.background import Workers, in_slices
+from nodeplugin.daemon.enforcement.cpusets import Enforcer
+from nodeplugin.daemon.state.changes import Changes, Moved
+from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.errors import OperationError
+from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.host.repin import repin
+from nodeplugin.kubelet.rpc import NoAnswerError
+from nodeplugin.phrases import plural
+from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.moves import Step
+from nodeplugin.store.records import Grace
+
+DEFAULT_GRACE_SECONDS = 5.0
+LOOK_SECONDS = 0.5
+MAX_UNANSWERED_CALLS = 2  # one can be a container's own fault; more in a row are the runtime's
+
+
+class MoveOptions(NamedTuple):
+    grace: float = DEFAULT_GRACE_SECONDS
+    dry_run: bool = False
+    force: bool = False
+    progress: Callable[[str], None] = lambda line: None
+
+
+class Batch:
+    """Containers that move together. Faults are returned by container id."""
+
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        containers: Containers,
+        enforcer: Enforcer,
+        readiness: Readiness,
+        changes: Changes,
+        options: MoveOptions,
+    ) -> None:
+        self._cgroups, self._containers, self._ledger = cgroups, containers, containers.ledger
+        self._enforcer, self._readiness, self._changes = enforcer, readiness, changes
+        self._options, self._worker = options, Workers(1)
+        self._carried: set[str] = set()
+        self._origins: list[Grant] = []  # of those that have begun
+        self._faults: dict[str, str] = {}
+        self._unanswered: list[NoAnswerError] = []
+
+    def take(self, ids: Iterable[str]) -> list[Grant]:
+        """Those that no other batch has."""
+        free = (each for each in ids if not self._containers.is_carried(each))
+        grants = [grant for each in free if (grant := self._ledger.get(each))]
+        for grant in grants:
+            self._containers.carry(grant.id)
+            self._carried.add(grant.id)
+        return grants
+
+    def close(self) -> None:
+        for container_id in list(self._carried):
+            self._put_down(container_id)
+
+    def _put_down(self, container_id: str) -> None:
+        self._carried.remove(container_id)
+        self._containers.put_down(container_id)
+
+    def begin(self, unit: list[Step]) -> None:
+        for before, after, _ in unit:
+            if after and not self._readiness.connected:
+                self._faults[before.id] = str(self._readiness.why_unoffered())
+            elif after:
+                moving = structs.replace(after, leaving=before.pool_cpus)
+                self._containers.amend(moving, Grace(1, before.id, self._options.grace))
+                self._origins.append(before)
+
+    async def carry_out(self) -> dict[str, str]:
+        origins = self._origins
+        failed = await self._widen(origins)
+        broken = {g.request.tenant for g in origins if g.id in failed and g.request.wishes.group}
+        async for before in in_slices(origins):
+            if before.id in failed or before.request.tenant in broken:
+                failed.setdefault(before.id, "another member of its group cannot move")
+                self._turn_back(before)
+        return self._faults | await self._finish(origins, failed) | failed
+
+    async def resume(self, grants: list[Grant]) -> dict[str, str]:
+        failed = await self._widen(grants)
+        return failed | await self._finish([g for g in grants if g.id not in failed], {})
+
+    async def _widen(self, grants: list[Grant]) -> dict[str, str]:
+        moving, faults = {grant.id for grant in grants}, {}
+        for container_id in self._carried - moving:  # they stay, and a rescue may need them
+            self._put_down(container_id)
+        if grants:
+            runtime = self._readiness.runtime.name or "the runtime"
+            self._options.progress(f"asking {runtime} to widen {plural(len(grants), 'cpuset')}")
+        async for listed in in_slices(grants):
+            if grant := self._ledger.get(listed.id):
+                try:
+                    if not self._containers.is_recorded(grant) and (
+                        error := self._containers.repair_files(grant.id)
+                    ):
+                        raise OperationError(f"cannot record the move: {error.strerror}")
+                    await self._push(grant)
+                    self._options.progress(f"{grant.request.name}: widened to {grant.cpuset}")
+                except OperationError as fault:
+                    faults[grant.id] = str(fault)
+        return faults
+
+    async def _push(self, grant: Grant) -> None:
+        if len(self._unanswered) >= MAX_UNANSWERED_CALLS:
+            raise OperationError(str(self._unanswered[-1]))
+        try:
+            await self._enforcer.push_cpuset(grant)
+        except NoAnswerError as error:
+            self._unanswered.append(error)
+            raise
+        self._unanswered.clear()
+
+    def _turn_back(self, before: Grant) -> None:
+        """Undoing is a move the other way, as threads may have reached the new CPUs."""
+        if (grant := self._ledger.get(before.id)) and grant.leaving is not None:
+            back = {"pool": before.pool, "reason": before.reason, "verdicts": before.verdicts}
+            turned = structs.replace(grant, shared=grant.leaving, leaving=grant.shared, **back)
+            self._containers.amend(turned, Grace(1, grant.id, 0))
+
+    async def _finish(self, grants: list[Grant], undone: dict[str, str]) -> dict[str, str]:
+        """`undone` says why those that are going back do so."""
+        graces = [grace async for g in in_slices(grants) if (grace := self._tell(g.id))]
+        graces.sort(key=lambda grace: grace.ends_at or 0)
+        if graces and (left := round((graces[-1].ends_at or 0) - time.monotonic(), 1)) > 0:
+            self._options.progress(f"files rewritten; waiting {left:g}s for threads to move")
+        faults = {}
+        async for grace in in_slices(graces):
+            container_id = grace.container_id
+            await self._sit_out(grace)
+            if container_id not in self._carried:
+                faults[container_id] = "its new pool lost its CPUs during the move"
+                continue
+            try:
+                await self._narrow(grace, undone.get(container_id))
+            except (OSError, OperationError) as error:
+                faults[container_id] = f"the move is not finished and will be tried again: {error}"
+                if grant := self._ledger.get(container_id):
+                    line = f"{grant.request.name}: {faults[container_id]}"
+                    self._changes.publish(Moved(grant, "unfinished", line))
+            self._put_down(container_id)
+        return faults
+
+    def _tell(self, container_id: str) -> Grace | None:
+        """Rewrite its files. The grace time runs from the first time that any daemon did."""
+        if not ((entry := self._containers.get(container_id)) and (grant := entry.grant)):
+            return None
+        grace = entry.grace or Grace(1, container_id, self._options.grace)
+        if grace.ends_at is None:
+            seconds = grace.seconds if grant.pool_cpus != grant.shared else 0
+            grace = structs.replace(grace, ends_at=time.monotonic() + seconds)
+        self._containers.amend(grant, grace)
+        return grace
+
+    async def _sit_out(self, grace: Grace) -> None:
+        """Meanwhile, a container whose new pool loses its CPUs is handed over to the rescue."""
+
+        def release_if_stranded(container_id: str) -> None:
+            grant = self._ledger.get(container_id)
+            if grant and grant.leaving and not grant.shared and container_id in self._carried:
+                self._put_down(container_id)
+
+        own = grace.container_id
+        while (left := (grace.ends_at or 0) - time.monotonic()) > 0 and self._ledger.get(own):
+            await asyncio.sleep(min(left, LOOK_SECONDS))
+            if left > LOOK_SECONDS:
+                async for container_id in in_slices(list(self._carried)):
+                    release_if_stranded(container_id)
+            if own not in self._carried:
+                return
+        release_if_stranded(own)
+
+    async def _narrow(self, grace: Grace, undone: str | None) -> None:
+        containers, container_id = self._containers, grace.container_id
+        if not (wide := self._ledger.get(container_id)):
+            return
+        if not containers.has_files(wide) and (error := containers.repair_files(container_id)):
+            raise error
+        repinned = await self._worker.run(partial(repin, self._cgroups, wide))
+        if not (current := self._ledger.get(container_id)):
+            return
+        containers.amend(grant := structs.replace(current, leaving=None))
+        try:
+            if not undone or self._enforcer.cpuset_holds(grant) is False:
+                await self._push(grant)
+        except OperationError:
+            if left := self._ledger.get(container_id):  # it still has the old CPUs
+                containers.amend(structs.replace(left, leaving=current.leaving), grace)
+            raise
+        line = f"{grant.request.name}: {'back' if undone else 'now'} on pool {grant.pool}"
+        line += f" ({grant.shared}); threads re-pinned: {repinned}"
+        self._options.progress(line)
+        if undone:
+            self._changes.publish(Moved(grant, "undone", f"{line}; the move was undone: {undone}"))
+        else:
+            self._changes.publish(Moved(grant, "done", line))

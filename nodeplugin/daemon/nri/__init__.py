@@ -1,0 +1,1 @@
+"""What the daemon answers to each of the runtime's NRI calls."""

@@ -1,0 +1,281 @@
+"""What the daemon does on each NRI call. The runtime waits meanwhile, so nothing here calls out."""
+
+from collections.abc import Awaitable, Callable, Sequence, Set
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from nodeplugin import names
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.daemon.enforcement.cpusets import Enforcer
+from nodeplugin.daemon.enforcement.drift import Upkeep
+from nodeplugin.daemon.enforcement.quotas import Quotas
+from nodeplugin.daemon.enforcement.tuner import Tuner
+from nodeplugin.daemon.granting.confirm import Confirmation
+from nodeplugin.daemon.granting.intake import Intake, as_found
+from nodeplugin.daemon.granting.locality import Locality
+from nodeplugin.daemon.granting.validate import FrontEnd, cpus_or_none, exclusive_cpus
+from nodeplugin.daemon.nri import describe, replies
+from nodeplugin.daemon.state.changes import Changes, PodsEnded, Repaired
+from nodeplugin.daemon.state.container_info import Proof, Sighting
+from nodeplugin.daemon.state.containers import Containers, Phase
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.readiness import Readiness, Runtime
+from nodeplugin.daemon.state.refusals import Refusals
+from nodeplugin.errors import OperationError
+from nodeplugin.host.heap import give_back_free_memory
+from nodeplugin.nri.plugin import Reply
+from nodeplugin.placement.eligibility import SHARES_PER_CPU
+from nodeplugin.placement.grant import Grant
+from nodeplugin.stubs import nri_pb2 as nri
+
+
+@dataclass
+class Events:
+    front_ends: Sequence[FrontEnd]
+    containers: Containers
+    pools: Pools
+    readiness: Readiness
+    refusals: Refusals
+    changes: Changes
+    intake: Intake
+    locality: Locality
+    confirmation: Confirmation
+    enforcer: Enforcer
+    quotas: Quotas
+    upkeep: Upkeep
+    tuner: Tuner
+    shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
+    on_answer: Callable[[str, float], None] | None = None  # takes the method and its seconds
+
+    # The connection
+
+    def configure(self, runtime: str, version: str) -> None:
+        self.readiness.meet(Runtime(runtime, version))
+
+    def ready(self) -> None:
+        self.readiness.connect()
+        give_back_free_memory()  # Synchronize is by far our largest message
+
+    def disconnected(self, reason: str) -> None:
+        self.readiness.disconnect(reason)
+
+    def answered(self, method: str, seconds: float) -> None:
+        if self.on_answer:
+            self.on_answer(method, seconds)
+
+    # A container, from its creation to its end
+
+    def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
+        cpu, proof = container.linux.resources.cpu, self.prove(container)
+        # Exclusive CPUs that touch no pool can wait to be noted until the container starts.
+        whole = not cpu.shares.value % SHARES_PER_CPU
+        urgent = whole and self.containers.is_shared(cpus_or_none(cpu.cpus))
+        if not (proof or urgent):
+            return None
+        placed = self.containers.ledger.get(container.id)
+        if placed and cpus_or_none(cpu.cpus) == placed.cpuset:  # by the last holder of the lock
+            return None
+        seen = describe.sighting(pod, container)
+        self.containers.supersede(seen.request)
+        narrowed = self._see(pod, container, seen, seen.cpus) if urgent else []
+        if not proof or self._crio_cpus(pod, container, seen) is not None:
+            return nri.CreateReply(update=map(replies.update, narrowed)) if narrowed else None
+        granted = self.intake.create(describe.claim(pod, container, seen, proof, self._on_crio))
+        if isinstance(granted, Grant):
+            return self._adjust(granted, proof, narrowed)
+        return self._adjust_later(granted, proof, narrowed)
+
+    async def _adjust_later(
+        self, grant: Awaitable[Grant], proof: Proof, narrowed: list[Grant]
+    ) -> nri.CreateReply:
+        return self._adjust(await grant, proof, narrowed)
+
+    def _adjust(self, grant: Grant, proof: Proof, narrowed: list[Grant]) -> nri.CreateReply:
+        variables = self.shared_variables
+        if names.PROTOTYPE_RESOURCE in self.pools.configured.config.resources:
+            variables += (names.PROTOTYPE_VARIABLE,)
+        reply = replies.adjustment(grant.request.exclusive, grant.shared, variables, proof.mount)
+        for each in narrowed:
+            if each.id != grant.id and (current := self.containers.ledger.get(each.id)):
+                reply.update.append(replies.update(current))
+        return reply
+
+    def starting(self, pod: nri.Pod, container: nri.Container) -> Reply:
+        containers = self.containers
+        grant = containers.ledger.get(container.id)
+        if grant and grant.bound:
+            return None
+        if not grant:  # if it asked, it was created without us
+            grant = self._meet_running(pod, container)
+        if grant and not containers.has_files(grant):
+            error = containers.repair_files(grant.id)
+            if not containers.has_files(grant):  # CRI-O starts it all the same
+                why = error.strerror if error else "a newer container has its ticket"
+                raise OperationError(f"{grant.request.name}: cannot write its files ({why})")
+        containers.bind(container.id)
+        return self._once_tuned(grant) if grant and grant.request.wishes.knobs else None
+
+    async def _once_tuned(self, grant: Grant) -> nri.Updates:
+        await self.tuner.wait_until_tuned(grant)
+        return nri.Updates()  # empty, as the runtime expects
+
+    def started(self, pod: nri.Pod, container: nri.Container) -> None:
+        if self.containers.ledger.get(container.id):
+            self.containers.bind(container.id)  # we may have connected in the middle of its start
+            self.upkeep.check([container.id])
+        elif container.state != nri.Container.STOPPED:
+            self._meet_running(pod, container)
+
+    def update(self, event: nri.Event) -> list[nri.Update]:
+        pod, container, requested = event.pod, event.container, event.requested.cpu
+        quota = requested.quota.value or container.linux.resources.cpu.quota.value
+        grant, narrowed = self.containers.ledger.get(container.id), []
+        if grant is None:
+            if requested.cpus:
+                seen = describe.sighting(pod, container)
+                narrowed = self._see(pod, container, seen, requested.cpus)
+            grant = self._adopt_if_asked(pod, container)
+        updates = [replies.update(each) for each in narrowed]
+        if grant is None:
+            return updates
+        # The exclusive CPUs come from our record, as CRI-O rewrites the request's cpuset.
+        asked = cpus_or_none(requested.cpus)
+        if asked and not grant.request.exclusive <= asked <= grant.cpuset:
+            self.confirmation.doubt([grant], asked)
+        if asked == grant.cpuset and quota <= 0:  # a field that two plugins set is a conflict
+            return updates
+        self.quotas.note_lifted_by_runtime(grant.request, grant.site, quota)
+        return [*updates, replies.update(grant, lift_quota=quota > 0)]
+
+    def changed(self, pod: nri.Pod, container: nri.Container) -> None:
+        if self.containers.ledger.get(container.id):
+            self.upkeep.check([container.id])
+        else:
+            self._adopt_if_asked(pod, container)
+
+    def stopped(self, pod: nri.Pod, container: nri.Container) -> None:
+        self.containers.stop(container.id, "it stopped")
+
+    def pod_started(self, pod: nri.Pod) -> None:
+        self.locality.begin(pod.id, pod.annotations, describe.netns(pod))
+
+    def pod_stopped(self, pod: nri.Pod) -> None:
+        for entry in self.containers:
+            if pod.id and entry.site.sandbox_id == pod.id:
+                self.containers.stop(entry.id, "its pod stopped")
+        self.locality.forget(lambda sandbox_id: sandbox_id == pod.id)
+        if not self.containers.of_pod(pod.uid):  # it may live on in a new sandbox
+            self._forget_pods({pod.uid})
+
+    # All containers at once
+
+    def synchronize(self, state: nri.SynchronizeRequest) -> list[nri.Update]:
+        containers = self.containers
+        pods = {pod.id: pod for pod in state.pods}
+        live = [c for c in state.containers if c.state != nri.Container.STOPPED]
+        live.sort(key=lambda container: container.state != nri.Container.RUNNING)
+        ids = {container.id for container in live}
+        for entry in containers:
+            if entry.id not in ids:
+                containers.lose(entry.id, "it is gone")
+        self.locality.forget(lambda sandbox_id: sandbox_id not in pods)
+        known = containers.pod_uids() | self.refusals.pod_uids() | self.quotas.pod_uids()
+        self._forget_pods(known - {pod.uid for pod in state.pods})
+
+        strangers, no_pod = [], nri.Pod()
+        for container in live:  # all exclusive CPUs are known before any pool is given out
+            if grant := containers.ledger.get(container.id):
+                adjusted = bool(describe.told_exclusive(container))
+                found = as_found(grant, describe.is_running(container), adjusted)
+                if found is not grant:
+                    containers.amend(found)
+            else:
+                strangers.append((pod := pods.get(container.pod_sandbox_id, no_pod), container))
+                self._see(pod, container, describe.sighting(pod, container))
+        containers.withdraw_unusable_cpus()
+        for pod, container in strangers:
+            self._adopt_if_asked(pod, container)
+        containers.clear_unowned_tickets()
+        return [update for container in live if (update := self._repair(container))]
+
+    def _repair(self, container: nri.Container) -> nri.Update | None:
+        if not (grant := self.containers.ledger.get(container.id)):
+            return None
+        cpu = container.linux.resources.cpu
+        self.quotas.remind_systemd(grant)
+        if not self.containers.has_files(grant):
+            self.containers.repair_files(grant.id)
+        # The kernel knows best: a restarted CRI-O reports the resources from creation.
+        holds = self.enforcer.cpuset_holds(grant)
+        if holds is None:
+            holds = cpus_or_none(cpu.cpus) == grant.cpuset
+        limited = cpu.quota.value > 0 and not self.quotas.is_lifted(grant.site.cgroup)
+        if limited:
+            self.quotas.note_lifted_by_runtime(grant.request, grant.site, cpu.quota.value)
+        elif holds:
+            return None
+        self.changes.publish(Repaired(grant, ("container_quota" if holds else "cpuset",)))
+        return replies.update(grant, lift_quota=limited)
+
+    # Shared by the above
+
+    @property
+    def _on_crio(self) -> bool:
+        return self.readiness.runtime.is_crio
+
+    def _crio_cpus(self, pod: nri.Pod, container: nri.Container, seen: Sighting) -> CpuSet | None:
+        return describe.crio_cpus(pod, container, seen.request.container) if self._on_crio else None
+
+    def is_left_to_crio(self, pod: nri.Pod, container: nri.Container) -> bool:
+        return self._crio_cpus(pod, container, describe.sighting(pod, container)) is not None
+
+    def prove(self, container: nri.Container) -> Proof | None:
+        if sources := describe.mount_sources(container):
+            for front_end in self.front_ends:
+                if proof := front_end.prove(container.id, sources):
+                    return proof
+        return None
+
+    def _see(
+        self, pod: nri.Pod, container: nri.Container, seen: Sighting, cpus: str = ""
+    ) -> list[Grant]:
+        """Note any container's exclusive CPUs, and return the grants that lost one to it."""
+        cpus = cpus or seen.cpus
+        if (crio_cpus := self._crio_cpus(pod, container, seen)) is not None:
+            cpus = str(cpus_or_none(cpus) - crio_cpus)
+        return self.containers.see(seen, exclusive_cpus(seen, cpus), crio_cpus)
+
+    def _meet_running(self, pod: nri.Pod, container: nri.Container) -> Grant | None:
+        self._see(pod, container, describe.sighting(pod, container))
+        return self._adopt_if_asked(pod, container, running=True)
+
+    def _adopt_if_asked(
+        self, pod: nri.Pod, container: nri.Container, running: bool = False
+    ) -> Grant | None:
+        """For a container with no grant. `running` is set by the events of its start."""
+        ended = self.containers.phase(container.id) == Phase.STOPPED
+        if (
+            ended
+            or container.state == nri.Container.STOPPED
+            or not (proof := self.prove(container))
+        ):
+            return None
+        seen = describe.sighting(pod, container)
+        if self._crio_cpus(pod, container, seen) is not None:
+            return None
+        claim = structs.replace(
+            describe.claim(pod, container, seen, proof, self._on_crio),
+            running=running or describe.is_running(container),
+            told_exclusive=describe.told_exclusive(container),
+        )
+        if container.state == nri.Container.CREATED and not running:
+            self.containers.await_start(claim)
+            return None
+        return self.intake.adopt(claim)
+
+    def _forget_pods(self, uids: Set[str]) -> None:
+        if uids:
+            self.containers.forget_pods(uids)
+            self.refusals.forget_pods(uids)
+            self.changes.publish(PodsEnded(uids))

@@ -1,1 +1,0 @@
-"""NRI calls in, replies out."""

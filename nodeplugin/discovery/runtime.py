@@ -1,0 +1,118 @@
+"""The node's container runtime, and how it is set up. It is asked first; its files come second."""
+
+import os
+import socket
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nodeplugin.config.kubelet.keys import Version
+from nodeplugin.discovery import runtime_files
+from nodeplugin.discovery.runtime_files import last
+from nodeplugin.discovery.versions import parse_version, running_version, version_of
+from nodeplugin.doctor.facts import RuntimeFacts
+from nodeplugin.errors import OperationError
+from nodeplugin.host import procfs
+from nodeplugin.host.procfs import Process
+from nodeplugin.kubelet import cri
+
+_CDI_BY_DEFAULT_SINCE = (2, 0)
+
+
+def find_runtime(proc: Path, cri_socket: Path | None = None) -> RuntimeFacts | None:
+    """`cri_socket` is the kubelet's endpoint. A machine with Docker has a second containerd."""
+    return describe_runtime(runtime_process(proc, cri_socket), cri_socket)
+
+
+def describe_runtime(process: Process | None, cri_socket: Path | None) -> RuntimeFacts | None:
+    if cri_socket:
+        with suppress(OperationError):
+            return _asked(cri_socket, process)
+    return _read(process) if process else None
+
+
+def runtime_process(proc: Path, cri_socket: Path | None) -> Process | None:
+    behind = procfs.listener(proc, cri_socket) if cri_socket else None
+    if behind and behind.name in ("containerd", "crio") and behind.is_node_service:
+        return behind
+    running = procfs.services(proc, "containerd|crio")
+    return min(
+        running, key=lambda p: (p.name != "crio", not runtime_files.rancher(p)), default=None
+    )
+
+
+def listens(path: Path) -> bool | None:
+    """A runtime leaves its socket file behind, so only a connection tells. None: not allowed."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(2)
+        try:
+            probe.connect(str(path))
+        except PermissionError:
+            return None
+        except OSError:
+            return False
+    return True
+
+
+def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:
+    name, text = cri.name_and_version(cri_socket)
+    if name not in ("containerd", "cri-o"):
+        return None
+    is_crio, version = name == "cri-o", parse_version(text)
+    if process and (process.name == "crio") != is_crio:
+        process = None
+    place = runtime_files.config_path(process) if process else f"{name}'s config"
+    facts = RuntimeFacts("cri-o" if is_crio else "containerd", version, place, None)
+    told = dict.fromkeys(("name", "version"), "CRI")
+    if not is_crio and (config := _containerd_config(cri_socket)) is not None:
+        default = str(last([config], "containerd", "defaultRuntimeName"))
+        options = last([config], "containerd", "runtimes", default, "options") or {}
+        facts = _with_options(facts, process, options, bool(config.get("enableCDI", True)))
+        told |= dict.fromkeys(("cgroupDriver", "cdi"), "CRI")
+    elif process:
+        facts = _read(process, version)
+    if driver := cri.cgroup_driver(cri_socket):
+        facts, told = replace(facts, cgroup_driver=driver), told | {"cgroupDriver": "CRI"}
+    return replace(facts, sources={**facts.sources, **told})
+
+
+def _containerd_config(cri_socket: Path) -> dict[str, Any] | None:
+    with suppress(OperationError):
+        return cri.containerd_config(cri_socket)
+    return None
+
+
+def _read(process: Process, version: Version | None = None) -> RuntimeFacts:
+    version, config = version or running_version(process), runtime_files.config_path(process)
+    sources = dict.fromkeys(("name", "version"), "its process")
+    sources |= dict.fromkeys(("cgroupDriver", "cdi"), config)
+    if process.name == "crio":
+        driver = runtime_files.crio_driver(process, config)
+        return RuntimeFacts("cri-o", version, config, driver, sources=sources)
+    facts = RuntimeFacts("containerd", version, config, None, sources=sources)
+    if (options := runtime_files.containerd_options(process, config, version)) is None:
+        return facts
+    by_default = version >= _CDI_BY_DEFAULT_SINCE if version else None
+    cdi = by_default if options["enable_cdi"] is None else bool(options["enable_cdi"])
+    return _with_options(facts, process, options, cdi)
+
+
+def _with_options(
+    facts: RuntimeFacts, process: Process | None, options: Any, cdi: bool | None
+) -> RuntimeFacts:
+    """`options` are those of containerd's default runtime."""
+    systemd, binary = last([options], "SystemdCgroup"), str(last([options], "BinaryName") or "runc")
+    # Left unset, containerd 2 chooses by whether systemd runs.
+    is_sure = systemd is not None or (facts.version or (2,)) < (2,)
+    driver = ("systemd" if systemd else "cgroupfs") if is_sure else None
+    runc, crun = (_version(process, binary, name) if process else None for name in ("runc", "crun"))
+    return replace(facts, cgroup_driver=driver, runc=runc, crun=crun, cdi=cdi)
+
+
+def _version(containerd: Process, binary: str, name: str) -> Version | None:
+    if Path(binary).name != name:
+        return None
+    places = (containerd.file(Path(directory, binary)) for directory in containerd.search_path)
+    found = next((path for path in places if os.path.isfile(path)), None)
+    return version_of(name, found) if found else None

@@ -1,0 +1,38 @@
+"""The versions of the node's programs, as they print them."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from nodeplugin.config.kubelet.keys import Version
+from nodeplugin.host.procfs import Process
+
+
+def parse_version(text: str) -> Version | None:
+    found = re.search(r"(?<![0-9.])([0-9]{1,4})\.([0-9]{1,4})(?:\.([0-9]{1,4}))?", text)
+    return tuple(int(part) for part in found.groups() if part) if found else None
+
+
+def running_version(process: Process) -> Version | None:
+    """Of the program in memory, which an upgrade may have left behind the one on disk."""
+    return version_of(process.name.partition("-")[0], process.directory / "exe")
+
+
+def installed_version(name: str) -> Version | None:
+    path = shutil.which(name)
+    return version_of(name, Path(path)) if path else None
+
+
+def version_of(name: str, executable: Path) -> Version | None:
+    try:
+        done = subprocess.run(
+            [name, "--version"],  # k3s is many programs, and goes by the name it is called
+            executable=executable,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=20,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return parse_version(done.stdout.decode(errors="replace"))

@@ -1,0 +1,66 @@
+"""Every check that `doctor` makes, in the order in which to fix what they find."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from nodeplugin.doctor import kubelet, layout, low_latency, platform
+from nodeplugin.doctor.facts import NodeFacts
+from nodeplugin.finding import CannotCheckError, Finding
+
+_CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
+    "nri": platform.nri,
+    "cri": platform.cri,
+    "cdi": platform.cdi,
+    "cgroups": platform.cgroups,
+    "cgroup-driver": platform.cgroup_driver,
+    "kernel": platform.kernel,
+    "kubelet": kubelet.policy,
+    "reservation": kubelet.reservation,
+    "cpu-manager-state": kubelet.saved_state,
+    "pools": layout.shape,
+    "pods-reach-pools": layout.reach,
+    "numa": layout.numa,
+    "ordinary-pods": kubelet.ordinary_pods,
+    "host-daemons": layout.host_daemons,
+    "inherited-affinity": platform.inherited_affinity,
+    "interrupts": layout.interrupts,
+    "nohz-full": layout.tickless,
+    "kernel-arguments": low_latency.kernel,
+    "whole-cores": low_latency.whole_cores,
+    "knobs": low_latency.knobs,
+    "daemon": platform.daemon,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    findings: list[Finding]
+    passed: list[str]
+    skipped: dict[str, str]  # each check, with why it could not be made
+
+
+def diagnose(facts: NodeFacts) -> Diagnosis:
+    result = Diagnosis([], [], {})
+    optional = {
+        "cri": facts.cri_socket,
+        "pods-reach-pools": facts.cgroups and facts.cgroups.pod_limits,
+        "inherited-affinity": facts.runtime_affinity,
+        "cdi": facts.needs_cdi or facts.daemon.cdi_fault,
+        "kernel-arguments": facts.low_latency,
+        "whole-cores": facts.low_latency,
+        "knobs": facts.low_latency or facts.daemon.missing_knobs,
+    }
+    for name, check in _CHECKS.items():
+        if not optional.get(name, True):
+            continue
+        before = len(result.findings)
+        try:
+            for finding in check(facts):  # what it found before it gave up still counts
+                result.findings.append(finding)
+        except CannotCheckError as why:
+            result.skipped[name] = str(why)
+            continue
+        if len(result.findings) == before:
+            result.passed.append(name)
+    result.findings.sort(key=lambda finding: finding.severity != "error")
+    return result

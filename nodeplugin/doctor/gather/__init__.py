@@ -1,0 +1,1 @@
+"""Reads the node for `doctor`, and changes nothing on it."""

@@ -1,0 +1,56 @@
+"""What the running kubelet says of itself, which beats what its files say."""
+
+import asyncio
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nodeplugin.apiserver.client import Client
+from nodeplugin.apiserver.credentials import Access, read_access
+from nodeplugin.config.documents import parse_documents
+from nodeplugin.config.kubelet.keys import KEYS, POLICY, RESERVED
+from nodeplugin.config.kubelet.manifests import file_fields
+from nodeplugin.config.kubelet.settings import KubeletSettings, merge
+from nodeplugin.cpuset import CpuSet
+from nodeplugin.discovery.kubelet import Kubelet
+from nodeplugin.doctor.facts import CpuManagerState
+from nodeplugin.errors import OperationError
+from nodeplugin.kubelet import pod_resources
+
+POD_RESOURCES = "the pod resources API"
+_VALUES = (
+    *("policy", "reserved", "options", "topology_policy", "topology_scope", "cgroup_driver"),
+    *("endpoint", "reserved_cgroups", "enforced"),
+)
+
+
+def in_force(
+    kubelet: Kubelet, state: CpuManagerState | None, online: CpuSet, served: KubeletSettings | None
+) -> KubeletSettings:
+    """`served` is what /configz gave."""
+    settings = kubelet.settings
+    if served:
+        settings = settings.told("/configz", KEYS, **{v: getattr(served, v) for v in _VALUES})
+    if kubelet.answers_in:
+        with suppress(OperationError):
+            if allocatable := pod_resources.allocatable_cpus_blocking(kubelet.answers_in):
+                reserved = (online - allocatable) | (settings.reserved - online)
+                keys = (POLICY, RESERVED)
+                return settings.told(POD_RESOURCES, keys, policy="static", reserved=reserved)
+            return settings.told(POD_RESOURCES, [POLICY], policy="none")
+    if kubelet.runs and state and not state.damaged and POLICY in settings.unknown:
+        return settings.told("cpu_manager_state", [POLICY], policy=state.policy)
+    return settings
+
+
+def ask_configz(kubeconfig: Path, node: str) -> KubeletSettings:
+    """It takes the right to get nodes/proxy, which only an administrator should have."""
+    access = read_access(kubeconfig)
+
+    async def given() -> Access:
+        return access
+
+    path = f"/api/v1/nodes/{node}/proxy/configz"
+    reply = asyncio.run(Client(given).call("GET", path, dict[str, Any]))
+    return merge([("/configz", file_fields(parse_documents(json.dumps(reply).encode())))])

@@ -1,0 +1,172 @@
+"""What one request makes of each pool: whether it may and can go there, and how it ranks."""
+
+from collections.abc import Iterable, Set
+from typing import NamedTuple
+
+from nodeplugin.config import Pool
+from nodeplugin.placement.annotations import ANY_POOL
+from nodeplugin.placement.grant import BUDGET_PER_CPU, Request
+from nodeplugin.placement.ledger import Ledger
+from nodeplugin.pools import Layout
+
+
+class Rank(NamedTuple):
+    """Lower is better, and earlier fields weigh more."""
+
+    position: int
+    group: int
+    outside: bool
+    pod: bool
+    sticky: bool
+    distance_if_outside: int
+    for_anyone: bool
+    load: float
+    distance: int
+    name: str
+
+    @property
+    def preference(self) -> tuple[object, ...]:
+        """The part that does not depend on how busy the pool is."""
+        return self[: self._fields.index("load")]
+
+
+_Row = tuple[int, int, bool, bool, bool, int, bool, float, int, str]  # a Rank, but cheaper
+
+
+class Judge:
+    def __init__(
+        self,
+        layout: Layout,
+        cordoned: Set[str],
+        ledger: Ledger,
+        request: Request,
+        last_pool: str | None,
+    ) -> None:
+        self._cordoned, self._ledger, self._request = cordoned, ledger, request
+        self._layout, self._last_pool = layout, last_pool
+        self._wishes = wishes = request.wishes
+        anchor = request.device_cpus or request.exclusive
+        self._spans, self._farthest_first = layout.machine.surroundings(anchor)
+        self._anchor_name = str(wishes.near) if request.device_cpus else f"CPUs {anchor}"
+        self._group = ledger.pools_of_tenant(request.tenant) if wishes.group else {}
+        self._pod = ledger.pools_of_pod(request.pod_uid)
+
+    def excluded(self, pool: Pool) -> str | None:
+        """Why the request itself rules the pool out."""
+        wishes = self._wishes
+        if wishes.pools and pool.name not in wishes.pools and ANY_POOL not in wishes.pools:
+            return "not listed in nodeplugin.io/pool"
+        if not pool.admits(self._request.namespace):
+            return "kept for other namespaces"
+        if wishes.required and not pool.cpus <= self._spans[wishes.required]:
+            return f"outside the required {wishes.required} of {self._anchor_name}"
+        return None
+
+    def unavailable(self, pool: Pool) -> str | None:
+        """Why the pool cannot take the container just now."""
+        ledger, request = self._ledger, self._request
+        if pool.name in self._cordoned:
+            return "cordoned"
+        if not pool.cpus:
+            return "no CPUs left"
+        if pool.cpus.overlaps(request.exclusive):
+            return f"CPU {pool.cpus & request.exclusive} is one of its exclusive CPUs"
+        if pool.max_containers and ledger.containers(pool.name) >= pool.max_containers:
+            return f"full, with maxContainers {pool.max_containers}"
+        if request.budget:
+            left = BUDGET_PER_CPU * len(pool.cpus) - ledger.budget(pool.name)
+            if request.budget > left:
+                return f"out of budget, with {max(left, 0)} left and {request.budget} asked"
+        if ledger.held_by_others(pool.cpus, request.tenant):
+            return "held by another pod or group"
+        if self._wishes.exclusive_pool and ledger.used_by_others(pool.cpus, request.tenant):
+            return "has other users, and exclusive-pool is set"
+        return None
+
+    def ranks(self) -> list[_Row]:
+        """Of the pools that are not excluded. This is all the work that grows with the pools."""
+        layout, wishes = self._layout, self._wishes
+        positions = {name: position for position, name in enumerate(wishes.pools)}
+        elsewhere = positions.get(ANY_POOL, 0)
+        preferred = layout.within(self._spans[wishes.preferred])
+        same_cache = layout.within(self._spans["l3"])
+        group, pod, last = self._group, self._pod, self._last_pool
+        containers = self._ledger.containers_by_pool()
+        narrowed = wishes.pools or wishes.required or layout.has_kept_pools
+        distances = layout.distances(self._farthest_first)
+        rows: list[_Row] = []
+        for pool, size, numa_distance in zip(layout.pools, layout.sizes, distances, strict=True):
+            if narrowed and self.excluded(pool):
+                continue
+            name = pool.name
+            outside = name not in preferred
+            distance = 0 if name in same_cache else numa_distance
+            rows.append(
+                (
+                    positions.get(name, elsewhere),
+                    -group[name] if name in group else 0,
+                    outside,
+                    name not in pod,
+                    name != last,
+                    distance if outside else 0,
+                    not pool.namespaces,
+                    containers.get(name, 0) / (size or 1),
+                    distance,
+                    name,
+                )
+            )
+        return rows
+
+    def describe(self, rank: Rank, winner: Rank) -> str:
+        level, anchor = self._wishes.preferred, self._anchor_name
+        for behind, own, best in zip(_BEHIND.values(), rank, winner, strict=True):
+            if own != best:
+                return behind.format(winner=winner.name, level=level, to=anchor)
+        merits = [f"choice {rank.position + 1} of its list"] if self._wishes.pools else []
+        if rank.group:
+            merits.append("its group's pool")
+        if not rank.for_anyone:
+            merits.append("kept for its namespace")
+        if not rank.pod:
+            merits.append("its pod's pool")
+        if not rank.sticky:
+            merits.append("its last pool")
+        near = f"the {level} of {anchor}"
+        where = f"outside {near}, distance {rank.distance}" if rank.outside else f"within {near}"
+        return ", ".join([*merits, where])
+
+
+# In the order of Rank's fields.
+_BEHIND = {
+    "position": "listed after {winner}",
+    "group": "its group is in {winner}",
+    "outside": "outside the preferred {level} of {to}",
+    "pod": "its pod is in {winner}",
+    "sticky": "its last pool was {winner}",
+    "distance_if_outside": "farther than {winner}",
+    "for_anyone": "{winner} is kept for its namespace",
+    "load": "more containers per CPU than {winner}",
+    "distance": "farther than {winner}",
+    "name": "as good as {winner}, which is first by name",
+}
+
+
+class Remoteness(NamedTuple):
+    """The parts of a rank that other containers do not change. Lower is better."""
+
+    position: float
+    outside: bool
+    distance_if_outside: int
+
+
+def remoteness(layout: Layout, request: Request) -> dict[str, Remoteness]:
+    """Of each pool that the request does not rule out."""
+    ranks = map(Rank._make, Judge(layout, set(), Ledger(), request, None).ranks())
+    return {r.name: Remoteness(r.position, r.outside, r.distance_if_outside) for r in ranks}
+
+
+def with_room(
+    layout: Layout, cordoned: Set[str], ledger: Ledger, request: Request, names: Iterable[str]
+) -> list[Pool]:
+    judge = Judge(layout, cordoned, ledger, request, None)
+    return [pool for name in names if not judge.unavailable(pool := layout.by_name[name])]

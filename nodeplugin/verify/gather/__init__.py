@@ -1,0 +1,1 @@
+"""Reads the kernel for `verify` and `top`, and changes nothing in it."""

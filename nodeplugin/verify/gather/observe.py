@@ -1,0 +1,162 @@
+"""Looks at threads and cgroups twice, a short time apart, for `verify` and `top`."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import psutil
+
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.host import procfs, threads
+from nodeplugin.host.cgroups import Cgroups, cap_of
+from nodeplugin.host.cpu_stats import effective_cpuset, quota_percent, throttled_periods
+from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread
+
+
+class _Reading(NamedTuple):
+    at: float
+    name: str
+    mask: CpuSet
+    last_cpu: int
+    runnable: bool
+    cpu_seconds: float
+    sleeps: int
+    preemptions: int
+    real_time: bool
+    in_pod: bool
+
+
+class _Group(NamedTuple):
+    members: frozenset[int]
+    capped: frozenset[int]
+    throttled: Mapping[str, int]
+
+
+class _Snapshot(NamedTuple):
+    at: float
+    groups: list[_Group]
+    readings: dict[int, _Reading]
+    cpu_times: list[tuple[float, float]]  # idle and total, for each online CPU
+
+
+def observe(
+    promises: Sequence[Promise], cgroups: Cgroups, online: CpuSet, seconds: float, others: bool
+) -> Observation:
+    """With `others`, the threads of all other programs too. Ended containers are left out."""
+    watched = CpuSet.union(promise.cpuset for promise in promises if others)
+    before = _snapshot(promises, cgroups, watched)
+    time.sleep(seconds)
+    after = _snapshot(promises, cgroups, watched)
+    found = {
+        tid: _thread(tid, before.readings.get(tid), reading, after.at - before.at)
+        for tid, reading in sorted(after.readings.items())
+    }
+    containers = []
+    for promise, first, last in zip(promises, before.groups, after.groups, strict=True):
+        if not last.members:
+            continue
+        leaf = cgroups.leaf(promise.cgroup)
+        limited = filter(cgroups.has_quota, last.throttled)
+        stalls = {path: n - first.throttled.get(path, n) for path, n in last.throttled.items()}
+        percent = quota_percent(cgroups, cap_of(leaf))
+        containers.append(
+            Seen(
+                promise,
+                cpuset=effective_cpuset(cgroups, leaf),
+                threads=tuple(found.pop(tid) for tid in sorted(last.members) if tid in found),
+                quota_files=tuple(map(cgroups.quota_file, limited)),
+                throttled={path: periods for path, periods in stalls.items() if periods > 0},
+                cap=Cap(percent, first.capped & last.capped, first.capped | last.capped),
+            )
+        )
+    busy = {
+        cpu: 1 - (idle - idle_before) / (total - total_before)
+        for cpu, (idle_before, total_before), (idle, total) in zip(
+            online, before.cpu_times, after.cpu_times, strict=False
+        )
+        if total > total_before
+    }
+    return Observation(after.at - before.at, online, tuple(containers), tuple(found.values()), busy)
+
+
+def _snapshot(promises: Sequence[Promise], cgroups: Cgroups, watched: CpuSet) -> _Snapshot:
+    at = time.monotonic()
+    groups = [_group(cgroups, promise.cgroup) for promise in promises]
+    members = {tid for group in groups for tid in group.members}
+    everyone = procfs.processes(procfs.PROCFS) if watched else ()
+    readings: dict[int, _Reading] = {}
+    for tid in sorted(members):
+        if tid not in readings:  # it comes with the rest of its process
+            readings |= _read_process(tid, members, NO_CPUS)
+    for process in everyone:
+        if process.pid not in readings and process.pid != os.getpid() and process.is_user_program:
+            readings |= _read_process(process.pid, members, watched)
+    times = [
+        (cpu.idle + cpu.iowait, sum(cpu) - cpu.guest - cpu.guest_nice)
+        for cpu in psutil.cpu_times(percpu=True)
+    ]
+    return _Snapshot(at, groups, readings, times)
+
+
+def _group(cgroups: Cgroups, path: str) -> _Group:
+    leaf = cgroups.leaf(path)
+    lineage = (leaf, *map(str, PurePosixPath(leaf).parents[:-1]))
+    return _Group(
+        frozenset(cgroups.threads_below(path)),
+        frozenset(cgroups.threads_below(cap_of(leaf))),
+        {each: throttled_periods(cgroups, each) for each in lineage},
+    )
+
+
+def _read_process(pid: int, members: set[int], watched: CpuSet) -> Iterator[tuple[int, _Reading]]:
+    """Each thread of the process that is a member, or can reach a watched CPU."""
+    try:
+        listed = psutil.Process(pid).threads()
+    except psutil.Error:
+        return
+    at, in_pod = time.monotonic(), procfs.Process(procfs.PROCFS / str(pid)).in_pod
+    for entry in listed:
+        mask = CpuSet.of(threads.affinity(entry.id))
+        if not mask or not (entry.id in members or mask & watched):
+            continue
+        with suppress(psutil.Error):
+            task = psutil.Process(entry.id)
+            with task.oneshot():
+                switches = task.num_ctx_switches()
+                reading = _Reading(
+                    at=at,
+                    name=procfs.Process(procfs.PROCFS / str(entry.id)).name,
+                    mask=mask,
+                    last_cpu=task.cpu_num(),
+                    runnable=task.status() == psutil.STATUS_RUNNING,
+                    cpu_seconds=entry.user_time + entry.system_time,
+                    sleeps=switches.voluntary,
+                    preemptions=switches.involuntary,
+                    real_time=threads.is_real_time(entry.id),
+                    in_pod=in_pod,
+                )
+            yield entry.id, reading
+
+
+def _thread(tid: int, before: _Reading | None, now: _Reading, seconds: float) -> Thread:
+    used, ran, never_slept = now.cpu_seconds, True, False
+    if before:
+        used, seconds = max(now.cpu_seconds - before.cpu_seconds, 0), now.at - before.at
+        ran = used > 0 or (now.sleeps, now.preemptions) != (before.sleeps, before.preemptions)
+        # Not a share of CPU time, which two pollers on one CPU would halve.
+        never_slept = used > 0 and before.runnable and now.runnable and now.sleeps == before.sleeps
+    return Thread(
+        id=tid,
+        name=now.name,
+        mask=now.mask,
+        last_cpu=now.last_cpu,
+        busy=min(used / seconds, 1.0),
+        ran=ran,
+        never_slept=never_slept,
+        real_time=now.real_time,
+        in_pod=now.in_pod,
+        settled=before is not None and before.mask == now.mask,
+    )
