@@ -1,4 +1,4 @@
-"""Text from pods and files, made safe and short enough for messages."""
+"""Words for messages: text from pods and files made safe and short, and counts and lists."""
 
 import re
 from collections.abc import Iterable
@@ -54,3 +54,18 @@ def parse_duration(text: str) -> float:
     if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text):
         raise BadInputError(f"{quote(text)} is not a duration; use one such as 500ms, 30s or 1m30s")
     return sum(float(n) * _SECONDS_PER[unit] for n, unit in re.findall(_DURATION_PART, text))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few distinct names, and how many more there are."""
+    distinct = list(dict.fromkeys(map(str, names)))
+    more = f" and {len(distinct) - limit} more" if len(distinct) > limit else ""
+    return ", ".join(distinct[:limit]) + more
+
+
+def dotted(version: tuple[int, ...] | None) -> str:
+    return ".".join(map(str, version)) if version else "unknown"

@@ -10,10 +10,9 @@ from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod
 from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.apiserver.quantities import quantity
-from nodeplugin.phrases import some
 from nodeplugin.placement import crio, eligibility, knobs
 from nodeplugin.placement.annotations import PodWishes, Wishes, unknown_keys
-from nodeplugin.text import first_faults, quote, shorten
+from nodeplugin.text import first_faults, quote, shorten, some
 
 NAMESPACE_ANNOTATION = "workload.mixedcpus.openshift.io/allowed"
 

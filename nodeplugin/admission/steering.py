@@ -10,9 +10,9 @@ from nodeplugin import names
 from nodeplugin.admission.objects import PREFERRED, Container, Json, Pod
 from nodeplugin.apiserver.fleet import PoolStatus
 from nodeplugin.apiserver.quantities import quantity
-from nodeplugin.phrases import some
 from nodeplugin.placement.annotations import ANY_POOL, PodWishes, Wishes
 from nodeplugin.placement.knobs import Offers, refusals
+from nodeplugin.text import some
 
 MAX_SHUNNED = 100  # each is a clause in the pod's spec
 

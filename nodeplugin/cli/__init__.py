@@ -32,6 +32,7 @@ COMMANDS = {
     "untune": "put back what was tuned, with no daemon",
     "webhook": "run the admission server",
 }
+_MODULES = dict.fromkeys(("cordon", "uncordon", "drain", "apply", "rebalance"), "maintenance")
 _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")
 
 
@@ -54,9 +55,9 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:
-            module = importlib.import_module(f"nodeplugin.cli.{name}")
+            module = importlib.import_module(f"nodeplugin.cli.{_MODULES.get(name, name)}")
+            command.set_defaults(command=name, main=module.main)
             module.add_arguments(command)
-            command.set_defaults(main=module.main)
     return parser
 
 

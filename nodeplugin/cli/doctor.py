@@ -3,38 +3,18 @@
 import argparse
 import os
 import shlex
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from nodeplugin import remedies
 from nodeplugin.cli import bundle, client, options
 from nodeplugin.cli.doctor_report import as_json, print_report
 from nodeplugin.cli.findings import has_errors
 from nodeplugin.cli.output import print_item, print_json
-from nodeplugin.config import Config, Pool
-from nodeplugin.cpuset import CpuSet
-from nodeplugin.discovery.kubelet import (
-    Kubelet,
-    find_kubelet,
-    find_runtime_socket,
-    given_kubelet,
-    node_name,
-    only_asked,
-)
-from nodeplugin.discovery.runtime import describe_runtime, listens, runtime_process
 from nodeplugin.doctor.diagnose import diagnose
-from nodeplugin.doctor.facts import DaemonFacts, NodeFacts
+from nodeplugin.doctor.facts import DaemonFacts
 from nodeplugin.doctor.gather import survey
-from nodeplugin.doctor.gather.live_kubelet import ask_configz
-from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.host import procfs
+from nodeplugin.errors import OperationError
 from nodeplugin.host.sysfs import read_machine
-from nodeplugin.pools import Layout
 from nodeplugin.text import quote
-from nodeplugin.topology import Machine
-
-Status = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     machine = read_machine(args.sysfs)
     status, daemon = _ask_daemon(args.run_dir)
-    facts = _gather(args, machine, status, daemon)
+    facts = survey.gather(_scope(args), machine, status, daemon)
     diagnosis = diagnose(facts)
     if args.bundle:
         bundle.write(args.bundle, machine, args.procfs, as_json(facts, diagnosis), status)
@@ -92,6 +72,24 @@ def main(args: argparse.Namespace) -> int:
     return 1 if has_errors(findings) or (args.strict and findings) else 0
 
 
+def _scope(args: argparse.Namespace) -> survey.Scope:
+    return survey.Scope(
+        source=options.config_source(args),
+        pools_are_given=(args.config, args.shared_cpus, args.mutual_cpus) != (None,) * 3,
+        kubelet_config=args.kubelet_config,
+        kubelet_flags=args.kubelet_flags,
+        kubeconfig=args.kubeconfig,
+        node_name=args.node_name,
+        cri_socket=args.cri_socket,
+        nri_socket=args.nri_socket,
+        cgroup_root=args.cgroup_root,
+        procfs=args.procfs,
+        needs_cdi=args.cdi,
+        low_latency=args.low_latency or args.no_balancing,
+        no_balancing=args.no_balancing,
+    )
+
+
 def _words(text: str) -> list[str]:
     try:
         return shlex.split(text)
@@ -99,7 +97,7 @@ def _words(text: str) -> list[str]:
         raise argparse.ArgumentTypeError(f"{quote(text)} has an open quote; close it") from None
 
 
-def _ask_daemon(run_dir: Path) -> tuple[Status | None, DaemonFacts]:
+def _ask_daemon(run_dir: Path) -> tuple[survey.Status | None, DaemonFacts]:
     try:
         status = client.call(run_dir, "status")
     except OperationError as error:
@@ -117,68 +115,3 @@ def _ask_daemon(run_dir: Path) -> tuple[Status | None, DaemonFacts]:
             (k["name"], k["missing"]) for k in status.get("knobs", ()) if k["missing"]
         ),
     )
-
-
-def _gather(
-    args: argparse.Namespace, machine: Machine, status: Status | None, daemon: DaemonFacts
-) -> NodeFacts:
-    proc, kubelet, kubelet_fault = args.procfs, None, None
-    if by_hand := bool(args.kubelet_config or args.kubelet_flags):
-        kubelet = given_kubelet(args.kubelet_dir, args.kubelet_config, args.kubelet_flags)
-    else:
-        try:
-            kubelet = find_kubelet(args.kubelet_dir, proc)
-        except BadInputError as error:
-            kubelet, kubelet_fault = only_asked(args.kubelet_dir, proc), str(error)
-    layout, config_fault = _layout(args, machine, status, kubelet)
-    accounted_for = by_hand or kubelet_fault or (kubelet and kubelet.runs)
-    cri_socket = args.cri_socket or (kubelet.runtime_socket if kubelet else None)
-    if by_hand and not cri_socket:  # the runtime is still that of the running kubelet
-        cri_socket = find_runtime_socket(args.kubelet_dir, proc)
-    may_ask = cri_socket and (args.cri_socket or os.access(cri_socket, os.W_OK))
-    runtime = runtime_process(proc, cri_socket)
-    served = None
-    if args.kubeconfig:
-        served = ask_configz(args.kubeconfig, args.node_name or node_name(kubelet))
-        kubelet = kubelet or Kubelet(served, str(args.kubelet_dir))
-    return NodeFacts(
-        online=machine.online,
-        layout=layout,
-        config_fault=config_fault,
-        kubelet=survey.kubelet_facts(kubelet, proc, machine.online, served) if kubelet else None,
-        kubelet_fault=kubelet_fault,
-        kubelet_stopped=not accounted_for and survey.sees_host(proc),
-        runtime=describe_runtime(runtime, cri_socket),
-        nri_socket=str(args.nri_socket),
-        nri_listens=bool(status and status["runtime"]["connected"]) or listens(args.nri_socket),
-        cgroups=survey.cgroup_facts(args.cgroup_root),
-        systemd=procfs.init(proc).name == "systemd",
-        kernel=survey.kernel_version(proc),
-        host_processes=survey.host_processes(proc),
-        interrupts=survey.movable_interrupts(proc),
-        daemon=daemon,
-        needs_cdi=args.cdi,
-        low_latency=args.low_latency or args.no_balancing,
-        no_balancing=args.no_balancing,
-        command_line=survey.command_line(proc),
-        cri_socket=str(cri_socket) if may_ask else None,
-        runtime_affinity=survey.runtime_affinity(runtime, args.cgroup_root, machine.online),
-    )
-
-
-def _layout(
-    args: argparse.Namespace, machine: Machine, status: Status | None, kubelet: Kubelet | None
-) -> tuple[Layout | None, str | None]:
-    """The pools that were named, else the daemon's, else those of the installed config."""
-    source = replace(options.config_source(args), kubelet=kubelet)
-    if args.config or args.shared_cpus is not None or args.mutual_cpus is not None:
-        return source.load(), None
-    if status:
-        pools = tuple(Pool(p["name"], CpuSet.parse(p["configuredCpus"])) for p in status["pools"])
-        config = Config(pools=pools, reserved_cpus=CpuSet.parse(status["reservedCpus"]))
-        return Layout(machine, config, pools), None
-    installed = procfs.init(args.procfs).file(remedies.CONFIG_PATH)
-    try:
-        return replace(source, path=installed).load() if os.path.exists(installed) else None, None
-    except BadInputError as error:
-        return None, str(error)

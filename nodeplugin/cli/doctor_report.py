@@ -8,7 +8,7 @@ from nodeplugin.config.kubelet.keys import POLICY, RESERVED
 from nodeplugin.config.kubelet.settings import KubeletSettings
 from nodeplugin.doctor.diagnose import Diagnosis
 from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
-from nodeplugin.phrases import dotted, plural
+from nodeplugin.text import dotted, plural
 
 
 def as_json(facts: NodeFacts, diagnosis: Diagnosis) -> dict[str, object]:

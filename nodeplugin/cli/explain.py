@@ -3,9 +3,8 @@
 import argparse
 
 from nodeplugin.cli import client, options
-from nodeplugin.cli.forecast import explain_file
+from nodeplugin.cli.forecast import explain_file, print_decision
 from nodeplugin.cli.output import container_name, print_item, print_json
-from nodeplugin.cli.verdicts import print_decision
 from nodeplugin.errors import OperationError
 from nodeplugin.text import quote
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodeplugin.cli.output import console, print_command, print_item
 from nodeplugin.finding import Finding
-from nodeplugin.phrases import plural
+from nodeplugin.text import plural
 
 
 def print_findings(findings: Sequence[Finding], error: str) -> None:

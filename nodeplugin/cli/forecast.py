@@ -1,4 +1,4 @@
-"""`explain -f`: what the pods of a manifest would get on this node."""
+"""`explain -f` says what a manifest's pods would get here. `explain` prints decisions alike."""
 
 import argparse
 from dataclasses import replace
@@ -21,14 +21,12 @@ from nodeplugin.admission.rules import (
 from nodeplugin.apiserver.claims import Wanted
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli import client
-from nodeplugin.cli.output import container_name, print_item, print_json
-from nodeplugin.cli.verdicts import print_decision
+from nodeplugin.cli.output import console, container_name, print_item, print_json, table
 from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
-from nodeplugin.phrases import some
 from nodeplugin.placement.annotations import PodWishes
 from nodeplugin.placement.forecast import Ask
-from nodeplugin.text import first_faults, quote
+from nodeplugin.text import first_faults, quote, some
 
 
 def explain_file(args: argparse.Namespace) -> int:
@@ -119,3 +117,18 @@ def _print_forecast(report: dict[str, Any]) -> None:
         given = f"would get pool {entry['pool']}" if entry["pool"] else "would be refused"
         where = f"With {entry['assumed']} on {entry['place']}"
         print_decision(f"{where}, {container_name(entry)} {given}", entry, entry["pool"])
+
+
+def print_decision(headline: str, entry: dict[str, Any], chosen: str | None) -> None:
+    print_item("", f"{headline}: {entry['reason']}" if entry["reason"] else headline)
+    rows = [
+        (
+            v["pool"],
+            "chosen" if v["pool"] == chosen else "usable" if v["usable"] else "no",
+            v["reason"],
+        )
+        for v in entry["verdicts"]
+    ]
+    if rows:
+        console().print(table(("Pool", "Verdict", "Why"), rows))
+    console().print()

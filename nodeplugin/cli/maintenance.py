@@ -1,4 +1,4 @@
-"""What `cordon`, `uncordon`, `drain`, `apply` and `rebalance` have in common."""
+"""`nodeplugin cordon`, `uncordon`, `drain`, `apply` and `rebalance`."""
 
 import argparse
 import json
@@ -9,25 +9,37 @@ from nodeplugin.cli import client, options
 from nodeplugin.cli.plain_options import seconds
 from nodeplugin.text import printable
 
+_CORDONS = ("cordon", "uncordon")
 
-def add_daemon_flags(parser: argparse.ArgumentParser) -> None:
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, command = parser.add_argument, parser.get_default("command")
+    if command == "rebalance":
+        add("pod", nargs="?", metavar="NAMESPACE/POD", help="only this one (all)")
+    elif command != "apply":
+        add("pool", metavar="POOL", help="a name from `nodeplugin status`")
     options.add_paths(parser, "--run-dir")
     options.add_json(parser)
+    if command not in _CORDONS:
+        add("--grace", type=seconds, metavar="TIME", help="how long both pools are kept (5s)")
+        add("--dry-run", action="store_true", help="say what would move, and change nothing")
+        add(
+            "--force", action="store_true", help="move on a kernel before 6.2, which unpins threads"
+        )
 
 
-def add_pool(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pool", metavar="POOL", help="a name from `nodeplugin status`")
-    add_daemon_flags(parser)
+def main(args: argparse.Namespace) -> int:
+    if args.command in _CORDONS:
+        return _set_cordon(args)
+    if args.command == "drain":
+        return _move(args, pool=args.pool)
+    if args.command == "rebalance" and args.pod is not None:
+        namespace, pod = options.split_pod(args.pod)
+        return _move(args, namespace=namespace, pod=pod)
+    return _move(args)
 
 
-def add_move_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--grace", type=seconds, metavar="TIME", help="how long both pools are kept (5s)")
-    add("--dry-run", action="store_true", help="say what would move, and change nothing")
-    add("--force", action="store_true", help="move on a kernel before 6.2, which unpins threads")
-
-
-def set_cordon(args: argparse.Namespace) -> int:
+def _set_cordon(args: argparse.Namespace) -> int:
     report = client.call(args.run_dir, args.command, pool=args.pool)
     if args.json:
         print(json.dumps(report, indent=2))
@@ -38,7 +50,7 @@ def set_cordon(args: argparse.Namespace) -> int:
     return 0
 
 
-def move(args: argparse.Namespace, **which: str) -> int:
+def _move(args: argparse.Namespace, **which: str) -> int:
     def progress(line: str) -> None:
         print(printable(line), file=sys.stderr if args.json else sys.stdout, flush=True)
 

@@ -6,8 +6,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from nodeplugin.phrases import some
-from nodeplugin.text import printable
+from nodeplugin.text import printable, some
 from nodeplugin.verify.noise import CpuNoise, Source
 
 

@@ -11,11 +11,10 @@ from nodeplugin.cli.cpu_map import cpu_map
 from nodeplugin.cli.output import console, print_command, print_item, print_json, table
 from nodeplugin.cli.proposal import Proposal
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.phrases import plural
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.steps import Step, notes, steps
-from nodeplugin.text import quote
+from nodeplugin.text import plural, quote
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,12 +8,15 @@ from pathlib import Path
 
 from nodeplugin.cli import options
 from nodeplugin.config.kubelet.keys import ENFORCED, OPTIONS, POLICY, RESERVED, Version
+from nodeplugin.config.node_facts import RuntimeFacts
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.kubelet import DEFAULT_ROOT, Kubelet, find_kubelet
+from nodeplugin.discovery.node import (
+    cgroup_facts,
+    kubelet_version,
+)
 from nodeplugin.discovery.runtime import find_runtime
 from nodeplugin.discovery.versions import installed_version, parse_version
-from nodeplugin.doctor.facts import RuntimeFacts
-from nodeplugin.doctor.gather import survey
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.power import read_policy
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
@@ -103,7 +106,7 @@ def make(args: argparse.Namespace) -> Proposal:
         with suppress(BadInputError):  # a broken config is for `doctor` to report
             kubelet = find_kubelet(args.kubelet_dir, args.procfs)
         runtime = find_runtime(args.procfs, kubelet.runtime_socket if kubelet else None)
-        cgroups = survey.cgroup_facts(args.cgroup_root)
+        cgroups = cgroup_facts(args.cgroup_root)
         target = replace(
             _for_kubelet(target, kubelet),
             cgroup_version=cgroups.version if cgroups else None,
@@ -135,7 +138,7 @@ def _for_kubelet(target: Target, kubelet: Kubelet | None) -> Target:
     unit_is_unseen = kubelet.service == "kubelet"
     return replace(
         target,
-        version=target.version or survey.kubelet_version(kubelet),
+        version=target.version or kubelet_version(kubelet),
         root=kubelet.root,
         service=distribution.service if unit_is_unseen and distribution else kubelet.service,
         drop_in_dir=kubelet.drop_in_dir or (distribution.drop_in_dir if distribution else None),

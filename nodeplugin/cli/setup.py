@@ -17,7 +17,6 @@ from nodeplugin.cli.output import console, print_item
 from nodeplugin.cli.plain_options import seconds
 from nodeplugin.cli.proposal import Proposal
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.phrases import plural
 from nodeplugin.planning import files
 from nodeplugin.planning.steps import steps
 from nodeplugin.setup import job, state
@@ -27,7 +26,7 @@ from nodeplugin.setup.journal import Journal, Record, for_this_run
 from nodeplugin.setup.node import Node
 from nodeplugin.setup.state import STAGES, File
 from nodeplugin.setup.transaction import Transaction, refuse_if_held
-from nodeplugin.text import printable
+from nodeplugin.text import plural, printable
 
 _EFFECTS = {
     "runtime": "The runtime restarts. Containers keep running.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from nodeplugin.cli import client, options
 from nodeplugin.cli.output import console, container_name, print_item, print_json, table
-from nodeplugin.phrases import some
+from nodeplugin.text import some
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,12 +9,12 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from nodeplugin.cli import watch
 from nodeplugin.cli.noise import draw_noise, noise_report
 from nodeplugin.cli.output import console, print_json, table
 from nodeplugin.verify.gather import watched
 from nodeplugin.verify.noise import CpuNoise
-from nodeplugin.verify.observed import Observation, Seen
-from nodeplugin.verify.usage import usage
+from nodeplugin.verify.observed import Observation, Seen, usage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--once", action="store_true", help="print one report, as is done when not on a terminal"
     )
     parser.add_argument("--noise", action="store_true", help="show who disturbs exclusive CPUs")
-    watched.add_arguments(parser, shortest=0.1)
+    watch.add_arguments(parser, shortest=0.1)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -40,10 +40,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], list[CpuNoise]]:
-    ledger = watched.read_ledger(args.run_dir)
+    ledger = watch.whom(args)
     if not args.noise:
-        return _report(ledger, watched.look(args, ledger, others=False)), []
-    observation, noise = watched.listen(args, ledger, others=False)
+        return _report(ledger, watch.watcher(args).look(ledger, others=False)), []
+    observation, noise = watch.watcher(args).listen(ledger, others=False)
     return _report(ledger, observation) | {"noise": noise_report(noise)}, noise
 
 

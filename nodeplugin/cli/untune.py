@@ -5,10 +5,9 @@ import os
 
 from nodeplugin.cli import options
 from nodeplugin.errors import OperationError
-from nodeplugin.phrases import plural
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.versioned import UnreadableFileError
-from nodeplugin.text import first_faults, printable
+from nodeplugin.text import first_faults, plural, printable
 from nodeplugin.tuning.journal import Journal
 from nodeplugin.tuning.reconciler import Reconciler
 from nodeplugin.tuning.wanted import Places, Wanted

@@ -3,12 +3,13 @@
 import argparse
 from dataclasses import asdict, replace
 
+from nodeplugin.cli import watch
 from nodeplugin.cli.findings import has_errors, print_findings, tally
 from nodeplugin.cli.noise import draw_noise, noise_report
 from nodeplugin.cli.output import console, print_item, print_json, table
 from nodeplugin.finding import Finding
 from nodeplugin.host.interrupts import Interrupts
-from nodeplugin.phrases import plural
+from nodeplugin.text import plural
 from nodeplugin.verify.gather import watched
 from nodeplugin.verify.gather.knobs import KnobFiles
 from nodeplugin.verify.noise import CpuNoise, judge_noise
@@ -18,13 +19,13 @@ from nodeplugin.verify.promises import judge, unseen, untuned, without_pool
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", action="store_true", help="list every thread")
-    watched.add_arguments(parser, shortest=1.0)  # the daemon's sweep must get its turn
+    watch.add_arguments(parser, shortest=1.0)  # the daemon's sweep must get its turn
 
 
 def main(args: argparse.Namespace) -> int:
-    before = watched.read_ledger(args.run_dir)
-    observation, noise = watched.listen(args, before, others=True)
-    ledger = watched.read_ledger(args.run_dir)
+    before = watch.whom(args)
+    observation, noise = watch.watcher(args).listen(before, others=True)
+    ledger = watch.whom(args)
     # A container that was moved or ended meanwhile was watched against a promise that is gone.
     held = [promise for promise in before.promises if _still(promise, ledger)]
     steady = tuple(seen for seen in observation.containers if seen.promise in held)

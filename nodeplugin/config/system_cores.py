@@ -3,8 +3,7 @@
 from nodeplugin.config.settings import Config
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.phrases import plural
-from nodeplugin.text import quote
+from nodeplugin.text import plural, quote
 from nodeplugin.topology import Machine
 
 

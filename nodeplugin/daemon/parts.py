@@ -7,8 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from nodeplugin.daemon.background import Job, Workers, start_jobs
-from nodeplugin.daemon.commands import Commands
-from nodeplugin.daemon.control import Control
+from nodeplugin.daemon.control import Commands, Control
 from nodeplugin.daemon.enforcement.cpusets import Enforcer
 from nodeplugin.daemon.enforcement.drift import Upkeep
 from nodeplugin.daemon.enforcement.own_threads import OwnThreads
@@ -21,9 +20,8 @@ from nodeplugin.daemon.frontends.dra.claims import Claims
 from nodeplugin.daemon.frontends.fail_closed import Blocking
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake
-from nodeplugin.daemon.granting.lapses import Lapses
 from nodeplugin.daemon.granting.locality import Locality
-from nodeplugin.daemon.granting.pending import Stragglers
+from nodeplugin.daemon.granting.pending import Lapses, Stragglers
 from nodeplugin.daemon.granting.reservation import Reservation
 from nodeplugin.daemon.lock import Custody
 from nodeplugin.daemon.moves.automatic import UnpromptedMoves

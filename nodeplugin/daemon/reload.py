@@ -21,9 +21,9 @@ from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import systemd
 from nodeplugin.host.sysfs import read_online
-from nodeplugin.phrases import some
 from nodeplugin.pools import Layout
 from nodeplugin.store.records import GoodConfig
+from nodeplugin.text import some
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nodeplugin.config.kubelet.keys import Version
+from nodeplugin.config.node_facts import RuntimeFacts
 from nodeplugin.discovery import runtime_files
 from nodeplugin.discovery.runtime_files import last
 from nodeplugin.discovery.versions import parse_version, running_version, version_of
-from nodeplugin.doctor.facts import RuntimeFacts
 from nodeplugin.errors import OperationError
 from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process

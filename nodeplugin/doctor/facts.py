@@ -1,33 +1,13 @@
 """What `doctor` has learnt about a node. None stands for something it could not learn."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
 from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.config.kubelet.settings import KubeletSettings
-from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.config.node_facts import CgroupFacts, CpuManagerState, Placed, RuntimeFacts
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.pools import Layout
-
-
-@dataclass(frozen=True, slots=True)
-class CpuManagerState:
-    policy: str = ""
-    default: CpuSet = NO_CPUS  # where containers without exclusive CPUs run
-    assigned: CpuSet = NO_CPUS
-    damaged: bool = False
-
-    @classmethod
-    def parse(cls, text: str) -> "CpuManagerState":
-        try:
-            state = json.loads(text)
-            pods = (state.get("entries") or {}).values()
-            assigned = CpuSet.union(CpuSet.parse(cpus) for pod in pods for cpus in pod.values())
-            return cls(str(state["policyName"]), CpuSet.parse(state["defaultCpuSet"]), assigned)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return cls(damaged=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,45 +20,6 @@ class KubeletFacts:
     edited: tuple[str, ...] = ()  # files changed since it started
     partitioned: bool = False  # OpenShift's workload partitioning
     next_start: KubeletSettings | None = None  # as its files and flags are now
-
-
-@dataclass(frozen=True, slots=True)
-class RuntimeFacts:
-    name: Literal["containerd", "cri-o"]
-    version: Version | None
-    config: str
-    cgroup_driver: str | None
-    runc: Version | None = None  # of containerd's default runtime, if that is runc
-    cdi: bool | None = None
-    crun: Version | None = None  # if it is crun
-    sources: Mapping[str, str] = field(default_factory=dict)  # who told each fact
-
-    @property
-    def answered(self) -> bool:
-        return self.sources.get("name") == "CRI"
-
-    @property
-    def resets_affinity(self) -> bool | None:
-        """Whether a container starts on its whole cpuset, whatever the runtime's own mask."""
-        if self.runc:
-            return self.runc >= (1, 3, 1) or (1, 2, 7) <= self.runc < (1, 3)
-        return self.crun >= (1, 9, 2) if self.crun else None
-
-
-@dataclass(frozen=True, slots=True)
-class CgroupFacts:
-    version: int
-    missing_controllers: tuple[str, ...] = ()
-    pod_limits: Mapping[str, CpuSet] = field(default_factory=dict)  # by the cgroup above all pods
-
-
-@dataclass(frozen=True, slots=True)
-class Placed:
-    """A process or an interrupt, and the CPUs that it may use."""
-
-    number: int
-    name: str
-    cpus: CpuSet
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,12 +13,12 @@ from nodeplugin.config.kubelet.keys import (
     STRICT_UNGATED_SINCE,
 )
 from nodeplugin.config.kubelet.settings import KubeletSettings
+from nodeplugin.config.node_facts import CpuManagerState
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.doctor.facts import CpuManagerState, KubeletFacts, NodeFacts
+from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
 from nodeplugin.doctor.layout import layout_of
 from nodeplugin.finding import CannotCheckError, Finding, known
-from nodeplugin.phrases import dotted, some
-from nodeplugin.text import first_faults, quote
+from nodeplugin.text import dotted, first_faults, quote, some
 
 _THEN_RESET = "drain the node and restart the kubelet without its saved state"
 

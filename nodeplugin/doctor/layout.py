@@ -8,8 +8,8 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.doctor.facts import NodeFacts
 from nodeplugin.finding import CannotCheckError, Finding, known
 from nodeplugin.kernel_arguments import BOOT_CPU
-from nodeplugin.phrases import plural, some
 from nodeplugin.pools import Layout
+from nodeplugin.text import plural, some
 
 _PLAN = "nodeplugin plan"
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from nodeplugin.config.kubelet.keys import DRIVER, Version
-from nodeplugin.doctor.facts import NodeFacts, RuntimeFacts
+from nodeplugin.config.node_facts import NRI_SINCE, RuntimeFacts
+from nodeplugin.doctor.facts import NodeFacts
 from nodeplugin.doctor.kubelet import kubelet_of, settings_with
 from nodeplugin.finding import CannotCheckError, Finding, known
-from nodeplugin.phrases import dotted
 from nodeplugin.remedies import ENABLE_CDI, FIXED_RUNTIMES
-from nodeplugin.text import shorten
+from nodeplugin.text import dotted, shorten
 
-NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26, 2)}
 _NRI_SWITCH = {
     "containerd": 'disable = false under [plugins."io.containerd.nri.v1.nri"]',
     "cri-o": "enable_nri = true under [crio.nri]",

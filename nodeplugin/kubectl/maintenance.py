@@ -14,8 +14,7 @@ from nodeplugin.cli.output import print_json
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.kubectl.cluster import Cluster, Node
 from nodeplugin.kubectl.reports import name_of
-from nodeplugin.phrases import some
-from nodeplugin.text import printable, quote
+from nodeplugin.text import printable, quote, some
 
 AT_ONCE = 8  # kubectl processes
 TRIES = 3

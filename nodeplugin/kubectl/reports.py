@@ -9,8 +9,7 @@ from nodeplugin.apiserver import fleet
 from nodeplugin.cli.output import console, print_item, print_json, table
 from nodeplugin.errors import OperationError
 from nodeplugin.kubectl.cluster import Cluster, Node
-from nodeplugin.phrases import plural
-from nodeplugin.text import quote
+from nodeplugin.text import plural, quote
 
 _NO_REPORTS = "no node reports; give the daemons --fleet, or set fleet.enabled"
 

@@ -10,8 +10,7 @@ from nodeplugin.apiserver.objects import Metadata
 from nodeplugin.cli.output import print_json
 from nodeplugin.errors import BadInputError
 from nodeplugin.kubectl.cluster import Cluster, Node
-from nodeplugin.phrases import plural, some
-from nodeplugin.text import printable, quote
+from nodeplugin.text import plural, printable, quote, some
 
 
 class Progress(NamedTuple):

@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from nodeplugin import names
 from nodeplugin.errors import BadInputError
-from nodeplugin.phrases import plural
-from nodeplugin.text import parse_duration, quote, shorten, suggest
+from nodeplugin.text import parse_duration, plural, quote, shorten, suggest
 from nodeplugin.topology import LEVELS, Level
 
 ANY_POOL = "*"

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import lru_cache
 
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.phrases import plural, some
-from nodeplugin.text import quote
+from nodeplugin.text import plural, quote, some
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from nodeplugin.config import Pool
 from nodeplugin.config.system_cores import core_cost
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
-from nodeplugin.phrases import plural
+from nodeplugin.text import plural
 from nodeplugin.topology import LEVELS, Level, Machine
 
 Split = Level | Literal["machine"]

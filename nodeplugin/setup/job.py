@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nodeplugin.config.node_facts import RuntimeFacts
 from nodeplugin.discovery.kubelet import Kubelet
 from nodeplugin.discovery.runtime import find_runtime, listens, runtime_process
-from nodeplugin.doctor.facts import RuntimeFacts
 from nodeplugin.errors import OperationError
 from nodeplugin.host.procfs import PROCFS
 from nodeplugin.planning import files

@@ -11,11 +11,11 @@ from pathlib import Path
 from nodeplugin.errors import OperationError
 from nodeplugin.host.files import write_setting
 from nodeplugin.host.sysfs import read_text
-from nodeplugin.phrases import some
 from nodeplugin.setup import state
 from nodeplugin.setup.journal import Journal, Record, Unfinished, boot_id
 from nodeplugin.setup.node import Node
 from nodeplugin.setup.state import STAGES, Part, Stage, State
+from nodeplugin.text import some
 
 DAEMON_UNITS = ("nodeplugin", "nodeplugin-keeper")
 WANTED_BY = "/etc/systemd/system/multi-user.target.wants"

@@ -11,16 +11,17 @@ from pathlib import Path
 from msgspec import structs
 
 from nodeplugin import names, remedies
+from nodeplugin.config.node_facts import NRI_SINCE, RuntimeFacts
 from nodeplugin.discovery import runtime_files
 from nodeplugin.discovery.kubelet import DEFAULT_ROOT, Kubelet, node_name
+from nodeplugin.discovery.node import (
+    changed_since_start,
+    movable_interrupts,
+)
 from nodeplugin.discovery.runtime import listens
-from nodeplugin.doctor.facts import RuntimeFacts
-from nodeplugin.doctor.gather import survey
-from nodeplugin.doctor.platform import NRI_SINCE
 from nodeplugin.host import procfs
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.procfs import Process
-from nodeplugin.phrases import dotted
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.steps import DROP_IN, DROP_IN_DIR
@@ -30,6 +31,7 @@ from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.node import show
 from nodeplugin.setup.state import File, Part
 from nodeplugin.setup.transaction import DAEMON_UNITS, WANTED_BY
+from nodeplugin.text import dotted
 
 NRI_SOCKET = Path(names.NRI_SOCKET)
 _UNITS = "/etc/systemd/system"
@@ -75,7 +77,7 @@ def _extra_args_file(process: Process) -> str:
     path = unit["EnvironmentFiles"].rpartition("\n")[2].rpartition(" (")[0]
     if f"${_EXTRA_ARGS}" not in unit["ExecStart"] or not path.startswith("/etc/"):
         raise CannotActError(f"the kubelet has no --config-dir, and its unit no {_EXTRA_ARGS}")
-    if survey.changed_since_start(process, path):
+    if changed_since_start(process, path):
         raise CannotActError(f"{path} has changed since the kubelet started; restart the kubelet")
     return path
 
@@ -104,9 +106,7 @@ def host_part(plan: Plan, target: Target, cgroup_root: Path) -> Part:
         ban = low_latency.render_files(plan, target.no_balancing)[low_latency.IRQBALANCE]
         texts[f"{_UNITS}/irqbalance.service.d/{DROP_IN}"] = ban
     interrupts = Interrupts(procfs.PROCFS / "irq")
-    stray = (
-        irq for irq in survey.movable_interrupts(procfs.PROCFS) or () if irq.cpus - plan.system
-    )
+    stray = (irq for irq in movable_interrupts(procfs.PROCFS) or () if irq.cpus - plan.system)
     knobs = [interrupts.mask_file(irq.number) for irq in stray]
     # systemd sets these itself. They are named so that they are put back, which it does not do.
     knobs += [str(path) for unit in units if (path := cgroup_root / unit / "cpuset.cpus").exists()]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nodeplugin.errors import BadInputError
-from nodeplugin.phrases import some
+from nodeplugin.text import some
 
 
 class Outcome:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nodeplugin import names
 from nodeplugin.finding import Finding
-from nodeplugin.phrases import some
+from nodeplugin.text import some
 from nodeplugin.verify.observed import Promise
 
 Kind = Literal[

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.finding import Finding
-from nodeplugin.phrases import plural, some
 from nodeplugin.placement import pinning
+from nodeplugin.text import plural, some
 from nodeplugin.verify.observed import Observation, Promise, Seen, Thread
 
 _REPAIR = "the daemon repairs this while it runs; if it does not, see nodeplugin doctor"

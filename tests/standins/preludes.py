@@ -72,8 +72,8 @@ NO_API_CONNECTION_REUSE = _set("nodeplugin.apiserver.connections.LIFE_SECONDS", 
 
 def refusals_expire_after(seconds):
     """A refused pod that is not tried again for this long no longer counts as waiting."""
-    often = _set("nodeplugin.daemon.granting.lapses.LOOK_SECONDS", 0.2)
-    return often + _set("nodeplugin.daemon.granting.lapses.UNTRIED_SECONDS", seconds)
+    often = _set("nodeplugin.daemon.granting.pending.EXPIRY_LOOK_SECONDS", 0.2)
+    return often + _set("nodeplugin.daemon.granting.pending.UNTRIED_SECONDS", seconds)
 
 
 def default_grace(seconds):

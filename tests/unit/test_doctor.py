@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from nodeplugin.config.node_facts import CgroupFacts, RuntimeFacts
 from nodeplugin.discovery.runtime import find_runtime
 from nodeplugin.doctor import platform
-from nodeplugin.doctor.facts import CgroupFacts, DaemonFacts, RuntimeFacts
+from nodeplugin.doctor.facts import DaemonFacts
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import build_machine, cpus, write, write_sysfs
 

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread
+from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread, usage
 from nodeplugin.verify.promises import judge
-from nodeplugin.verify.usage import usage
 from tests.machines import cpus
 
 PROMISE = Promise("ran/du/l1", "c1", "numa0", cpus("4-5"), cpus("2-3"), "/kubepods/pod1/c1")

@@ -14,8 +14,8 @@ from nodeplugin.daemon.state.changes import Changes, Granted, PoolsChanged, Repo
 from nodeplugin.daemon.state.problems import Problems, Subject
 from nodeplugin.daemon.state.saved import Memory
 from nodeplugin.errors import BadInputError
-from nodeplugin.phrases import some
 from nodeplugin.placement.ledger import Ledger
+from nodeplugin.text import some
 
 RETRY_SECONDS = 5.0
 MAX_MOVES_TOLD = 250

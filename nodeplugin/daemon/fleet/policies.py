@@ -21,7 +21,7 @@ from nodeplugin.daemon.state.changes import Changes, ReportChanged
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.host.files import read_file, replace_file
-from nodeplugin.phrases import some
+from nodeplugin.text import some
 
 RETRY_SECONDS = 5.0
 DISK_SECONDS = 10.0

@@ -17,8 +17,8 @@ from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.turn import Turn
-from nodeplugin.phrases import plural, some
 from nodeplugin.placement.moves import is_outdated
+from nodeplugin.text import plural, some
 from nodeplugin.version import __version__
 
 # So that the object stays well under the API server's limit.

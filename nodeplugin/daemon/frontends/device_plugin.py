@@ -30,7 +30,6 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet.device_plugin import DevicePlugin
 from nodeplugin.kubelet.registration import Registration
-from nodeplugin.phrases import some
 from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET
 from nodeplugin.placement.grant import BUDGET_PER_CPU
 from nodeplugin.placement.ledger import Ledger
@@ -38,6 +37,7 @@ from nodeplugin.store import cdi
 from nodeplugin.store.records import TICKET, Offer
 from nodeplugin.store.run_dir import RunDir, load_offer
 from nodeplugin.store.versioned import UnreadableFileError
+from nodeplugin.text import some
 
 log = logging.getLogger(__name__)
 

@@ -2,20 +2,28 @@
 
 import asyncio
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from msgspec import structs
 
 from nodeplugin.daemon.background import in_slices, wait_for_event
 from nodeplugin.daemon.granting.intake import Intake
-from nodeplugin.daemon.state.changes import Changes, Waiting
+from nodeplugin.daemon.state.changes import Changes, Refused, Waiting
 from nodeplugin.daemon.state.containers import Containers, Entry, Phase
 from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.daemon.state.refusals import Refusals
+from nodeplugin.errors import OperationError
 from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.kubelet import pod_resources
 
 RETRY_SECONDS = 1.0
 # CRI-O sends no event for a failed creation. A container that starts later still is adopted.
 START_SECONDS = 30.0
+EXPIRY_LOOK_SECONDS = 30.0
+# Twice the kubelet's longest back-off. Its list has no UIDs, so a successor hides a pod's end.
+UNTRIED_SECONDS = 600.0
 
 
 class Stragglers:
@@ -74,3 +82,28 @@ class Stragglers:
 
     def _has_process(self, entry: Entry) -> bool:
         return bool(entry.site.cgroup and self._cgroups.threads_below(entry.site.cgroup))
+
+
+class Lapses:
+    def __init__(self, kubelet_dir: Path, refusals: Refusals, changes: Changes) -> None:
+        self._kubelet_dir, self._refusals = kubelet_dir, refusals
+        self._refused = changes.watch(Refused)
+
+    async def run(self) -> NoReturn:
+        while True:
+            if not any(self._refusals.creations()):
+                await wait_for_event(self._refused, None)
+            await asyncio.sleep(EXPIRY_LOOK_SECONDS)
+            with suppress(OperationError):  # a kubelet that is away tries nothing again
+                await self._look()
+
+    async def _look(self) -> None:
+        now = time.monotonic()
+        if quiet := [
+            r for r in self._refusals.creations() if now - r.last_at >= EXPIRY_LOOK_SECONDS
+        ]:
+            pods = {(p.namespace, p.name) for p in await pod_resources.list_pods(self._kubelet_dir)}
+            for refusal in quiet:
+                is_listed = (refusal.request.namespace, refusal.request.pod) in pods
+                if not is_listed or now - refusal.last_at >= UNTRIED_SECONDS:
+                    self._refusals.lapse(refusal)

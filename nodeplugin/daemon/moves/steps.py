@@ -21,10 +21,10 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.repin import repin
 from nodeplugin.kubelet.rpc import NoAnswerError
-from nodeplugin.phrases import plural
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.moves import Step
 from nodeplugin.store.records import Grace
+from nodeplugin.text import plural
 
 DEFAULT_GRACE_SECONDS = 5.0
 LOOK_SECONDS = 0.5

@@ -3,8 +3,8 @@
 import logging
 
 from nodeplugin.daemon.state import changes as change
-from nodeplugin.phrases import some
 from nodeplugin.placement.ledger import Ledger
+from nodeplugin.text import some
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_cont
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusal, Refusals
 from nodeplugin.daemon.state.saved import Memory
-from nodeplugin.phrases import some
 from nodeplugin.placement.decide import KEPT_VERDICTS, decide
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
 from nodeplugin.placement.grant import BUDGET_PER_CPU, Grant, Request, Verdict
 from nodeplugin.placement.moves import Step, is_outdated
 from nodeplugin.placement.rebalance import plan_homeward
+from nodeplugin.text import some
 
 Report = dict[str, object]
 

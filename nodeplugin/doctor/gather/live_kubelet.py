@@ -12,9 +12,9 @@ from nodeplugin.config.documents import parse_documents
 from nodeplugin.config.kubelet.keys import KEYS, POLICY, RESERVED
 from nodeplugin.config.kubelet.manifests import file_fields
 from nodeplugin.config.kubelet.settings import KubeletSettings, merge
+from nodeplugin.config.node_facts import CpuManagerState
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.kubelet import Kubelet
-from nodeplugin.doctor.facts import CpuManagerState
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet import pod_resources
 

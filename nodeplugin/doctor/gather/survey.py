@@ -1,30 +1,134 @@
 """Gathers the facts that `doctor` judges. It changes nothing on the node."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from nodeplugin import remedies
+from nodeplugin.config import Config, Pool
 from nodeplugin.config.documents import dig, parse_documents
 from nodeplugin.config.kubelet import rules
 from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.config.kubelet.settings import KubeletSettings
+from nodeplugin.config.node_facts import CpuManagerState, Placed
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.discovery.kubelet import Kubelet
-from nodeplugin.discovery.versions import parse_version, running_version
-from nodeplugin.doctor.facts import CgroupFacts, CpuManagerState, KubeletFacts, Placed
+from nodeplugin.discovery.config_source import ConfigSource
+from nodeplugin.discovery.kubelet import (
+    Kubelet,
+    find_kubelet,
+    find_runtime_socket,
+    given_kubelet,
+    node_name,
+    only_asked,
+)
+from nodeplugin.discovery.node import (
+    cgroup_facts,
+    changed_since_start,
+    kubelet_version,
+    movable_interrupts,
+)
+from nodeplugin.discovery.runtime import describe_runtime, listens, runtime_process
+from nodeplugin.discovery.versions import parse_version
+from nodeplugin.doctor.facts import DaemonFacts, KubeletFacts, NodeFacts
 from nodeplugin.doctor.gather import live_kubelet
+from nodeplugin.doctor.gather.live_kubelet import ask_configz
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
-from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.yaml_files import read_bounded
+from nodeplugin.pools import Layout
+from nodeplugin.topology import Machine
 
-_CONTROLLERS = ("cpu", "cpuset")
 _PARTITIONING = "/etc/kubernetes/openshift-workload-pinning"
-_CLOCK_SLACK = 2.0
+
+
+Status = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scope:
+    """Where `doctor` is to look, and what it is to check for."""
+
+    source: ConfigSource
+    pools_are_given: bool  # otherwise they are the daemon's, or those of the installed config
+    kubelet_config: Sequence[Path]  # this and the flags take the place of the running kubelet's
+    kubelet_flags: Sequence[str]
+    kubeconfig: Path | None  # an administrator's, to ask the kubelet's /configz
+    node_name: str | None
+    cri_socket: Path | None
+    nri_socket: Path
+    cgroup_root: Path
+    procfs: Path
+    needs_cdi: bool
+    low_latency: bool
+    no_balancing: bool
+
+
+def gather(scope: Scope, machine: Machine, status: Status | None, daemon: DaemonFacts) -> NodeFacts:
+    proc, kubelet, kubelet_fault = scope.procfs, None, None
+    if by_hand := bool(scope.kubelet_config or scope.kubelet_flags):
+        kubelet = given_kubelet(scope.source.kubelet_dir, scope.kubelet_config, scope.kubelet_flags)
+    else:
+        try:
+            kubelet = find_kubelet(scope.source.kubelet_dir, proc)
+        except BadInputError as error:
+            kubelet, kubelet_fault = only_asked(scope.source.kubelet_dir, proc), str(error)
+    layout, config_fault = _layout(scope, machine, status, kubelet)
+    accounted_for = by_hand or kubelet_fault or (kubelet and kubelet.runs)
+    cri_socket = scope.cri_socket or (kubelet.runtime_socket if kubelet else None)
+    if by_hand and not cri_socket:  # the runtime is still that of the running kubelet
+        cri_socket = find_runtime_socket(scope.source.kubelet_dir, proc)
+    may_ask = cri_socket and (scope.cri_socket or os.access(cri_socket, os.W_OK))
+    runtime = runtime_process(proc, cri_socket)
+    served = None
+    if scope.kubeconfig:
+        served = ask_configz(scope.kubeconfig, scope.node_name or node_name(kubelet))
+        kubelet = kubelet or Kubelet(served, str(scope.source.kubelet_dir))
+    return NodeFacts(
+        online=machine.online,
+        layout=layout,
+        config_fault=config_fault,
+        kubelet=kubelet_facts(kubelet, proc, machine.online, served) if kubelet else None,
+        kubelet_fault=kubelet_fault,
+        kubelet_stopped=not accounted_for and sees_host(proc),
+        runtime=describe_runtime(runtime, cri_socket),
+        nri_socket=str(scope.nri_socket),
+        nri_listens=bool(status and status["runtime"]["connected"]) or listens(scope.nri_socket),
+        cgroups=cgroup_facts(scope.cgroup_root),
+        systemd=procfs.init(proc).name == "systemd",
+        kernel=kernel_version(proc),
+        host_processes=host_processes(proc),
+        interrupts=movable_interrupts(proc),
+        daemon=daemon,
+        needs_cdi=scope.needs_cdi,
+        low_latency=scope.low_latency,
+        no_balancing=scope.no_balancing,
+        command_line=command_line(proc),
+        cri_socket=str(cri_socket) if may_ask else None,
+        runtime_affinity=runtime_affinity(runtime, scope.cgroup_root, machine.online),
+    )
+
+
+def _layout(
+    scope: Scope, machine: Machine, status: Status | None, kubelet: Kubelet | None
+) -> tuple[Layout | None, str | None]:
+    """The pools that were named, else the daemon's, else those of the installed config."""
+    source = replace(scope.source, kubelet=kubelet)
+    if scope.pools_are_given:
+        return source.load(), None
+    if status:
+        pools = tuple(Pool(p["name"], CpuSet.parse(p["configuredCpus"])) for p in status["pools"])
+        config = Config(pools=pools, reserved_cpus=CpuSet.parse(status["reservedCpus"]))
+        return Layout(machine, config, pools), None
+    installed = procfs.init(scope.procfs).file(remedies.CONFIG_PATH)
+    try:
+        return replace(source, path=installed).load() if os.path.exists(installed) else None, None
+    except BadInputError as error:
+        return None, str(error)
 
 
 def kubelet_facts(
@@ -45,13 +149,6 @@ def kubelet_facts(
     )
 
 
-def kubelet_version(kubelet: Kubelet) -> Version | None:
-    """Another program around it might take --version for anything."""
-    process = kubelet.process
-    tells = process and process.name.startswith(("kubelet", "k3s"))
-    return running_version(process) if process and tells else None
-
-
 def _refusals(kubelet: Kubelet) -> Iterator[str]:
     for name in kubelet.settings.sources:
         with suppress(BadInputError):  # it has changed since it was read
@@ -65,23 +162,6 @@ def _edited(kubelet: Kubelet) -> Iterator[str]:
     process = kubelet.process
     if process and process.name == "kubelet":  # k3s writes its own files after it starts
         yield from (name for name in kubelet.settings.sources if changed_since_start(process, name))
-
-
-def changed_since_start(process: Process, path: str) -> bool:
-    with suppress(OSError):
-        return process.file(path).stat().st_mtime > process.started_at + _CLOCK_SLACK
-    return False
-
-
-def cgroup_facts(root: Path) -> CgroupFacts | None:
-    if (listed := read_text(root / "cgroup.controllers")) is not None:
-        absent = tuple(name for name in _CONTROLLERS if name not in listed.split())
-        limits = {d.name: read_text(d / "cpuset.cpus.effective") for d in root.glob("kubepods*")}
-        return CgroupFacts(2, absent, {name: CpuSet.parse(v) for name, v in limits.items() if v})
-    if any(root.glob("*/tasks")):
-        missing = (name for name in _CONTROLLERS if not os.path.exists(root / name / "tasks"))
-        return CgroupFacts(1, tuple(missing))
-    return None
 
 
 def kernel_version(proc: Path) -> Version | None:
@@ -105,18 +185,6 @@ def host_processes(proc: Path) -> tuple[Placed, ...] | None:
 def sees_host(proc: Path) -> bool:
     first = procfs.init(proc)
     return bool(first.name) and not first.in_pod
-
-
-def movable_interrupts(proc: Path) -> tuple[Placed, ...] | None:
-    interrupts = Interrupts(proc / "irq")
-    try:
-        return tuple(
-            Placed(number, name, cpus)
-            for number in interrupts.numbers()
-            if (name := interrupts.movable_handler(number)) and (cpus := interrupts.mask(number))
-        )
-    except OSError:
-        return None
 
 
 def runtime_affinity(runtime: Process | None, cgroup_root: Path, online: CpuSet) -> CpuSet | None:

@@ -1,30 +1,25 @@
-"""What `verify` and `top` have in common: whom to watch, and for how long."""
+"""The containers that `verify` and `top` watch, each with what it was promised."""
 
-import argparse
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nodeplugin.cli import client, options
-from nodeplugin.cli.output import container_name
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.errors import BadInputError
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.sysfs import read_online
 from nodeplugin.placement.grant import Grant
 from nodeplugin.store.run_dir import peek_grants
-from nodeplugin.text import parse_duration, quote
+from nodeplugin.text import quote
 from nodeplugin.verify.gather.listen import Listener
 from nodeplugin.verify.gather.observe import observe
 from nodeplugin.verify.noise import CpuNoise
 from nodeplugin.verify.observed import Observation, Promise
-
-MAX_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,41 +30,7 @@ class Ledger:
     silent: str | None = None  # why the daemon's records had to stand in for the daemon
 
 
-def add_arguments(parser: argparse.ArgumentParser, shortest: float) -> None:
-    parser.add_argument(
-        "--interval",
-        type=_interval(shortest),
-        default=2.0,
-        metavar="TIME",
-        help="how long to watch the threads for (2s)",
-    )
-    options.add_paths(parser, "--run-dir", "--cgroup-root", "--sysfs", "--irq-dir")
-    options.add_json(parser)
-
-
-def _interval(shortest: float) -> Callable[[str], float]:
-    def read(text: str) -> float:
-        try:
-            seconds = parse_duration(text if text[-1:].isalpha() else f"{text}s")
-        except BadInputError:
-            seconds = 0
-        if not shortest <= seconds <= MAX_SECONDS:
-            raise argparse.ArgumentTypeError(
-                f"{quote(text)} must be a time from {shortest:g}s to 1h"
-            )
-        return seconds
-
-    return read
-
-
-def read_ledger(run_dir: Path) -> Ledger:
-    try:
-        status = client.call(run_dir, "status")
-    except OperationError as error:
-        if (grants := peek_grants(run_dir)) is None:
-            raise
-        promises = [_recorded(grant) for grant in grants if grant.bound]
-        return Ledger(promises, {each.pool: each.shared for each in promises}, [], str(error))
+def from_status(status: dict[str, Any]) -> Ledger:
     return Ledger(
         [_reported(entry) for entry in status["containers"] if entry["state"] != "assumed"],
         {pool["name"]: CpuSet.parse(pool["cpus"]) for pool in status["pools"]},
@@ -77,22 +38,35 @@ def read_ledger(run_dir: Path) -> Ledger:
     )
 
 
-def look(args: argparse.Namespace, ledger: Ledger, others: bool) -> Observation:
-    cgroups, online = Cgroups(args.cgroup_root), read_online(args.sysfs)
-    if not online:
-        raise BadInputError(f"no CPUs under --sysfs {quote(args.sysfs, 4096)}; check the path")
-    placed = [promise for promise in ledger.promises if promise.cgroup]
-    return observe(placed, cgroups, online, args.interval if placed or not others else 0, others)
+def from_records(run_dir: Path, why_silent: str) -> Ledger | None:
+    """Read the records of a daemon that gives no answer. None if no daemon has run here."""
+    if (grants := peek_grants(run_dir)) is None:
+        return None
+    promises = [_recorded(grant) for grant in grants if grant.bound]
+    return Ledger(promises, {each.pool: each.shared for each in promises}, [], why_silent)
 
 
-def listen(
-    args: argparse.Namespace, ledger: Ledger, others: bool
-) -> tuple[Observation, list[CpuNoise]]:
-    """As `look`, and over the same time the noise on each exclusive CPU."""
-    with _keeping_off(CpuSet.union(promise.exclusive for promise in ledger.promises)):
-        listener = Listener(ledger.promises, Interrupts(args.irq_dir))
-        observation = look(args, ledger, others)
-        return observation, listener.noise(observation.containers)
+@dataclass(frozen=True, slots=True)
+class Watcher:
+    cgroup_root: Path
+    sysfs: Path
+    irq_dir: Path
+    seconds: float
+
+    def look(self, ledger: Ledger, others: bool) -> Observation:
+        """Watch the containers' threads, and with `others` those of the rest of the node too."""
+        cgroups, online = Cgroups(self.cgroup_root), read_online(self.sysfs)
+        if not online:
+            raise BadInputError(f"no CPUs under --sysfs {quote(self.sysfs, 4096)}; check the path")
+        placed = [promise for promise in ledger.promises if promise.cgroup]
+        return observe(placed, cgroups, online, self.seconds if placed or not others else 0, others)
+
+    def listen(self, ledger: Ledger, others: bool) -> tuple[Observation, list[CpuNoise]]:
+        """Do as `look` does, and count the noise on each exclusive CPU over the same time."""
+        with _keeping_off(CpuSet.union(promise.exclusive for promise in ledger.promises)):
+            listener = Listener(ledger.promises, Interrupts(self.irq_dir))
+            observation = self.look(ledger, others)
+            return observation, listener.noise(observation.containers)
 
 
 @contextmanager
@@ -109,7 +83,7 @@ def _keeping_off(cpus: CpuSet) -> Iterator[None]:
 def _reported(entry: dict[str, Any]) -> Promise:
     exclusive = CpuSet.parse(entry["exclusive"])
     return Promise(
-        name=container_name(entry),
+        name=f"{entry['namespace']}/{entry['pod']}/{entry['container']}",
         id=entry["id"],
         pool=entry["pool"],
         exclusive=exclusive,

@@ -1,0 +1,52 @@
+"""What `verify` and `top` share: their flags, and asking the daemon whom to watch."""
+
+import argparse
+from collections.abc import Callable
+
+from nodeplugin.cli import client, options
+from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.text import parse_duration, quote
+from nodeplugin.verify.gather import watched
+
+MAX_SECONDS = 3600
+
+
+def add_arguments(parser: argparse.ArgumentParser, shortest: float) -> None:
+    parser.add_argument(
+        "--interval",
+        type=_interval(shortest),
+        default=2.0,
+        metavar="TIME",
+        help="how long to watch the threads for (2s)",
+    )
+    options.add_paths(parser, "--run-dir", "--cgroup-root", "--sysfs", "--irq-dir")
+    options.add_json(parser)
+
+
+def _interval(shortest: float) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            seconds = parse_duration(text if text[-1:].isalpha() else f"{text}s")
+        except BadInputError:
+            seconds = 0
+        if not shortest <= seconds <= MAX_SECONDS:
+            raise argparse.ArgumentTypeError(
+                f"{quote(text)} must be a time from {shortest:g}s to 1h"
+            )
+        return seconds
+
+    return read
+
+
+def whom(args: argparse.Namespace) -> watched.Ledger:
+    """Ask the daemon. While it is down, its records stand in for it."""
+    try:
+        return watched.from_status(client.call(args.run_dir, "status"))
+    except OperationError as error:
+        if (recorded := watched.from_records(args.run_dir, str(error))) is None:
+            raise
+        return recorded
+
+
+def watcher(args: argparse.Namespace) -> watched.Watcher:
+    return watched.Watcher(args.cgroup_root, args.sysfs, args.irq_dir, args.interval)
