@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from nodeplugin import names
 from nodeplugin.admission.objects import Pod
-from nodeplugin.apiserver.claims import ClaimSpec, Wanted
+from nodeplugin.apiserver.claims import ClaimSpec, DeviceRequest
 
 
-def claimants(pod: Pod, specs: Mapping[str, ClaimSpec]) -> dict[str, Wanted]:
+def claimants(pod: Pod, specs: Mapping[str, ClaimSpec]) -> dict[str, DeviceRequest]:
     """What each wants, by its name. `specs` are by the names that the pod gives its claims."""
-    ours: dict[tuple[str, str], Wanted] = {}  # by claim and request; "" is any request
+    ours: dict[tuple[str, str], DeviceRequest] = {}  # by claim and request; "" is any request
     for claim, spec in specs.items():
         for request, wanted in spec.wanted():
             if wanted.device_class_name == names.DEVICE_CLASS:

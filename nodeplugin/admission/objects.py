@@ -137,11 +137,11 @@ class Node(Object, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
-class Request(Object, frozen=True):
+class AdmissionRequest(Object, frozen=True):
     uid: str
     namespace: str
     object: Pod
 
 
 class Review(Object, frozen=True):
-    request: Request
+    request: AdmissionRequest

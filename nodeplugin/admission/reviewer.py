@@ -12,7 +12,7 @@ from nodeplugin.admission import coschedule, rules, steering
 from nodeplugin.admission.api_client import ApiClient
 from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.node_reports import NodeReports
-from nodeplugin.admission.objects import Json, Request
+from nodeplugin.admission.objects import AdmissionRequest, Json
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import shorten
 
@@ -24,7 +24,7 @@ MAX_CLAIMS = 32  # that are looked up for one pod
 class Reviewer:
     def __init__(
         self,
-        policy: rules.Policy,
+        policy: rules.WebhookSettings,
         api: ApiClient,
         reads_claims: bool = False,
         reads_nodes: bool = False,
@@ -32,7 +32,7 @@ class Reviewer:
         self._policy, self._reads_claims = policy, reads_claims
         self._api, self._nodes = api, NodeReports(api) if reads_nodes else None
 
-    async def validate(self, request: Request) -> Json:
+    async def validate(self, request: AdmissionRequest) -> Json:
         pod, policy = request.object, await self._policy_for(request)
         try:
             faults = await self._faults(request, policy)
@@ -48,7 +48,7 @@ class Reviewer:
         log.info("%s: refused: %s", _label(request), message)
         return {"allowed": False, "status": {"code": 403, "message": message}}
 
-    async def mutate(self, request: Request) -> Json:
+    async def mutate(self, request: AdmissionRequest) -> Json:
         pod, policy = request.object, await self._policy_for(request)
         try:
             joins = coschedule.membership(pod, request.namespace, policy.askers(pod))
@@ -66,14 +66,16 @@ class Reviewer:
         patch = b64encode(msgspec.json.encode(operations)).decode()
         return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
 
-    async def _steered(self, request: Request, policy: rules.Policy) -> dict[str, Json]:
+    async def _steered(
+        self, request: AdmissionRequest, policy: rules.WebhookSettings
+    ) -> dict[str, Json]:
         pod = request.object
         holders = [each for each in pod.all_containers if each.asks_for(policy.tickets)]
         if not (self._nodes and holders) or pod.spec.node_name:
             return pod.spec.affinity
         return steering.steered(pod, request.namespace, holders, await self._nodes.now())
 
-    async def _join(self, request: Request, joins: coschedule.Membership) -> list[Json]:
+    async def _join(self, request: AdmissionRequest, joins: coschedule.Membership) -> list[Json]:
         # A preference cannot hang on a cordoned node, so it needs no lookup that could fail.
         members = await self._api.members(joins.namespace, joins.group) if joins.is_binding else ()
         used = list({member.spec.node_name for member in members} - {""})
@@ -82,14 +84,14 @@ class Reviewer:
             log.info("%s: joins group %s (%s)", _label(request), joins.group, joins.mode)
         return operations
 
-    async def _policy_for(self, request: Request) -> rules.Policy:
+    async def _policy_for(self, request: AdmissionRequest) -> rules.WebhookSettings:
         pod = request.object
         claims = pod.spec.resource_claims[:MAX_CLAIMS] if self._reads_claims else ()
         found = await asyncio.gather(*(self._api.claim_spec(request.namespace, c) for c in claims))
         specs = {claim.name: spec for claim, spec in zip(claims, found, strict=True) if spec}
         return replace(self._policy, claimants=claimants(pod, specs))
 
-    async def _faults(self, request: Request, policy: rules.Policy) -> list[str]:
+    async def _faults(self, request: AdmissionRequest, policy: rules.WebhookSettings) -> list[str]:
         pod = request.object
         askers = policy.askers(pod)
         faults = rules.spec_faults(pod, policy)
@@ -111,6 +113,6 @@ class Reviewer:
         return [] if allowed is None else [rules.NodeTraits(dict.fromkeys(allowed, ""))]
 
 
-def _label(request: Request) -> str:
+def _label(request: AdmissionRequest) -> str:
     metadata = request.object.metadata
     return shorten(f"{request.namespace}/{metadata.name or metadata.generate_name}", 320)

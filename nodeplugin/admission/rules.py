@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod
-from nodeplugin.apiserver.claims import Wanted
+from nodeplugin.apiserver.claims import DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.placement import crio, eligibility, knobs
 from nodeplugin.placement.annotations import PodWishes, Wishes, unknown_keys
@@ -22,11 +22,11 @@ _REFERENCE = re.compile(rf"\$\$|\$\(({'|'.join(_OUR_VARIABLES)})\)")  # $$ is an
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class WebhookSettings:
     tickets: tuple[str, ...] = names.DEFAULT_RESOURCES
     any_namespace: bool = False
     # Of one pod: the containers that hold a claim of ours, with what it asks for.
-    claimants: Mapping[str, Wanted] = field(default_factory=dict)
+    claimants: Mapping[str, DeviceRequest] = field(default_factory=dict)
     knobs: tuple[str, ...] | None = None  # those that the daemons allow, if we have been told
     pod_level_resources: bool = False  # the kubelets give exclusive CPUs to pods that have those
 
@@ -47,7 +47,7 @@ class NodeTraits(NamedTuple):
     cpu_multiple: int = 1
 
 
-def spec_faults(pod: Pod, policy: Policy) -> list[str]:
+def spec_faults(pod: Pod, policy: WebhookSettings) -> list[str]:
     """The first faults that show in the pod itself. A pod that asks for nothing has none."""
     askers = policy.askers(pod)
     if not askers:
@@ -56,7 +56,9 @@ def spec_faults(pod: Pod, policy: Policy) -> list[str]:
     return faults + [_about(askers, rule) for rule in unknown_keys(pod.metadata.annotations)]
 
 
-def namespace_faults(pod: Pod, policy: Policy, name: str, namespace: Namespace | None) -> list[str]:
+def namespace_faults(
+    pod: Pod, policy: WebhookSettings, name: str, namespace: Namespace | None
+) -> list[str]:
     # As in OpenShift, the annotation counts whatever its value.
     if namespace and NAMESPACE_ANNOTATION in namespace.metadata.annotations:
         return []
@@ -67,7 +69,7 @@ def namespace_faults(pod: Pod, policy: Policy, name: str, namespace: Namespace |
     return [_about(policy.askers(pod), rule)]
 
 
-def node_faults(pod: Pod, policy: Policy, node: Node | None) -> list[str]:
+def node_faults(pod: Pod, policy: WebhookSettings, node: Node | None) -> list[str]:
     """For a pod with `spec.nodeName`. The kubelet would start it without what it does not know."""
     offered = node.status.allocatable if node else {}
     return first_faults(
@@ -83,7 +85,7 @@ def node_faults(pod: Pod, policy: Policy, node: Node | None) -> list[str]:
     )
 
 
-def local_faults(pod: Pod, policy: Policy, nodes: Sequence[NodeTraits]) -> list[str]:
+def local_faults(pod: Pod, policy: WebhookSettings, nodes: Sequence[NodeTraits]) -> list[str]:
     """For a pod with no other fault, if each of these nodes would refuse it."""
     wishes = PodWishes(pod.metadata.annotations, {})
     askers = [(each, wishes.of(each.name)) for each in policy.askers(pod)]
@@ -108,7 +110,7 @@ def _local_faults(
             yield _about([container], eligibility.split_core(int(cpus), node.cpu_multiple))
 
 
-def unexpanded_variables(pod: Pod, policy: Policy) -> list[str]:
+def unexpanded_variables(pod: Pod, policy: WebhookSettings) -> list[str]:
     """Warnings. The kubelet expands $(NAME) before the runtime has asked us for the variables."""
     warnings = []
     for container in policy.askers(pod):
@@ -123,7 +125,7 @@ def unexpanded_variables(pod: Pod, policy: Policy) -> list[str]:
     return first_faults(warnings)
 
 
-def _spec_faults(pod: Pod, policy: Policy, askers: list[Container]) -> Iterator[str]:
+def _spec_faults(pod: Pod, policy: WebhookSettings, askers: list[Container]) -> Iterator[str]:
     ordinary_inits = {c.name for c in pod.spec.init_containers if c.restart_policy != "Always"}
     for container in askers:
         for rule in _container_faults(container, policy, container.name in ordinary_inits):
@@ -139,7 +141,9 @@ def _spec_faults(pod: Pod, policy: Policy, askers: list[Container]) -> Iterator[
     yield from (f"{named}: {rule}" for rule in _key_faults(pod))
 
 
-def _container_faults(container: Container, policy: Policy, ordinary_init: bool) -> Iterator[str]:
+def _container_faults(
+    container: Container, policy: WebhookSettings, ordinary_init: bool
+) -> Iterator[str]:
     limits = container.resources.limits
     held = container.asks_for(policy.tickets)
     if not (held or container.resources.claims):  # a claim may be ours under another class

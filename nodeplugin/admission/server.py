@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 from aiohttp import web
 
-from nodeplugin.admission.objects import Json, Request, Review
+from nodeplugin.admission.objects import AdmissionRequest, Json, Review
 from nodeplugin.admission.reviewer import Reviewer
 from nodeplugin.errors import OperationError
 from nodeplugin.text import shorten
@@ -44,7 +44,9 @@ async def serve(reviewer: Reviewer, host: str, port: int, tls: ssl.SSLContext) -
         await runner.cleanup()
 
 
-async def _review(decide: Callable[[Request], Awaitable[Json]], call: web.Request) -> web.Response:
+async def _review(
+    decide: Callable[[AdmissionRequest], Awaitable[Json]], call: web.Request
+) -> web.Response:
     try:
         request = msgspec.json.decode(await call.read(), type=Review).request
         response = {"uid": request.uid, **await decide(request)}

@@ -21,21 +21,21 @@ class _Cel(Object, frozen=True):
     expression: str = ""
 
 
-class _Selector(Object, frozen=True):
+class _DeviceSelector(Object, frozen=True):
     cel: _Cel = field(default_factory=_Cel)
 
 
-class _Capacity(Object, frozen=True):
+class _CapacityRequests(Object, frozen=True):
     requests: dict[str, str] = field(default_factory=dict)
 
 
-class Wanted(Object, frozen=True):
+class DeviceRequest(Object, frozen=True):
     """A request's `exactly`, or one of its `firstAvailable`."""
 
     name: str = ""
     device_class_name: str = ""
-    selectors: tuple[_Selector, ...] = ()
-    capacity: _Capacity = field(default_factory=_Capacity)
+    selectors: tuple[_DeviceSelector, ...] = ()
+    capacity: _CapacityRequests = field(default_factory=_CapacityRequests)
 
     @property
     def budget(self) -> int:
@@ -49,10 +49,10 @@ class Wanted(Object, frozen=True):
         return next((match[1] for match in found if match), None)
 
 
-class _Request(Object, frozen=True):
+class _NamedRequest(Object, frozen=True):
     name: str
-    exactly: Wanted | None = None
-    first_available: tuple[Wanted, ...] = ()
+    exactly: DeviceRequest | None = None
+    first_available: tuple[DeviceRequest, ...] = ()
 
 
 class _Constraint(Object, frozen=True):
@@ -60,14 +60,14 @@ class _Constraint(Object, frozen=True):
 
 
 class _Devices(Object, frozen=True):
-    requests: tuple[_Request, ...] | None = None
+    requests: tuple[_NamedRequest, ...] | None = None
     constraints: tuple[_Constraint, ...] = ()
 
 
 class ClaimSpec(Object, frozen=True):
     devices: _Devices = field(default_factory=_Devices)
 
-    def wanted(self) -> Iterator[tuple[str, Wanted]]:
+    def wanted(self) -> Iterator[tuple[str, DeviceRequest]]:
         """Each under the name that an allocation gives it: NAME or NAME/SUBNAME."""
         for request in self.devices.requests or ():
             if request.exactly:
@@ -105,13 +105,13 @@ class _Allocation(Object, frozen=True):
     devices: _Results = field(default_factory=_Results)
 
 
-class _Status(Object, frozen=True):
+class _ClaimStatus(Object, frozen=True):
     allocation: _Allocation = field(default_factory=_Allocation)
 
 
 class ResourceClaim(Named, frozen=True):
     spec: ClaimSpec = field(default_factory=ClaimSpec)
-    status: _Status = field(default_factory=_Status)
+    status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
     @property
     def seats(self) -> list[Result]:

@@ -46,11 +46,13 @@ class PolicySpec(Object, frozen=True):
     max_unavailable: int = 1
 
 
-class Policy(Named, frozen=True, kw_only=True):
+class SharedCpuPolicy(Named, frozen=True, kw_only=True):
     spec: PolicySpec
 
 
-def winners(policies: Iterable[Policy], labels: Mapping[str, str]) -> list[Policy]:
+def winners(
+    policies: Iterable[SharedCpuPolicy], labels: Mapping[str, str]
+) -> list[SharedCpuPolicy]:
     """Those of the highest priority that select a node. More than one is a tie."""
     matching = [policy for policy in policies if policy.spec.node_selector.matches(labels)]
     highest = max((policy.spec.priority for policy in matching), default=0)
@@ -64,7 +66,7 @@ class RebalanceOrder(Object, frozen=True):
     dry_run: bool = False
 
 
-class NodeSpec(Object, frozen=True):
+class SharedCpuNodeSpec(Object, frozen=True):
     cordon: tuple[str, ...] = ()
     drain: tuple[str, ...] = ()
     rebalance: RebalanceOrder | None = None
@@ -147,7 +149,7 @@ class FindingStatus(Object, frozen=True):
     fix: str = ""
 
 
-class NodeStatus(Object, frozen=True):
+class SharedCpuNodeStatus(Object, frozen=True):
     version: str = ""
     observed_generation: int = 0
     lease_namespace: str = ""
@@ -169,8 +171,8 @@ class NodeStatus(Object, frozen=True):
 
 
 class SharedCpuNode(Named, frozen=True):
-    spec: NodeSpec = field(default_factory=NodeSpec)
-    status: NodeStatus = field(default_factory=NodeStatus)
+    spec: SharedCpuNodeSpec = field(default_factory=SharedCpuNodeSpec)
+    status: SharedCpuNodeStatus = field(default_factory=SharedCpuNodeStatus)
 
 
 class _LeaseSpec(Object, frozen=True):

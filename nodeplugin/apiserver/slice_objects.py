@@ -17,7 +17,7 @@ PATH = f"{API}/resourceslices"
 _ATTRIBUTE_KINDS = {bool: "bool", int: "int", str: "string"}
 
 
-class _Pool(Struct):
+class _ResourcePool(Struct):
     generation: int = 0
 
 
@@ -42,7 +42,7 @@ class _Named(Struct):
 
 
 class _Spec(Struct):
-    pool: _Pool = field(default_factory=_Pool)
+    pool: _ResourcePool = field(default_factory=_ResourcePool)
     devices: list[Raw] | None = None  # they differ only in name, so only the first is read whole
 
 
@@ -51,7 +51,7 @@ class Slice(Struct):
     spec: _Spec = field(default_factory=_Spec)
 
 
-class Seen(Struct, frozen=True):
+class KnownSlice(Struct, frozen=True):
     """What is worth keeping of a slice."""
 
     metadata: Metadata
@@ -59,7 +59,7 @@ class Seen(Struct, frozen=True):
     listing: Listing
 
     @classmethod
-    def of(cls, found: Slice) -> "Seen":
+    def of(cls, found: Slice) -> "KnownSlice":
         devices = found.spec.devices or []
         first = decode(devices[0], _Device, PATH) if devices else _Device()
         attributes = {key: v for key, typed in first.attributes.items() for v in typed.values()}
@@ -76,7 +76,7 @@ def slice_name(node: str, key: str) -> str:
     return f"{node[:120].rstrip('.-')}-shared-cpus-{key}-{zlib.crc32(whole):08x}"
 
 
-def manifest(node: Metadata, key: str, listing: Listing, last: Seen | None) -> object:
+def manifest(node: Metadata, key: str, listing: Listing, last: KnownSlice | None) -> object:
     metadata = {
         "name": slice_name(node.name, key),
         "ownerReferences": [owner_reference(node) | {"controller": True}],

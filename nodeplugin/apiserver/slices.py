@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from nodeplugin import names
 from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
 from nodeplugin.apiserver.objects import Metadata, WatchEvent
-from nodeplugin.apiserver.slice_objects import PATH, Seen, Slice, manifest, slice_name
+from nodeplugin.apiserver.slice_objects import PATH, KnownSlice, Slice, manifest, slice_name
 from nodeplugin.placement.seats import SEAT_CAPACITY, SHARED_DEVICE, Listing
 
 GATHER_SECONDS = 0.05
@@ -45,7 +45,7 @@ class Slices:
         `wanted` is told whether capacity is consumable. It gives None while it cannot tell.
         """
         self._client, self._node, self._wanted, self._report = client, node, wanted, report
-        self._seen: dict[str, Seen] = {}  # by the slice's name
+        self._seen: dict[str, KnownSlice] = {}  # by the slice's name
         self._deleted: set[str] = set()  # UIDs, since the last list
         self._consumable: bool | None = None
         self._wake, self._back_off = asyncio.Event(), BackOff()
@@ -105,7 +105,7 @@ class Slices:
         """An event can be older than the answer to our own write, or newer."""
         if found.metadata.uid in self._deleted:
             return
-        known, seen = self._seen.get(found.metadata.name), Seen.of(found)
+        known, seen = self._seen.get(found.metadata.name), KnownSlice.of(found)
         if not (
             known
             and known.metadata.uid == found.metadata.uid
@@ -133,7 +133,7 @@ class Slices:
         """Without the feature gate, the API server drops the fields and says nothing."""
         trial = manifest(node, _TRIAL_KEY, Listing((SHARED_DEVICE,), {}, {SEAT_CAPACITY: 1}), None)
         kept = await self._client.call("POST", f"{PATH}?dryRun=All", Slice, trial)
-        return bool(Seen.of(kept).listing.capacity)
+        return bool(KnownSlice.of(kept).listing.capacity)
 
     async def _write(self, wanted: Wanted, node: Metadata) -> None:
         """Those that shrink go first, so that no seat is offered twice on its way."""
@@ -154,6 +154,6 @@ class Slices:
                 method, path = ("PUT", f"{PATH}/{name}") if seen else ("POST", PATH)
                 body = manifest(node, keys[name], listing, seen)
                 self._note(kept := await self._client.call(method, path, Slice, body))
-                if listing.capacity and not Seen.of(kept).listing.capacity:
+                if listing.capacity and not KnownSlice.of(kept).listing.capacity:
                     self._consumable = False
                     self._wake.set()

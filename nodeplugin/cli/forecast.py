@@ -13,12 +13,12 @@ from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.manifests import Manifest, read_pods
 from nodeplugin.admission.rules import (
     NodeTraits,
-    Policy,
+    WebhookSettings,
     local_faults,
     spec_faults,
     unexpanded_variables,
 )
-from nodeplugin.apiserver.claims import Wanted
+from nodeplugin.apiserver.claims import DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli import client
 from nodeplugin.cli.output import console, container_name, print_item, print_json, table
@@ -35,7 +35,7 @@ def explain_file(args: argparse.Namespace) -> int:
     status = client.call(args.run_dir, "status")
     served = (*(resource["name"] for resource in status["resources"]), status.get("draResource"))
     tickets = tuple(name for name in served if name and name != names.BUDGET_RESOURCE)
-    policy = Policy(tickets, pod_level_resources=args.pod_level_resources)
+    policy = WebhookSettings(tickets, pod_level_resources=args.pod_level_resources)
     with blaming(args.file):
         reports = [_forecast(args, policy, status, pod) for pod in pods]
     if args.json:
@@ -49,7 +49,7 @@ def explain_file(args: argparse.Namespace) -> int:
 
 
 def _forecast(
-    args: argparse.Namespace, policy: Policy, status: dict[str, Any], manifest: Manifest
+    args: argparse.Namespace, policy: WebhookSettings, status: dict[str, Any], manifest: Manifest
 ) -> dict[str, Any]:
     namespace, name, pod, claims = manifest
     wanted = claimants(pod, claims)
@@ -82,12 +82,12 @@ def _forecast(
     return {"namespace": namespace, "pod": name} | remarks | verdict
 
 
-def _asks(sysfs: Path, policy: Policy, manifest: Manifest) -> list[Ask]:
+def _asks(sysfs: Path, policy: WebhookSettings, manifest: Manifest) -> list[Ask]:
     asks, (namespace, name, pod, _) = [], manifest
     pod_wishes = PodWishes(pod.metadata.annotations, pod.metadata.labels)
     for container in policy.askers(pod):
         wishes = pod_wishes.of(container.name)
-        claimed = policy.claimants.get(container.name, Wanted())
+        claimed = policy.claimants.get(container.name, DeviceRequest())
         if pool := claimed.named_pool:
             wishes = structs.replace(wishes, pools=(pool,), fallback_after=0.0)
         limits, nodes = container.resources.limits, None

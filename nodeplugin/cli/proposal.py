@@ -21,7 +21,7 @@ from nodeplugin.errors import BadInputError
 from nodeplugin.host.power import read_policy
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.planning import files, low_latency
-from nodeplugin.planning.cores import SPLITS, Plan, Split, Wanted, propose
+from nodeplugin.planning.cores import SPLITS, CoreRequest, Plan, Split, propose
 from nodeplugin.planning.distributions import DISTRIBUTIONS, recognise
 from nodeplugin.planning.target import Target
 from nodeplugin.text import quote
@@ -81,7 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def make(args: argparse.Namespace) -> Proposal:
     machine = read_machine(args.sysfs)
     efficient = read_efficient_cpus(args.sysfs, machine)
-    plan = propose(machine, efficient, Wanted(args.system_cores, *args.shared_cores_per))
+    plan = propose(machine, efficient, CoreRequest(args.system_cores, *args.shared_cores_per))
     quiet = args.low_latency or args.no_balancing
     target = Target(
         version=args.kubelet_version,

@@ -22,8 +22,8 @@ from nodeplugin.planning.steps import steps
 from nodeplugin.setup import job, state
 from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.job import Job
-from nodeplugin.setup.journal import Journal, Record, for_this_run
-from nodeplugin.setup.node import Node
+from nodeplugin.setup.journal import Record, SetupJournal, for_this_run
+from nodeplugin.setup.node import LocalNode
 from nodeplugin.setup.state import STAGES, File
 from nodeplugin.setup.transaction import Transaction, refuse_if_held
 from nodeplugin.text import plural, printable
@@ -52,7 +52,7 @@ def main(args: argparse.Namespace) -> int:
         if (args.sysfs, args.procfs) != (Path("/sys"), Path("/proc")):
             raise CannotActError("--sysfs or --procfs names another machine")
         job.check_host()
-        journal = Journal()
+        journal = SetupJournal()
         with journal.locked():
             record = _recovered(journal, args)
             return _undo(journal, record, args) if args.undo else _set_up(journal, record, args)
@@ -75,17 +75,17 @@ def _print_steps(args: argparse.Namespace) -> None:
     plan.print_steps(steps(made.plan, made.target))
 
 
-def _recovered(journal: Journal, args: argparse.Namespace) -> Record | None:
+def _recovered(journal: SetupJournal, args: argparse.Namespace) -> Record | None:
     record = journal.load()
     if record and record.unfinished:
         _say("An earlier run was cut off, and is rolled back first.")
         if args.dry_run:
             raise OperationError("what would follow depends on that; leave out --dry-run")
-        _transaction(journal, record, Node(record.services, args.timeout)).roll_back()
+        _transaction(journal, record, LocalNode(record.services, args.timeout)).roll_back()
     return record
 
 
-def _set_up(journal: Journal, record: Record | None, args: argparse.Namespace) -> int:
+def _set_up(journal: SetupJournal, record: Record | None, args: argparse.Namespace) -> int:
     made = proposal.make(args)
     # One that answers, and is not systemd's, is the chart's.
     with_daemon = not args.no_daemon and (job.daemon_is_ours() or _readiness() is None)
@@ -122,7 +122,7 @@ def _doctor(made: Proposal, args: argparse.Namespace) -> int:
         return run_cli(["doctor", *places, *checks])
 
 
-def _undo(journal: Journal, record: Record | None, args: argparse.Namespace) -> int:
+def _undo(journal: SetupJournal, record: Record | None, args: argparse.Namespace) -> int:
     if not (record and record.original):
         _say("There is nothing to undo.")
         return 0
@@ -165,7 +165,7 @@ def _print_change(path: str, old: File | None, new: File | None) -> None:
                 console().print(f"  {printable(line)}", soft_wrap=True)
 
 
-def _transaction(journal: Journal, record: Record, node: Node) -> Transaction:
+def _transaction(journal: SetupJournal, record: Record, node: LocalNode) -> Transaction:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a lost connection must not stop it half way
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     return Transaction(journal, record, node, _say)

@@ -47,7 +47,7 @@ def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], list[CpuNoise]]:
     return _report(ledger, observation) | {"noise": noise_report(noise)}, noise
 
 
-def _report(ledger: watched.Ledger, observation: Observation) -> dict[str, Any]:
+def _report(ledger: watched.Watched, observation: Observation) -> dict[str, Any]:
     containers = [_container(seen) for seen in observation.containers]
     containers.sort(key=lambda entry: -entry["sharedUsed"])
     return {

@@ -8,9 +8,9 @@ from nodeplugin.errors import OperationError
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.versioned import UnreadableFileError
 from nodeplugin.text import first_faults, plural, printable
-from nodeplugin.tuning.journal import Journal
+from nodeplugin.tuning.journal import TuningJournal
 from nodeplugin.tuning.reconciler import Reconciler
-from nodeplugin.tuning.wanted import Places, Wanted
+from nodeplugin.tuning.wanted import DesiredTuning, Places
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +28,8 @@ def main(args: argparse.Namespace) -> int:
         if not run_dir.try_lock():
             raise OperationError("the daemon is running, and would tune again; stop it first")
         try:
-            before = len(journal := Journal(run_dir.tuned, unreadable.append))
-            outcome = Reconciler(places, journal).run(Wanted())
+            before = len(journal := TuningJournal(run_dir.tuned, unreadable.append))
+            outcome = Reconciler(places, journal).run(DesiredTuning())
         finally:
             run_dir.unlock()
     except OSError as error:

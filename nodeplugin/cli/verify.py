@@ -45,7 +45,7 @@ def main(args: argparse.Namespace) -> int:
     return 1 if has_errors(findings) else 0
 
 
-def _still(promise: Promise, ledger: watched.Ledger) -> bool:
+def _still(promise: Promise, ledger: watched.Watched) -> bool:
     return any((p.id, p.cpuset) == (promise.id, promise.cpuset) for p in ledger.promises)
 
 
@@ -56,7 +56,7 @@ def _place(seen: Seen, thread: Thread) -> str:
 
 
 def _report(
-    observation: Observation, findings: list[Finding], ledger: watched.Ledger
+    observation: Observation, findings: list[Finding], ledger: watched.Watched
 ) -> dict[str, object]:
     return {
         "ok": not has_errors(findings),
@@ -94,7 +94,7 @@ def _print(
     observation: Observation,
     noise: list[CpuNoise],
     findings: list[Finding],
-    ledger: watched.Ledger,
+    ledger: watched.Watched,
     threads: bool,
 ) -> None:
     out, containers = console(), observation.containers

@@ -38,7 +38,7 @@ def _interval(shortest: float) -> Callable[[str], float]:
     return read
 
 
-def whom(args: argparse.Namespace) -> watched.Ledger:
+def whom(args: argparse.Namespace) -> watched.Watched:
     """Ask the daemon. While it is down, its records stand in for it."""
     try:
         return watched.from_status(client.call(args.run_dir, "status"))

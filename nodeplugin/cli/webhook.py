@@ -8,7 +8,7 @@ from nodeplugin import names
 from nodeplugin.admission.api_client import ApiClient
 from nodeplugin.admission.certificate import reloading_context
 from nodeplugin.admission.reviewer import Reviewer
-from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, Policy
+from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, WebhookSettings
 from nodeplugin.admission.server import serve
 from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT, in_cluster_url
 from nodeplugin.cli import options
@@ -77,7 +77,7 @@ def main(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace) -> None:
     tickets = tuple(dict.fromkeys(args.resource or names.DEFAULT_RESOURCES))
-    policy = Policy(
+    policy = WebhookSettings(
         tickets,
         args.any_namespace,
         knobs=_knobs(args),

@@ -18,7 +18,7 @@ from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting import reports
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.state.changes import Changes, RunDirRemade
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.files import file_identity
 from nodeplugin.names import MAX_CONTROL_REQUEST_BYTES
@@ -46,8 +46,10 @@ class Call(msgspec.Struct):
 
 
 class Commands:
-    def __init__(self, reports: Reports, memory: Memory, mover: Mover, reloader: Reloader) -> None:
-        self._reports, self._memory, self._mover, self._reloader = reports, memory, mover, reloader
+    def __init__(
+        self, reports: Reports, saved: SavedState, mover: Mover, reloader: Reloader
+    ) -> None:
+        self._reports, self._saved, self._mover, self._reloader = reports, saved, mover, reloader
 
     async def answer(self, call: Call, progress: Callable[[str], None]) -> object:
         grace = DEFAULT_GRACE_SECONDS if call.grace is None else call.grace
@@ -61,9 +63,9 @@ class Commands:
                 return await self._reports.forecast(call.asks)
             case "cordon" | "uncordon":
                 cordoned = call.command == "cordon"
-                await self._memory.set_cordon(self._known_pool(call.pool), cordoned)
+                await self._saved.set_cordon(self._known_pool(call.pool), cordoned)
                 count = self._reports.containers.ledger.containers(call.pool)
-                if not cordoned and call.pool in self._memory.cordoned:
+                if not cordoned and call.pool in self._saved.cordoned:
                     raise OperationError(
                         f"{call.pool} stays cordoned through the API; "
                         "lift that with kubectl nodeplugin uncordon"
@@ -86,7 +88,7 @@ class Commands:
     def _known_pool(self, name: str) -> str:
         """A pool that has left the config can still have containers or a cordon."""
         known, ledger = self._reports.pools.usable.by_name, self._reports.containers.ledger
-        if name in known or name in self._memory.cordoned or ledger.containers(name):
+        if name in known or name in self._saved.cordoned or ledger.containers(name):
             return name
         raise BadInputError(f"no pool {quote(name)} among {some(known, 16)}")
 

@@ -32,7 +32,7 @@ POLL_SECONDS = 3.0
 SETTLE_SECONDS = 0.2  # so that we do not mend in the middle of `rm -r`
 
 
-class Custody:
+class RunDirLock:
     def __init__(
         self,
         settings: Settings,

@@ -64,7 +64,7 @@ async def _run_until(
     start = partial(start_jobs, group, report=parts.problems.set_for_job)
 
     async def take_over() -> None:
-        parts.take_over(await parts.custody.stand_by(loaded))
+        parts.take_over(await parts.lock.stand_by(loaded))
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, parts.reloader.signal)
         tasks.update(start(parts.jobs))
 
@@ -74,7 +74,7 @@ async def _run_until(
     await stop.wait()
     systemd.notify("STOPPING=1")
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(parts.memory.save(), 2)
+        await asyncio.wait_for(parts.saved.save(), 2)
     # From here until the next daemon has registered, the kubelet fails pods with tickets.
     writers = [*tasks.values(), early.pop("serving the runtime")]
     for task in writers:
@@ -99,6 +99,6 @@ async def _tell_standby_status(readiness: Readiness) -> None:
     """`systemd/install` waits for this before it stops the other daemon."""
     if readiness.link == "standby":
         while readiness.link == "standby":
-            systemd.notify(f"STATUS={printable(readiness.why_unfit() or 'standing by')}")
+            systemd.notify(f"STATUS={printable(readiness.why_rollout_waits() or 'standing by')}")
             await asyncio.sleep(0.2)
         systemd.notify("STATUS=")

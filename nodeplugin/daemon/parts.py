@@ -8,26 +8,26 @@ from functools import partial
 
 from nodeplugin.daemon.background import Job, Workers, start_jobs
 from nodeplugin.daemon.control import Commands, Control
-from nodeplugin.daemon.enforcement.cpusets import Enforcer
-from nodeplugin.daemon.enforcement.drift import Upkeep
+from nodeplugin.daemon.enforcement.cpusets import Cpusets
+from nodeplugin.daemon.enforcement.drift import DriftRepair
 from nodeplugin.daemon.enforcement.own_threads import OwnThreads
 from nodeplugin.daemon.enforcement.quotas import Quotas
-from nodeplugin.daemon.enforcement.systemd_quotas import Units
+from nodeplugin.daemon.enforcement.systemd_quotas import SystemdQuotas
 from nodeplugin.daemon.enforcement.threads import Sweep
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.frontends.device_plugin import Tickets
 from nodeplugin.daemon.frontends.dra.claims import Claims
-from nodeplugin.daemon.frontends.fail_closed import Blocking
+from nodeplugin.daemon.frontends.fail_closed import FailClosed
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake
 from nodeplugin.daemon.granting.locality import Locality
-from nodeplugin.daemon.granting.pending import Lapses, Stragglers
+from nodeplugin.daemon.granting.pending import PendingContainers, RefusalExpiry
 from nodeplugin.daemon.granting.reservation import Reservation
-from nodeplugin.daemon.lock import Custody
-from nodeplugin.daemon.moves.automatic import UnpromptedMoves
+from nodeplugin.daemon.lock import RunDirLock
+from nodeplugin.daemon.moves.automatic import AutomaticMoves
 from nodeplugin.daemon.moves.mover import Mover
 from nodeplugin.daemon.moves.steps import Batch
-from nodeplugin.daemon.nri.hooks import Events
+from nodeplugin.daemon.nri.hooks import Hooks
 from nodeplugin.daemon.nri.standby import Standby, serve_runtime
 from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting.change_log import ChangeLog
@@ -41,13 +41,13 @@ from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusals
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.daemon.state.turn import Turn
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.names import CONTROL_SOCKET
 from nodeplugin.pools import Layout
 from nodeplugin.store.cdi import Blockers
-from nodeplugin.store.journal import Journal
+from nodeplugin.store.journal import QuotaJournal
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.state_dir import StateDir
 from nodeplugin.store.versioned import OnUnreadable
@@ -55,13 +55,13 @@ from nodeplugin.store.versioned import OnUnreadable
 
 class Parts:
     def __init__(self, settings: Settings, run_dir: RunDir, layout: Layout) -> None:
-        self._run_dir, journal = run_dir, Journal(run_dir.journal)
+        self._run_dir, journal = run_dir, QuotaJournal(run_dir.journal)
         kubelet_dir = settings.source.kubelet_dir
         self._cgroups = cgroups = Cgroups(settings.cgroup_root)
 
         self.problems = problems = Problems()
         self._changes = changes = Changes()
-        self.memory = memory = Memory(StateDir(settings.state_dir), problems, changes)
+        self.saved = saved = SavedState(StateDir(settings.state_dir), problems, changes)
         pools, refusals = Pools(layout, problems, changes), Refusals(changes)
         self.readiness = readiness = Readiness(settings, pools, run_dir, problems, changes)
         self.containers = containers = Containers(run_dir, pools, problems, changes)
@@ -70,84 +70,86 @@ class Parts:
         self._tuner = tuner = Tuner(settings, run_dir, ledger, pools, problems, changes)
         kubelet = KubeletView(settings, changes)
         self._reports = Reports(
-            containers, pools, readiness, refusals, memory, problems, tuner, kubelet
+            containers, pools, readiness, refusals, saved, problems, tuner, kubelet
         )
 
-        enforcer = Enforcer(cgroups, kubelet, ledger, pools, readiness)
-        units = Units(cgroups, problems, changes)
-        quotas = Quotas(cgroups, journal, units, ledger, readiness, changes)
-        upkeep = Upkeep(cgroups, containers, enforcer, quotas, problems, changes)
-        new_batch = partial(Batch, cgroups, containers, enforcer, readiness, changes)
-        self.mover = mover = Mover(containers, pools, memory, new_batch)
+        cpusets = Cpusets(cgroups, kubelet, ledger, pools, readiness)
+        systemd_quotas = SystemdQuotas(cgroups, problems, changes)
+        quotas = Quotas(cgroups, journal, systemd_quotas, ledger, readiness, changes)
+        drift = DriftRepair(cgroups, containers, cpusets, quotas, problems, changes)
+        new_batch = partial(Batch, cgroups, containers, cpusets, readiness, changes)
+        self.mover = mover = Mover(containers, pools, saved, new_batch)
 
         locality = Locality(settings.source.sysfs, pools)
-        intake = Intake(containers, pools, readiness, refusals, memory, quotas, locality, tuner)
-        stragglers = Stragglers(cgroups, containers, readiness, intake, changes)
+        intake = Intake(containers, pools, readiness, refusals, saved, quotas, locality, tuner)
+        pending = PendingContainers(cgroups, containers, readiness, intake, changes)
         reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
         confirmation = Confirmation(kubelet_dir, containers, pools, problems, changes)
 
         blockers = Blockers(run_dir.path, settings.cdi_dir)
-        blocking = Blocking(settings, blockers, kubelet, readiness, problems, changes)
-        claims = Claims(run_dir, blocking, ledger, pools, memory, readiness, changes)
-        tickets = Tickets(settings, run_dir, blocking, ledger, pools, readiness, problems, changes)
-        self.events = Events(
+        fail_closed = FailClosed(settings, blockers, kubelet, readiness, problems, changes)
+        claims = Claims(run_dir, fail_closed, ledger, pools, saved, readiness, changes)
+        tickets = Tickets(
+            settings, run_dir, fail_closed, ledger, pools, readiness, problems, changes
+        )
+        self.hooks = Hooks(
             [claims, tickets], containers, pools, readiness, refusals, changes,
-            intake, locality, confirmation, enforcer, quotas, upkeep, tuner,
+            intake, locality, confirmation, cpusets, quotas, drift, tuner,
             settings.shared_variables,
         )  # fmt: skip
         self.reloader = Reloader(
-            settings, containers, pools, readiness, memory, reservation, problems, changes
+            settings, containers, pools, readiness, saved, reservation, problems, changes
         )
-        self.custody = Custody(settings, run_dir, containers, readiness, changes)
+        self.lock = RunDirLock(settings, run_dir, containers, readiness, changes)
         socket = run_dir.path / CONTROL_SOCKET
-        control = Control(socket, Commands(self._reports, memory, mover, self.reloader), changes)
+        control = Control(socket, Commands(self._reports, saved, mover, self.reloader), changes)
 
         load_journal = partial(journal.load, self._on_unreadable("it is not put back"))
         self._loads: list[Callable[[], None]] = [
-            partial(memory.load, settings.has_api),
+            partial(saved.load, settings.has_api),
             tickets.load,
             load_journal,
             containers.load,
         ]
 
-        self._standby = Standby(self.events, run_dir)
+        self._standby = Standby(self.hooks, run_dir)
         # A job's name completes "failed while ...". These run without the lock too.
         self.early_jobs: dict[str, Job] = {
-            "serving the runtime": partial(serve_runtime, settings, self._standby, self.events)
+            "serving the runtime": partial(serve_runtime, settings, self._standby, self.hooks)
         }
         self.jobs: dict[str, Job] = {
             "offering tickets": tickets.run,
             "serving commands": control.run,
-            "keeping the run directory": self.custody.run,
+            "keeping the run directory": self.lock.run,
             "following the config": self.reloader.run,
-            "saving state": memory.keep_saved,
+            "saving state": saved.keep_saved,
             "asking for the kubelet's reservation": reservation.run,
             "reading the kubelet's settings": kubelet.run,
             "confirming grants": confirmation.run,
-            "looking for pods that have gone": Lapses(kubelet_dir, refusals, changes).run,
-            "serving waiting containers": stragglers.serve_waiting,
-            "settling unstarted containers": stragglers.watch_unstarted,
-            "repairing containers": upkeep.run,
-            "looking for drift": upkeep.watch_drift,
+            "looking for pods that have gone": RefusalExpiry(kubelet_dir, refusals, changes).run,
+            "serving waiting containers": pending.serve_waiting,
+            "settling unstarted containers": pending.watch_unstarted,
+            "repairing containers": drift.run,
+            "looking for drift": drift.watch_drift,
             "restoring quotas": quotas.run,
             "tuning": tuner.run,
             "giving back memory": SpareMemory(changes).run,
-            "telling systemd": units.run,
+            "telling systemd": systemd_quotas.run,
             "sweeping threads": Sweep(cgroups, ledger, pools, readiness, problems, changes).run,
-            "moving containers": UnpromptedMoves(
+            "moving containers": AutomaticMoves(
                 containers, pools, readiness, mover, turn, problems, changes
             ).run,
         }
         if settings.needs_cdi:
-            self.early_jobs["asking about CDI"] = blocking.watch_runtime
-            self.early_jobs["letting creations through"] = blocking.keep_link
+            self.early_jobs["asking about CDI"] = fail_closed.watch_runtime
+            self.early_jobs["letting creations through"] = fail_closed.keep_link
         if settings.has_api:
-            self._add_api_jobs(settings, claims, blocking, turn)
+            self._add_api_jobs(settings, claims, fail_closed, turn)
         if settings.avoid_pools:
             self.jobs["avoiding the pools"] = OwnThreads(pools, readiness, changes).run
 
     def _add_api_jobs(
-        self, settings: Settings, claims: Claims, blocking: Blocking, turn: Turn
+        self, settings: Settings, claims: Claims, fail_closed: FailClosed, turn: Turn
     ) -> None:
         # These take memory, so only if wanted.
         from nodeplugin.apiserver.client import Client
@@ -163,7 +165,7 @@ class Parts:
             return jobs.fleet_jobs(settings, client, *parts)
 
         async def join_a_fleet() -> None:
-            await wait_for_resource(client, settings.node_name, self.memory)
+            await wait_for_resource(client, settings.node_name, self.saved)
             await Workers(1).run(partial(importlib.import_module, "nodeplugin.daemon.fleet.jobs"))
             async with asyncio.TaskGroup() as group:
                 start_jobs(group, fleet_jobs()[1], self.problems.set_for_job)
@@ -175,7 +177,7 @@ class Parts:
             from nodeplugin.daemon.frontends.dra.jobs import dra_jobs
 
             state = self.readiness, self.problems, self._changes
-            dra = dra_jobs(settings, client, self._run_dir, claims, blocking, *state)
+            dra = dra_jobs(settings, client, self._run_dir, claims, fail_closed, *state)
             self.early_jobs["serving claims"] = dra.serve_kubelet
             self.jobs["publishing seats"] = dra.publish_seats
             if settings.dra_resource:
@@ -192,7 +194,7 @@ class Parts:
         pool_use = PoolUse(self._cgroups, self._run_dir.counted, ledger, pools, changes)
         self._loads.append(partial(pool_use.load, self._on_unreadable("counting starts anew")))
         metrics = Metrics(self._reports, pool_use, changes)
-        self.events.on_answer = metrics.observe_nri_call
+        self.hooks.on_answer = metrics.observe_nri_call
         pages = Pages(address, metrics, self.readiness, self.problems)
         self.jobs["serving metrics"] = pages.run
         await pages.listen(must_exist)

@@ -17,7 +17,7 @@ from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import systemd
 from nodeplugin.host.sysfs import read_online
@@ -45,14 +45,14 @@ class Reloader:
         containers: Containers,
         pools: Pools,
         readiness: Readiness,
-        memory: Memory,
+        saved: SavedState,
         reservation: Reservation,
         problems: Problems,
         changes: Changes,
     ) -> None:
         self._settings, self._source = settings, settings.source
         self._containers, self._pools, self._readiness = containers, pools, readiness
-        self._memory, self._reservation = memory, reservation
+        self._saved, self._reservation = saved, reservation
         self._problems, self._changes = problems, changes
         self._name = loading.source_name(settings.source)
         self._seen: object = None  # the file's identity when it was last read
@@ -64,7 +64,7 @@ class Reloader:
 
     def start(self, while_standing_by: Layout) -> None:
         """Read afresh, as config and CPUs may have changed while we waited for the lock."""
-        if good := self._memory.good_config(self._name):
+        if good := self._saved.good_config(self._name):
             self._readiness.recall_served(loading.pool_cpus(good))
         loaded = loading.load(self._settings, good or GoodConfig.of(while_standing_by))
         log.info("starting; pools: %s", describe_pools(loaded.layout))
@@ -145,7 +145,7 @@ class Reloader:
         if loaded.layout.cpus != in_force.cpus and any(readiness.registered.values()):
             await self._reservation.ask()
         exposure = readiness.describe_exposure(loaded.layout)
-        if exposure and (good := self._memory.good_config(self._name)):
+        if exposure and (good := self._saved.good_config(self._name)):
             last = await self._reader.run(partial(loading.lay_out, self._source, good))
             if not readiness.exposed_cpus(last):
                 return Loaded(last, loaded.fault or exposure, loaded.identity)
@@ -162,5 +162,5 @@ class Reloader:
     def _remember(self) -> None:
         readiness, configured = self._readiness, self._pools.configured
         proven = readiness.kubelet_asked and not readiness.exposed_cpus(configured)
-        if proven or not self._memory.good_config(self._name):
-            self._memory.remember_config(self._name, GoodConfig.of(configured))
+        if proven or not self._saved.good_config(self._name):
+            self._saved.remember_config(self._name, GoodConfig.of(configured))

@@ -7,7 +7,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.host.sysfs import CPU_DIR, read_text
 
 
-class Policy(NamedTuple):
+class CpufreqPolicy(NamedTuple):
     cpus: CpuSet  # they all have one governor
     governors: tuple[str, ...]
 
@@ -25,11 +25,11 @@ def governor_file(sysfs: Path, cpu: int) -> str:
     return f"{sysfs}/{CPU_DIR}/cpu{cpu}/cpufreq/scaling_governor"
 
 
-def read_policy(sysfs: Path, cpu: int) -> Policy | None:
+def read_policy(sysfs: Path, cpu: int) -> CpufreqPolicy | None:
     directory = Path(governor_file(sysfs, cpu)).parent
     related = (read_text(directory / "related_cpus") or "").split()
     governors = tuple((read_text(directory / "scaling_available_governors") or "").split())
-    return Policy(CpuSet.of(map(int, related)), governors) if related else None
+    return CpufreqPolicy(CpuSet.of(map(int, related)), governors) if related else None
 
 
 def has_idle_driver(sysfs: Path) -> bool:

@@ -23,7 +23,7 @@ RETRY_SECONDS = 0.1
 def keep(nri_socket: Path, run_dir: Path, name: str, index: str, log: Log) -> NoReturn:
     reported = False
     while True:
-        connection = _Connection(run_dir, log)
+        connection = _KeeperConnection(run_dir, log)
         try:
             connection.serve(nri_socket, name, index)
         except (OSError, wire.WireError) as error:
@@ -36,7 +36,7 @@ def keep(nri_socket: Path, run_dir: Path, name: str, index: str, log: Log) -> No
         time.sleep(RETRY_SECONDS)
 
 
-class _Connection:
+class _KeeperConnection:
     def __init__(self, run_dir: Path, log: Log) -> None:
         self._run_dir, self._log = run_dir, log
         self._runtime = ""

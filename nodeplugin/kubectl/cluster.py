@@ -24,10 +24,10 @@ KUBECTL_FLAGS = (
 LOOK_SECONDS = 1.0
 
 
-class Node(NamedTuple):
+class FleetNode(NamedTuple):
     name: str
-    spec: fleet.NodeSpec
-    status: fleet.NodeStatus
+    spec: fleet.SharedCpuNodeSpec
+    status: fleet.SharedCpuNodeStatus
     silent: str | None  # why its status is not to be trusted
 
 
@@ -69,13 +69,13 @@ class Cluster:
             raise BadInputError(f"no node matches {quote(name or selector)}; see kubectl get nodes")
         return {each.metadata.name: each.metadata.labels for each in found}
 
-    def chosen(self) -> list[Node]:
+    def chosen(self) -> list[FleetNode]:
         """Those that the command names, with or without a daemon; or else all that have one."""
         if getattr(self._args, "node", None) or getattr(self._args, "selector", None):
             return self.nodes(list(self.labels()))
         return self.nodes()
 
-    def nodes(self, names: list[str] | None = None) -> list[Node]:
+    def nodes(self, names: list[str] | None = None) -> list[FleetNode]:
         only = names[0] if names and len(names) == 1 else None
         objects = self.listed(fleet.NODES, fleet.SharedCpuNode, **_by_name(only))
         query = {
@@ -86,9 +86,14 @@ class Cluster:
         by_name = {each.metadata.name: each for each in objects}
         dead = f"its daemon has not been heard from for over {fleet.DEAD_SECONDS} s"
         return [
-            Node(name, found.spec, found.status, None if name in living else dead)
+            FleetNode(name, found.spec, found.status, None if name in living else dead)
             if (found := by_name.get(name))
-            else Node(name, fleet.NodeSpec(), fleet.NodeStatus(), "no daemon reports for it")
+            else FleetNode(
+                name,
+                fleet.SharedCpuNodeSpec(),
+                fleet.SharedCpuNodeStatus(),
+                "no daemon reports for it",
+            )
             for name in (by_name if names is None else names)
         ]
 

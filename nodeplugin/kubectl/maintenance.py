@@ -12,7 +12,7 @@ from msgspec import to_builtins
 from nodeplugin.apiserver import fleet
 from nodeplugin.cli.output import print_json
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.kubectl.cluster import Cluster, Node
+from nodeplugin.kubectl.cluster import Cluster, FleetNode
 from nodeplugin.kubectl.reports import name_of
 from nodeplugin.text import printable, quote, some
 
@@ -31,7 +31,7 @@ def order(args: argparse.Namespace) -> int:
 
     generations: dict[str, int] = {}
 
-    def change(node: Node) -> None:
+    def change(node: FleetNode) -> None:
         for tries_left in reversed(range(TRIES)):
             try:
                 patched = cluster.patch(node.name, _patch(node.spec, args.command, pool))
@@ -42,7 +42,7 @@ def order(args: argparse.Namespace) -> int:
                 if not tries_left or node.spec == was.spec:
                     raise
 
-    def outcome(node: Node) -> _Outcome | None:
+    def outcome(node: FleetNode) -> _Outcome | None:
         if node.silent:
             return False, f"{node.silent}; the order stands for when it is back"
         fresh = node.status.observed_generation >= generations[node.name]
@@ -61,13 +61,13 @@ def order(args: argparse.Namespace) -> int:
     return _finish(args, outcomes)
 
 
-def _known_pools(node: Node) -> list[str]:
+def _known_pools(node: FleetNode) -> list[str]:
     """One that has left the config can still have containers or a cordon."""
     listed = [pool.name for pool in node.status.pools]
     return [*listed, *(c.pool for c in node.status.containers), *node.spec.cordon, *node.spec.drain]
 
 
-def _patch(spec: fleet.NodeSpec, command: str, pool: str) -> list[object]:
+def _patch(spec: fleet.SharedCpuNodeSpec, command: str, pool: str) -> list[object]:
     operations: list[object] = []
     for key, before in (("cordon", spec.cordon), ("drain", spec.drain)):
         after = [name for name in before if name != pool or command != "uncordon"]
@@ -79,7 +79,7 @@ def _patch(spec: fleet.NodeSpec, command: str, pool: str) -> list[object]:
     return operations
 
 
-def _effect(status: fleet.NodeStatus, command: str, pool: str) -> _Outcome | None:
+def _effect(status: fleet.SharedCpuNodeStatus, command: str, pool: str) -> _Outcome | None:
     if command == "cordon":
         return True, f"cordoned {pool}"
     if command == "uncordon":
@@ -104,7 +104,7 @@ def rebalance(args: argparse.Namespace) -> int:
     given = fleet.RebalanceOrder(str(uuid.uuid4()), *pod, args.dry_run)
     results: dict[str, fleet.Rebalanced] = {}
 
-    def outcome(node: Node) -> _Outcome | None:
+    def outcome(node: FleetNode) -> _Outcome | None:
         if (result := node.status.rebalance).id != given.id:
             return (False, node.silent) if node.silent else None
         results[node.name], verb = result, "would move" if args.dry_run else "moved"
@@ -114,7 +114,7 @@ def rebalance(args: argparse.Namespace) -> int:
             lines
         ) or "nothing to move"
 
-    def withdraw(node: Node) -> None:
+    def withdraw(node: FleetNode) -> None:
         """Or a daemon that comes back next week would carry it out."""
         own = {"op": "test", "path": "/spec/rebalance/id", "value": given.id}
         with contextlib.suppress(OperationError):
@@ -138,10 +138,10 @@ def rebalance(args: argparse.Namespace) -> int:
     return _finish(args, outcomes)
 
 
-def _for_each(nodes: list[Node], work: Callable[[Node], object]) -> dict[str, _Outcome]:
+def _for_each(nodes: list[FleetNode], work: Callable[[FleetNode], object]) -> dict[str, _Outcome]:
     """The outcomes of those for which it failed."""
 
-    def attempt(node: Node) -> str | None:
+    def attempt(node: FleetNode) -> str | None:
         try:
             work(node)
         except OperationError as error:
@@ -154,7 +154,7 @@ def _for_each(nodes: list[Node], work: Callable[[Node], object]) -> dict[str, _O
 
 
 def _wait(
-    cluster: Cluster, names: list[str], outcome: Callable[[Node], _Outcome | None]
+    cluster: Cluster, names: list[str], outcome: Callable[[FleetNode], _Outcome | None]
 ) -> dict[str, _Outcome]:
     outcomes: dict[str, _Outcome] = {}
     for _ in cluster.looks() if names else ():

@@ -8,7 +8,7 @@ from msgspec import to_builtins
 from nodeplugin.apiserver import fleet
 from nodeplugin.cli.output import console, print_item, print_json, table
 from nodeplugin.errors import OperationError
-from nodeplugin.kubectl.cluster import Cluster, Node
+from nodeplugin.kubectl.cluster import Cluster, FleetNode
 from nodeplugin.text import plural, quote
 
 _NO_REPORTS = "no node reports; give the daemons --fleet, or set fleet.enabled"
@@ -20,7 +20,7 @@ def name_of(each: _Container) -> str:
     return f"{each.namespace}/{each.pod}/{each.container}"
 
 
-def _why_unready(node: Node) -> str | None:
+def _why_unready(node: FleetNode) -> str | None:
     ready = node.status.condition("Ready")
     return node.silent or (None if ready.status == "True" else ready.message or "it is starting")
 
@@ -47,11 +47,11 @@ def status(args: argparse.Namespace) -> int:
     return 0
 
 
-def _head(node: Node) -> dict[str, object]:
+def _head(node: FleetNode) -> dict[str, object]:
     return {"name": node.name, "alive": not node.silent, "reason": _why_unready(node)}
 
 
-def _row(node: Node) -> tuple[object, ...]:
+def _row(node: FleetNode) -> tuple[object, ...]:
     found, config = node.status, node.status.config
     state = "dead" if node.silent else "not ready" if _why_unready(node) else "ready"
     source = f"{config.name}/{config.generation}" if config.source == "policy" else config.source
@@ -72,7 +72,7 @@ def _pool_row(pool: fleet.PoolStatus) -> tuple[object, ...]:
     return pool.name, pool.cpus or "-", *fill, ", ".join(pool.cordoned_by) or "-"
 
 
-def _troubles(node: Node) -> Iterator[tuple[str, str]]:
+def _troubles(node: FleetNode) -> Iterator[tuple[str, str]]:
     if why := _why_unready(node):
         yield "Not ready", why
     if not node.silent:
@@ -100,7 +100,7 @@ def doctor(args: argparse.Namespace) -> int:
     return 1 if errors else 0
 
 
-def _findings(node: Node) -> Iterator[fleet.FindingStatus]:
+def _findings(node: FleetNode) -> Iterator[fleet.FindingStatus]:
     found, finding = node.status, fleet.FindingStatus
     if node.silent:
         yield finding("daemon-down", "error", node.silent, "read its log")
@@ -147,7 +147,7 @@ def pods(args: argparse.Namespace) -> int:
     return 0
 
 
-def _on(node: Node, each: _Container) -> dict[str, object]:
+def _on(node: FleetNode, each: _Container) -> dict[str, object]:
     return {"node": node.name, "alive": not node.silent, **to_builtins(each)}
 
 

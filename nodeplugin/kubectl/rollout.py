@@ -9,7 +9,7 @@ from nodeplugin.apiserver import fleet
 from nodeplugin.apiserver.objects import Metadata
 from nodeplugin.cli.output import print_json
 from nodeplugin.errors import BadInputError
-from nodeplugin.kubectl.cluster import Cluster, Node
+from nodeplugin.kubectl.cluster import Cluster, FleetNode
 from nodeplugin.text import plural, printable, quote, some
 
 
@@ -47,7 +47,7 @@ def follow(args: argparse.Namespace) -> int:
 
 
 def _look(cluster: Cluster, name: str) -> tuple[Metadata, list[Progress]]:
-    policies = cluster.listed(fleet.POLICIES, fleet.Policy)
+    policies = cluster.listed(fleet.POLICIES, fleet.SharedCpuPolicy)
     by_name = {each.metadata.name: each for each in policies}
     if not (policy := by_name.get(name)):
         raise BadInputError(f"no policy {quote(name)} among {some(by_name, 16) or 'none'}")
@@ -62,7 +62,7 @@ def _look(cluster: Cluster, name: str) -> tuple[Metadata, list[Progress]]:
     return policy.metadata, found
 
 
-def _progress(node: Node, policy: Metadata) -> Progress:
+def _progress(node: FleetNode, policy: Metadata) -> Progress:
     config, applied = node.status.config, node.status.condition("ConfigApplied")
     if not node.status.version:
         return Progress(node.name, "waiting", "its daemon is starting")

@@ -23,7 +23,7 @@ class DevicePlugin:
         resource: str,
         mount_point: str,
         directory_for: Callable[[Sequence[int]], Path],
-        why_closed: Callable[[], str | None],
+        why_gate_closed: Callable[[], str | None],
         prefer_low_ids: bool = False,
         cdi_device_for: Callable[[Sequence[int]], str] | None = None,
     ) -> None:
@@ -35,7 +35,7 @@ class DevicePlugin:
         )
         self._mount_point = mount_point
         self._directory_for = directory_for
-        self._why_closed = why_closed
+        self._why_closed = why_gate_closed
         self._count: int | None = None
         self._watchers: set[asyncio.Event] = set()
         self.streams_opened = 0

@@ -24,7 +24,7 @@ class Ask(Struct, frozen=True):
     device_nodes: tuple[int, ...] | None = None  # None while its `near` device could be anywhere
 
 
-class Outcome(Struct, frozen=True):
+class Forecast(Struct, frozen=True):
     place: str  # where the exclusive CPUs are taken to be, and a device that could be anywhere
     request: Request
     decision: Decision
@@ -50,7 +50,7 @@ def foresee(
     last_pool: Callable[[str], str | None],
     asks: Sequence[Ask],
     place: tuple[str, CpuSet],
-) -> Iterator[Outcome]:
+) -> Iterator[Forecast]:
     """Each container sees the grants of those before it, as it would on the node."""
     ledger = ledger.copy()
     name, cpus = place
@@ -71,7 +71,7 @@ def foresee(
         decision = decide(layout, cordoned, ledger, request, last_pool(request.sticky_key))
         if decision.pool:
             ledger.put(Grant(request, decision.pool.name, decision.pool.cpus))
-        yield Outcome(name, request, decision)
+        yield Forecast(name, request, decision)
 
 
 def _device_cpus(layout: Layout, ask: Ask, exclusive: CpuSet) -> CpuSet:

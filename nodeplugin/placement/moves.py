@@ -17,7 +17,7 @@ from nodeplugin.pools import Layout
 _MEMBERS_TOLD_IN_FULL = 8  # the rest of a large group is judged against its chosen pool alone
 
 
-class Step(NamedTuple):
+class PlannedMove(NamedTuple):
     before: Grant
     after: Grant | None  # None when it has to stay
     reason: str
@@ -39,7 +39,7 @@ def plan_in_units(
     ledger: Ledger,
     grants: Iterable[Grant],
     leave: bool,
-) -> Iterator[list[Step]]:
+) -> Iterator[list[PlannedMove]]:
     """One container or group at a time, each against the pools and the ledger as they are then.
 
     The caller enters each unit in the ledger before it takes the next, and may pause in between.
@@ -67,19 +67,19 @@ def _ask(
     return decide(layout, cordoned, ledger, request, waited=math.inf, keep=keep, moving=True)
 
 
-def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> Step | None:
+def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> PlannedMove | None:
     """Cordons and limits keep newcomers out; they evict nobody."""
     if not (own := layout.by_name.get(grant.pool)):
         return None
     alone = layout.only(replace(own, max_containers=None))
     if not _ask(alone, set(), ledger, structs.replace(grant.request, budget=0)).pool:
         return None
-    return Step(grant, structs.replace(grant, shared=own.cpus), "its pool's CPUs changed")
+    return PlannedMove(grant, structs.replace(grant, shared=own.cpus), "its pool's CPUs changed")
 
 
 def _move_together(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant]
-) -> list[Step]:
+) -> list[PlannedMove]:
     with taken_out(ledger, members):
         first = _ask(layout, cordoned, ledger, members[0].request, None if members[1:] else 1)
         usable = (layout.by_name[v.pool] for v in first.verdicts if v.usable)
@@ -89,7 +89,7 @@ def _move_together(
         own = {member.id: _ask(layout, cordoned, ledger, member.request) for member in told}
     refusals = {key: decision.reason for key, decision in own.items() if not decision.pool}
     together = "no one pool can take its whole group"
-    return [Step(member, None, refusals.get(member.id, together)) for member in members]
+    return [PlannedMove(member, None, refusals.get(member.id, together)) for member in members]
 
 
 @contextmanager
@@ -110,7 +110,7 @@ def _remove(ledger: Ledger, members: list[Grant]) -> None:
 
 def first_fit(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pools: Iterable[Pool]
-) -> list[Step]:
+) -> list[PlannedMove]:
     """Into the first pool that takes all the members, which are `taken_out`. Empty if none does."""
     for pool in pools:
         if steps := _fit(layout, cordoned, ledger, members, pool):
@@ -121,7 +121,7 @@ def first_fit(
 
 def _fit(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pool: Pool
-) -> list[Step]:
+) -> list[PlannedMove]:
     """Enter the members in the pool one by one. Empty if it cannot take them all."""
     alone, steps = layout.only(pool), []
     for count, member in enumerate(members):
@@ -135,5 +135,5 @@ def _fit(
             member, pool=pool.name, shared=pool.cpus, reason=reason, verdicts=decision.verdicts
         )
         ledger.put(after)
-        steps.append(Step(member, after, reason))
+        steps.append(PlannedMove(member, after, reason))
     return steps

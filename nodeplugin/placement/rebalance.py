@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.moves import Step, first_fit, taken_out, unit_of
+from nodeplugin.placement.moves import PlannedMove, first_fit, taken_out, unit_of
 from nodeplugin.placement.score import Remoteness, remoteness, with_room
 from nodeplugin.pools import Layout
 from nodeplugin.topology import Level
@@ -17,9 +17,9 @@ from nodeplugin.topology import Level
 _RULED_OUT = Remoteness(math.inf, True, 0)
 
 
-def plan_homeward(
+def plan_rebalance(
     pools_now: Callable[[], tuple[Layout, Set[str]]], ledger: Ledger, grants: Iterable[Grant]
-) -> Iterator[list[Step]]:
+) -> Iterator[list[PlannedMove]]:
     """As `plan_in_units`. `grants` must hold whole groups, and the oldest goes first."""
     units: dict[str, list[str]] = {}
     for listed in sorted(grants, key=lambda grant: grant.granted_at):
@@ -46,7 +46,7 @@ def _is_plainly_home(layout: Layout, grant: Grant) -> bool:
 
 def _way_home(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant]
-) -> list[Step]:
+) -> list[PlannedMove]:
     if not (better := _better_pools(layout, ledger, members)):
         return []
     with taken_out(ledger, members):

@@ -17,7 +17,7 @@ SPLITS: tuple[Split, ...] = (*LEVELS, "machine")
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class CoreRequest:
     system_cores: int
     split: Split
     cores_per_pool: int
@@ -30,7 +30,7 @@ class Wanted:
 @dataclass(frozen=True, slots=True)
 class Plan:
     machine: Machine
-    wanted: Wanted
+    wanted: CoreRequest
     system: CpuSet
     pools: tuple[Pool, ...]
 
@@ -64,7 +64,7 @@ class Plan:
         return pods - self.cores(self.shared)
 
 
-def propose(machine: Machine, efficient: CpuSet, wanted: Wanted) -> Plan:
+def propose(machine: Machine, efficient: CpuSet, wanted: CoreRequest) -> Plan:
     if obstacle := _obstacle(machine, wanted):
         raise BadInputError(f"{wanted} does not fit: {obstacle}\n{_what_fits(machine, wanted)}")
 
@@ -113,7 +113,7 @@ def _most_system_cores(machine: Machine, split: Split, per_pool: int) -> int:
     return available - per_pool * len(usable)
 
 
-def _obstacle(machine: Machine, wanted: Wanted) -> str | None:
+def _obstacle(machine: Machine, wanted: CoreRequest) -> str | None:
     if wanted.system_cores <= _most_system_cores(machine, wanted.split, wanted.cores_per_pool):
         return None
     usable = _usable(machine, wanted.split)
@@ -131,12 +131,12 @@ def _obstacle(machine: Machine, wanted: Wanted) -> str | None:
     )
 
 
-def _what_fits(machine: Machine, wanted: Wanted) -> str:
+def _what_fits(machine: Machine, wanted: CoreRequest) -> str:
     """The nearest requests: fewer system cores, smaller pools, or failing that fewer pools."""
     for split in SPLITS[SPLITS.index(wanted.split) :]:
         sizes = range(min(wanted.cores_per_pool, len(machine.cores)), 0, -1)
         options = [
-            Wanted(min(wanted.system_cores, most), split, size)
+            CoreRequest(min(wanted.system_cores, most), split, size)
             for size in sizes
             if (most := _most_system_cores(machine, split, size)) > 0
         ]

@@ -16,7 +16,7 @@ from nodeplugin.planning.target import Target
 from nodeplugin.setup import state, wanted
 from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.journal import Record, Services
-from nodeplugin.setup.node import Node, show
+from nodeplugin.setup.node import LocalNode, show
 from nodeplugin.setup.state import Part, State
 from nodeplugin.setup.transaction import Checks
 from nodeplugin.text import quote
@@ -26,7 +26,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    node: Node
+    node: LocalNode
     wanted: State  # only the stages that have something to do
     checks: Checks = field(default_factory=dict)
 
@@ -64,7 +64,9 @@ def for_plan(
         raise CannotActError(f"found no process of {runtime.name}")
     switches = wanted.runtime_part(runtime, process, target.dra)
     unit = wanted.unit_of(process) if switches else ""
-    node = Node(Services(wanted.unit_of(kubelet.process), kubelet.root, unit, str(socket)), timeout)
+    node = LocalNode(
+        Services(wanted.unit_of(kubelet.process), kubelet.root, unit, str(socket)), timeout
+    )
 
     def has_switches() -> None:
         if not listens(wanted.NRI_SOCKET):
@@ -94,7 +96,7 @@ def for_plan(
 def for_undo(record: Record, timeout: float) -> Job:
     original = record.original.items()
     todo: dict[state.Stage, Part] = {s: p for s, p in original if p.knobs or state.differing(p)}
-    return Job(Node(record.services, timeout), todo)
+    return Job(LocalNode(record.services, timeout), todo)
 
 
 def daemon_is_ours() -> bool:

@@ -60,7 +60,7 @@ def for_this_run(record: Record | None, services: Services) -> Record:
     return record
 
 
-class Journal:
+class SetupJournal:
     def __init__(self, directory: Path = DIRECTORY) -> None:
         self.directory = directory
 

@@ -48,7 +48,7 @@ def show(unit: str, *properties: str) -> dict[str, str]:
     return dict.fromkeys(properties, "") | found
 
 
-class Node:
+class LocalNode:
     def __init__(self, services: Services, timeout: float) -> None:
         self.services, self._timeout = services, timeout
         self._root = Path(services.kubelet_root)

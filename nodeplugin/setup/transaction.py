@@ -12,8 +12,8 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.files import write_setting
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.setup import state
-from nodeplugin.setup.journal import Journal, Record, Unfinished, boot_id
-from nodeplugin.setup.node import Node
+from nodeplugin.setup.journal import Record, SetupJournal, Unfinished, boot_id
+from nodeplugin.setup.node import LocalNode
 from nodeplugin.setup.state import STAGES, Part, Stage, State
 from nodeplugin.text import some
 
@@ -22,7 +22,7 @@ WANTED_BY = "/etc/systemd/system/multi-user.target.wants"
 Checks = Mapping[Stage, Callable[[], None]]  # each raises OperationError
 
 
-def refuse_if_held(node: Node) -> None:
+def refuse_if_held(node: LocalNode) -> None:
     if holders := node.exclusive_holders():
         raise OperationError(
             f"containers hold exclusive CPUs, which the kubelet would forget: {some(holders, 20)}; "
@@ -32,7 +32,7 @@ def refuse_if_held(node: Node) -> None:
 
 class Transaction:
     def __init__(
-        self, journal: Journal, record: Record, node: Node, say: Callable[[str], None]
+        self, journal: SetupJournal, record: Record, node: LocalNode, say: Callable[[str], None]
     ) -> None:
         self._journal, self._record, self._node, self._say = journal, record, node, say
 

@@ -7,7 +7,7 @@ from nodeplugin.store.records import Overwritten
 from nodeplugin.store.versioned import Folder, OnUnreadable
 
 
-class Journal:
+class QuotaJournal:
     """A full disk must not leave a poller throttled, so a note that cannot be stored is kept."""
 
     def __init__(self, folder: Folder[Overwritten]) -> None:

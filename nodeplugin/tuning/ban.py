@@ -7,7 +7,7 @@ from pathlib import Path
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.host import irqbalance
 from nodeplugin.store.records import Tuned
-from nodeplugin.tuning.journal import Journal
+from nodeplugin.tuning.journal import TuningJournal
 from nodeplugin.tuning.outcome import Outcome
 
 BAN = "irqbalance"
@@ -16,7 +16,7 @@ LAG_SECONDS = 25.0  # it shows a new ban after a cycle, which is 10 s by default
 
 
 class Ban:
-    def __init__(self, procfs: Path, journal: Journal) -> None:
+    def __init__(self, procfs: Path, journal: TuningJournal) -> None:
         self._procfs, self._journal = procfs, journal
         # The process, its own ban and the time of our last word to it.
         self._told: tuple[int, CpuSet, float] | None = None

@@ -8,9 +8,9 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.host.files import read_file, write_setting
 from nodeplugin.host.interrupts import Interrupts, mask_like, read_identity
 from nodeplugin.store.records import Tuned
-from nodeplugin.tuning.journal import Journal, holds_ours
+from nodeplugin.tuning.journal import TuningJournal, holds_ours
 from nodeplugin.tuning.outcome import Outcome
-from nodeplugin.tuning.wanted import Places, Wanted
+from nodeplugin.tuning.wanted import DesiredTuning, Places
 
 IRQ, DEFAULT = "irq", "irq-default"
 MASK = "the mask of interrupt {}"
@@ -24,7 +24,7 @@ class _RefusedError(OSError):
 
 
 class IrqMasks:
-    def __init__(self, places: Places, journal: Journal) -> None:
+    def __init__(self, places: Places, journal: TuningJournal) -> None:
         self._interrupts, self._sysfs = Interrupts(places.irq_dir), places.sysfs
         self._journal = journal
         # A mask that reads as it did when it was found right needs no other file read.
@@ -32,7 +32,7 @@ class IrqMasks:
         self._settled_for: object = None
         self._crowded: set[int] = set()
 
-    def run(self, wanted: Wanted, outcome: Outcome) -> None:
+    def run(self, wanted: DesiredTuning, outcome: Outcome) -> None:
         with outcome.trying(_DEFAULT_MASK, 0):
             self._keep_default(wanted.quiet)
         if wanted.quiet or self._journal.numbers(IRQ):
@@ -42,7 +42,7 @@ class IrqMasks:
         for number in sorted(self._crowded):
             outcome.fault(MASK, number, _CROWDED)
 
-    def _keep_all(self, wanted: Wanted, outcome: Outcome) -> None:
+    def _keep_all(self, wanted: DesiredTuning, outcome: Outcome) -> None:
         os.stat(self._interrupts.default_file)  # in a wrong directory, all would seem to be gone
         masks, goal = self._interrupts.raw_masks(), (wanted.quiet, wanted.system)
         settled = self._settled if goal == self._settled_for else {}
@@ -78,7 +78,7 @@ class IrqMasks:
             journal.step(partial(write_setting, path, mask_like(mask, text)))
         note(cleared & quiet)
 
-    def _keep(self, number: int, current: CpuSet, wanted: Wanted, outcome: Outcome) -> bool:
+    def _keep(self, number: int, current: CpuSet, wanted: DesiredTuning, outcome: Outcome) -> bool:
         """Say whether it was right already."""
         journal, quiet = self._journal, wanted.quiet
         entry, disturbs = journal.get(IRQ, number), current.overlaps(quiet)
@@ -108,7 +108,12 @@ class IrqMasks:
         )
 
     def _move(
-        self, number: int, current: CpuSet, left: CpuSet, wanted: Wanted, identity: tuple[str, ...]
+        self,
+        number: int,
+        current: CpuSet,
+        left: CpuSet,
+        wanted: DesiredTuning,
+        identity: tuple[str, ...],
     ) -> bool:
         def write(text: str) -> None:
             try:
@@ -134,7 +139,7 @@ class IrqMasks:
             self._crowded.add(number)
         return False
 
-    def _home(self, number: int, wanted: Wanted) -> CpuSet:
+    def _home(self, number: int, wanted: DesiredTuning) -> CpuSet:
         near = wanted.nodes.get(self._interrupts.numa_node(number), NO_CPUS)
         return wanted.system & near or wanted.system or wanted.pools
 

@@ -18,7 +18,7 @@ class ClosedError(OperationError):
     """The journal may be the next daemon's by now."""
 
 
-class Journal:
+class TuningJournal:
     def __init__(self, folder: Folder[Tuned], on_unreadable: OnUnreadable) -> None:
         self._folder = folder
         self._entries: dict[str, dict[int, Tuned]] = defaultdict(dict)  # by setting

@@ -8,9 +8,9 @@ from nodeplugin.host import power
 from nodeplugin.host.files import read_start, write_setting
 from nodeplugin.tuning import irq_masks
 from nodeplugin.tuning.ban import Ban
-from nodeplugin.tuning.journal import Journal
+from nodeplugin.tuning.journal import TuningJournal
 from nodeplugin.tuning.outcome import Outcome
-from nodeplugin.tuning.wanted import Places, Wanted
+from nodeplugin.tuning.wanted import DesiredTuning, Places
 
 _WHAT = {
     names.WAKE_LATENCY: "the wake latency of CPU {}",
@@ -21,12 +21,14 @@ _CONTESTED = "another program keeps changing it, and we change it back; find and
 
 
 class Reconciler:
-    def __init__(self, places: Places, journal: Journal) -> None:
+    def __init__(self, places: Places, journal: TuningJournal) -> None:
         self._sysfs, self.journal = places.sysfs, journal
         self._masks, self._ban = irq_masks.IrqMasks(places, journal), Ban(places.procfs, journal)
         self._policies: dict[int, int] = {}  # for each CPU, the first of its cpufreq policy
 
-    def run(self, wanted: Wanted, files_done: Callable[[], object] = lambda: None) -> Outcome:
+    def run(
+        self, wanted: DesiredTuning, files_done: Callable[[], object] = lambda: None
+    ) -> Outcome:
         outcome = Outcome()
         latency, governor = (
             partial(f, self._sysfs) for f in (power.latency_file, power.governor_file)

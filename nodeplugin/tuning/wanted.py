@@ -18,7 +18,7 @@ class Places(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class DesiredTuning:
     """With no arguments, the node as it was found."""
 
     quiet: CpuSet = NO_CPUS
@@ -29,7 +29,7 @@ class Wanted:
     nodes: Mapping[int, CpuSet] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, grants: Iterable[Grant], layout: Layout, online: CpuSet) -> "Wanted":
+    def of(cls, grants: Iterable[Grant], layout: Layout, online: CpuSet) -> "DesiredTuning":
         quiet = NO_CPUS
         latencies: dict[int, str] = {}
         governors: dict[int, str] = {}

@@ -5,7 +5,7 @@ import os
 import re
 from unittest import mock
 
-from nodeplugin.setup.journal import Journal, Record, Services
+from nodeplugin.setup.journal import Record, Services, SetupJournal
 from nodeplugin.setup.state import File, Part
 from nodeplugin.setup.transaction import Transaction
 from tests.machines import write
@@ -22,7 +22,7 @@ class SetupNode:
     """Its files are real, and its services do nothing."""
 
     def __init__(self, directory):
-        self._root, self._journal = directory / "node", Journal(directory / "journal")
+        self._root, self._journal = directory / "node", SetupJournal(directory / "journal")
         self._file = directory / "journal/journal.json"
         self._services = mock.Mock(services=_SERVICES, **{"exclusive_holders.return_value": []})
         write(self._root / "runtime.toml", "the owner's").chmod(0o600)

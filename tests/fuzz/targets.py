@@ -95,7 +95,7 @@ def state(data):
 def admission(data):
     # The same errors as the server turns into status 400.
     with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, BadInputError):
-        pod, policy = msgspec.json.decode(data, type=Review).request.object, rules.Policy()
+        pod, policy = msgspec.json.decode(data, type=Review).request.object, rules.WebhookSettings()
         assert all(isinstance(fault, str) for fault in rules.spec_faults(pod, policy))
         coschedule.warnings(pod, policy.askers(pod))
         if joins := coschedule.membership(pod, "ran", policy.askers(pod)):

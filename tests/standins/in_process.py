@@ -44,7 +44,7 @@ class InProcess:
         layout = loading.load(self._settings, None).layout
         self.parts = Parts(self._settings, self._run_dir, layout)
         self.parts.take_over(layout)
-        self._plugin = Plugin(self.parts.events, lambda updates: None)
+        self._plugin = Plugin(self.parts.hooks, lambda updates: None)
         self._jobs = [asyncio.create_task(self.parts.jobs[name]()) for name in JOBS]
         self.rig.runtime.link = self
 

@@ -37,7 +37,7 @@ def daemon_program(prelude=""):
 # Intervals and time limits
 
 # Drift is repaired, and a container that never started is rolled back, within a fifth of a second.
-QUICK_UPKEEP = _set("nodeplugin.daemon.enforcement.drift.DRIFT_SECONDS", 0.2) + _set(
+QUICK_REPAIRS = _set("nodeplugin.daemon.enforcement.drift.DRIFT_SECONDS", 0.2) + _set(
     "nodeplugin.daemon.granting.pending.START_SECONDS", 0.2
 )
 # Tuning is checked ten times a second, and a start waits for it almost as long as NRI allows.
@@ -167,8 +167,8 @@ def wrapper(real, *arguments):
         raise OSError(24, os.strerror(24))
     return real(*arguments)
 """
-    quick = QUICK_UPKEEP + _set("nodeplugin.daemon.background.RECOVERED_SECONDS", 0.5)
-    return quick + _wrap("nodeplugin.daemon.enforcement.drift.Upkeep._has_drifted", source)
+    quick = QUICK_REPAIRS + _set("nodeplugin.daemon.background.RECOVERED_SECONDS", 0.5)
+    return quick + _wrap("nodeplugin.daemon.enforcement.drift.DriftRepair._has_drifted", source)
 
 
 def slow_planning(sign):
@@ -193,7 +193,7 @@ STUCK_TUNING_WRITES = "import time\n" + _set(
 
 # The daemon kills itself as soon as it has answered a CreateContainer.
 KILL_AFTER_A_CREATION = "import os\n" + _set(
-    "nodeplugin.daemon.nri.hooks.Events.answered",
+    "nodeplugin.daemon.nri.hooks.Hooks.answered",
     "lambda _, method, seconds: method == 'CreateContainer' and os.kill(os.getpid(), 9)",
 )
 MOVE_STEPS = ("recorded", "widened", "files written", "re-pinned", "narrowing recorded", "narrowed")
@@ -227,7 +227,7 @@ def wrapper(real, *arguments):
 """
     return (
         reached
-        + _wrap("nodeplugin.daemon.enforcement.cpusets.Enforcer.push_cpuset", push)
+        + _wrap("nodeplugin.daemon.enforcement.cpusets.Cpusets.push_cpuset", push)
         + _wrap("nodeplugin.daemon.moves.steps.repin", repin)
         + default_grace(0.1)
     )
@@ -254,7 +254,7 @@ def wrapper(real, self, action):
         open(told, "w").close()
     os.kill(os.getpid(), 9)
 """
-    return _need(set_ban) + _wrap("nodeplugin.tuning.journal.Journal.step", source)
+    return _need(set_ban) + _wrap("nodeplugin.tuning.journal.TuningJournal.step", source)
 
 
 # Parts of the product that a test runs without the daemon

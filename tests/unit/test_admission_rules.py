@@ -10,7 +10,7 @@ from nodeplugin.errors import BadInputError
 from testbed import RESOURCE, container, pod
 from tests.admission_support import ADMITTED, BUDGET, REFUSED
 
-POLICY = rules.Policy()
+POLICY = rules.WebhookSettings()
 
 
 def faults(manifest, policy=POLICY):
@@ -53,7 +53,7 @@ def test_requests_are_compared_by_value():
 
 
 def test_only_the_configured_names_are_tickets():
-    policy = rules.Policy(tickets=("example.com/pool",))
+    policy = rules.WebhookSettings(tickets=("example.com/pool",))
     assert faults(pod("p", container(cpu=None)), policy) == []
     assert faults(pod("p", container(cpu=None, limits={"example.com/pool": "1"})), policy)
 
@@ -108,5 +108,5 @@ def test_a_named_node_must_offer_each_resource(allocatable, missing):
 def test_a_pod_is_refused_only_if_every_node_would():
     manifest = msgspec.convert(pod("a", container(cpu="3")), Pod)
     whole, any_count = rules.NodeTraits({}, cpu_multiple=2), rules.NodeTraits({})
-    assert "request 4" in rules.local_faults(manifest, rules.Policy(), [whole, whole])[0]
-    assert rules.local_faults(manifest, rules.Policy(), [whole, any_count]) == []
+    assert "request 4" in rules.local_faults(manifest, rules.WebhookSettings(), [whole, whole])[0]
+    assert rules.local_faults(manifest, rules.WebhookSettings(), [whole, any_count]) == []

@@ -214,7 +214,7 @@ class Node(RuleBasedStateMachine):
         """The move is somewhere on its way when the next rule comes."""
         parts = self.daemon.parts
         for name in POOLS:
-            self.daemon.run(parts.memory.set_cordon(name, name == pool))
+            self.daemon.run(parts.saved.set_cordon(name, name == pool))
         self.daemon.loop.create_task(parts.mover.move(
             [grant.id for grant in parts.containers.ledger if grant.pool == pool],
             MoveOptions(force=True),
@@ -236,7 +236,7 @@ class Node(RuleBasedStateMachine):
             self.kill_daemon()
         self.daemon = daemon = InProcess(self.rig)
         self.runtime.synchronize()
-        daemon.call(daemon.parts.events.ready)
+        daemon.call(daemon.parts.hooks.ready)
         daemon.run(self.until_quiet())
         for slot in self.slots:
             if slot.is_in(RUNNING) and slot.ticket is not None:

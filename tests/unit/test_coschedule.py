@@ -6,7 +6,7 @@ import pytest
 from nodeplugin.admission import coschedule
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Node, Pod
-from nodeplugin.admission.rules import Policy
+from nodeplugin.admission.rules import WebhookSettings
 from testbed import container, pod
 from tests.admission_support import member
 
@@ -23,7 +23,7 @@ OWN_TERM = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "zon
 
 def joins(manifest):
     parsed = msgspec.convert(manifest, Pod)
-    return coschedule.membership(parsed, "ran", Policy().askers(parsed))
+    return coschedule.membership(parsed, "ran", WebhookSettings().askers(parsed))
 
 
 def operations(manifest, members=(), fresh_id="new", nodes=NODES):

@@ -41,7 +41,7 @@ def test_the_schemas_describe_each_field_that_the_code_has():
     assert set(described["config"]["pools"]) == set(settings._POOL_KEYS)
     for found, kind in (
         (described | {"config": {}}, fleet.PolicySpec),
-        (of_schema(node["spec"]), fleet.NodeSpec),
-        (of_schema(node["status"]), fleet.NodeStatus),
+        (of_schema(node["spec"]), fleet.SharedCpuNodeSpec),
+        (of_schema(node["status"]), fleet.SharedCpuNodeStatus),
     ):
         assert found == of_type(msgspec.inspect.type_info(kind))

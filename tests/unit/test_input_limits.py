@@ -217,14 +217,17 @@ BAD_PODS = {
 
 @pytest.mark.parametrize(("manifest", "want"), BAD_PODS.values(), ids=BAD_PODS)
 def test_a_pod_is_refused_in_a_few_lines(manifest, want):
-    message = ". ".join(rules.spec_faults(msgspec.convert(manifest, Pod), rules.Policy()))
+    message = ". ".join(rules.spec_faults(msgspec.convert(manifest, Pod), rules.WebhookSettings()))
     assert want in message
     assert message.isprintable()
     assert_readable(message)
 
 
 def test_faults_of_the_node_and_the_namespace_are_short_too():
-    asking, policy = msgspec.convert(pod("p", *many(), nodeName=ODD_NAME), Pod), rules.Policy()
+    asking, policy = (
+        msgspec.convert(pod("p", *many(), nodeName=ODD_NAME), Pod),
+        rules.WebhookSettings(),
+    )
     faults = rules.node_faults(asking, policy, None)
     assert faults[-1] == "and 490 more faults"
     assert_readable(" ".join(faults + rules.namespace_faults(asking, policy, ODD_NAME, None)), 4000)

@@ -14,7 +14,7 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.yaml_files import read_documents
-from nodeplugin.planning.cores import SPLITS, Wanted, propose
+from nodeplugin.planning.cores import SPLITS, CoreRequest, propose
 from nodeplugin.planning.steps import steps
 from nodeplugin.planning.target import Target
 from nodeplugin.pools import resolve_layout
@@ -52,7 +52,7 @@ def check_proposal(machine, wanted, efficient=NO_CPUS):
     except BadInputError as error:
         offers = re.findall(r"would fit: --system-cores (\d+) \S+ (\w+)=(\d+)", str(error))
         for system, split, size in offers:
-            assert check_proposal(machine, Wanted(int(system), split, int(size)))
+            assert check_proposal(machine, CoreRequest(int(system), split, int(size)))
         if not offers:
             assert "no layout exists" in str(error)
             free = [core for core in machine.cores if not core & machine.isolated]
@@ -77,13 +77,13 @@ def check_proposal(machine, wanted, efficient=NO_CPUS):
     ],
 )
 def test_layouts_on_named_machines(machine, wanted, system, pools):
-    plan = propose(MACHINES[machine], NO_CPUS, Wanted(*wanted))
+    plan = propose(MACHINES[machine], NO_CPUS, CoreRequest(*wanted))
     assert (str(plan.system), {pool.name: str(pool.cpus) for pool in plan.pools}) == (system, pools)
 
 
 @given(
     st.tuples(*[st.integers(1, 2)] * 3, st.integers(1, 4), st.integers(1, 2), st.booleans()),
-    st.builds(Wanted, st.integers(1, 6), st.sampled_from(SPLITS), st.integers(1, 3)),
+    st.builds(CoreRequest, st.integers(1, 6), st.sampled_from(SPLITS), st.integers(1, 3)),
     *[st.sets(st.integers(0, 15), max_size=6).map(CpuSet.of)] * 2,
 )
 def test_any_request_gets_a_valid_layout_or_one_that_fits(shape, wanted, isolated, efficient):
@@ -97,7 +97,7 @@ def test_every_captured_machine(cli, tmp_path):
     for name, sysfs in ({"generated": write_sysfs(tmp_path / "sys", SMT)} | machines).items():
         machine, out = read_machine(sysfs), tmp_path / name
         for split in SPLITS:
-            check_proposal(machine, Wanted(2, split, 1))
+            check_proposal(machine, CoreRequest(2, split, 1))
         code, text, err = cli("plan", "--sysfs", sysfs, "--out", out, "--json")
         if name in too_small:
             assert (code, out.exists()) == (2, False)
@@ -106,7 +106,7 @@ def test_every_captured_machine(cli, tmp_path):
         plan = json.loads(text)
         pools = {pool["name"]: cpus(pool["cpus"]) for pool in plan["pools"]}
         system, reserved = cpus(plan["systemCpus"]), cpus(plan["reservedSystemCPUs"])
-        check_valid(machine, Wanted(1, "numa", 1), system, pools)
+        check_valid(machine, CoreRequest(1, "numa", 1), system, pools)
         assert reserved == CpuSet.union([system, *pools.values()])
         assert plan["efficiencyCpus"] == hybrids.get(name, ""), name
         assert name not in hybrids or reserved <= cpus(hybrids[name])
@@ -131,7 +131,7 @@ def test_finds_efficiency_cores(tmp_path, files, want):
 
 
 def test_the_pool_has_first_call_on_efficiency_cores():
-    plan = propose(build_machine(sockets=1), cpus("6-7"), Wanted(2, "numa", 1))
+    plan = propose(build_machine(sockets=1), cpus("6-7"), CoreRequest(2, "numa", 1))
     assert (plan.system, plan.shared) == (cpus("0,6"), cpus("7"))
 
 
@@ -180,7 +180,7 @@ def test_strict_reservation_follows_the_version(plan, tmp_path, version, strict,
 
 def test_the_steps_suit_the_kubelet():
     target = Target((1, 33), "/data/k 8s", "k3s", "/drop", ("the flag --reserved-cpus",))
-    step = steps(propose(SMT, NO_CPUS, Wanted(1, "numa", 1)), target)[1]
+    step = steps(propose(SMT, NO_CPUS, CoreRequest(1, "numa", 1)), target)[1]
     assert "Remove the flag --reserved-cpus" in step.text
     assert step.commands == (
         "install -D -m 644 kubelet.conf /drop/90-nodeplugin.conf",

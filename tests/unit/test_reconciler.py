@@ -14,9 +14,9 @@ from nodeplugin.host import files
 from nodeplugin.store.records import Tuned
 from nodeplugin.store.versioned import Folder
 from nodeplugin.tuning import ban, irq_masks
-from nodeplugin.tuning.journal import ClosedError, Journal
+from nodeplugin.tuning.journal import ClosedError, TuningJournal
 from nodeplugin.tuning.reconciler import Reconciler
-from nodeplugin.tuning.wanted import Places, Wanted
+from nodeplugin.tuning.wanted import DesiredTuning, Places
 from tests.machines import MEMORY, cpus, write
 from tests.standins.kernel import Kernel
 
@@ -24,7 +24,7 @@ NODES = {0: cpus("0-7"), 1: cpus("8-15")}
 
 
 def quiet(text, **more):
-    return Wanted(cpus(text), system=cpus("0,8"), pools=cpus("2-3"), nodes=NODES, **more)
+    return DesiredTuning(cpus(text), system=cpus("0,8"), pools=cpus("2-3"), nodes=NODES, **more)
 
 
 EVERYTHING = quiet("4-5", latencies={4: "n/a", 5: "n/a"}, governors={4: "performance"})
@@ -38,7 +38,7 @@ class Node(Kernel):
         self.restart()
 
     def restart(self):
-        self.journal = Journal(self.folder, pytest.fail)
+        self.journal = TuningJournal(self.folder, pytest.fail)
         self.run = Reconciler(Places(self.sysfs, self.proc / "irq", self.proc), self.journal).run
 
     def masks(self, *numbers):
@@ -86,7 +86,7 @@ def test_an_interrupt_leaves_the_quiet_cpus_and_comes_back(node, irq, want):
     assert node.run(quiet("4-5")).faults == []
     assert node.masks(30) == [want]
     node.restart()
-    assert node.run(Wanted()).remarks == []
+    assert node.run(DesiredTuning()).remarks == []
     assert (node.differences(before), node.stored()) == ({}, [])
 
 
@@ -116,7 +116,7 @@ def test_the_default_mask_keeps_its_width(root, count, last, tuned, undone):
     node = Node(root, count)
     node.run(quiet(f"4,{last}"))
     assert node.default.read_text() == tuned
-    node.run(Wanted())
+    node.run(DesiredTuning())
     assert node.default.read_text() == undone
 
 
@@ -126,7 +126,7 @@ def test_the_default_mask_gets_back_only_the_cpus_that_we_took(node):
     assert node.default.read_text() == "ffcf"
     write(node.default, "0fcf")  # and CRI-O now 12-15
     node.restart()
-    node.run(Wanted())
+    node.run(DesiredTuning())
     assert node.default.read_text() == "0fdf"
 
 
@@ -136,7 +136,7 @@ def test_what_is_right_is_not_written_again(node, monkeypatch):
     with node.irqbalance():
         node.run(EVERYTHING)
         write(node.proc / "irq/31/effective_affinity_list", "0")
-        monkeypatch.setattr(Journal, "step", lambda *_: pytest.fail("it wrote"))
+        monkeypatch.setattr(TuningJournal, "step", lambda *_: pytest.fail("it wrote"))
         for _ in range(2):
             assert node.run(EVERYTHING).faults == []
             node.restart()
@@ -159,7 +159,7 @@ def test_new_and_moved_interrupts_are_noticed_and_a_fight_is_reported(node):
         "the wake latency of CPU 4: another program keeps changing it",
         "the mask of interrupt 30: another program keeps changing it",
     ]
-    node.run(Wanted())
+    node.run(DesiredTuning())
     assert (node.masks(30), node.latency(4).read_text()) == (["0-15"], "0")
 
 
@@ -169,7 +169,7 @@ def test_a_value_that_another_program_has_set_is_not_undone(node):
     write(node.mask(30), "9")
     assert "interrupt 30: another program has set it" in node.run(EVERYTHING).remarks[0]
     write(node.governor(4), "ondemand")
-    assert "governor of CPU 4: another program has set it" in node.run(Wanted()).remarks[0]
+    assert "governor of CPU 4: another program has set it" in node.run(DesiredTuning()).remarks[0]
     assert (node.masks(30), node.governor(4).read_text()) == (["9"], "ondemand\n")
     assert node.stored() == []
 
@@ -181,7 +181,7 @@ def test_a_number_that_passes_to_another_device_gets_no_old_mask(node):
     write(node.sysfs / "kernel/irq/30/actions", "nvme0q0")
     shutil.rmtree(node.proc / "irq/31")
     write(node.sysfs / "kernel/irq/32/actions", "")  # its link is down
-    node.run(Wanted())
+    node.run(DesiredTuning())
     assert (node.masks(30, 32), node.stored()) == (["0,8", "4"], [])
 
 
@@ -200,7 +200,7 @@ def test_with_no_vector_left_an_interrupt_goes_to_the_pools_too(node, monkeypatc
         [fault] = node.run(quiet("4")).faults
         assert "interrupt 30: the system CPUs have no vector left" in fault
         assert node.masks(30) == ["0,2-3,8"]
-    assert (node.run(Wanted()).faults, node.masks(30)) == ([], ["4"])
+    assert (node.run(DesiredTuning()).faults, node.masks(30)) == ([], ["4"])
 
 
 def test_nothing_is_written_that_cannot_be_journalled(node):
@@ -222,9 +222,9 @@ def test_nothing_is_written_once_the_journal_is_closed(node):
 
 def test_a_policy_of_two_cpus_has_one_original(node):
     node.add_policy(4, 5)
-    node.run(Wanted(governors=dict.fromkeys((4, 5), "performance")))
+    node.run(DesiredTuning(governors=dict.fromkeys((4, 5), "performance")))
     assert (node.governor(5).read_text(), node.stored()) == ("performance", ["governor-4.json"])
-    node.run(Wanted())
+    node.run(DesiredTuning())
     assert node.governor(5).read_text() == "powersave"
 
 
@@ -238,7 +238,7 @@ def test_irqbalance_gets_its_own_ban_plus_ours_though_its_answers_lag(node):
         for text in ("", "7"):
             node.run(quiet(text))
         node.restart()
-        node.run(Wanted())
+        node.run(DesiredTuning())
     assert irqbalance.orders == ["4-5,15", "4-6,15", "NULL", "7,15", "NULL"]
     assert node.stored() == []
 
@@ -253,7 +253,7 @@ def test_a_new_irqbalance_is_told_anew_and_so_is_one_that_forgot(node, monkeypat
         node.run(quiet("4"))
         assert node.stored() == ["irq-default-0.json", "irqbalance-701.json"]
         irqbalance.ban = cpus("1-2")
-        assert "irqbalance (process 701): another program" in node.run(Wanted()).remarks[0]
+        assert "irqbalance (process 701): another program" in node.run(DesiredTuning()).remarks[0]
     assert irqbalance.orders == ["4,9", "4,9"]
 
 
@@ -266,14 +266,18 @@ def test_a_kill_after_any_step_leaves_all_to_be_put_back(node, monkeypatch, resu
     node.add_irq(30, "0-15")
     node.add_irq(31, "4-6", effective="4")
     wider = replace(EVERYTHING, quiet=cpus("4-6"), latencies={4: "10"})
-    story, before, real = [EVERYTHING, wider, quiet("6"), Wanted()], node.snapshot(), Journal.step
+    story, before, real = (
+        [EVERYTHING, wider, quiet("6"), DesiredTuning()],
+        node.snapshot(),
+        TuningJournal.step,
+    )
 
     def step(journal, action):
         real(journal, action)
         if next(steps) == fatal:
             raise KilledError
 
-    monkeypatch.setattr(Journal, "step", step)
+    monkeypatch.setattr(TuningJournal, "step", step)
     with node.irqbalance() as irqbalance:
         for fatal in itertools.count():
             steps, killed = itertools.count(), False
@@ -283,7 +287,7 @@ def test_a_kill_after_any_step_leaves_all_to_be_put_back(node, monkeypatch, resu
                 except KilledError:
                     killed = True
                     node.restart()
-                    node.run(wanted if resumed else Wanted())
+                    node.run(wanted if resumed else DesiredTuning())
                     if not resumed:
                         break
                 assert not any(cpus(mask) & wanted.quiet for mask in node.masks(30, 31))

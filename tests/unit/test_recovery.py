@@ -12,7 +12,7 @@ from tests.machines import TWO_POOLS, write
 from tests.standins.preludes import (
     KILL_AFTER_A_CREATION,
     PLAIN_FILE_CGROUPS,
-    QUICK_UPKEEP,
+    QUICK_REPAIRS,
     SHORT_NRI_HANDSHAKE,
 )
 from tests.standins.rig import RESOURCE, cpuset, eventually, quota
@@ -37,7 +37,7 @@ def test_a_restart_changes_nothing_when_nothing_has_drifted(rig):
     rig.run(rig.pod(group="du", guard="1h"))
     rig.run(exclusive="12-13")
     before = rig.status()["containers"], written(rig.root)
-    assert rig.restart(prelude=QUICK_UPKEEP) == []
+    assert rig.restart(prelude=QUICK_REPAIRS) == []
     rig.daemon.send_signal(signal.SIGHUP)
     wait_for_drift_check(rig)
     after = written(rig.root)
@@ -105,7 +105,7 @@ def test_a_leftover_that_never_started_leaves_its_tickets_next_holder_alone(rig)
     rig.runtime.event("StopPodSandbox", pod=rig.runtime.pods[leftover.pod_sandbox_id])
     write(rig.runtime.cgroup(leftover) / "cgroup.threads", NO_SUCH_THREAD)  # as under CRI-O
     app = rig.run(ticket=0)
-    rig.restart(prelude=QUICK_UPKEEP)
+    rig.restart(prelude=QUICK_REPAIRS)
     wait_for_drift_check(rig)
     assert rig.files(app) == {"shared": "2-3", "exclusive": "4-5", "pool": "numa0"}
     assert [each["id"] for each in rig.status()["containers"]] == [app.id]
@@ -119,7 +119,7 @@ def test_a_start_whose_first_half_we_missed_binds_the_grant(rig):
 
 
 def test_a_running_container_whose_start_we_never_heard_of_is_not_rolled_back(rig):
-    app = rig.start(prelude=QUICK_UPKEEP).container()
+    app = rig.start(prelude=QUICK_REPAIRS).container()
     write(rig.runtime.cgroup(app) / "cgroup.threads", NO_SUCH_THREAD)
     rig.runtime.create(app)
     eventually(lambda: [each["state"] for each in rig.status()["containers"]] != ["assumed"])
@@ -130,7 +130,7 @@ def test_a_running_container_whose_start_we_never_heard_of_is_not_rolled_back(ri
 def test_a_container_found_unstarted_is_served_once_it_runs_even_with_no_event(rig):
     rig.runtime.slip_in(app := rig.container())
     app.state = nri.Container.CREATED
-    rig.start(prelude=QUICK_UPKEEP)
+    rig.start(prelude=QUICK_REPAIRS)
     wait_for_drift_check(rig)
     assert (rig.status()["containers"], rig.problems()) == ([], {})
     write(rig.runtime.cgroup(app) / "cgroup.threads", NO_SUCH_THREAD)
@@ -147,7 +147,7 @@ def test_a_start_that_is_reported_after_the_stop_takes_no_pool(rig):
 
 def test_drift_with_no_event_is_found(rig):
     """Scenario 8, where systemd could not be told."""
-    pod = rig.start(prelude=QUICK_UPKEEP).pod()
+    pod = rig.start(prelude=QUICK_REPAIRS).pod()
     app = rig.run(pod)
     write(rig.pod_quota_file(pod), "200000 100000")
     file = write(rig.runtime.cgroup(app) / "cpuset.cpus", "4-5")
@@ -175,7 +175,7 @@ def test_a_cap_goes_when_its_container_ends(rig, stop_is_heard):
 
 
 def test_a_grant_that_never_starts_is_rolled_back(rig):
-    rig.start({"pools": [{"name": "one", "cpus": 2, "maxContainers": 1}]}, prelude=QUICK_UPKEEP)
+    rig.start({"pools": [{"name": "one", "cpus": 2, "maxContainers": 1}]}, prelude=QUICK_REPAIRS)
     slow = rig.container()
     rig.runtime.create(slow)
     eventually(lambda: not rig.status()["containers"])

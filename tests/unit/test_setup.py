@@ -7,7 +7,7 @@ import pytest
 
 from nodeplugin.errors import OperationError
 from nodeplugin.setup import state
-from nodeplugin.setup.journal import Journal, Record, Services, boot_id
+from nodeplugin.setup.journal import Record, Services, SetupJournal, boot_id
 from nodeplugin.setup.state import File, Part
 from nodeplugin.setup.transaction import Transaction
 from tests.machines import build_machine, write, write_sysfs
@@ -25,7 +25,7 @@ class Machine:
     services = Services("kubelet", "", "containerd")
 
     def __init__(self, root):
-        self.root, self.journal = root / "node", Journal(root / "journal")
+        self.root, self.journal = root / "node", SetupJournal(root / "journal")
         self.config = self.root / "kubelet.conf.d/90.conf"
         self.cpu_manager_state = write(root / "cpu_manager_state", "none")
         self.knob = write(root / "cpuset.cpus", "0-7")

@@ -8,7 +8,7 @@ import pytest
 from nodeplugin import names
 from nodeplugin.admission import steering
 from nodeplugin.admission.objects import Pod
-from nodeplugin.admission.rules import NodeTraits, Policy, local_faults
+from nodeplugin.admission.rules import NodeTraits, WebhookSettings, local_faults
 from nodeplugin.admission.steering import NodeReport
 from nodeplugin.apiserver import fleet
 from testbed import container, pod
@@ -112,7 +112,7 @@ def test_a_tuned_pod_is_steered_to_a_node_that_has_its_knob_and_refused_with_non
     made = parsed(interrupts="avoid")
     [term] = terms(steered(made, nodes=nodes))
     assert [each["values"] for each in term["preference"]["matchFields"]] == [["lacks"], ["bars"]]
-    assert local_faults(made, Policy(), list(map(NodeTraits, offers.values()))) == []
-    assert local_faults(made, Policy(), [NodeTraits(offers["lacks"])]) == [
+    assert local_faults(made, WebhookSettings(), list(map(NodeTraits, offers.values()))) == []
+    assert local_faults(made, WebhookSettings(), [NodeTraits(offers["lacks"])]) == [
         'container "app": annotation nodeplugin.io/interrupts: it is read-only'
     ]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.machines import TWO_POOLS, write
 from tests.standins.pages import code, get, scrape
-from tests.standins.preludes import QUICK_UPKEEP, full_disk, systemd_in_files
+from tests.standins.preludes import QUICK_REPAIRS, full_disk, systemd_in_files
 from tests.standins.rig import RESOURCE, cpuset, eventually
 from tests.standins.runtime import RefusedError
 
@@ -155,7 +155,7 @@ def test_a_pool_that_an_ancestor_withholds_is_a_problem(rig, at_first):
         for path in ("/kubepods", app.linux.cgroups_path):
             write(rig.runtime.cgroup_root / path.lstrip("/") / "cpuset.cpus.effective", cpus)
 
-    rig.start(prelude="" if at_first else QUICK_UPKEEP)
+    rig.start(prelude="" if at_first else QUICK_REPAIRS)
     app = rig.container()
     limit("3-15" if at_first else "0-15")
     rig.runtime.run(app)

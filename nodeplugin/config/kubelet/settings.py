@@ -139,7 +139,7 @@ def _settings(fields: Fields, origins: dict[str, str], sources: tuple[str, ...])
 
 
 def _faults(fields: Fields, options: Fields, origins: dict[str, str]) -> Iterator[str]:
-    """Those that no single file shows. `kubelet_rules.py` has the others."""
+    """Those that no single file shows. `rules.py` has the others."""
     if (policy := fields.get(POLICY)) and policy not in ("none", "static"):
         yield f"{origins[POLICY]}: {POLICY} {quote(policy)}; write static, in lower case"
     for name, value in options.items():

@@ -12,7 +12,7 @@ from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.ledger import Ledger
 
 
-class Enforcer:
+class Cpusets:
     def __init__(
         self,
         cgroups: Cgroups,
@@ -45,7 +45,7 @@ class Enforcer:
     async def set_cpuset(self, container_id: str, cpus: CpuSet, quota: int = -1) -> None:
         readiness = self._readiness
         if not readiness.connected:
-            raise OperationError(readiness.why_unoffered())
+            raise OperationError(readiness.why_no_tickets())
         socket = await self._kubelet.cri_socket(readiness.runtime)
         try:
             await cri.set_cpuset(socket, container_id, cpus, quota)

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import NoReturn
 
 from nodeplugin.daemon.background import in_slices, wait_for_event
-from nodeplugin.daemon.enforcement.cpusets import Enforcer
+from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.state.changes import (
     Changes,
@@ -27,18 +27,18 @@ DRIFT_SECONDS = 30.0
 RETRY_SECONDS = 2.0
 
 
-class Upkeep:
+class DriftRepair:
     def __init__(
         self,
         cgroups: Cgroups,
         containers: Containers,
-        enforcer: Enforcer,
+        cpusets: Cpusets,
         quotas: Quotas,
         problems: Problems,
         changes: Changes,
     ) -> None:
         self._cgroups, self._containers = cgroups, containers
-        self._enforcer, self._quotas = enforcer, quotas
+        self._cpusets, self._quotas = cpusets, quotas
         self._problems, self._changes = problems, changes
         self._due: set[str] = set()
         self._barred: set[str] = set()  # those that cannot reach their pool
@@ -79,9 +79,9 @@ class Upkeep:
     def _report_reach(self, grant: Grant) -> None:
         """No repair helps here: on cgroup v2, a cpuset is only a request."""
         leaf, message = self._cgroups.leaf(grant.site.cgroup), None
-        barred = self._enforcer.out_of_reach(grant.shared, self._cgroups.effective_cpuset(leaf))
+        barred = self._cpusets.out_of_reach(grant.shared, self._cgroups.effective_cpuset(leaf))
         self._barred.discard(grant.id)
-        if barred and self._enforcer.cpuset_holds(grant, leaf):
+        if barred and self._cpusets.cpuset_holds(grant, leaf):
             self._barred.add(grant.id)
             message = (
                 f"{grant.request.name}: a cgroup above it, or a cpuset partition, keeps it off "
@@ -94,7 +94,7 @@ class Upkeep:
         return (
             self._quotas.pod_is_limited(site)
             or bool(self._quotas.limited_levels(site, leaf))
-            or self._enforcer.cpuset_holds(grant, leaf) is False
+            or self._cpusets.cpuset_holds(grant, leaf) is False
             or not (self._containers.has_files(grant) and self._containers.is_recorded(grant))
         )
 
@@ -136,11 +136,11 @@ class Upkeep:
 
     async def _restore_cpuset(self, container_id: str) -> bool:
         grant = self._containers.ledger.get(container_id)
-        if not (grant and grant.bound) or self._containers.is_carried(container_id):
+        if not (grant and grant.bound) or self._containers.is_in_move(container_id):
             return False
-        if self._enforcer.cpuset_holds(grant) is not False:
+        if self._cpusets.cpuset_holds(grant) is not False:
             return False
-        await self._enforcer.push_cpuset(grant)
+        await self._cpusets.push_cpuset(grant)
         return True
 
     async def _give_back(self, entry: Entry) -> list[str]:
@@ -150,7 +150,7 @@ class Upkeep:
             return []
         try:
             quota = self._quotas.original_of_container(entry.site)
-            await self._enforcer.set_cpuset(entry.id, disowning.owed, quota)
+            await self._cpusets.set_cpuset(entry.id, disowning.owed, quota)
             await self._quotas.give_back(entry.request, entry.site)
         except OperationError as error:
             return [str(error)]

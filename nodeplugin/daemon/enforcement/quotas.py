@@ -9,7 +9,7 @@ from functools import partial
 from typing import NoReturn
 
 from nodeplugin.daemon.background import Workers, in_slices, wait_for_event
-from nodeplugin.daemon.enforcement.systemd_quotas import Units
+from nodeplugin.daemon.enforcement.systemd_quotas import SystemdQuotas
 from nodeplugin.daemon.state.changes import Changes, PodsEnded, Released, RunDirRemade
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
@@ -17,7 +17,7 @@ from nodeplugin.host.cgroups import Cgroups, is_pod_cgroup
 from nodeplugin.host.cpu_stats import quota_percent
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.store.journal import Journal
+from nodeplugin.store.journal import QuotaJournal
 from nodeplugin.store.records import Overwritten
 
 QUOTA = "quota"
@@ -28,13 +28,13 @@ class Quotas:
     def __init__(
         self,
         cgroups: Cgroups,
-        journal: Journal,
-        units: Units,
+        journal: QuotaJournal,
+        systemd_quotas: SystemdQuotas,
         ledger: Ledger,
         readiness: Readiness,
         changes: Changes,
     ) -> None:
-        self._cgroups, self._journal, self._units = cgroups, journal, units
+        self._cgroups, self._journal, self._systemd_quotas = cgroups, journal, systemd_quotas
         self._ledger, self._readiness = ledger, readiness
         self._writers = Workers(8, WRITE_SECONDS)
         self._putting_back: dict[str, asyncio.Event] = {}  # by cgroup
@@ -71,7 +71,7 @@ class Quotas:
     def remind_systemd(self, grant: Grant) -> None:
         """We may have been killed between lifting and telling."""
         if grant.site.had_quota:
-            self._units.tell(grant.request.pod_uid, grant.site.pod_cgroup)
+            self._systemd_quotas.tell(grant.request.pod_uid, grant.site.pod_cgroup)
 
     async def lift_pod(self, request: Request, site: Site) -> bool:
         """Say whether there was one. Raises OperationError when a finite quota stays."""
@@ -106,7 +106,7 @@ class Quotas:
         except OSError as error:
             file = cgroups.quota_file(path)
             raise OperationError(f"cannot lift the quota in {file}: {error.strerror}") from None
-        self._units.tell(request.pod_uid, path)
+        self._systemd_quotas.tell(request.pod_uid, path)
 
     def original_of_container(self, site: Site) -> int:
         """For CRI: its quota before ours, or 0 to leave it, when it no longer holds our value."""
@@ -120,7 +120,7 @@ class Quotas:
         self.forget_container(site)
         if (note := self._journal.get(QUOTA, site.pod_cgroup)) and await self._put_back(note):
             percent = quota_percent(self._cgroups, note.target)
-            self._units.tell(request.pod_uid, note.target, percent)
+            self._systemd_quotas.tell(request.pod_uid, note.target, percent)
 
     async def run(self) -> NoReturn:
         """Put back what ended pods needed. systemd is not told: it is removing their slices."""

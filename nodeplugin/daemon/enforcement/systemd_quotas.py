@@ -19,7 +19,7 @@ class _News(NamedTuple):
     percent: int | None  # None is unlimited
 
 
-class Units:
+class SystemdQuotas:
     def __init__(self, cgroups: Cgroups, problems: Problems, changes: Changes) -> None:
         self._cgroups, self._problems = cgroups, problems
         self._bus, self._wake = Workers(1), asyncio.Event()

@@ -137,13 +137,13 @@ class Tuner:
 
     async def _reconcile(self, grants: list[Grant]) -> bool:
         """Say whether anything is left to put back."""
-        from nodeplugin.tuning.wanted import Wanted
+        from nodeplugin.tuning.wanted import DesiredTuning
 
         reconciler = self._reconciler = self._reconciler or self._load()
         if self._remade.is_set():
             await self._worker.run(reconciler.journal.store_again)
             self._remade.clear()
-        wanted = Wanted.of(grants, self._pools.configured, self._pools.online)
+        wanted = DesiredTuning.of(grants, self._pools.configured, self._pools.online)
         ids, loop = {grant.id for grant in grants}, asyncio.get_running_loop()
         done = partial(loop.call_soon_threadsafe, self._note_served, ids)
         outcome = await self._worker.run(partial(reconciler.run, wanted, done))
@@ -169,8 +169,8 @@ class Tuner:
         return Facts(self._places(), self._pools.configured)
 
     def _load(self) -> "Reconciler":
-        from nodeplugin.tuning.journal import Journal
+        from nodeplugin.tuning.journal import TuningJournal
         from nodeplugin.tuning.reconciler import Reconciler
 
         unreadable = partial(self._problems.set_for_file, consequence="it is not put back")
-        return Reconciler(self._places(), Journal(self._folder, unreadable))
+        return Reconciler(self._places(), TuningJournal(self._folder, unreadable))

@@ -8,12 +8,12 @@ from msgspec import Raw
 from nodeplugin import names
 from nodeplugin.apiserver.client import ApiError, BackOff, Client
 from nodeplugin.apiserver.objects import only_named
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 
 ASK_AGAIN_SECONDS = 300.0
 
 
-async def wait_for_resource(client: Client, node: str, memory: Memory) -> None:
+async def wait_for_resource(client: Client, node: str, saved: SavedState) -> None:
     path = only_named(f"/apis/{names.FLEET_API}/sharedcpunodes", node)
     back_off = BackOff()
     while True:
@@ -22,7 +22,7 @@ async def wait_for_resource(client: Client, node: str, memory: Memory) -> None:
             return
         except ApiError as error:
             if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
-                await memory.set_api_cordons(set())  # nobody could lift them
+                await saved.set_api_cordons(set())  # nobody could lift them
                 await asyncio.sleep(ASK_AGAIN_SECONDS)
             else:  # publishing the seats reports an outage
                 await back_off.wait(error)

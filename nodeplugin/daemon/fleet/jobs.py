@@ -10,7 +10,7 @@ from nodeplugin.daemon.fleet.heartbeat import keep_beating
 from nodeplugin.daemon.fleet.orders import Orders
 from nodeplugin.daemon.fleet.pod_events import PodEvents
 from nodeplugin.daemon.fleet.policies import Policies
-from nodeplugin.daemon.fleet.shared_cpu_node import OwnObject
+from nodeplugin.daemon.fleet.shared_cpu_node import OwnSharedCpuNode
 from nodeplugin.daemon.fleet.status import Status
 from nodeplugin.daemon.fleet.turns import Turns
 from nodeplugin.daemon.moves.mover import Mover
@@ -36,11 +36,11 @@ def fleet_jobs(
     if file := settings.source.policy:
         policies = Policies(file, api, reloader, readiness, problems, changes)
     orders, health = (
-        Orders(mover, ledger, reports.memory, problems, changes),
+        Orders(mover, ledger, reports.saved, problems, changes),
         Health(settings, changes),
     )
     status = Status(settings, reports, reloader, turn, orders, health, policies)
-    own = OwnObject(api, status, orders, problems, changes)
+    own = OwnSharedCpuNode(api, status, orders, problems, changes)
     jobs: dict[str, Job] = {
         "following its SharedCpuNode": own.follow,
         "writing its SharedCpuNode": own.keep_written,

@@ -5,14 +5,14 @@ from typing import NoReturn
 
 import msgspec
 
-from nodeplugin.apiserver.fleet import NodeSpec, Rebalanced, RebalanceOrder
+from nodeplugin.apiserver.fleet import Rebalanced, RebalanceOrder, SharedCpuNodeSpec
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.moves.mover import Mover
 from nodeplugin.daemon.moves.steps import MoveOptions
 from nodeplugin.daemon.reporting import reports
 from nodeplugin.daemon.state.changes import Changes, Granted, PoolsChanged, ReportChanged
 from nodeplugin.daemon.state.problems import Problems, Subject
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.text import some
@@ -23,18 +23,18 @@ MAX_MOVES_TOLD = 250
 
 class Orders:
     def __init__(
-        self, mover: Mover, ledger: Ledger, memory: Memory, problems: Problems, changes: Changes
+        self, mover: Mover, ledger: Ledger, saved: SavedState, problems: Problems, changes: Changes
     ) -> None:
-        self._mover, self._ledger, self._memory = mover, ledger, memory
+        self._mover, self._ledger, self._saved = mover, ledger, saved
         self._problems, self._changes = problems, changes
-        self._given: tuple[NodeSpec, int] | None = None  # with its generation
-        self._spec = NodeSpec()  # whose cordons are in force
+        self._given: tuple[SharedCpuNodeSpec, int] | None = None  # with its generation
+        self._spec = SharedCpuNodeSpec()  # whose cordons are in force
         self._new_spec, self._new_order = asyncio.Event(), changes.watch(Granted, PoolsChanged)
         self._stuck: set[str] = set()  # pools
         self.generation = 0  # of `_spec`
         self.rebalanced = Rebalanced()
 
-    def take(self, spec: NodeSpec, generation: int, last: Rebalanced) -> None:
+    def take(self, spec: SharedCpuNodeSpec, generation: int, last: Rebalanced) -> None:
         if self._given is None:  # an earlier daemon may have carried it out
             self.rebalanced = last
         if (given := (spec, generation)) != self._given:
@@ -46,7 +46,7 @@ class Orders:
         while True:
             if self._given:
                 spec, generation = self._given
-                await self._memory.set_api_cordons({*spec.cordon, *spec.drain})
+                await self._saved.set_api_cordons({*spec.cordon, *spec.drain})
                 self._spec, self.generation = spec, generation
                 self._forget_stuck()  # whoever changed the spec waits for a fresh try
                 self._new_order.set()

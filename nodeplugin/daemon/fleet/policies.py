@@ -39,7 +39,7 @@ class Policies:
     ) -> None:
         self._file, self._api, self._reloader, self._readiness = file, api, reloader, readiness
         self._problems, self._changes = problems, changes
-        self._policies: list[fleet.Policy] | None = None
+        self._policies: list[fleet.SharedCpuPolicy] | None = None
         self._labels: dict[str, str] | None = None
         self._news, self._disk = asyncio.Event(), Workers(1, DISK_SECONDS)
         self.offered = ""  # NAME/GENERATION of the last one that was handed to the reloader
@@ -52,7 +52,10 @@ class Policies:
             group.create_task(api.follow("read the node's labels", own_node, Named, self._see_node))
             group.create_task(
                 api.follow(
-                    "read policies", f"{fleet.POLICIES}?limit=0", fleet.Policy, self._see_policies
+                    "read policies",
+                    f"{fleet.POLICIES}?limit=0",
+                    fleet.SharedCpuPolicy,
+                    self._see_policies,
                 )
             )
             while True:
@@ -68,12 +71,12 @@ class Policies:
             self._labels = node.metadata.labels
             self._news.set()
 
-    def _see_policies(self, policies: dict[str, fleet.Policy]) -> None:
+    def _see_policies(self, policies: dict[str, fleet.SharedCpuPolicy]) -> None:
         if (listed := [policies[name] for name in sorted(policies)]) != self._policies:
             self._policies = listed
             self._news.set()
 
-    async def _choose(self, winners: list[fleet.Policy]) -> tuple[str, str] | None:
+    async def _choose(self, winners: list[fleet.SharedCpuPolicy]) -> tuple[str, str] | None:
         stays = "the last good config, if any, stays in force"
         if not winners:
             return "NoPolicy", f"no SharedCpuPolicy selects this node; {stays}"
@@ -93,7 +96,7 @@ class Policies:
         self.offered = f"{policy.metadata.name}/{policy.metadata.generation}"
         return None
 
-    def _save(self, policy: fleet.Policy) -> None:
+    def _save(self, policy: fleet.SharedCpuPolicy) -> None:
         metadata = {"name": policy.metadata.name, "generation": policy.metadata.generation}
         head = {"apiVersion": names.FLEET_API, "kind": names.POLICY_KIND, "metadata": metadata}
         data = msgspec.json.encode(head | {"spec": policy.spec})

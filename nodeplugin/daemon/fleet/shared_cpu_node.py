@@ -38,11 +38,11 @@ class _Kept(Struct, frozen=True):
 
 
 class _Own(Named, frozen=True):
-    spec: fleet.NodeSpec = field(default_factory=fleet.NodeSpec)
+    spec: fleet.SharedCpuNodeSpec = field(default_factory=fleet.SharedCpuNodeSpec)
     status: _Kept = field(default_factory=_Kept)
 
 
-class OwnObject:
+class OwnSharedCpuNode:
     def __init__(
         self, api: Api, status: Status, orders: Orders, problems: Problems, changes: change.Changes
     ) -> None:
@@ -50,7 +50,7 @@ class OwnObject:
         self._path = f"{fleet.NODES}/{api.node}"
         self._news, self._awaited = changes.watch(*_AWAITED, *_OTHERS), changes.watch(*_AWAITED)
         self._uid: str | None = None  # "" while there is no object
-        self._written, self._revision = fleet.NodeStatus(), problems.revision
+        self._written, self._revision = fleet.SharedCpuNodeStatus(), problems.revision
 
     async def follow(self) -> NoReturn:
         path = only_named(fleet.NODES, self._api.node)
@@ -62,7 +62,7 @@ class OwnObject:
             self._orders.take(own.spec, own.metadata.generation, own.status.rebalance)
         if (uid := own.metadata.uid if own else "") != self._uid:
             conditions = own.status.conditions if own else ()
-            self._uid, self._written = uid, fleet.NodeStatus(conditions=conditions)
+            self._uid, self._written = uid, fleet.SharedCpuNodeStatus(conditions=conditions)
             self._news.set()
             self._awaited.set()
 

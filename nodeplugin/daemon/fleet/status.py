@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import convert, structs
 
-from nodeplugin.apiserver.fleet import Condition, ConfigStatus, ContainerStatus, NodeStatus
+from nodeplugin.apiserver.fleet import Condition, ConfigStatus, ContainerStatus, SharedCpuNodeStatus
 from nodeplugin.apiserver.objects import timestamp
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.fleet.health import Health
@@ -36,7 +36,7 @@ class Status:
     health: Health
     policies: Policies | None
 
-    async def now(self, last: NodeStatus) -> NodeStatus:
+    async def now(self, last: SharedCpuNodeStatus) -> SharedCpuNodeStatus:
         # Read first, so that the rest is never older than what it claims to answer.
         generation, rebalanced = self.orders.generation, self.orders.rebalanced
         config = self._config()
@@ -47,7 +47,7 @@ class Status:
             "Ready", not why_unready, "NotReady" if why_unready else "Ready", why_unready or ""
         )
         return structs.replace(
-            convert({key: report[key][:most] for key, most in _MOST.items()}, NodeStatus),
+            convert({key: report[key][:most] for key, most in _MOST.items()}, SharedCpuNodeStatus),
             version=__version__,
             observed_generation=generation,
             lease_namespace=self.settings.namespace,
@@ -118,7 +118,7 @@ def _condition(kind: str, holds: bool, reason: str, message: str) -> Condition:
     return Condition(kind, str(holds), reason, message)
 
 
-def _dated(condition: Condition, last: NodeStatus) -> Condition:
+def _dated(condition: Condition, last: SharedCpuNodeStatus) -> Condition:
     before = last.condition(condition.type)
     since = before.last_transition_time if before.status == condition.status else ""
     return structs.replace(condition, last_transition_time=since or timestamp(time.time()))

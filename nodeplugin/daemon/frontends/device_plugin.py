@@ -13,7 +13,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.frontends import mounts
-from nodeplugin.daemon.frontends.fail_closed import Blocking
+from nodeplugin.daemon.frontends.fail_closed import FailClosed
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import (
     CdiChecked,
@@ -55,14 +55,14 @@ class Tickets:
         self,
         settings: Settings,
         run_dir: RunDir,
-        blocking: Blocking,
+        fail_closed: FailClosed,
         ledger: Ledger,
         pools: Pools,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
     ) -> None:
-        self._settings, self._run_dir, self._blocking = settings, run_dir, blocking
+        self._settings, self._run_dir, self._fail_closed = settings, run_dir, fail_closed
         self._ledger, self._pools = ledger, pools
         self._readiness, self._problems = readiness, problems
         self._plugins: dict[str, DevicePlugin] = {}
@@ -84,20 +84,20 @@ class Tickets:
     def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
         run_dir, mount = self._run_dir, ""
         if (ticket := mounts.below(run_dir.tickets, sources)) is None:
-            if (ticket := self._blocking.key_among(sources)) is None:
+            if (ticket := self._fail_closed.key_among(sources)) is None:
                 alone = mounts.below(run_dir.budgets, sources) is not None
                 return Proof(fault=BUDGET_WITHOUT_TICKET) if alone else None
             mount = run_dir.directory(ticket)
         if not TICKET.fullmatch(ticket):
             return mounts.unreadable(ticket)
         if mount:
-            self._blocking.renew_soon(_device_name(ticket), ticket)
+            self._fail_closed.renew_soon(_device_name(ticket), ticket)
         return mounts.with_budget(Proof(ticket, mount=mount), run_dir, sources)
 
     def _blocker_for(self, resource: str, devices: Sequence[int]) -> str:
         ticket = f"{resource}/{min(devices)}"
         with contextlib.suppress(OperationError):  # it is reported, and the creation waits
-            self._blocking.write(_device_name(ticket), ticket)
+            self._fail_closed.write(_device_name(ticket), ticket)
         return cdi.device_id(_device_name(ticket))
 
     async def run(self) -> NoReturn:
@@ -116,7 +116,7 @@ class Tickets:
                         registrations.create_task(self._registration(resource).run())
                 fault = _HELD_BY_CLAIMS.format(some(claimed)) if claimed else None
                 self._problems.set("held_by_claims", fault)
-                if self._offer or (readiness.kubelet_asked and not readiness.why_unoffered()):
+                if self._offer or (readiness.kubelet_asked and not readiness.why_no_tickets()):
                     self._update()
                 unsettled = claimed or self._offer != self._saved
                 await wait_for_event(self._changed, RETRY_SECONDS if unsettled else None)
@@ -131,7 +131,7 @@ class Tickets:
         return any(each.resource == resource for each in self._run_dir.prepared.peek_all())
 
     def _registration(self, resource: str) -> Registration:
-        run_dir, why_wait = self._run_dir, self._readiness.why_closed
+        run_dir, why_wait = self._run_dir, self._readiness.why_gate_closed
         if resource == names.BUDGET_RESOURCE:
             plugin = DevicePlugin(
                 resource, names.BUDGET_MOUNT, run_dir.budget_directory, why_wait, True

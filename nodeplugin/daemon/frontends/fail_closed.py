@@ -20,7 +20,7 @@ LOOK_SECONDS = 3.0
 _SPECS = Subject("node", "CDI's directory")
 
 
-class Blocking:
+class FailClosed:
     def __init__(
         self,
         settings: Settings,

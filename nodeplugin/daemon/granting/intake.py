@@ -15,15 +15,15 @@ from msgspec import structs
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.tuner import Tuner
-from nodeplugin.daemon.granting import tuning, validate
+from nodeplugin.daemon.granting import tuning
 from nodeplugin.daemon.granting.locality import Locality
-from nodeplugin.daemon.granting.validate import Candidate
-from nodeplugin.daemon.state.container_info import Claim, Proof
+from nodeplugin.daemon.granting.validate import Candidate, cpus_or_none, exclusive_part, validate
+from nodeplugin.daemon.state.container_info import Applicant, Proof
 from nodeplugin.daemon.state.containers import DISOWNED, Containers
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import RefusalError, Refusals
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import OperationError
 from nodeplugin.placement.decide import KEPT_VERDICTS, Decision, decide
 from nodeplugin.placement.grant import Grant, Request, Site, Verdict
@@ -46,83 +46,83 @@ class Intake:
         pools: Pools,
         readiness: Readiness,
         refusals: Refusals,
-        memory: Memory,
+        saved: SavedState,
         quotas: Quotas,
         locality: Locality,
         tuner: Tuner,
     ) -> None:
         self._containers, self._pools, self._readiness = containers, pools, readiness
-        self._refusals, self._memory = refusals, memory
+        self._refusals, self._saved = refusals, saved
         self._quotas, self._locality, self._tuner = quotas, locality, tuner
 
-    def create(self, claim: Claim) -> Grant | Awaitable[Grant]:
+    def create(self, applicant: Applicant) -> Grant | Awaitable[Grant]:
         """The grant comes with its record and its files written. Raises OperationError."""
         try:
-            candidate = self._check(claim, claim.seen.cpus, exists=False)
+            candidate = self._check(applicant, applicant.info.cpus, exists=False)
             if candidate.request.wishes.near or self._quotas.pod_is_limited(candidate.site):
-                return self._prepare_and_create(claim, candidate)
-            return self._enter(claim, *self._place(claim, candidate), adopted=False)
+                return self._prepare_and_create(applicant, candidate)
+            return self._enter(applicant, *self._place(applicant, candidate), adopted=False)
         except Exception as error:
-            raise self._refuse(claim, error, adopted=False) from None
+            raise self._refuse(applicant, error, adopted=False) from None
 
-    async def _prepare_and_create(self, claim: Claim, candidate: Candidate) -> Grant:
+    async def _prepare_and_create(self, applicant: Applicant, candidate: Candidate) -> Grant:
         """All that may wait comes before the grant, so a deadline leaves nothing to undo."""
         try:
-            await self._locality.wait_briefly(claim, candidate)
+            await self._locality.wait_briefly(applicant, candidate)
             await self._quotas.lift_pod(candidate.request, candidate.site)
-            return self._enter(claim, *self._place(claim, candidate), adopted=False)
+            return self._enter(applicant, *self._place(applicant, candidate), adopted=False)
         except asyncio.CancelledError:  # the connection words the answer
-            self._refuse(claim, RefusalError("host", _TOO_LATE), adopted=False)
+            self._refuse(applicant, RefusalError("host", _TOO_LATE), adopted=False)
             raise
         except Exception as error:
-            raise self._refuse(claim, error, adopted=False) from None
+            raise self._refuse(applicant, error, adopted=False) from None
 
-    def adopt(self, claim: Claim) -> Grant | None:
+    def adopt(self, applicant: Applicant) -> Grant | None:
         """For a container that exists. Upkeep then gives it the CPUs, and lifts its pod's quota."""
-        containers, request = self._containers, claim.seen.request
+        containers, request = self._containers, applicant.info.request
         if (other := containers.ledger.in_slot(request.slot)) and other.bound:
             containers.stop(request.container_id, "its successor runs")
             return None
         try:
-            exclusive = validate.exclusive_part(claim, self._pools.configured.cpus)
-            candidate = self._check(claim, str(exclusive), exists=True)
+            exclusive = exclusive_part(applicant, self._pools.configured.cpus)
+            candidate = self._check(applicant, str(exclusive), exists=True)
             if other:  # a leftover, since the kubelet creates no successor while this one runs
                 containers.lose(other.id, "another container of its name runs")
-            if shared := validate.cpus_or_none(claim.seen.cpus) - exclusive:
+            if shared := cpus_or_none(applicant.info.cpus) - exclusive:
                 grant, code = self._keep(candidate, shared), "kept"
             else:
-                grant, code = self._place(claim, candidate)
-            grant = as_found(grant, claim.running, adjusted=bool(claim.told_exclusive))
-            return self._enter(claim, grant, code, adopted=True)
+                grant, code = self._place(applicant, candidate)
+            grant = as_found(grant, applicant.running, adjusted=bool(applicant.told_exclusive))
+            return self._enter(applicant, grant, code, adopted=True)
         except Exception as error:
-            self._refuse(claim, error, adopted=True)
+            self._refuse(applicant, error, adopted=True)
             return None
 
-    def _check(self, claim: Claim, cpus: str, exists: bool) -> Candidate:
-        candidate = validate.read_claim(claim, cpus, self._pools.configured.config.default_budget)
+    def _check(self, applicant: Applicant, cpus: str, exists: bool) -> Candidate:
+        candidate = validate(applicant, cpus, self._pools.configured.config.default_budget)
         if self._containers.disowning(candidate.request):
             raise RefusalError("not_exclusive", DISOWNED)
-        if claim.crio_aliases or (claim.annotations and candidate.request.wishes.knobs):
+        if applicant.crio_aliases or (applicant.annotations and candidate.request.wishes.knobs):
             isolated = self._pools.configured.machine.isolated
-            return tuning.admit(candidate, claim, self._tuner, isolated, exists)
+            return tuning.admit(candidate, applicant, self._tuner, isolated, exists)
         return candidate
 
-    def _place(self, claim: Claim, candidate: Candidate) -> tuple[Grant, str]:
+    def _place(self, applicant: Applicant, candidate: Candidate) -> tuple[Grant, str]:
         if fault := self._readiness.why_no_pools():
             raise RefusalError("not_ready", fault)
-        candidate = self._locality.complete(claim, candidate)
-        request, memory = candidate.request, self._memory
+        candidate = self._locality.complete(applicant, candidate)
+        request, saved = candidate.request, self._saved
         decision = decide(
             self._pools.usable,
-            memory.cordoned,
+            saved.cordoned,
             self._containers.ledger,
             request,
-            memory.last_pool(request.sticky_key),
+            saved.last_pool(request.sticky_key),
             self._refusals.waited(request),
             keep=KEPT_VERDICTS,
         )
         if decision.code == "no_pool":
-            decision = self._honour_seat(claim.proof, request) or decision
+            decision = self._honour_seat(applicant.proof, request) or decision
         if decision.pool is None:
             raise RefusalError(decision.code, decision.reason, decision.verdicts, request)
         if request.pinned and not decision.pool.cpus <= self._pools.usable.machine.span(
@@ -156,27 +156,27 @@ class Intake:
         )
         return _grant(candidate, name, shared, Decision(None, "kept", "it already had these CPUs"))
 
-    def _enter(self, claim: Claim, grant: Grant, code: str, adopted: bool) -> Grant:
-        self._quotas.note_lifted_by_runtime(grant.request, grant.site, claim.seen.quota)
+    def _enter(self, applicant: Applicant, grant: Grant, code: str, adopted: bool) -> Grant:
+        self._quotas.note_lifted_by_runtime(grant.request, grant.site, applicant.info.quota)
         try:
             self._containers.grant(grant, code, adopted)
         except OSError as error:
             self._quotas.forget_container(grant.site)
-            why = self._readiness.why_closed() or f"cannot record its grant: {error.strerror}"
+            why = self._readiness.why_gate_closed() or f"cannot record its grant: {error.strerror}"
             raise RefusalError("host", why) from None
         self._refusals.granted(grant.request)
         return self._containers.ledger.get(grant.id) or grant
 
-    def _refuse(self, claim: Claim, error: Exception, adopted: bool) -> OperationError:
+    def _refuse(self, applicant: Applicant, error: Exception, adopted: bool) -> OperationError:
         """Any failure must refuse: were we to hang up, it would start without its pool."""
-        request = claim.seen.request
+        request = applicant.info.request
         if not isinstance(error, OperationError):
             log.error("%s: failed to place it", request.name, exc_info=error)
             error = OperationError(f"internal error {error!r}; see the daemon's log")
         refusal = error if isinstance(error, RefusalError) else RefusalError("host", str(error))
         self._refusals.record(request, refusal, of_creation=not adopted)
         if adopted:
-            self._containers.go_without(claim, str(refusal))
+            self._containers.go_without(applicant, str(refusal))
         return OperationError(f"{shorten(request.name, 600)}: {refusal}")
 
 

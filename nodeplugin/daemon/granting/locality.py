@@ -10,7 +10,7 @@ from msgspec import structs
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.background import Workers
 from nodeplugin.daemon.granting.validate import Candidate
-from nodeplugin.daemon.state.container_info import Claim, Hardware
+from nodeplugin.daemon.state.container_info import Applicant, Hardware
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.errors import OperationError
@@ -40,31 +40,31 @@ class Locality:
             for lookup in self._lookups.pop(sandbox_id).values():
                 lookup.cancel()
 
-    async def wait_briefly(self, claim: Claim, candidate: Candidate) -> None:
+    async def wait_briefly(self, applicant: Applicant, candidate: Candidate) -> None:
         near = candidate.request.wishes.near
-        if near and not _is_slow(near, claim.hardware):
-            await asyncio.wait([self._for_claim(claim, near)], timeout=WAIT_SECONDS)
+        if near and not _is_slow(near, applicant.hardware):
+            await asyncio.wait([self._for_applicant(applicant, near)], timeout=WAIT_SECONDS)
 
-    def complete(self, claim: Claim, candidate: Candidate) -> Candidate:
+    def complete(self, applicant: Applicant, candidate: Candidate) -> Candidate:
         """Add the device's CPUs to the request, or refuse it until they are known."""
         request, near = candidate.request, candidate.request.wishes.near
         if near is None:
             return candidate
-        lookup = self._for_claim(claim, near)
+        lookup = self._for_applicant(applicant, near)
         if not lookup.done():
             raise RefusalError("looking_up", f"still looking up {near}; the kubelet will try again")
         cpus, why = lookup.result()
         if cpus:
             return structs.replace(candidate, request=structs.replace(request, device_cpus=cpus))
         if request.wishes.required:  # it will be refused and tried again, so look again
-            self._for_claim(claim, near, again=True)
+            self._for_applicant(applicant, near, again=True)
         note = f"the locality of {near} is unknown ({why}); placed by its exclusive CPUs"
         return structs.replace(candidate, notes=(*candidate.notes, ("unknown_locality", note)))
 
-    def _for_claim(self, claim: Claim, near: Near, again: bool = False) -> _Lookup:
-        seen = claim.seen
-        container = "" if near.kind == "nic" else seen.request.container
-        return self._lookup(seen.site.sandbox_id, container, near, claim.hardware, again)
+    def _for_applicant(self, applicant: Applicant, near: Near, again: bool = False) -> _Lookup:
+        info = applicant.info
+        container = "" if near.kind == "nic" else info.request.container
+        return self._lookup(info.site.sandbox_id, container, near, applicant.hardware, again)
 
     def _lookup(
         self, sandbox_id: str, container: str, near: Near, hardware: Hardware, again: bool = False

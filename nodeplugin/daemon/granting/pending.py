@@ -26,7 +26,7 @@ EXPIRY_LOOK_SECONDS = 30.0
 UNTRIED_SECONDS = 600.0
 
 
-class Stragglers:
+class PendingContainers:
     def __init__(
         self,
         cgroups: Cgroups,
@@ -50,8 +50,8 @@ class Stragglers:
         waiting = [entry.id for entry in self._containers if entry.phase == Phase.WAITING]
         async for container_id in in_slices(waiting):
             entry = self._containers.get(container_id)
-            if entry and entry.claim and self._readiness.connected:
-                self._intake.adopt(entry.claim)
+            if entry and entry.applicant and self._readiness.connected:
+                self._intake.adopt(entry.applicant)
         return bool(waiting)
 
     async def watch_unstarted(self) -> NoReturn:
@@ -73,8 +73,8 @@ class Stragglers:
                 containers.bind(entry.id)
             else:
                 containers.lose(entry.id, "it never started")
-        elif (claim := entry.claim) and self._runs_unheard(entry, claim.proof.ticket):
-            self._intake.adopt(structs.replace(claim, running=True))
+        elif (applicant := entry.applicant) and self._runs_unheard(entry, applicant.proof.ticket):
+            self._intake.adopt(structs.replace(applicant, running=True))
 
     def _runs_unheard(self, entry: Entry, ticket: str) -> bool:
         """Under CRI-O, even one that never runs has a process."""
@@ -84,7 +84,7 @@ class Stragglers:
         return bool(entry.site.cgroup and self._cgroups.threads_below(entry.site.cgroup))
 
 
-class Lapses:
+class RefusalExpiry:
     def __init__(self, kubelet_dir: Path, refusals: Refusals, changes: Changes) -> None:
         self._kubelet_dir, self._refusals = kubelet_dir, refusals
         self._refused = changes.watch(Refused)

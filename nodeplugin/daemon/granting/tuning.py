@@ -8,7 +8,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.granting.validate import Candidate
-from nodeplugin.daemon.state.container_info import Claim
+from nodeplugin.daemon.state.container_info import Applicant
 from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement import crio, knobs
@@ -24,18 +24,18 @@ _UNTUNED: Mapping[str, Mapping[str, object]] = {
 
 
 def admit(
-    candidate: Candidate, claim: Claim, tuner: Tuner, isolated: CpuSet, exists: bool
+    candidate: Candidate, applicant: Applicant, tuner: Tuner, isolated: CpuSet, exists: bool
 ) -> Candidate:
     """Raises RefusalError. One that `exists` goes without the knob, and keeps its pool."""
     request, facts = candidate.request, tuner.facts
     wishes, cpus = request.wishes, request.exclusive
     offers = facts.offers_for(cpus) if facts else tuner.offers
-    offers = crio.offers_beside(claim.crio_features, wishes, offers)
+    offers = crio.offers_beside(applicant.crio_features, wishes, offers)
     unserved = list(knobs.refusals(wishes, offers))
     if unserved and not exists:
         tuner.doubt_facts()
         raise RefusalError("not_allowed", "; ".join(unserved))
-    aliases = {f: text for f, text in claim.crio_aliases.items() if text not in _NO_REQUEST}
+    aliases = {f: text for f, text in applicant.crio_aliases.items() if text not in _NO_REQUEST}
     for word in _UNTUNED.keys() - set(map(_word, wishes.knobs)):
         if text := aliases.get(feature := crio.KNOBS[word]):
             try:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.daemon.state.container_info import Claim, Proof, Sighting
+from nodeplugin.daemon.state.container_info import Applicant, ContainerInfo, Proof
 from nodeplugin.daemon.state.refusals import RefusalError
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement import crio
@@ -40,23 +40,25 @@ def cpus_or_none(text: str) -> CpuSet:
         return NO_CPUS
 
 
-def exclusive_cpus(seen: Sighting, cpus: str) -> CpuSet:
+def exclusive_cpus(info: ContainerInfo, cpus: str) -> CpuSet:
     """`cpus`, if they are this container's alone."""
     parsed = cpus_or_none(cpus)
-    return NO_CPUS if why_not_exclusive(seen.site.pod_cgroup, seen.shares, parsed) else parsed
+    return NO_CPUS if why_not_exclusive(info.site.pod_cgroup, info.shares, parsed) else parsed
 
 
-def exclusive_part(claim: Claim, pool_cpus: CpuSet) -> CpuSet:
+def exclusive_part(applicant: Applicant, pool_cpus: CpuSet) -> CpuSet:
     """Of the cpuset of a container that exists, and may have a pool whose record is lost."""
-    cpuset = cpus_or_none(claim.seen.cpus)
-    guesses = (cpuset, cpuset - pool_cpus, claim.told_exclusive)
-    return next((g for g in guesses if g <= cpuset and shares_match(claim.seen.shares, g)), cpuset)
+    cpuset = cpus_or_none(applicant.info.cpus)
+    guesses = (cpuset, cpuset - pool_cpus, applicant.told_exclusive)
+    return next(
+        (g for g in guesses if g <= cpuset and shares_match(applicant.info.shares, g)), cpuset
+    )
 
 
-def read_claim(claim: Claim, cpus: str, default_budget: int) -> Candidate:
+def validate(applicant: Applicant, cpus: str, default_budget: int) -> Candidate:
     """`cpus` is the cpuset that the kubelet gave. Raises RefusalError."""
-    seen, proof, ours = claim.seen, claim.proof, claim.annotations
-    request = seen.request
+    info, proof, ours = applicant.info, applicant.proof, applicant.annotations
+    request = info.request
     if not (request.container_id and request.container and request.pod_uid):
         missing = "id" if not request.container_id else "pod UID" if request.container else "name"
         raise RefusalError("bad_request", f"the runtime gave no {missing} for it")
@@ -64,10 +66,10 @@ def read_claim(claim: Claim, cpus: str, default_budget: int) -> Candidate:
         raise RefusalError("bad_request", proof.fault)
     try:
         exclusive = cpus_or_none(cpus) or CpuSet.parse(cpus)  # the second says what is wrong
-        if cause := why_not_exclusive(seen.site.pod_cgroup, seen.shares, exclusive):
+        if cause := why_not_exclusive(info.site.pod_cgroup, info.shares, exclusive):
             raise RefusalError("not_exclusive", f"shared CPUs need exclusive ones, but {cause}")
         wishes = parse_wishes(
-            ours, {names.GROUP_LABEL: claim.group or proof.group}, request.container
+            ours, {names.GROUP_LABEL: applicant.group or proof.group}, request.container
         )
     except BadInputError as error:
         raise RefusalError("bad_request", str(error)) from None
@@ -75,10 +77,10 @@ def read_claim(claim: Claim, cpus: str, default_budget: int) -> Candidate:
     notes = []
     if ours and (unknown := unknown_keys(ours)):
         notes.append(("unknown_annotation", "; ".join(unknown)))
-    if why := crio.refusal(claim.crio_features):
+    if why := crio.refusal(applicant.crio_features):
         raise RefusalError("not_allowed", why)
-    if claim.crio_features:
-        found = ", ".join(f"{feature}.crio.io" for feature in claim.crio_features)
+    if applicant.crio_features:
+        found = ", ".join(f"{feature}.crio.io" for feature in applicant.crio_features)
         notes.append(("crio_annotation", f"{found} also acts on the pool"))
     if proof.pinned:
         wishes = structs.replace(wishes, pools=(proof.seat_pool,), fallback_after=0.0)
@@ -89,4 +91,4 @@ def read_claim(claim: Claim, cpus: str, default_budget: int) -> Candidate:
         budget=proof.budget or default_budget,
         pinned=proof.pinned,
     )
-    return Candidate(request, structs.replace(seen.site, ticket=proof.ticket), tuple(notes))
+    return Candidate(request, structs.replace(info.site, ticket=proof.ticket), tuple(notes))

@@ -24,13 +24,13 @@ from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.turn import Turn
 from nodeplugin.placement.grant import Grant
-from nodeplugin.placement.moves import Step, is_outdated
+from nodeplugin.placement.moves import PlannedMove, is_outdated
 
 RETRY_SECONDS = 5.0
-_Move = Callable[[list[str]], Awaitable[list[Step]]]
+_Move = Callable[[list[str]], Awaitable[list[PlannedMove]]]
 
 
-class UnpromptedMoves:
+class AutomaticMoves:
     def __init__(
         self,
         containers: Containers,
@@ -74,7 +74,7 @@ class UnpromptedMoves:
         due: dict[_Move, list[str]] = {}
         containers, was_stuck = self._containers, set(self._retry_at)
         async for listed in in_slices(containers.ledger):
-            if containers.is_carried(listed.id):
+            if containers.is_in_move(listed.id):
                 was_stuck.discard(listed.id)
             elif (grant := containers.ledger.get(listed.id)) and (move := self._needed_by(grant)):
                 was_stuck.discard(grant.id)
@@ -100,14 +100,14 @@ class UnpromptedMoves:
             return self._follow_config if safe and has_turn else None
         return None
 
-    async def _rescue(self, ids: list[str]) -> list[Step]:
+    async def _rescue(self, ids: list[str]) -> list[PlannedMove]:
         """Its cpuset has changed already, so it has no pins to lose."""
         return await self._mover.move(ids, MoveOptions(force=True))
 
-    async def _resume(self, ids: list[str]) -> list[Step]:
+    async def _resume(self, ids: list[str]) -> list[PlannedMove]:
         return await self._mover.resume(ids, MoveOptions())
 
-    async def _follow_config(self, ids: list[str]) -> list[Step]:
+    async def _follow_config(self, ids: list[str]) -> list[PlannedMove]:
         return await self._mover.move(ids, MoveOptions())
 
     async def _try(self, move: _Move, ids: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Decides which running containers move where. `move_steps.py` then takes them there.
+"""Decides which running containers move where. `steps.py` then takes them there.
 
 A move waits only for another that has one of its own containers.
 """
@@ -15,13 +15,13 @@ from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.moves.steps import Batch, MoveOptions
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.pools import Pools
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import threads
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.ledger import Ledger
-from nodeplugin.placement.moves import Step, is_outdated, plan_in_units, unit_of
-from nodeplugin.placement.rebalance import plan_homeward
+from nodeplugin.placement.moves import PlannedMove, is_outdated, plan_in_units, unit_of
+from nodeplugin.placement.rebalance import plan_rebalance
 from nodeplugin.pools import Layout
 from nodeplugin.text import quote
 
@@ -37,26 +37,26 @@ class Mover:
         self,
         containers: Containers,
         pools: Pools,
-        memory: Memory,
+        saved: SavedState,
         new_batch: Callable[[MoveOptions], Batch],
     ) -> None:
-        self._containers, self._pools, self._memory = containers, pools, memory
+        self._containers, self._pools, self._saved = containers, pools, saved
         self._new_batch = new_batch
 
-    async def drain(self, pool: str, options: MoveOptions) -> list[Step]:
+    async def drain(self, pool: str, options: MoveOptions) -> list[PlannedMove]:
         if not options.dry_run:
-            await self._memory.set_cordon(pool, True)
+            await self._saved.set_cordon(pool, True)
             options.progress(f"cordoned {pool}")
         return await self.empty(pool, options)
 
-    async def empty(self, pool: str, options: MoveOptions) -> list[Step]:
+    async def empty(self, pool: str, options: MoveOptions) -> list[PlannedMove]:
         def still_there(grant: Grant) -> bool:
             drained = self._pools.usable.by_name.get(pool)
             return bool(drained and grant.pool_cpus.overlaps(drained.cpus))
 
         return await self._command(lambda grant: grant.pool == pool, still_there, options, pool)
 
-    async def apply(self, options: MoveOptions) -> list[Step]:
+    async def apply(self, options: MoveOptions) -> list[PlannedMove]:
         def outdated(grant: Grant) -> bool:
             return is_outdated(self._pools.usable, grant)
 
@@ -65,7 +65,9 @@ class Mover:
 
         return await self._command(outdated, still_on_old_cpus, options, None)
 
-    async def rebalance(self, options: MoveOptions, pod: tuple[str, str] | None) -> list[Step]:
+    async def rebalance(
+        self, options: MoveOptions, pod: tuple[str, str] | None
+    ) -> list[PlannedMove]:
         """`pod` is a namespace and a name. Its groups go with it."""
         ledger = self._containers.ledger
         named = await self._select(lambda g: pod in (None, (g.request.namespace, g.request.pod)))
@@ -74,18 +76,18 @@ class Mover:
         units = set(map(unit_of, named))
         chosen, trial = await self._select(lambda grant: unit_of(grant) in units), ledger.copy()
         steps = await self._plan(
-            trial, chosen, options, None, partial(_enter, trial), homeward=True
+            trial, chosen, options, None, partial(_enter, trial), rebalancing=True
         )
         if options.dry_run:
             return steps
         # Only now are any taken, so that no rescue waits for those that stay.
         away = {unit_of(step.before) for step in steps}
         ids = [grant.id for grant in chosen if unit_of(grant) in away]
-        return await self.move(ids, options, homeward=True)
+        return await self.move(ids, options, rebalancing=True)
 
     async def _command(
         self, wanted: _Test, not_yet_away: _Test, options: MoveOptions, leave: str | None
-    ) -> list[Step]:
+    ) -> list[PlannedMove]:
         """`not_yet_away` picks the moves under way that the command is not done without."""
         containers = self._containers
         if options.dry_run:
@@ -103,7 +105,7 @@ class Mover:
             START_WAIT_SECONDS,
         )
         await self._wait(
-            lambda grant: containers.is_carried(grant.id) and concerned(grant),
+            lambda grant: containers.is_in_move(grant.id) and concerned(grant),
             "waiting for another move to end",
             options,
         )
@@ -124,27 +126,33 @@ class Mover:
             while time.monotonic() < deadline and await self._select(test):
                 await asyncio.sleep(LOOK_SECONDS)
 
-    async def resume(self, ids: Iterable[str], options: MoveOptions) -> list[Step]:
+    async def resume(self, ids: Iterable[str], options: MoveOptions) -> list[PlannedMove]:
         """Finish moves that were interrupted, and return those that stay so."""
         with contextlib.closing(self._new_batch(options)) as batch:
             grants = [grant for grant in batch.take(ids) if is_unfinished(grant)]
             faults = await batch.resume(grants)
-        return [Step(grant, None, faults[grant.id]) for grant in grants if grant.id in faults]
+        return [
+            PlannedMove(grant, None, faults[grant.id]) for grant in grants if grant.id in faults
+        ]
 
     async def move(
         self,
         ids: Iterable[str],
         options: MoveOptions,
         leave: str | None = None,
-        homeward: bool = False,
-    ) -> list[Step]:
+        rebalancing: bool = False,
+    ) -> list[PlannedMove]:
         """Those that another move has taken meanwhile are left to it."""
         ledger = self._containers.ledger
         with contextlib.closing(self._new_batch(options)) as batch:
-            steps = await self._plan(ledger, batch.take(ids), options, leave, batch.begin, homeward)
+            steps = await self._plan(
+                ledger, batch.take(ids), options, leave, batch.begin, rebalancing
+            )
             faults = await batch.carry_out()
         return [
-            Step(step.before, None, faults[step.before.id]) if step.before.id in faults else step
+            PlannedMove(step.before, None, faults[step.before.id])
+            if step.before.id in faults
+            else step
             for step in steps
             if ledger.get(step.before.id)  # one that ended meanwhile needs no move
         ]
@@ -155,26 +163,28 @@ class Mover:
         grants: list[Grant],
         options: MoveOptions,
         leave: str | None,
-        enter: Callable[[list[Step]], None],
-        homeward: bool = False,
-    ) -> list[Step]:
+        enter: Callable[[list[PlannedMove]], None],
+        rebalancing: bool = False,
+    ) -> list[PlannedMove]:
         """Each unit is entered as it is planned, so that no new container takes its place."""
 
         def pools_now() -> tuple[Layout, Set[str]]:
-            cordoned = self._memory.cordoned
+            cordoned = self._saved.cordoned
             return self._pools.usable, cordoned | {leave} if leave else cordoned
 
-        steps: list[Step] = []
-        if homeward:
-            units = plan_homeward(pools_now, ledger, grants)
+        steps: list[PlannedMove] = []
+        if rebalancing:
+            units = plan_rebalance(pools_now, ledger, grants)
         else:
-            steps += [Step(g, None, "it has not started yet") for g in grants if not g.bound]
+            steps += [PlannedMove(g, None, "it has not started yet") for g in grants if not g.bound]
             started = [grant for grant in grants if grant.bound]
             units = plan_in_units(pools_now, ledger, started, leave is not None)
         safe = options.force or threads.kernel_keeps_pinning()
         async for unit in in_slices(units):
             if not safe:
-                unit = [Step(s.before, None, _ERASES_PINNING) if _unpins(s) else s for s in unit]
+                unit = [
+                    PlannedMove(s.before, None, _ERASES_PINNING) if _unpins(s) else s for s in unit
+                ]
             unit = [s._replace(reason=_PINNED) if _stays_pinned(s) and leave else s for s in unit]
             enter(unit)
             steps += unit
@@ -186,15 +196,15 @@ def is_unfinished(grant: Grant) -> bool:
     return grant.leaving is not None and bool(grant.shared)
 
 
-def _stays_pinned(step: Step) -> bool:
+def _stays_pinned(step: PlannedMove) -> bool:
     return step.before.request.pinned and not step.after
 
 
-def _unpins(step: Step) -> bool:
+def _unpins(step: PlannedMove) -> bool:
     return bool(step.after and step.after.shared != step.before.shared)
 
 
-def _enter(trial: Ledger, unit: list[Step]) -> None:
+def _enter(trial: Ledger, unit: list[PlannedMove]) -> None:
     for before, after, _ in unit:
         if after:
             trial.put(structs.replace(after, leaving=before.pool_cpus))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from nodeplugin.daemon.background import Workers, in_slices
-from nodeplugin.daemon.enforcement.cpusets import Enforcer
+from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.state.changes import Changes, Moved
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.readiness import Readiness
@@ -22,7 +22,7 @@ from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.repin import repin
 from nodeplugin.kubelet.rpc import NoAnswerError
 from nodeplugin.placement.grant import Grant
-from nodeplugin.placement.moves import Step
+from nodeplugin.placement.moves import PlannedMove
 from nodeplugin.store.records import Grace
 from nodeplugin.text import plural
 
@@ -45,40 +45,40 @@ class Batch:
         self,
         cgroups: Cgroups,
         containers: Containers,
-        enforcer: Enforcer,
+        cpusets: Cpusets,
         readiness: Readiness,
         changes: Changes,
         options: MoveOptions,
     ) -> None:
         self._cgroups, self._containers, self._ledger = cgroups, containers, containers.ledger
-        self._enforcer, self._readiness, self._changes = enforcer, readiness, changes
+        self._cpusets, self._readiness, self._changes = cpusets, readiness, changes
         self._options, self._worker = options, Workers(1)
-        self._carried: set[str] = set()
+        self._in_move: set[str] = set()
         self._origins: list[Grant] = []  # of those that have begun
         self._faults: dict[str, str] = {}
         self._unanswered: list[NoAnswerError] = []
 
     def take(self, ids: Iterable[str]) -> list[Grant]:
         """Those that no other batch has."""
-        free = (each for each in ids if not self._containers.is_carried(each))
+        free = (each for each in ids if not self._containers.is_in_move(each))
         grants = [grant for each in free if (grant := self._ledger.get(each))]
         for grant in grants:
-            self._containers.carry(grant.id)
-            self._carried.add(grant.id)
+            self._containers.begin_move(grant.id)
+            self._in_move.add(grant.id)
         return grants
 
     def close(self) -> None:
-        for container_id in list(self._carried):
-            self._put_down(container_id)
+        for container_id in list(self._in_move):
+            self._end_move(container_id)
 
-    def _put_down(self, container_id: str) -> None:
-        self._carried.remove(container_id)
-        self._containers.put_down(container_id)
+    def _end_move(self, container_id: str) -> None:
+        self._in_move.remove(container_id)
+        self._containers.end_move(container_id)
 
-    def begin(self, unit: list[Step]) -> None:
+    def begin(self, unit: list[PlannedMove]) -> None:
         for before, after, _ in unit:
             if after and not self._readiness.connected:
-                self._faults[before.id] = str(self._readiness.why_unoffered())
+                self._faults[before.id] = str(self._readiness.why_no_tickets())
             elif after:
                 moving = structs.replace(after, leaving=before.pool_cpus)
                 self._containers.amend(moving, Grace(1, before.id, self._options.grace))
@@ -100,8 +100,8 @@ class Batch:
 
     async def _widen(self, grants: list[Grant]) -> dict[str, str]:
         moving, faults = {grant.id for grant in grants}, {}
-        for container_id in self._carried - moving:  # they stay, and a rescue may need them
-            self._put_down(container_id)
+        for container_id in self._in_move - moving:  # they stay, and a rescue may need them
+            self._end_move(container_id)
         if grants:
             runtime = self._readiness.runtime.name or "the runtime"
             self._options.progress(f"asking {runtime} to widen {plural(len(grants), 'cpuset')}")
@@ -122,7 +122,7 @@ class Batch:
         if len(self._unanswered) >= MAX_UNANSWERED_CALLS:
             raise OperationError(str(self._unanswered[-1]))
         try:
-            await self._enforcer.push_cpuset(grant)
+            await self._cpusets.push_cpuset(grant)
         except NoAnswerError as error:
             self._unanswered.append(error)
             raise
@@ -145,7 +145,7 @@ class Batch:
         async for grace in in_slices(graces):
             container_id = grace.container_id
             await self._sit_out(grace)
-            if container_id not in self._carried:
+            if container_id not in self._in_move:
                 faults[container_id] = "its new pool lost its CPUs during the move"
                 continue
             try:
@@ -155,7 +155,7 @@ class Batch:
                 if grant := self._ledger.get(container_id):
                     line = f"{grant.request.name}: {faults[container_id]}"
                     self._changes.publish(Moved(grant, "unfinished", line))
-            self._put_down(container_id)
+            self._end_move(container_id)
         return faults
 
     def _tell(self, container_id: str) -> Grace | None:
@@ -174,16 +174,16 @@ class Batch:
 
         def release_if_stranded(container_id: str) -> None:
             grant = self._ledger.get(container_id)
-            if grant and grant.leaving and not grant.shared and container_id in self._carried:
-                self._put_down(container_id)
+            if grant and grant.leaving and not grant.shared and container_id in self._in_move:
+                self._end_move(container_id)
 
         own = grace.container_id
         while (left := (grace.ends_at or 0) - time.monotonic()) > 0 and self._ledger.get(own):
             await asyncio.sleep(min(left, LOOK_SECONDS))
             if left > LOOK_SECONDS:
-                async for container_id in in_slices(list(self._carried)):
+                async for container_id in in_slices(list(self._in_move)):
                     release_if_stranded(container_id)
-            if own not in self._carried:
+            if own not in self._in_move:
                 return
         release_if_stranded(own)
 
@@ -198,7 +198,7 @@ class Batch:
             return
         containers.amend(grant := structs.replace(current, leaving=None))
         try:
-            if not undone or self._enforcer.cpuset_holds(grant) is False:
+            if not undone or self._cpusets.cpuset_holds(grant) is False:
                 await self._push(grant)
         except OperationError:
             if left := self._ledger.get(container_id):  # it still has the old CPUs

@@ -3,7 +3,7 @@
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.granting.validate import cpus_or_none
-from nodeplugin.daemon.state.container_info import Claim, Hardware, Proof, Sighting
+from nodeplugin.daemon.state.container_info import Applicant, ContainerInfo, Hardware, Proof
 from nodeplugin.host.cgroups import cgroup_path
 from nodeplugin.host.devices import DeviceNode
 from nodeplugin.placement import crio
@@ -20,7 +20,7 @@ def mount_sources(container: nri.Container) -> list[str]:
     return [mount.source for mount in container.mounts if mount.destination in _MOUNT_POINTS]
 
 
-def sighting(pod: nri.Pod, container: nri.Container) -> Sighting:
+def container_info(pod: nri.Pod, container: nri.Container) -> ContainerInfo:
     linux = container.linux
     cpu, cgroup = linux.resources.cpu, cgroup_path(linux.cgroups_path)
     request = Request(
@@ -34,7 +34,7 @@ def sighting(pod: nri.Pod, container: nri.Container) -> Sighting:
     sandbox_id, quota = container.pod_sandbox_id or pod.id, cpu.quota.value
     pod_cgroup = cgroup_path(pod.linux.cgroup_parent) or cgroup.rpartition("/")[0]
     site = Site(sandbox_id, pod_cgroup, cgroup, had_quota=quota > 0)
-    return Sighting(request, site, cpu.cpus, cpu.shares.value, quota)
+    return ContainerInfo(request, site, cpu.cpus, cpu.shares.value, quota)
 
 
 def _label(container: nri.Container, key: str) -> str:
@@ -42,17 +42,17 @@ def _label(container: nri.Container, key: str) -> str:
     return container.labels.get(f"io.kubernetes.{key}", "")
 
 
-def claim(
-    pod: nri.Pod, container: nri.Container, seen: Sighting, proof: Proof, on_crio: bool
-) -> Claim:
+def applicant(
+    pod: nri.Pod, container: nri.Container, info: ContainerInfo, proof: Proof, on_crio: bool
+) -> Applicant:
     annotations, keys = pod.annotations, list(pod.annotations)
     ours = {key: annotations[key] for key in keys if key.startswith(names.PREFIX)}
     near = ours and any(key.startswith(_NEAR) for key in ours)
     theirs = (
-        crio.values(annotations, seen.request.container) if ".crio.io" in " ".join(keys) else {}
+        crio.values(annotations, info.request.container) if ".crio.io" in " ".join(keys) else {}
     )
-    return Claim(
-        seen,
+    return Applicant(
+        info,
         proof,
         ours,
         pod.labels.get(names.GROUP_LABEL, ""),

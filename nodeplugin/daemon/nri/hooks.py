@@ -7,8 +7,8 @@ from msgspec import structs
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.daemon.enforcement.cpusets import Enforcer
-from nodeplugin.daemon.enforcement.drift import Upkeep
+from nodeplugin.daemon.enforcement.cpusets import Cpusets
+from nodeplugin.daemon.enforcement.drift import DriftRepair
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.granting.confirm import Confirmation
@@ -17,7 +17,7 @@ from nodeplugin.daemon.granting.locality import Locality
 from nodeplugin.daemon.granting.validate import FrontEnd, cpus_or_none, exclusive_cpus
 from nodeplugin.daemon.nri import describe, replies
 from nodeplugin.daemon.state.changes import Changes, PodsEnded, Repaired
-from nodeplugin.daemon.state.container_info import Proof, Sighting
+from nodeplugin.daemon.state.container_info import ContainerInfo, Proof
 from nodeplugin.daemon.state.containers import Containers, Phase
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness, Runtime
@@ -31,7 +31,7 @@ from nodeplugin.stubs import nri_pb2 as nri
 
 
 @dataclass
-class Events:
+class Hooks:
     front_ends: Sequence[FrontEnd]
     containers: Containers
     pools: Pools
@@ -41,9 +41,9 @@ class Events:
     intake: Intake
     locality: Locality
     confirmation: Confirmation
-    enforcer: Enforcer
+    cpusets: Cpusets
     quotas: Quotas
-    upkeep: Upkeep
+    drift: DriftRepair
     tuner: Tuner
     shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
     on_answer: Callable[[str, float], None] | None = None  # takes the method and its seconds
@@ -66,7 +66,7 @@ class Events:
 
     # A container, from its creation to its end
 
-    def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
+    def create_container(self, pod: nri.Pod, container: nri.Container) -> Reply:
         cpu, proof = container.linux.resources.cpu, self.prove(container)
         # Exclusive CPUs that touch no pool can wait to be noted until the container starts.
         whole = not cpu.shares.value % SHARES_PER_CPU
@@ -76,12 +76,12 @@ class Events:
         placed = self.containers.ledger.get(container.id)
         if placed and cpus_or_none(cpu.cpus) == placed.cpuset:  # by the last holder of the lock
             return None
-        seen = describe.sighting(pod, container)
-        self.containers.supersede(seen.request)
-        narrowed = self._see(pod, container, seen, seen.cpus) if urgent else []
-        if not proof or self._crio_cpus(pod, container, seen) is not None:
+        info = describe.container_info(pod, container)
+        self.containers.supersede(info.request)
+        narrowed = self._note_exclusive_cpus(pod, container, info, info.cpus) if urgent else []
+        if not proof or self._crio_cpus(pod, container, info) is not None:
             return nri.CreateReply(update=map(replies.update, narrowed)) if narrowed else None
-        granted = self.intake.create(describe.claim(pod, container, seen, proof, self._on_crio))
+        granted = self.intake.create(describe.applicant(pod, container, info, proof, self._on_crio))
         if isinstance(granted, Grant):
             return self._adjust(granted, proof, narrowed)
         return self._adjust_later(granted, proof, narrowed)
@@ -101,7 +101,7 @@ class Events:
                 reply.update.append(replies.update(current))
         return reply
 
-    def starting(self, pod: nri.Pod, container: nri.Container) -> Reply:
+    def start_container(self, pod: nri.Pod, container: nri.Container) -> Reply:
         containers = self.containers
         grant = containers.ledger.get(container.id)
         if grant and grant.bound:
@@ -120,21 +120,21 @@ class Events:
         await self.tuner.wait_until_tuned(grant)
         return nri.Updates()  # empty, as the runtime expects
 
-    def started(self, pod: nri.Pod, container: nri.Container) -> None:
+    def post_start_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if self.containers.ledger.get(container.id):
             self.containers.bind(container.id)  # we may have connected in the middle of its start
-            self.upkeep.check([container.id])
+            self.drift.check([container.id])
         elif container.state != nri.Container.STOPPED:
             self._meet_running(pod, container)
 
-    def update(self, event: nri.Event) -> list[nri.Update]:
+    def update_container(self, event: nri.Event) -> list[nri.Update]:
         pod, container, requested = event.pod, event.container, event.requested.cpu
         quota = requested.quota.value or container.linux.resources.cpu.quota.value
         grant, narrowed = self.containers.ledger.get(container.id), []
         if grant is None:
             if requested.cpus:
-                seen = describe.sighting(pod, container)
-                narrowed = self._see(pod, container, seen, requested.cpus)
+                info = describe.container_info(pod, container)
+                narrowed = self._note_exclusive_cpus(pod, container, info, requested.cpus)
             grant = self._adopt_if_asked(pod, container)
         updates = [replies.update(each) for each in narrowed]
         if grant is None:
@@ -148,19 +148,19 @@ class Events:
         self.quotas.note_lifted_by_runtime(grant.request, grant.site, quota)
         return [*updates, replies.update(grant, lift_quota=quota > 0)]
 
-    def changed(self, pod: nri.Pod, container: nri.Container) -> None:
+    def post_update_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if self.containers.ledger.get(container.id):
-            self.upkeep.check([container.id])
+            self.drift.check([container.id])
         else:
             self._adopt_if_asked(pod, container)
 
-    def stopped(self, pod: nri.Pod, container: nri.Container) -> None:
+    def stop_container(self, pod: nri.Pod, container: nri.Container) -> None:
         self.containers.stop(container.id, "it stopped")
 
-    def pod_started(self, pod: nri.Pod) -> None:
+    def run_pod_sandbox(self, pod: nri.Pod) -> None:
         self.locality.begin(pod.id, pod.annotations, describe.netns(pod))
 
-    def pod_stopped(self, pod: nri.Pod) -> None:
+    def stop_pod_sandbox(self, pod: nri.Pod) -> None:
         for entry in self.containers:
             if pod.id and entry.site.sandbox_id == pod.id:
                 self.containers.stop(entry.id, "its pod stopped")
@@ -192,7 +192,7 @@ class Events:
                     containers.amend(found)
             else:
                 strangers.append((pod := pods.get(container.pod_sandbox_id, no_pod), container))
-                self._see(pod, container, describe.sighting(pod, container))
+                self._note_exclusive_cpus(pod, container, describe.container_info(pod, container))
         containers.withdraw_unusable_cpus()
         for pod, container in strangers:
             self._adopt_if_asked(pod, container)
@@ -207,7 +207,7 @@ class Events:
         if not self.containers.has_files(grant):
             self.containers.repair_files(grant.id)
         # The kernel knows best: a restarted CRI-O reports the resources from creation.
-        holds = self.enforcer.cpuset_holds(grant)
+        holds = self.cpusets.cpuset_holds(grant)
         if holds is None:
             holds = cpus_or_none(cpu.cpus) == grant.cpuset
         limited = cpu.quota.value > 0 and not self.quotas.is_lifted(grant.site.cgroup)
@@ -224,11 +224,13 @@ class Events:
     def _on_crio(self) -> bool:
         return self.readiness.runtime.is_crio
 
-    def _crio_cpus(self, pod: nri.Pod, container: nri.Container, seen: Sighting) -> CpuSet | None:
-        return describe.crio_cpus(pod, container, seen.request.container) if self._on_crio else None
+    def _crio_cpus(
+        self, pod: nri.Pod, container: nri.Container, info: ContainerInfo
+    ) -> CpuSet | None:
+        return describe.crio_cpus(pod, container, info.request.container) if self._on_crio else None
 
     def is_left_to_crio(self, pod: nri.Pod, container: nri.Container) -> bool:
-        return self._crio_cpus(pod, container, describe.sighting(pod, container)) is not None
+        return self._crio_cpus(pod, container, describe.container_info(pod, container)) is not None
 
     def prove(self, container: nri.Container) -> Proof | None:
         if sources := describe.mount_sources(container):
@@ -237,17 +239,17 @@ class Events:
                     return proof
         return None
 
-    def _see(
-        self, pod: nri.Pod, container: nri.Container, seen: Sighting, cpus: str = ""
+    def _note_exclusive_cpus(
+        self, pod: nri.Pod, container: nri.Container, info: ContainerInfo, cpus: str = ""
     ) -> list[Grant]:
         """Note any container's exclusive CPUs, and return the grants that lost one to it."""
-        cpus = cpus or seen.cpus
-        if (crio_cpus := self._crio_cpus(pod, container, seen)) is not None:
+        cpus = cpus or info.cpus
+        if (crio_cpus := self._crio_cpus(pod, container, info)) is not None:
             cpus = str(cpus_or_none(cpus) - crio_cpus)
-        return self.containers.see(seen, exclusive_cpus(seen, cpus), crio_cpus)
+        return self.containers.note_exclusive_cpus(info, exclusive_cpus(info, cpus), crio_cpus)
 
     def _meet_running(self, pod: nri.Pod, container: nri.Container) -> Grant | None:
-        self._see(pod, container, describe.sighting(pod, container))
+        self._note_exclusive_cpus(pod, container, describe.container_info(pod, container))
         return self._adopt_if_asked(pod, container, running=True)
 
     def _adopt_if_asked(
@@ -261,18 +263,18 @@ class Events:
             or not (proof := self.prove(container))
         ):
             return None
-        seen = describe.sighting(pod, container)
-        if self._crio_cpus(pod, container, seen) is not None:
+        info = describe.container_info(pod, container)
+        if self._crio_cpus(pod, container, info) is not None:
             return None
-        claim = structs.replace(
-            describe.claim(pod, container, seen, proof, self._on_crio),
+        applicant = structs.replace(
+            describe.applicant(pod, container, info, proof, self._on_crio),
             running=running or describe.is_running(container),
             told_exclusive=describe.told_exclusive(container),
         )
         if container.state == nri.Container.CREATED and not running:
-            self.containers.await_start(claim)
+            self.containers.await_start(applicant)
             return None
-        return self.intake.adopt(claim)
+        return self.intake.adopt(applicant)
 
     def _forget_pods(self, uids: Set[str]) -> None:
         if uids:

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.granting.validate import cpus_or_none
-from nodeplugin.daemon.nri.hooks import Events
+from nodeplugin.daemon.nri.hooks import Hooks
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.errors import OperationError
 from nodeplugin.nri.connection import stay_connected
@@ -28,8 +28,8 @@ WAIT_SECONDS = 1.0  # under the runtime's limit
 
 
 class Standby:
-    def __init__(self, events: Events, run_dir: RunDir) -> None:
-        self._events, self._run_dir = events, run_dir
+    def __init__(self, hooks: Hooks, run_dir: RunDir) -> None:
+        self._hooks, self._run_dir = hooks, run_dir
         self._pods: dict[str, nri.Pod] = {}
         self._containers: dict[str, nri.Container] = {}
         self._synchronised = False
@@ -44,16 +44,16 @@ class Standby:
         self._pods, self._containers = {}, {}
         try:
             if self._synchronised:
-                self._events.synchronize(state)  # upkeep makes the updates that no reply can carry
+                self._hooks.synchronize(state)  # upkeep makes the updates that no reply can carry
         except Exception:
             log.exception("failed to take over the runtime's list; reconnecting to start afresh")
             self.reconnect.set()
             return
-        if self._events.readiness.hears_runtime:
-            self._events.ready()
+        if self._hooks.readiness.hears_runtime:
+            self._hooks.ready()
 
     def configure(self, runtime: str, version: str) -> None:
-        self._events.configure(runtime, version)
+        self._hooks.configure(runtime, version)
 
     def synchronize(self, state: nri.SynchronizeRequest) -> list[nri.Update]:
         self._pods = {pod.id: pod for pod in state.pods}
@@ -62,19 +62,19 @@ class Standby:
         return []
 
     def ready(self) -> None:
-        log.info("standing by, and connected to %s %s", *self._events.readiness.runtime)
-        self._events.readiness.set_hearing(True)
+        log.info("standing by, and connected to %s %s", *self._hooks.readiness.runtime)
+        self._hooks.readiness.set_hearing(True)
 
     def disconnected(self, reason: str) -> None:
         self._synchronised = False
-        self._events.readiness.set_hearing(False)
+        self._hooks.readiness.set_hearing(False)
 
     def answered(self, method: str, seconds: float) -> None:
-        self._events.answered(method, seconds)
+        self._hooks.answered(method, seconds)
 
-    def create(self, pod: nri.Pod, container: nri.Container) -> Reply:
+    def create_container(self, pod: nri.Pod, container: nri.Container) -> Reply:
         self._note(pod, container, nri.Container.CREATED)
-        if not self._events.prove(container) or self._events.is_left_to_crio(pod, container):
+        if not self._hooks.prove(container) or self._hooks.is_left_to_crio(pod, container):
             return None
         return None if self._is_placed(container) else self._wait_for_lock(pod, container)
 
@@ -94,32 +94,32 @@ class Standby:
                     "the daemon that holds the lock has not placed it; the kubelet will try again"
                 )
             await asyncio.sleep(LOOK_SECONDS)
-        reply = self._events.create(pod, container)
+        reply = self._hooks.create_container(pod, container)
         return await reply if isinstance(reply, Awaitable) else reply or nri.CreateReply()
 
-    def update(self, event: nri.Event) -> list[nri.Update]:
+    def update_container(self, event: nri.Event) -> list[nri.Update]:
         return []
 
-    def pod_started(self, pod: nri.Pod) -> None:
+    def run_pod_sandbox(self, pod: nri.Pod) -> None:
         self._pods[pod.id] = pod
 
-    def pod_stopped(self, pod: nri.Pod) -> None:
+    def stop_pod_sandbox(self, pod: nri.Pod) -> None:
         self._pods.pop(pod.id, None)
         self._containers = {k: c for k, c in self._containers.items() if c.pod_sandbox_id != pod.id}
 
-    def starting(self, pod: nri.Pod, container: nri.Container) -> None:
+    def start_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if container.id not in self._containers:
             self._note(pod, container, nri.Container.CREATED)
 
-    def started(self, pod: nri.Pod, container: nri.Container) -> None:
+    def post_start_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if container.id in self._containers:  # containerd can report it after the stop
             self._note(pod, container, nri.Container.RUNNING)
 
-    def changed(self, pod: nri.Pod, container: nri.Container) -> None:
+    def post_update_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if known := self._containers.get(container.id):
             self._note(pod, container, known.state)
 
-    def stopped(self, pod: nri.Pod, container: nri.Container) -> None:
+    def stop_container(self, pod: nri.Pod, container: nri.Container) -> None:
         self._containers.pop(container.id, None)
 
     def _note(self, pod: nri.Pod, container: nri.Container, state: nri.Container.State) -> None:
@@ -128,21 +128,21 @@ class Standby:
 
 
 class Switch:
-    """The connection's handler: `Standby` until we take over, and `Events` from then on."""
+    """The connection's handler: `Standby` until we take over, and `Hooks` from then on."""
 
-    def __init__(self, standby: Standby, events: Events) -> None:
-        self._standby, self._events = standby, events
+    def __init__(self, standby: Standby, hooks: Hooks) -> None:
+        self._standby, self._hooks = standby, hooks
 
     def __getattr__(self, method: str) -> Any:
         if not self._standby.has_taken_over:
             return getattr(self._standby, method)
-        setattr(self, method, found := getattr(self._events, method))  # no detour the next time
+        setattr(self, method, found := getattr(self._hooks, method))  # no detour the next time
         return found
 
 
-async def serve_runtime(settings: Settings, standby: Standby, events: Events) -> NoReturn:
+async def serve_runtime(settings: Settings, standby: Standby, hooks: Hooks) -> NoReturn:
     plugin = settings.nri_socket, settings.plugin_name, settings.plugin_index
-    handler = Switch(standby, events)
+    handler = Switch(standby, hooks)
     while True:
         async with asyncio.TaskGroup() as group:
             connection = group.create_task(stay_connected(*plugin, handler))

@@ -121,7 +121,7 @@ class Metrics:
         layout, ledger, cordoned = (
             reports.pools.usable,
             reports.containers.ledger,
-            reports.memory.cordoned,
+            reports.saved.cordoned,
         )
         cpus = {pool.name: len(pool.cpus) for pool in layout.pools}
         for name, text, values in (

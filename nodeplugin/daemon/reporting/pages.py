@@ -32,7 +32,7 @@ class Pages:
             "/metrics": self._metrics_page,
             "/healthz": self._healthz,
             "/readyz": partial(_probe, self._readiness.why_unready),
-            "/standbyz": partial(_probe, self._readiness.why_unfit),
+            "/standbyz": partial(_probe, self._readiness.why_rollout_waits),
         }
         host, port = self._address
         try:

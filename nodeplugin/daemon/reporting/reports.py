@@ -13,13 +13,13 @@ from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_container
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusal, Refusals
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.placement.decide import KEPT_VERDICTS, decide
 from nodeplugin.placement.eligibility import POLICY_NONE
-from nodeplugin.placement.forecast import Ask, Outcome, foresee, places
+from nodeplugin.placement.forecast import Ask, Forecast, foresee, places
 from nodeplugin.placement.grant import BUDGET_PER_CPU, Grant, Request, Verdict
-from nodeplugin.placement.moves import Step, is_outdated
-from nodeplugin.placement.rebalance import plan_homeward
+from nodeplugin.placement.moves import PlannedMove, is_outdated
+from nodeplugin.placement.rebalance import plan_rebalance
 from nodeplugin.text import some
 
 Report = dict[str, object]
@@ -31,7 +31,7 @@ class Reports:
     pools: Pools
     readiness: Readiness
     refusals: Refusals
-    memory: Memory
+    saved: SavedState
     problems: Problems
     tuner: Tuner
     kubelet: KubeletView
@@ -72,9 +72,9 @@ class Reports:
                 "name": pool.name,
                 "cpus": str(pool.cpus),
                 "configuredCpus": str(configured.cpus),
-                "cordoned": pool.name in self.memory.cordoned,
+                "cordoned": pool.name in self.saved.cordoned,
                 "cordonedBy": [
-                    by for by, own in self.memory.cordoned_by.items() if pool.name in own
+                    by for by, own in self.saved.cordoned_by.items() if pool.name in own
                 ],
                 "namespaces": pool.namespaces,
                 "containers": ledger.containers(pool.name),
@@ -115,7 +115,7 @@ class Reports:
         if len(kept) < KEPT_VERDICTS:
             return kept
         told = {verdict.pool for verdict in kept}
-        situation = self.pools.usable, self.memory.cordoned, self.containers.ledger
+        situation = self.pools.usable, self.saved.cordoned, self.containers.ledger
         now = decide(*situation, request, waited=math.inf, moving=True).verdicts
         return [
             *kept,
@@ -123,7 +123,7 @@ class Reports:
         ]
 
     async def forecast(self, asks: Sequence[Ask]) -> Report:
-        layout, memory, for_pods = self.pools.usable, self.memory, self.readiness.kubelet_cpus
+        layout, saved, for_pods = self.pools.usable, self.saved, self.readiness.kubelet_cpus
         policy_none = for_pods is not None and not for_pods
         if for_pods is None:
             for_pods = self.pools.online - self.pools.configured.cpus - layout.config.reserved_cpus
@@ -133,7 +133,7 @@ class Reports:
             for place in places(layout, for_pods, asks).items()
             for ask, outcome in zip(
                 asks,
-                foresee(layout, memory.cordoned, ledger, memory.last_pool, asks, place),
+                foresee(layout, saved.cordoned, ledger, saved.last_pool, asks, place),
                 strict=True,
             )
         )
@@ -164,7 +164,7 @@ class Reports:
 
     async def _away_from_home(self) -> list[Problem]:
         trial, problems = self.containers.ledger.copy(), []
-        units = plan_homeward(lambda: (self.pools.usable, self.memory.cordoned), trial, trial)
+        units = plan_rebalance(lambda: (self.pools.usable, self.saved.cordoned), trial, trial)
         async for unit in in_slices(units):
             for before, after, reason in unit:
                 trial.put(after := after or before)
@@ -176,7 +176,7 @@ class Reports:
         return problems
 
 
-def _outcome(ask: Ask, outcome: Outcome) -> Report:
+def _outcome(ask: Ask, outcome: Forecast) -> Report:
     decision, near = outcome.decision, ask.wishes.near
     details = {
         "place": outcome.place,
@@ -188,7 +188,7 @@ def _outcome(ask: Ask, outcome: Outcome) -> Report:
     return _names(outcome.request) | details | _verdicts(decision.verdicts)
 
 
-async def moves(steps: list[Step], dry_run: bool) -> Report:
+async def moves(steps: list[PlannedMove], dry_run: bool) -> Report:
     moved, stuck = [], []
     async for before, after, reason in in_slices(steps):
         origin = _names(before.request) | {"fromPool": before.pool, "fromCpus": str(before.shared)}

@@ -9,7 +9,7 @@ from nodeplugin.host.devices import DeviceNode
 from nodeplugin.placement.grant import Request, Site
 
 
-class Sighting(Struct, frozen=True):
+class ContainerInfo(Struct, frozen=True):
     request: Request  # its names alone
     site: Site
     cpus: str  # its cpuset, as the runtime wrote it
@@ -40,10 +40,10 @@ class Hardware(Struct, frozen=True):
     devices: Sequence[DeviceNode] = ()
 
 
-class Claim(Struct, frozen=True):
+class Applicant(Struct, frozen=True):
     """A container that asks for a pool."""
 
-    seen: Sighting
+    info: ContainerInfo
     proof: Proof
     annotations: Mapping[str, str] = {}  # ours alone
     group: str = ""

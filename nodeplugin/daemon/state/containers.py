@@ -27,7 +27,7 @@ from nodeplugin.daemon.state.changes import (
     Unattended,
     Waiting,
 )
-from nodeplugin.daemon.state.container_info import Claim, Sighting
+from nodeplugin.daemon.state.container_info import Applicant, ContainerInfo
 from nodeplugin.daemon.state.grant_files import GrantFiles
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
@@ -61,7 +61,7 @@ class Entry(Struct, frozen=True):
     site: Site
     grant: Grant | None = None  # while assumed, bound or moving
     grace: Grace | None = None  # while moving
-    claim: Claim | None = None  # while unstarted or waiting
+    applicant: Applicant | None = None  # while unstarted or waiting
     why_no_pool: str = ""  # while waiting or disowned
     crio_cpus: CpuSet = NO_CPUS
 
@@ -91,7 +91,7 @@ class Containers:
         self._by_pod: dict[str, set[str]] = {}
         self._stopped: dict[str, None] = {}  # oldest first
         self._disowned: dict[tuple[str, str], Disowning] = {}  # the next in its slot is refused
-        self._carried: set[str] = set()  # a move is working on these
+        self._in_move: set[str] = set()  # a move is working on these
         self._granted_cpus = NO_CPUS  # at least those in any grant, which may be an old config's
 
     def load(self) -> None:
@@ -137,8 +137,8 @@ class Containers:
     def disowning(self, request: Request) -> Disowning | None:
         return self._disowned.get(request.slot)
 
-    def is_carried(self, container_id: str) -> bool:
-        return container_id in self._carried
+    def is_in_move(self, container_id: str) -> bool:
+        return container_id in self._in_move
 
     def is_shared(self, cpus: CpuSet) -> bool:
         return cpus.overlaps(self._pools.configured.cpus) or cpus.overlaps(self._granted_cpus)
@@ -158,31 +158,35 @@ class Containers:
                 ):
                     self.stop(entry.id, "replaced by a new container")
 
-    def see(self, seen: Sighting, exclusive: CpuSet, crio_cpus: CpuSet | None) -> list[Grant]:
+    def note_exclusive_cpus(
+        self, info: ContainerInfo, exclusive: CpuSet, crio_cpus: CpuSet | None
+    ) -> list[Grant]:
         """Note any container's exclusive CPUs, and return the grants that lost one to it."""
-        phase = self.phase(seen.request.container_id)
-        entry = self.get(seen.request.container_id) or Entry(Phase.PLAIN, seen.request, seen.site)
-        if entry.grant or phase == Phase.STOPPED or self.disowning(seen.request):
+        phase = self.phase(info.request.container_id)
+        entry = self.get(info.request.container_id) or Entry(Phase.PLAIN, info.request, info.site)
+        if entry.grant or phase == Phase.STOPPED or self.disowning(info.request):
             return []
-        request = structs.replace(seen.request, exclusive=exclusive or entry.request.exclusive)
+        request = structs.replace(info.request, exclusive=exclusive or entry.request.exclusive)
         if crio_cpus is not None:
-            return self._enter(Entry(Phase.CRIO, request, seen.site, crio_cpus=crio_cpus))
+            return self._enter(Entry(Phase.CRIO, request, info.site, crio_cpus=crio_cpus))
         return self._enter(structs.replace(entry, request=request)) if exclusive else []
 
-    def await_start(self, claim: Claim) -> None:
-        self._enter(Entry(Phase.UNSTARTED, self._known(claim), claim.seen.site, claim=claim))
+    def await_start(self, applicant: Applicant) -> None:
+        self._enter(
+            Entry(Phase.UNSTARTED, self._known(applicant), applicant.info.site, applicant=applicant)
+        )
 
-    def go_without(self, claim: Claim, why: str) -> None:
+    def go_without(self, applicant: Applicant, why: str) -> None:
         """It exists and was refused."""
-        request, site = self._known(claim), claim.seen.site
+        request, site = self._known(applicant), applicant.info.site
         if self.disowning(request):
             self._enter(Entry(Phase.DISOWNED, request, site, why_no_pool=DISOWNED))
         else:
-            self._enter(Entry(Phase.WAITING, request, site, claim=claim, why_no_pool=why))
+            self._enter(Entry(Phase.WAITING, request, site, applicant=applicant, why_no_pool=why))
 
-    def _known(self, claim: Claim) -> Request:
-        entry = self.get(claim.seen.request.container_id)
-        return entry.request if entry else claim.seen.request
+    def _known(self, applicant: Applicant) -> Request:
+        entry = self.get(applicant.info.request.container_id)
+        return entry.request if entry else applicant.info.request
 
     # With a grant
 
@@ -204,12 +208,12 @@ class Containers:
         if (grant := self.ledger.get(container_id)) and not grant.bound:
             self.amend(structs.replace(grant, started_at=time.monotonic()))
 
-    def carry(self, container_id: str) -> None:
-        self._carried.add(container_id)
+    def begin_move(self, container_id: str) -> None:
+        self._in_move.add(container_id)
 
-    def put_down(self, container_id: str) -> None:
-        if container_id in self._carried:
-            self._carried.remove(container_id)
+    def end_move(self, container_id: str) -> None:
+        if container_id in self._in_move:
+            self._in_move.remove(container_id)
             self._changes.publish(Unattended(container_id))
 
     def withdraw_unusable_cpus(self) -> list[Grant]:

@@ -199,17 +199,17 @@ class Readiness:
             return f"shared CPU {new} is new, and the kubelet has yet to say that it is reserved"
         return self.describe_exposure(configured)
 
-    def why_no_claims(self) -> str | None:
+    def why_no_seats(self) -> str | None:
         """Why no seat may be listed: a pod would be bound here, and then wait for good."""
         return self.why_no_pools() or self._why_no_exclusive_cpus()
 
-    def why_unoffered(self) -> str | None:
+    def why_no_tickets(self) -> str | None:
         """Why pods should not be sent here yet."""
         if not self.connected:
             return self._link_fault
         return self.why_no_pools() or (self.why_no_cdi() if self._settings.fail_closed else None)
 
-    def why_closed(self) -> str | None:
+    def why_gate_closed(self) -> str | None:
         """Why the gate holds containers back."""
         if self.link == "standby":  # which writes nothing, not even to try
             return self._link_fault
@@ -217,16 +217,16 @@ class Readiness:
         self._problems.set("run_dir", unwritable)
         if unwritable:
             self._changes.publish(RunDirInDoubt())
-        return self.why_unoffered() or unwritable
+        return self.why_no_tickets() or unwritable
 
     def why_unready(self) -> str | None:
         """Adds the faults that keep pods from the gate, or refuse them after it."""
         cgroups = self._why_no_quota_lifts()
         unknown = None if self._offered else _NOT_REGISTERED
         unregistered = next(filter(None, self._unregistered.values()), unknown)
-        return self.why_closed() or unregistered or self._why_no_exclusive_cpus() or cgroups
+        return self.why_gate_closed() or unregistered or self._why_no_exclusive_cpus() or cgroups
 
-    def why_unfit(self) -> str | None:
+    def why_rollout_waits(self) -> str | None:
         """Why a rollout should not go on. A daemon that stands by need only be able to serve."""
         if self.link != "standby":
             # A node that no policy selects must not hold up the others.

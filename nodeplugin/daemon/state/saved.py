@@ -27,7 +27,7 @@ RETRY_SECONDS = 5.0
 DISK_SECONDS = 10.0
 
 
-class Memory:
+class SavedState:
     def __init__(self, state: StateDir, problems: Problems, changes: Changes) -> None:
         self._state, self._problems, self._changes = state, problems, changes
         self._disk = Workers(1, DISK_SECONDS)

@@ -23,27 +23,27 @@ from nodeplugin.verify.observed import Observation, Promise
 
 
 @dataclass(frozen=True, slots=True)
-class Ledger:
+class Watched:
     promises: list[Promise]
     pools: dict[str, CpuSet]
     without_pool: list[str]  # the daemon's word on each such container
     silent: str | None = None  # why the daemon's records had to stand in for the daemon
 
 
-def from_status(status: dict[str, Any]) -> Ledger:
-    return Ledger(
+def from_status(status: dict[str, Any]) -> Watched:
+    return Watched(
         [_reported(entry) for entry in status["containers"] if entry["state"] != "assumed"],
         {pool["name"]: CpuSet.parse(pool["cpus"]) for pool in status["pools"]},
         [entry["message"] for entry in status["problems"] if entry["kind"] == "without_pool"],
     )
 
 
-def from_records(run_dir: Path, why_silent: str) -> Ledger | None:
+def from_records(run_dir: Path, why_silent: str) -> Watched | None:
     """Read the records of a daemon that gives no answer. None if no daemon has run here."""
     if (grants := peek_grants(run_dir)) is None:
         return None
     promises = [_recorded(grant) for grant in grants if grant.bound]
-    return Ledger(promises, {each.pool: each.shared for each in promises}, [], why_silent)
+    return Watched(promises, {each.pool: each.shared for each in promises}, [], why_silent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Watcher:
     irq_dir: Path
     seconds: float
 
-    def look(self, ledger: Ledger, others: bool) -> Observation:
+    def look(self, ledger: Watched, others: bool) -> Observation:
         """Watch the containers' threads, and with `others` those of the rest of the node too."""
         cgroups, online = Cgroups(self.cgroup_root), read_online(self.sysfs)
         if not online:
@@ -61,7 +61,7 @@ class Watcher:
         placed = [promise for promise in ledger.promises if promise.cgroup]
         return observe(placed, cgroups, online, self.seconds if placed or not others else 0, others)
 
-    def listen(self, ledger: Ledger, others: bool) -> tuple[Observation, list[CpuNoise]]:
+    def listen(self, ledger: Watched, others: bool) -> tuple[Observation, list[CpuNoise]]:
         """Do as `look` does, and count the noise on each exclusive CPU over the same time."""
         with _keeping_off(CpuSet.union(promise.exclusive for promise in ledger.promises)):
             listener = Listener(ledger.promises, Interrupts(self.irq_dir))

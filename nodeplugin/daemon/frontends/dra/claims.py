@@ -8,12 +8,12 @@ from msgspec import structs
 
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.frontends import mounts
-from nodeplugin.daemon.frontends.fail_closed import Blocking
+from nodeplugin.daemon.frontends.fail_closed import FailClosed
 from nodeplugin.daemon.state.changes import Changes, Released, RunDirRemade
 from nodeplugin.daemon.state.container_info import Proof
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
-from nodeplugin.daemon.state.saved import Memory
+from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.host.files import file_identity
 from nodeplugin.placement.grant import CLAIM
 from nodeplugin.placement.ledger import Ledger
@@ -34,15 +34,15 @@ class Claims:
     def __init__(
         self,
         run_dir: RunDir,
-        blocking: Blocking,
+        fail_closed: FailClosed,
         ledger: Ledger,
         pools: Pools,
-        memory: Memory,
+        saved: SavedState,
         readiness: Readiness,
         changes: Changes,
     ) -> None:
-        self._run_dir, self._blocking, self._ledger = run_dir, blocking, ledger
-        self._pools, self._memory, self._readiness = pools, memory, readiness
+        self._run_dir, self._fail_closed, self._ledger = run_dir, fail_closed, ledger
+        self._pools, self._saved, self._readiness = pools, saved, readiness
         self._prepared: list[Prepared] = []
         self._read_at: object = None
         self._unsure = True
@@ -50,7 +50,7 @@ class Claims:
         changes.follow(RunDirRemade, self._rewrite)
 
     def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
-        run_dir, blocked = self._run_dir, self._blocking.key_among(sources)
+        run_dir, blocked = self._run_dir, self._fail_closed.key_among(sources)
         if blocked and "/" not in blocked:  # a ticket's has one
             ticket = f"{CLAIM}{blocked}/{container_id}"
         elif (placed := mounts.below(run_dir.claims, sources)) is not None:
@@ -60,7 +60,7 @@ class Claims:
         if not CLAIM_TICKET.fullmatch(ticket):
             return mounts.unreadable(ticket)
         if blocked:
-            self._blocking.renew_soon(blocked, blocked)
+            self._fail_closed.renew_soon(blocked, blocked)
         proof = Proof(ticket, mount=run_dir.directory(ticket) if blocked else "")
         name = ticket.removeprefix(CLAIM).partition("/")[0]
         prepared = run_dir.prepared.peek(name.partition("_")[0])
@@ -105,7 +105,7 @@ class Claims:
             for name, seat in seat_names(prepared).items()
         ]
         layout = self._pools.usable
-        closed = layout.by_name.keys() if readiness.why_no_claims() else self._memory.cordoned
+        closed = layout.by_name.keys() if readiness.why_no_seats() else self._saved.cordoned
         found = listings(
             layout, closed, self._ledger, held, Terms(consumable, readiness.dra_resource)
         )
@@ -120,7 +120,7 @@ class Claims:
     def _rewrite(self, _: RunDirRemade) -> None:
         for prepared in self._prepared:
             with contextlib.suppress(OSError):  # without its record, a claim floats
-                if self._blocking.exists(prepared.uid):
+                if self._fail_closed.exists(prepared.uid):
                     self._run_dir.prepared.save(prepared.uid, prepared)
 
 

@@ -25,7 +25,7 @@ class _NodeStatus(Struct):
     capacity: dict[str, str] = {}
 
 
-class _Node(Struct):
+class _NodeWithCapacity(Struct):
     status: _NodeStatus = field(default_factory=_NodeStatus)
 
 
@@ -37,7 +37,7 @@ class _DeviceClass(Struct):
     spec: _ClassSpec = field(default_factory=_ClassSpec)
 
 
-class DraResource:
+class ExtendedResource:
     def __init__(self, settings: Settings, client: Client, readiness: Readiness) -> None:
         self._settings, self._client, self._readiness = settings, client, readiness
         self._name = settings.dra_resource
@@ -72,7 +72,7 @@ class DraResource:
     async def _why_none_would_come(self) -> str | None:
         """Why the scheduler would not turn to DRA for it."""
         node = self._settings.node_name
-        found = await self._client.call("GET", f"/api/v1/nodes/{escape(node)}", _Node)
+        found = await self._client.call("GET", f"/api/v1/nodes/{escape(node)}", _NodeWithCapacity)
         if self._name in found.status.capacity:
             gone = f'{{"{self._name}":null}}'
             return (

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from nodeplugin.apiserver.client import Client
 from nodeplugin.apiserver.slices import Slices
 from nodeplugin.daemon.frontends.dra.claims import Claims
-from nodeplugin.daemon.frontends.dra.extended_resource import DraResource
+from nodeplugin.daemon.frontends.dra.extended_resource import ExtendedResource
 from nodeplugin.daemon.frontends.dra.prepare import Preparer
-from nodeplugin.daemon.frontends.fail_closed import Blocking
+from nodeplugin.daemon.frontends.fail_closed import FailClosed
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state import changes as change
 from nodeplugin.daemon.state.problems import Problems
@@ -34,7 +34,7 @@ def dra_jobs(
     client: Client,
     run_dir: RunDir,
     claims: Claims,
-    blocking: Blocking,
+    fail_closed: FailClosed,
     readiness: Readiness,
     problems: Problems,
     changes: change.Changes,
@@ -43,7 +43,7 @@ def dra_jobs(
         problems.set("api", fault and f"{fault}; the scheduler may see old seats until it works")
 
     preparer = Preparer(
-        client, run_dir, blocking, readiness, problems, changes, settings.dra_resource
+        client, run_dir, fail_closed, readiness, problems, changes, settings.dra_resource
     )
     plugin = DraPlugin(
         settings.source.kubelet_dir,
@@ -54,4 +54,4 @@ def dra_jobs(
     slices = Slices(client, settings.node_name, claims.seats, report)
     for kind in _MOVE_SEATS:
         changes.follow(kind, lambda _: slices.look_again())
-    return DraJobs(plugin.run, slices.run, DraResource(settings, client, readiness).run)
+    return DraJobs(plugin.run, slices.run, ExtendedResource(settings, client, readiness).run)

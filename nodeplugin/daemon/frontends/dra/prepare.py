@@ -15,7 +15,7 @@ from nodeplugin import names
 from nodeplugin.apiserver.claims import API, ResourceClaim
 from nodeplugin.apiserver.client import ApiError, BackOff, Client
 from nodeplugin.daemon.frontends.dra.claims import seat_names
-from nodeplugin.daemon.frontends.fail_closed import Blocking
+from nodeplugin.daemon.frontends.fail_closed import FailClosed
 from nodeplugin.daemon.state.changes import Changes, ClaimsChanged
 from nodeplugin.daemon.state.problems import Problems, Subject
 from nodeplugin.daemon.state.readiness import Readiness
@@ -38,7 +38,7 @@ class Preparer:
         self,
         client: Client,
         run_dir: RunDir,
-        blocking: Blocking,
+        fail_closed: FailClosed,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
@@ -46,7 +46,7 @@ class Preparer:
     ) -> None:
         """`resource` is the name that is served through DRA, if any."""
         self._resource = resource
-        self._client, self._run_dir, self._blocking = client, run_dir, blocking
+        self._client, self._run_dir, self._fail_closed = client, run_dir, fail_closed
         self._readiness, self._problems, self._changes = readiness, problems, changes
 
     async def prepare(self, claim: ClaimName) -> list[PreparedDevice]:
@@ -58,7 +58,7 @@ class Preparer:
             folder.path.mkdir(exist_ok=True)  # the lock may be with a release that lacks it
             folder.save(claim.uid, prepared)
             for seat in seat_names(prepared):
-                self._blocking.write(seat, seat)
+                self._fail_closed.write(seat, seat)
         except (OperationError, OSError) as error:
             log.warning("cannot prepare claim %s: %s", name, error)
             raise OperationError(str(error)) from None
@@ -75,7 +75,7 @@ class Preparer:
         prepared = self._run_dir.prepared.peek(uid)
         try:
             for seat in seat_names(prepared) if prepared else [uid]:
-                self._blocking.remove(seat)
+                self._fail_closed.remove(seat)
                 shutil.rmtree(self._run_dir.claims + seat, ignore_errors=True)
             self._run_dir.prepared.remove(uid)
         except OSError as error:
