@@ -4,18 +4,42 @@ import json
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+import msgspec
 
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.names import CONTROL_SOCKET, MAX_CONTROL_REQUEST_BYTES
+from nodeplugin.status import Report, StatusReport
+from nodeplugin.text import shorten
 
 ANSWER_SECONDS = 20.0
+
+_Report = TypeVar("_Report", bound=Report)
+
+
+def status(run_dir: Path) -> StatusReport:
+    return decode(call(run_dir, "status"), StatusReport)
+
+
+def decode(answer: object, kind: type[_Report]) -> _Report:
+    """Read the result of `call` as the report that its command gives."""
+    try:
+        return msgspec.convert(answer, kind)
+    except msgspec.ValidationError as error:
+        raise OperationError(
+            f"cannot read the daemon's answer ({shorten(error)}); use the command of its release"
+        ) from None
 
 
 def call(
     run_dir: Path, command: str, progress: Callable[[str], None] | None = None, **arguments: object
-) -> Any:
-    """A call that reports `progress` may take any time; the others must answer promptly."""
+) -> object:
+    """Send a command, and return its result as plain JSON values, which `--json` prints as is.
+
+    The daemon must answer within `ANSWER_SECONDS`. If `progress` is given, the call may take any
+    time once the daemon has sent a first line of progress.
+    """
     path = run_dir / CONTROL_SOCKET
     request = json.dumps({"command": command, **arguments}).encode() + b"\n"
     if len(request) > MAX_CONTROL_REQUEST_BYTES:

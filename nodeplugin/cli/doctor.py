@@ -14,6 +14,7 @@ from nodeplugin.doctor.facts import DaemonFacts
 from nodeplugin.doctor.gather import survey
 from nodeplugin.errors import OperationError
 from nodeplugin.host.sysfs import read_machine
+from nodeplugin.status import StatusReport
 from nodeplugin.text import quote
 
 
@@ -55,11 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     machine = read_machine(args.sysfs)
-    status, daemon = _ask_daemon(args.run_dir)
+    answer, status, daemon = _ask_daemon(args.run_dir)
     facts = survey.gather(_scope(args), machine, status, daemon)
     diagnosis = diagnose(facts)
     if args.bundle:
-        bundle.write(args.bundle, machine, args.procfs, as_json(facts, diagnosis), status)
+        bundle.write(args.bundle, machine, args.procfs, as_json(facts, diagnosis), answer)
     if args.bundle == bundle.STANDARD_OUTPUT:
         pass  # it holds the report
     elif args.json:
@@ -97,21 +98,22 @@ def _words(text: str) -> list[str]:
         raise argparse.ArgumentTypeError(f"{quote(text)} has an open quote; close it") from None
 
 
-def _ask_daemon(run_dir: Path) -> tuple[survey.Status | None, DaemonFacts]:
+def _ask_daemon(run_dir: Path) -> tuple[object, StatusReport | None, DaemonFacts]:
+    """Return the daemon's status as it came, the same decoded, and the facts that follow."""
     try:
-        status = client.call(run_dir, "status")
+        answer = client.call(run_dir, "status")
+        status = client.decode(answer, StatusReport)
     except OperationError as error:
         has_run = os.path.exists(run_dir / "lock") and os.access(run_dir, os.W_OK)
-        return None, DaemonFacts(silent=str(error), has_run=has_run)
-    by_kind = {problem["kind"]: problem["message"] for problem in status["problems"]}
-    told_apart = (status["reason"], by_kind.get("config"), by_kind.get("cdi"))
-    return status, DaemonFacts(
-        unready=status["reason"],
-        problems=tuple(p["message"] for p in status["problems"] if p["message"] not in told_apart),
-        has_budgets=any(container["budget"] for container in status["containers"]),
+        return None, None, DaemonFacts(silent=str(error), has_run=has_run)
+    by_kind = {problem.kind: problem.message for problem in status.problems}
+    told_apart = (status.reason, by_kind.get("config"), by_kind.get("cdi"))
+    daemon = DaemonFacts(
+        unready=status.reason,
+        problems=tuple(p.message for p in status.problems if p.message not in told_apart),
+        has_budgets=any(container.budget for container in status.containers),
         config_fault=by_kind.get("config"),
         cdi_fault=by_kind.get("cdi"),
-        missing_knobs=tuple(
-            (k["name"], k["missing"]) for k in status.get("knobs", ()) if k["missing"]
-        ),
+        missing_knobs=tuple(knob for knob in status.knobs if knob.missing),
     )
+    return answer, status, daemon

@@ -4,8 +4,9 @@ import argparse
 
 from nodeplugin.cli import client, options
 from nodeplugin.cli.forecast import explain_file, print_decision
-from nodeplugin.cli.output import container_name, print_item, print_json
+from nodeplugin.cli.output import print_item, print_json
 from nodeplugin.errors import OperationError
+from nodeplugin.status import ExplainReport
 from nodeplugin.text import quote
 
 
@@ -26,11 +27,12 @@ def main(args: argparse.Namespace) -> int:
 
 def _explain_pod(args: argparse.Namespace) -> int:
     namespace, pod = options.split_pod(args.pod)
-    report = client.call(args.run_dir, "explain", namespace=namespace, pod=pod)
-    if not (report["containers"] or report["waiting"] or report["problems"]):
+    answer = client.call(args.run_dir, "explain", namespace=namespace, pod=pod)
+    report = client.decode(answer, ExplainReport)
+    if not (report.containers or report.waiting or report.problems):
         why = (
-            f"the daemon is not ready: {report['reason']}"
-            if report["reason"]
+            f"the daemon is not ready: {report.reason}"
+            if report.reason
             else "it may be Pending, on another node, or not ask for shared CPUs"
         )
         raise OperationError(
@@ -38,14 +40,14 @@ def _explain_pod(args: argparse.Namespace) -> int:
             "See kubectl describe pod"
         )
     if args.json:
-        print_json(report)
+        print_json(answer)
         return 0
-    for entry in report["containers"]:
-        has = f"pool {entry['pool']} ({entry['shared']}) beside CPUs {entry['exclusive']}"
-        print_decision(f"{container_name(entry)} has {has}", entry, entry["pool"])
-    for entry in report["waiting"]:
-        waited = f"has been refused for {entry['waitedSeconds']:.0f} s"
-        print_decision(f"{container_name(entry)} {waited}", entry, None)
-    for problem in report["problems"]:
-        print_item("Problem: ", problem["message"], "yellow")
+    for entry in report.containers:
+        has = f"pool {entry.pool} ({entry.shared}) beside CPUs {entry.exclusive}"
+        print_decision(f"{entry.name} has {has}", entry, entry.pool)
+    for refusal in report.waiting:
+        waited = f"has been refused for {refusal.waited_seconds:.0f} s"
+        print_decision(f"{refusal.name} {waited}", refusal, None)
+    for problem in report.problems:
+        print_item("Problem: ", problem.message, "yellow")
     return 0

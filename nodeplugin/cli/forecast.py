@@ -1,9 +1,9 @@
 """`explain -f` says what a manifest's pods would get here. `explain` prints decisions alike."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import structs
@@ -21,45 +21,66 @@ from nodeplugin.admission.rules import (
 from nodeplugin.apiserver.claims import DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli import client
-from nodeplugin.cli.output import console, container_name, print_item, print_json, table
+from nodeplugin.cli.output import console, print_item, print_json, table
 from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
 from nodeplugin.placement.annotations import PodWishes
 from nodeplugin.placement.forecast import Ask
+from nodeplugin.status import (
+    ExplainedContainer,
+    ExplainedRefusal,
+    ForecastReport,
+    OutcomeReport,
+    StatusReport,
+)
 from nodeplugin.text import first_faults, quote, some
+
+
+class _PodForecast(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """What `explain -f` says of one pod. The fields are the keys of its JSON."""
+
+    namespace: str
+    pod: str
+    unread_claims: Sequence[str]  # the pod names them, but the file does not hold them
+    warnings: Sequence[str]
+    placeable: bool
+    faults: Sequence[str]
+    outcomes: Sequence[OutcomeReport]
 
 
 def explain_file(args: argparse.Namespace) -> int:
     with blaming(args.file):
         pods = read_pods(Path("/dev/stdin" if args.file == "-" else args.file))
-    status = client.call(args.run_dir, "status")
-    served = (*(resource["name"] for resource in status["resources"]), status.get("draResource"))
+    status = client.status(args.run_dir)
+    served = (*(resource.name for resource in status.resources), status.dra_resource)
     tickets = tuple(name for name in served if name and name != names.BUDGET_RESOURCE)
-    policy = WebhookSettings(tickets, pod_level_resources=args.pod_level_resources)
+    settings = WebhookSettings(tickets, pod_level_resources=args.pod_level_resources)
     with blaming(args.file):
-        reports = [_forecast(args, policy, status, pod) for pod in pods]
+        reports = [_forecast(args, settings, status, pod) for pod in pods]
     if args.json:
-        print_json({"ready": status["ready"], "reason": status["reason"], "pods": reports})
+        print_json(
+            {"ready": status.ready, "reason": status.reason, "pods": msgspec.to_builtins(reports)}
+        )
     else:
         for report in reports:
             _print_forecast(report)
-        if not status["ready"]:
-            print_item("Not ready: ", f"{status['reason']}. Until then, mixed pods wait.", "red")
-    return 0 if status["ready"] and all(report["placeable"] for report in reports) else 1
+        if not status.ready:
+            print_item("Not ready: ", f"{status.reason}. Until then, mixed pods wait.", "red")
+    return 0 if status.ready and all(report.placeable for report in reports) else 1
 
 
 def _forecast(
-    args: argparse.Namespace, policy: WebhookSettings, status: dict[str, Any], manifest: Manifest
-) -> dict[str, Any]:
+    args: argparse.Namespace, settings: WebhookSettings, status: StatusReport, manifest: Manifest
+) -> _PodForecast:
     namespace, name, pod, claims = manifest
     wanted = claimants(pod, claims)
-    policy = replace(policy, claimants=wanted)
-    offers = {knob["name"]: knob["missing"] for knob in status.get("knobs", ())}
-    node = NodeTraits(offers, status["runtime"]["name"], status.get("cpuMultiple", 1))
-    faults = spec_faults(pod, policy) or local_faults(pod, policy, [node])
-    if wanted and not status.get("dra"):
+    settings = replace(settings, claimants=wanted)
+    offers = {knob.name: knob.missing for knob in status.knobs}
+    node = NodeTraits(offers, status.runtime.name, status.cpu_multiple)
+    faults = spec_faults(pod, settings) or local_faults(pod, settings, [node])
+    if wanted and not status.dra:
         faults.append("this node serves no DRA claims; it needs run --dra, and CDI")
-    elif any(each.budget for each in wanted.values()) and not status.get("draBudgets"):
+    elif any(each.budget for each in wanted.values()) and not status.dra_budgets:
         faults.append(
             "this cluster would drop the budget from its claim; switch on the feature gate "
             f"DRAConsumableCapacity, or ask for {names.BUDGET_RESOURCE}"
@@ -69,25 +90,32 @@ def _forecast(
         f"container {quote(container.name)}: this node does not serve {resource}"
         for container in pod.all_containers
         for resource in container.asks_for((*names.DEFAULT_RESOURCES, names.PROTOTYPE_RESOURCE))
-        if resource not in policy.tickets
+        if resource not in settings.tickets
     )
-    outcomes = []
-    if not faults and (asks := _asks(args.sysfs, policy, manifest)):
+    outcomes: Sequence[OutcomeReport] = ()
+    if not faults and (asks := _asks(args.sysfs, settings, manifest)):
         answer = client.call(args.run_dir, "forecast", asks=msgspec.to_builtins(asks))
-        outcomes, faults = answer["outcomes"], answer["faults"]
-    refused = {outcome["place"] for outcome in outcomes if outcome["pool"] is None}
-    fits = not outcomes or any(outcome["place"] not in refused for outcome in outcomes)
-    verdict = {"placeable": fits and not faults, "faults": faults, "outcomes": outcomes}
-    remarks = {"unreadClaims": unread, "warnings": unexpanded_variables(pod, policy)}
-    return {"namespace": namespace, "pod": name} | remarks | verdict
+        forecast = client.decode(answer, ForecastReport)
+        outcomes, faults = forecast.outcomes, list(forecast.faults)
+    refused = {outcome.place for outcome in outcomes if outcome.pool is None}
+    fits = not outcomes or any(outcome.place not in refused for outcome in outcomes)
+    return _PodForecast(
+        namespace=namespace,
+        pod=name,
+        unread_claims=unread,
+        warnings=unexpanded_variables(pod, settings),
+        placeable=fits and not faults,
+        faults=faults,
+        outcomes=outcomes,
+    )
 
 
-def _asks(sysfs: Path, policy: WebhookSettings, manifest: Manifest) -> list[Ask]:
+def _asks(sysfs: Path, settings: WebhookSettings, manifest: Manifest) -> list[Ask]:
     asks, (namespace, name, pod, _) = [], manifest
     pod_wishes = PodWishes(pod.metadata.annotations, pod.metadata.labels)
-    for container in policy.askers(pod):
+    for container in settings.askers(pod):
         wishes = pod_wishes.of(container.name)
-        claimed = policy.claimants.get(container.name, DeviceRequest())
+        claimed = settings.claimants.get(container.name, DeviceRequest())
         if pool := claimed.named_pool:
             wishes = structs.replace(wishes, pools=(pool,), fallback_after=0.0)
         limits, nodes = container.resources.limits, None
@@ -100,34 +128,36 @@ def _asks(sysfs: Path, policy: WebhookSettings, manifest: Manifest) -> list[Ask]
     return asks
 
 
-def _print_forecast(report: dict[str, Any]) -> None:
-    name = f"{report['namespace']}/{report['pod']}"
-    for fault in report["faults"]:
+def _print_forecast(report: _PodForecast) -> None:
+    name = f"{report.namespace}/{report.pod}"
+    for fault in report.faults:
         print_item("Fault: ", f"{name}: {fault}", "red")
-    for warning in report["warnings"]:
+    for warning in report.warnings:
         print_item("Warning: ", f"{name}: {warning}", "yellow")
-    if unread := report["unreadClaims"]:
+    if unread := report.unread_claims:
         print_item(
             "Note: ",
             f"{name}: claim {some(map(quote, unread))} is not in the file, and so not counted",
         )
-    if not report["faults"] and not report["outcomes"]:
+    if not report.faults and not report.outcomes:
         print_item("", f"{name} asks for no shared CPUs, and would be left alone.")
-    for entry in report["outcomes"]:
-        given = f"would get pool {entry['pool']}" if entry["pool"] else "would be refused"
-        where = f"With {entry['assumed']} on {entry['place']}"
-        print_decision(f"{where}, {container_name(entry)} {given}", entry, entry["pool"])
+    for entry in report.outcomes:
+        given = f"would get pool {entry.pool}" if entry.pool else "would be refused"
+        where = f"With {entry.assumed} on {entry.place}"
+        print_decision(f"{where}, {entry.name} {given}", entry, entry.pool)
 
 
-def print_decision(headline: str, entry: dict[str, Any], chosen: str | None) -> None:
-    print_item("", f"{headline}: {entry['reason']}" if entry["reason"] else headline)
+def print_decision(
+    headline: str, entry: ExplainedContainer | ExplainedRefusal | OutcomeReport, chosen: str | None
+) -> None:
+    print_item("", f"{headline}: {entry.reason}" if entry.reason else headline)
     rows = [
         (
-            v["pool"],
-            "chosen" if v["pool"] == chosen else "usable" if v["usable"] else "no",
-            v["reason"],
+            v.pool,
+            "chosen" if v.pool == chosen else "usable" if v.usable else "no",
+            v.reason,
         )
-        for v in entry["verdicts"]
+        for v in entry.verdicts
     ]
     if rows:
         console().print(table(("Pool", "Verdict", "Why"), rows))

@@ -3,10 +3,10 @@
 import argparse
 import json
 import sys
-from typing import Any
 
 from nodeplugin.cli import client, options
 from nodeplugin.cli.plain_options import seconds
+from nodeplugin.status import CordonReport, MovedContainer, MovesReport, StuckContainer
 from nodeplugin.text import printable
 
 _CORDONS = ("cordon", "uncordon")
@@ -40,11 +40,12 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _set_cordon(args: argparse.Namespace) -> int:
-    report = client.call(args.run_dir, args.command, pool=args.pool)
+    answer = client.call(args.run_dir, args.command, pool=args.pool)
+    report = client.decode(answer, CordonReport)
     if args.json:
-        print(json.dumps(report, indent=2))
-    elif report["cordoned"]:
-        print(f"Cordoned {args.pool}. Containers that keep running there: {report['containers']}.")
+        print(json.dumps(answer, indent=2))
+    elif report.cordoned:
+        print(f"Cordoned {args.pool}. Containers that keep running there: {report.containers}.")
     else:
         print(f"Uncordoned {args.pool}.")
     return 0
@@ -55,22 +56,22 @@ def _move(args: argparse.Namespace, **which: str) -> int:
         print(printable(line), file=sys.stderr if args.json else sys.stdout, flush=True)
 
     flags = {"grace": args.grace, "dry_run": args.dry_run, "force": args.force}
-    report = client.call(args.run_dir, args.command, progress, **which, **flags)
+    answer = client.call(args.run_dir, args.command, progress, **which, **flags)
+    report = client.decode(answer, MovesReport)
     if args.json:
-        print(json.dumps(report, indent=2))
+        print(json.dumps(answer, indent=2))
     else:
-        for step in report["moved"]:
+        for moved in report.moved:
             verb = "would move" if args.dry_run else "moved"
-            print(f"{_describe(step, f'{verb} from')} to {step['toPool']} ({step['toCpus']})")
-        if not report["moved"] and not report["stuck"]:
+            print(f"{_describe(moved, f'{verb} from')} to {moved.to_pool} ({moved.to_cpus})")
+        if not report.moved and not report.stuck:
             print("Nothing to move.")
     sys.stdout.flush()
-    for step in report["stuck"]:
+    for stuck in report.stuck:
         verb = "would stay on" if args.dry_run else "stays on"
-        print(f"nodeplugin: {_describe(step, verb)}: {printable(step['reason'])}", file=sys.stderr)
-    return 1 if report["stuck"] else 0
+        print(f"nodeplugin: {_describe(stuck, verb)}: {printable(stuck.reason)}", file=sys.stderr)
+    return 1 if report.stuck else 0
 
 
-def _describe(step: dict[str, Any], verb: str) -> str:
-    name = printable(f"{step['namespace']}/{step['pod']}/{step['container']}")
-    return f"{name} {verb} {step['fromPool']} ({step['fromCpus'] or 'no CPUs'})"
+def _describe(entry: MovedContainer | StuckContainer, verb: str) -> str:
+    return f"{printable(entry.name)} {verb} {entry.from_pool} ({entry.from_cpus or 'no CPUs'})"

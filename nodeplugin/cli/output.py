@@ -3,7 +3,7 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -19,10 +19,6 @@ def console() -> Console:
 
 def print_json(report: object) -> None:
     print(json.dumps(report, indent=2))
-
-
-def container_name(entry: Mapping[str, object]) -> str:
-    return f"{entry['namespace']}/{entry['pod']}/{entry['container']}"
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -179,5 +179,5 @@ def _say(text: str) -> None:
 def _readiness() -> bool | None:
     """None when no daemon answers."""
     with suppress(OperationError):
-        return bool(client.call(Path(names.RUN_DIR), "status")["ready"])
+        return client.status(Path(names.RUN_DIR)).ready
     return None

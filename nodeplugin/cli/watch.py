@@ -41,7 +41,7 @@ def _interval(shortest: float) -> Callable[[str], float]:
 def whom(args: argparse.Namespace) -> watched.Watched:
     """Ask the daemon. While it is down, its records stand in for it."""
     try:
-        return watched.from_status(client.call(args.run_dir, "status"))
+        return watched.from_status(client.status(args.run_dir))
     except OperationError as error:
         if (recorded := watched.from_records(args.run_dir, str(error))) is None:
             raise

@@ -23,6 +23,7 @@ from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.files import file_identity
 from nodeplugin.names import MAX_CONTROL_REQUEST_BYTES
 from nodeplugin.placement.forecast import Ask
+from nodeplugin.status import CordonReport, Report
 from nodeplugin.text import quote, shorten, some
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Commands:
     ) -> None:
         self._reports, self._saved, self._mover, self._reloader = reports, saved, mover, reloader
 
-    async def answer(self, call: Call, progress: Callable[[str], None]) -> object:
+    async def answer(self, call: Call, progress: Callable[[str], None]) -> Report:
         grace = DEFAULT_GRACE_SECONDS if call.grace is None else call.grace
         options = MoveOptions(grace, call.dry_run, call.force, progress)
         match call.command:
@@ -70,10 +71,10 @@ class Commands:
                         f"{call.pool} stays cordoned through the API; "
                         "lift that with kubectl nodeplugin uncordon"
                     )
-                return {"pool": call.pool, "cordoned": cordoned, "containers": count}
+                return CordonReport(call.pool, cordoned, count)
             case "drain":
-                steps = await self._mover.drain(self._known_pool(call.pool), options)
-                return await reports.moves(steps, call.dry_run)
+                planned = await self._mover.drain(self._known_pool(call.pool), options)
+                return await reports.moves(planned, call.dry_run)
             case "rebalance":
                 pod = (call.namespace, call.pod) if call.pod else None
                 return await reports.moves(await self._mover.rebalance(options, pod), call.dry_run)
@@ -93,6 +94,11 @@ class Commands:
         raise BadInputError(f"no pool {quote(name)} among {some(known, 16)}")
 
 
+def _as_object(report: msgspec.Struct) -> dict[str, object]:
+    """Unpack one level of a report, so that a long answer is encoded a piece at a time."""
+    return dict(zip(report.__struct_encode_fields__, msgspec.structs.astuple(report), strict=True))
+
+
 class _Client:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
@@ -108,7 +114,7 @@ class _Client:
     async def finish(self, **message: object) -> None:
         self._reminder.cancel()
         line = bytearray()  # a list of the many small parts would take far more
-        async for part in in_slices(json.JSONEncoder().iterencode(message)):
+        async for part in in_slices(json.JSONEncoder(default=_as_object).iterencode(message)):
             line += part.encode()
         if not self._writer.is_closing():
             self._writer.write(line + b"\n")

@@ -8,6 +8,7 @@ from nodeplugin.config.node_facts import CgroupFacts, CpuManagerState, Placed, R
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.pools import Layout
+from nodeplugin.status import KnobReport
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class DaemonFacts:
     has_budgets: bool = False
     config_fault: str | None = None  # why it serves its last good config
     cdi_fault: str | None = None
-    missing_knobs: tuple[tuple[str, str], ...] = ()  # allowed ones, each with why
+    missing_knobs: tuple[KnobReport, ...] = ()  # allowed by the config, but not to be had
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

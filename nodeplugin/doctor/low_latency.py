@@ -73,7 +73,9 @@ def whole_cores(facts: NodeFacts) -> Iterator[Finding]:
 def knobs(facts: NodeFacts) -> Iterator[Finding]:
     if facts.daemon.silent:
         raise CannotCheckError(facts.daemon.silent)
-    for knob, why in facts.daemon.missing_knobs:
-        cause, _, fix = why.rpartition("; ")
-        message = f"the config allows {knob}, but pods that ask for it are refused: {cause}"
-        yield Finding("knob-missing", "warning", message, f"{fix}; or take it out of the config")
+    for knob in facts.daemon.missing_knobs:
+        cause = knob.cause or knob.missing  # an older daemon tells cause and fix in one sentence
+        message = f"the config allows {knob.name}, but pods that ask for it are refused: {cause}"
+        otherwise = "take it out of the config"
+        fix = f"{knob.fix}; or {otherwise}" if knob.fix else otherwise
+        yield Finding("knob-missing", "warning", message, fix)

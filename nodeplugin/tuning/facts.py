@@ -1,7 +1,7 @@
 """Which of the allowed knobs the node has. It is read beforehand, so that no creation waits."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.placement.annotations import Wishes
 from nodeplugin.placement.knobs import Offers
 from nodeplugin.pools import Layout
+from nodeplugin.tuning.lack import Lack
 from nodeplugin.tuning.wanted import Places
 
 _RIGHTS = "give the daemon the chart's tuning.enabled, or the drop-in systemd/tuning.conf"
@@ -26,7 +27,7 @@ class Facts:
         self._policies = {c: power.read_policy(sysfs, c) for c in cpus if config.allow_governors}
         self._has_idle_driver = power.has_idle_driver(sysfs)
         # By knob: why it is missing, for each CPU that lacks it.
-        self._missing: dict[str, dict[int, str]] = {}
+        self._missing: dict[str, dict[int, Lack]] = {}
         self._places, self._cpus = places, cpus
         self._examine(config.knobs)
 
@@ -42,12 +43,12 @@ class Facts:
             found[knob] = {cpu: why for cpu in cpus if (why := why_not(cpu))}
         self._missing = found
         # A knob is there if any CPU has it.
-        self.offers: Offers = {
-            knob: "" if len(missing) < len(cpus) else missing.get(cpus.first, "")
+        self.lacks: Mapping[str, Lack | None] = {
+            knob: None if len(missing) < len(cpus) else missing.get(cpus.first)
             for knob, missing in found.items()
         }
 
-    def _examiner(self, places: Places, knob: str) -> Callable[[int], str]:
+    def _examiner(self, places: Places, knob: str) -> Callable[[int], Lack | None]:
         if knob == names.INTERRUPTS:
             why = self._why_no_interrupts(places)
             return lambda _: why
@@ -55,21 +56,24 @@ class Facts:
             return lambda cpu: _why_unwritable(power.latency_file(places.sysfs, cpu))
         return partial(self._why_no_governor, places.sysfs, knob.partition(":")[2])
 
-    def _why_no_interrupts(self, places: Places) -> str:
+    def _why_no_interrupts(self, places: Places) -> Lack | None:
         if not self.layout.config.reserved_cpus:
-            return "interrupts have nowhere to go; set reservedCpus in the config"
+            return Lack("interrupts have nowhere to go", "set reservedCpus in the config")
         if pid := irqbalance.unreachable(places.procfs):
-            return (
-                f"irqbalance would move them back, and has no socket at "
-                f"{irqbalance.socket_path(places.procfs, pid)}; use a build that has, or stop it"
+            return Lack(
+                "irqbalance would move them back, and has no socket at "
+                f"{irqbalance.socket_path(places.procfs, pid)}",
+                "use a build that has, or stop it",
             )
         return _why_unwritable(str(Interrupts(places.irq_dir).default_file))
 
-    def _why_no_governor(self, sysfs: Path, governor: str, cpu: int) -> str:
+    def _why_no_governor(self, sysfs: Path, governor: str, cpu: int) -> Lack | None:
         if not (policy := self._policies[cpu]):
-            return f"CPU {cpu} has no cpufreq policy; load its cpufreq driver"
+            return Lack(f"CPU {cpu} has no cpufreq policy", "load its cpufreq driver")
         if governor not in policy.governors:
-            return f"CPU {cpu} has no governor {governor}; use one of {', '.join(policy.governors)}"
+            return Lack(
+                f"CPU {cpu} has no governor {governor}", f"use one of {', '.join(policy.governors)}"
+            )
         return _why_unwritable(power.governor_file(sysfs, cpu))
 
     def offers_for(self, cpus: CpuSet) -> Offers:
@@ -81,7 +85,7 @@ class Facts:
             f"as with the kubelet's {WHOLE_CORES_OPTION}, or remove the annotation"
         )
         return {
-            knob: next((missing[cpu] for cpu in cpus if cpu in missing), "")
+            knob: next((str(missing[cpu]) for cpu in cpus if cpu in missing), "")
             or (spills if outside and knob.startswith(names.GOVERNOR) else "")
             for knob, missing in self._missing.items()
         }
@@ -96,7 +100,7 @@ class Facts:
             yield "split_core", f"it is tuned, but shares a core with CPU {siblings}; {advice}"
 
 
-def _why_unwritable(path: str) -> str:
+def _why_unwritable(path: str) -> Lack | None:
     if not os.access(path, os.F_OK):
-        return f"this node has no {path}; use a node that has it"
-    return "" if os.access(path, os.W_OK) else f"{path} is read-only; {_RIGHTS}"
+        return Lack(f"this node has no {path}", "use a node that has it")
+    return None if os.access(path, os.W_OK) else Lack(f"{path} is read-only", _RIGHTS)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -26,6 +27,7 @@ from nodeplugin.placement.knobs import Offers
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.text import first_faults
+from nodeplugin.tuning.lack import Lack
 
 if TYPE_CHECKING:
     from nodeplugin.tuning.facts import Facts
@@ -37,7 +39,7 @@ log = logging.getLogger(__name__)
 PASS_SECONDS = 5.0
 FACTS_SECONDS = 60.0
 START_SECONDS = 0.5
-_UNEXAMINED = "the daemon has yet to look for it; the kubelet will try again"
+_UNEXAMINED = Lack("the daemon has yet to look for it", "the kubelet will try again")
 
 
 class Tuner:
@@ -76,13 +78,15 @@ class Tuner:
         return facts if facts and facts.layout.config == self._pools.configured.config else None
 
     @property
+    def lacks(self) -> Mapping[str, Lack | None]:
+        """For each knob that the config allows, why the node cannot serve it, or None if it can."""
+        if facts := self.facts:
+            return facts.lacks
+        return dict.fromkeys(self._pools.configured.config.knobs, _UNEXAMINED)
+
+    @property
     def offers(self) -> Offers:
-        facts = self.facts
-        return (
-            facts.offers
-            if facts
-            else dict.fromkeys(self._pools.configured.config.knobs, _UNEXAMINED)
-        )
+        return {knob: str(lack or "") for knob, lack in self.lacks.items()}
 
     def doubt_facts(self) -> None:
         """They have refused a container, and may be stale."""
@@ -121,7 +125,7 @@ class Tuner:
 
     async def _refresh_facts(self) -> None:
         layout, facts = self._pools.configured, self._facts
-        before = self.offers
+        before = self.lacks
         if not layout.config.knobs:
             return
         if self._in_doubt or not facts or facts.layout is not layout:
@@ -132,7 +136,7 @@ class Tuner:
         else:
             return
         self._examined_at = time.monotonic()
-        if self.offers != before:
+        if self.lacks != before:
             self._changes.publish(ReportChanged())
 
     async def _reconcile(self, grants: list[Grant]) -> bool:

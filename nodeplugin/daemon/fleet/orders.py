@@ -3,9 +3,7 @@
 import asyncio
 from typing import NoReturn
 
-import msgspec
-
-from nodeplugin.apiserver.fleet import Rebalanced, RebalanceOrder, SharedCpuNodeSpec
+from nodeplugin.apiserver.fleet import Move, Rebalanced, RebalanceOrder, SharedCpuNodeSpec
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.moves.mover import Mover
 from nodeplugin.daemon.moves.steps import MoveOptions
@@ -15,6 +13,7 @@ from nodeplugin.daemon.state.problems import Problems, Subject
 from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.ledger import Ledger
+from nodeplugin.status import MovedContainer, StuckContainer
 from nodeplugin.text import some
 
 RETRY_SECONDS = 5.0
@@ -67,8 +66,10 @@ class Orders:
                 self._changes.publish(ReportChanged())
 
     async def _drain(self, pool: str) -> None:
-        steps = await self._mover.empty(pool, MoveOptions())
-        stuck = [f"{step.before.request.name} ({step.reason})" for step in steps if not step.after]
+        planned = await self._mover.empty(pool, MoveOptions())
+        stuck = [
+            f"{move.before.request.name} ({move.reason})" for move in planned if not move.after
+        ]
         message = None
         self._stuck.discard(pool)
         if stuck and pool in self._spec.drain:
@@ -83,12 +84,21 @@ class Orders:
     async def _rebalance(self, order: RebalanceOrder) -> Rebalanced:
         pod = (order.namespace, order.pod) if order.pod else None
         try:
-            steps = await self._mover.rebalance(MoveOptions(dry_run=order.dry_run), pod)
+            planned = await self._mover.rebalance(MoveOptions(dry_run=order.dry_run), pod)
         except BadInputError as error:
             return Rebalanced(order.id, error=str(error))
-        steps.sort(key=lambda step: step.after is not None)  # so that none that is stuck is cut
-        report = await reports.moves(steps[:MAX_MOVES_TOLD], order.dry_run)
-        return msgspec.convert(report | {"id": order.id}, Rebalanced)
+        planned.sort(key=lambda move: move.after is not None)  # so that none that is stuck is cut
+        report = await reports.moves(planned[:MAX_MOVES_TOLD], order.dry_run)
+        return Rebalanced(
+            order.id, tuple(map(_move, report.moved)), tuple(map(_move, report.stuck))
+        )
+
+
+def _move(report: MovedContainer | StuckContainer) -> Move:
+    to_pool = report.to_pool if isinstance(report, MovedContainer) else ""
+    return Move(
+        report.namespace, report.pod, report.container, report.reason, report.from_pool, to_pool
+    )
 
 
 def _of_drain(pool: str) -> Subject:

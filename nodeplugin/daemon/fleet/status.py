@@ -2,12 +2,19 @@
 
 import time
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-from msgspec import convert, structs
+from msgspec import structs
 
-from nodeplugin.apiserver.fleet import Condition, ConfigStatus, ContainerStatus, SharedCpuNodeStatus
+from nodeplugin.apiserver.fleet import (
+    Condition,
+    ConfigStatus,
+    ContainerStatus,
+    KnobStatus,
+    PoolStatus,
+    ProblemStatus,
+    SharedCpuNodeStatus,
+    Waiter,
+)
 from nodeplugin.apiserver.objects import timestamp
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.fleet.health import Health
@@ -18,12 +25,14 @@ from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.turn import Turn
 from nodeplugin.placement.moves import is_outdated
+from nodeplugin.status import ContainerReport, PoolReport
 from nodeplugin.text import plural, some
 from nodeplugin.version import __version__
 
 # So that the object stays well under the API server's limit.
-_MOST = {"knobs": 50, "pools": 1000, "containers": 1000, "waiting": 100, "problems": 50}
-_MOST_FINDINGS = 50
+_MOST_POOLS = _MOST_CONTAINERS = 1000
+_MOST_WAITING = 100
+_MOST_KNOBS = _MOST_PROBLEMS = _MOST_FINDINGS = 50
 
 
 @dataclass(frozen=True)
@@ -41,21 +50,31 @@ class Status:
         generation, rebalanced = self.orders.generation, self.orders.rebalanced
         config = self._config()
         applied = await self._config_applied()
-        report: dict[str, Any] = await self.reports.status(partial(convert, type=ContainerStatus))
-        why_unready = report["reason"]
+        containers: list[ContainerStatus] = []
+        report = await self.reports.status(lambda each: containers.append(_container(each)))
+        why_unready = report.reason
         ready = _condition(
             "Ready", not why_unready, "NotReady" if why_unready else "Ready", why_unready or ""
         )
-        return structs.replace(
-            convert({key: report[key][:most] for key, most in _MOST.items()}, SharedCpuNodeStatus),
+        return SharedCpuNodeStatus(
             version=__version__,
             observed_generation=generation,
             lease_namespace=self.settings.namespace,
             conditions=tuple(_dated(each, last) for each in (ready, applied, self._healthy())),
             config=config,
-            runtime=report["runtime"]["name"],
-            cpu_multiple=report["cpuMultiple"],
-            container_count=len(report["containers"]),
+            runtime=report.runtime.name,
+            cpu_multiple=report.cpu_multiple,
+            knobs=tuple(KnobStatus(k.name, k.missing) for k in report.knobs[:_MOST_KNOBS]),
+            pools=tuple(map(_pool, report.pools[:_MOST_POOLS])),
+            container_count=len(containers),
+            containers=tuple(containers[:_MOST_CONTAINERS]),
+            waiting=tuple(
+                Waiter(w.namespace, w.pod, w.container, w.reason, w.code)
+                for w in report.waiting[:_MOST_WAITING]
+            ),
+            problems=tuple(
+                ProblemStatus(p.kind, p.message) for p in report.problems[:_MOST_PROBLEMS]
+            ),
             findings=tuple((self.health.findings or [])[:_MOST_FINDINGS]),
             rebalance=rebalanced,
         )
@@ -112,6 +131,33 @@ class Status:
             )
         errors = some(each.code for each in self.health.findings if each.severity == "error")
         return _condition("Healthy", not errors, "Errors" if errors else "NoErrors", errors)
+
+
+def _pool(report: PoolReport) -> PoolStatus:
+    return PoolStatus(
+        name=report.name,
+        cpus=report.cpus,
+        containers=report.containers,
+        max_containers=report.max_containers,
+        budget_used=report.budget_used,
+        budget_total=report.budget_total,
+        cordoned_by=tuple(report.cordoned_by),
+        namespaces=tuple(report.namespaces),
+    )
+
+
+def _container(report: ContainerReport) -> ContainerStatus:
+    return ContainerStatus(
+        namespace=report.namespace,
+        pod=report.pod,
+        container=report.container,
+        reason=report.reason,
+        state=report.state,
+        pool=report.pool,
+        exclusive=report.exclusive,
+        shared=report.shared,
+        budget=report.budget,
+    )
 
 
 def _condition(kind: str, holds: bool, reason: str, message: str) -> Condition:

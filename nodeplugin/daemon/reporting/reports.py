@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.state.containers import Containers, Entry, Phase
@@ -20,9 +22,25 @@ from nodeplugin.placement.forecast import Ask, Forecast, foresee, places
 from nodeplugin.placement.grant import BUDGET_PER_CPU, Grant, Request, Verdict
 from nodeplugin.placement.moves import PlannedMove, is_outdated
 from nodeplugin.placement.rebalance import plan_rebalance
+from nodeplugin.status import (
+    ContainerReport,
+    ExplainedContainer,
+    ExplainedRefusal,
+    ExplainReport,
+    ForecastReport,
+    KnobReport,
+    MovedContainer,
+    MovesReport,
+    OutcomeReport,
+    PoolReport,
+    ProblemReport,
+    RefusalReport,
+    ResourceReport,
+    RuntimeReport,
+    StatusReport,
+    StuckContainer,
+)
 from nodeplugin.text import some
-
-Report = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -36,56 +54,66 @@ class Reports:
     tuner: Tuner
     kubelet: KubeletView
 
-    async def status(self, keep: Callable[[Report], object] = lambda whole: whole) -> Report:
-        """`keep` takes what is wanted of each container, so that the rest is freed at once."""
+    async def status(self, take: Callable[[ContainerReport], None] | None = None) -> StatusReport:
+        """Report the node's state.
+
+        If `take` is given, each container is handed to it and left out of the report. A caller
+        that wants only a part of each container thus never holds them all.
+        """
         readiness, why_unready = self.readiness, self.readiness.why_unready()
-        return {
-            "ready": why_unready is None,
-            "reason": why_unready,
-            "runtime": {**readiness.runtime._asdict(), "connected": readiness.connected},
-            "resources": [
-                {"name": n, "registered": is_so} for n, is_so in readiness.registered.items()
+        runtime = readiness.runtime
+        return StatusReport(
+            ready=why_unready is None,
+            reason=why_unready,
+            runtime=RuntimeReport(runtime.name, runtime.version, readiness.connected),
+            resources=[ResourceReport(name, is_so) for name, is_so in readiness.registered.items()],
+            dra=readiness.dra_registered and bool(readiness.cdi),
+            dra_budgets=readiness.claims_take_budgets,
+            dra_resource=readiness.dra_resource or None,
+            reserved_cpus=str(self.pools.configured.config.reserved_cpus),
+            cpu_multiple=self._cpu_multiple(),
+            knobs=[
+                KnobReport(knob, str(lack), lack.cause, lack.fix) if lack else KnobReport(knob, "")
+                for knob, lack in self.tuner.lacks.items()
             ],
-            "dra": readiness.dra_registered and bool(readiness.cdi),
-            "draBudgets": readiness.claims_take_budgets,
-            "draResource": readiness.dra_resource or None,
-            "reservedCpus": str(self.pools.configured.config.reserved_cpus),
-            "cpuMultiple": self._cpu_multiple(),
-            "knobs": [{"name": k, "missing": why} for k, why in self.tuner.offers.items()],
-            "pools": self._pools(),
-            "containers": [
-                keep(_container(e)) async for e in in_slices(_with_pools(self.containers))
-            ],
-            "waiting": [_refusal(each) async for each in in_slices(self.refusals.creations())],
-            "problems": _problems(await self.open_problems()),
-        }
+            pools=self._pools(),
+            containers=await self._containers(take),
+            waiting=[_refusal(each) async for each in in_slices(self.refusals.creations())],
+            problems=_problems(await self.open_problems()),
+        )
+
+    async def _containers(
+        self, take: Callable[[ContainerReport], None] | None
+    ) -> list[ContainerReport]:
+        kept: list[ContainerReport] = []
+        async for entry in in_slices(_with_pools(self.containers)):
+            (take or kept.append)(_container(entry))
+        return kept
 
     def _cpu_multiple(self) -> int:
         """The kubelet takes the threads of a core as an average, rounded down."""
         machine = self.pools.configured.machine
         return len(machine.online) // len(machine.cores) if self.kubelet.whole_cores else 1
 
-    def _pools(self) -> list[Report]:
+    def _pools(self) -> list[PoolReport]:
         ledger, usable = self.containers.ledger, self.pools.usable
         return [
-            {
-                "name": pool.name,
-                "cpus": str(pool.cpus),
-                "configuredCpus": str(configured.cpus),
-                "cordoned": pool.name in self.saved.cordoned,
-                "cordonedBy": [
-                    by for by, own in self.saved.cordoned_by.items() if pool.name in own
-                ],
-                "namespaces": pool.namespaces,
-                "containers": ledger.containers(pool.name),
-                "maxContainers": usable.capacity(pool),
-                "budgetUsed": ledger.budget(pool.name),
-                "budgetTotal": BUDGET_PER_CPU * len(pool.cpus),
-            }
+            PoolReport(
+                name=pool.name,
+                cpus=str(pool.cpus),
+                configured_cpus=str(configured.cpus),
+                cordoned=pool.name in self.saved.cordoned,
+                cordoned_by=[by for by, own in self.saved.cordoned_by.items() if pool.name in own],
+                namespaces=pool.namespaces,
+                containers=ledger.containers(pool.name),
+                max_containers=usable.capacity(pool),
+                budget_used=ledger.budget(pool.name),
+                budget_total=BUDGET_PER_CPU * len(pool.cpus),
+            )
             for pool, configured in zip(usable.pools, self.pools.configured.pools, strict=True)
         ]
 
-    async def explain(self, namespace: str, pod: str) -> Report:
+    async def explain(self, namespace: str, pod: str) -> ExplainReport:
         def named(request: Request) -> bool:
             return request.pod == pod and request.namespace == namespace
 
@@ -94,18 +122,23 @@ class Reports:
         subjects = {of_container(entry.id) for entry in entries}
         subjects |= {Subject("pod", entry.request.pod_uid) for entry in entries}
         subjects |= {Subject("group", entry.request.tenant) for entry in entries}
-        return {
-            "containers": [
-                _container(entry) | _verdicts(self._every_verdict(entry))
+        return ExplainReport(
+            containers=[
+                ExplainedContainer(
+                    **structs.asdict(_container(entry)), verdicts=self._every_verdict(entry)
+                )
                 async for entry in in_slices(_with_pools(entries))
             ],
-            "waiting": [
-                _refusal(each) | _verdicts(self._filled_up(each.request, each.verdicts))
+            waiting=[
+                ExplainedRefusal(
+                    **structs.asdict(_refusal(each)),
+                    verdicts=self._filled_up(each.request, each.verdicts),
+                )
                 async for each in in_slices(refusals)
             ],
-            "problems": _problems(p for p in await self.open_problems() if p.subject in subjects),
-            "reason": self.readiness.why_unready(),
-        }
+            problems=_problems(p for p in await self.open_problems() if p.subject in subjects),
+            reason=self.readiness.why_unready(),
+        )
 
     def _every_verdict(self, entry: Entry) -> Sequence[Verdict]:
         return self._filled_up(entry.request, entry.grant.verdicts if entry.grant else ())
@@ -122,16 +155,16 @@ class Reports:
             *(Verdict(v.pool, v.usable, f"now: {v.reason}") for v in now if v.pool not in told),
         ]
 
-    async def forecast(self, asks: Sequence[Ask]) -> Report:
+    async def forecast(self, asks: Sequence[Ask]) -> ForecastReport:
         layout, saved, for_pods = self.pools.usable, self.saved, self.readiness.kubelet_cpus
         policy_none = for_pods is not None and not for_pods
         if for_pods is None:
             for_pods = self.pools.online - self.pools.configured.cpus - layout.config.reserved_cpus
         ledger = self.containers.ledger
         found = (
-            _outcome(ask, outcome)
+            _outcome(ask, forecast)
             for place in places(layout, for_pods, asks).items()
-            for ask, outcome in zip(
+            for ask, forecast in zip(
                 asks,
                 foresee(layout, saved.cordoned, ledger, saved.last_pool, asks, place),
                 strict=True,
@@ -141,7 +174,7 @@ class Reports:
         needed = sum(ask.cpus for ask in asks)
         fault = f"it needs {needed} exclusive CPUs, and this node has {len(for_pods)} for pods"
         faults = [] if outcomes else [POLICY_NONE if policy_none else fault]
-        return {"outcomes": outcomes, "faults": faults}
+        return ForecastReport(outcomes, faults)
 
     async def open_problems(self) -> list[Problem]:
         """Those that were reported, and those that follow from the ledger."""
@@ -176,29 +209,37 @@ class Reports:
         return problems
 
 
-def _outcome(ask: Ask, outcome: Forecast) -> Report:
-    decision, near = outcome.decision, ask.wishes.near
-    details = {
-        "place": outcome.place,
-        "assumed": f"its CPUs and {near}" if near and ask.device_nodes is None else "its CPUs",
-        "pool": decision.pool and decision.pool.name,
-        "code": decision.code,
-        "reason": decision.reason,
-    }
-    return _names(outcome.request) | details | _verdicts(decision.verdicts)
+def _outcome(ask: Ask, forecast: Forecast) -> OutcomeReport:
+    decision, near = forecast.decision, ask.wishes.near
+    return OutcomeReport(
+        *_names(forecast.request),
+        place=forecast.place,
+        assumed=f"its CPUs and {near}" if near and ask.device_nodes is None else "its CPUs",
+        pool=decision.pool.name if decision.pool else None,
+        code=decision.code,
+        reason=decision.reason,
+        verdicts=decision.verdicts,
+    )
 
 
-async def moves(steps: list[PlannedMove], dry_run: bool) -> Report:
+async def moves(planned: list[PlannedMove], dry_run: bool) -> MovesReport:
     moved, stuck = [], []
-    async for before, after, reason in in_slices(steps):
-        origin = _names(before.request) | {"fromPool": before.pool, "fromCpus": str(before.shared)}
+    async for before, after, reason in in_slices(planned):
+        names, pool, cpus = _names(before.request), before.pool, str(before.shared)
         if after:
             moved.append(
-                origin | {"toPool": after.pool, "toCpus": str(after.shared), "reason": reason}
+                MovedContainer(
+                    *names,
+                    from_pool=pool,
+                    from_cpus=cpus,
+                    to_pool=after.pool,
+                    to_cpus=str(after.shared),
+                    reason=reason,
+                )
             )
         else:
-            stuck.append(origin | {"reason": reason})
-    return {"dryRun": dry_run, "moved": moved, "stuck": stuck}
+            stuck.append(StuckContainer(*names, from_pool=pool, from_cpus=cpus, reason=reason))
+    return MovesReport(dry_run, moved, stuck)
 
 
 def _with_pools(entries: Iterable[Entry]) -> list[Entry]:
@@ -206,47 +247,45 @@ def _with_pools(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(listed, key=lambda entry: entry.request.name)
 
 
-def _problems(problems: Iterable[Problem]) -> list[Report]:
-    return [{"kind": problem.kind, "message": problem.message} for problem in problems]
+def _problems(problems: Iterable[Problem]) -> list[ProblemReport]:
+    return [ProblemReport(problem.kind, problem.message) for problem in problems]
 
 
-def _names(request: Request) -> Report:
-    return {"namespace": request.namespace, "pod": request.pod, "container": request.container}
+def _names(request: Request) -> tuple[str, str, str]:
+    return request.namespace, request.pod, request.container
 
 
-def _container(entry: Entry) -> Report:
+def _container(entry: Entry) -> ContainerReport:
     request = entry.request
     grant = entry.grant or Grant(request, "cri-o", entry.crio_cpus, entry.site)
-    return _names(request) | {
-        "id": grant.id,
-        "state": entry.phase.value,
-        "pool": grant.pool,
-        "exclusive": str(request.exclusive),
-        "shared": str(grant.shared),
-        "cpuset": str(grant.cpuset),
-        "budget": request.budget,
-        "guard": request.guarded,
-        "guardActive": grant.guard_is_due(time.monotonic()),
-        "pin": request.wishes.pin,
-        "avoidInterrupts": request.wishes.avoid_interrupts,
-        "wakeLatency": request.wishes.wake_latency,
-        "governor": request.wishes.governor or None,
-        "group": request.wishes.group,
-        "ticket": grant.site.ticket,
-        "claim": grant.site.seat.partition("_")[0] or None,
-        "cgroup": grant.site.cgroup,
-        "podCgroup": grant.site.pod_cgroup,
-        "reason": grant.reason,
-    }
+    return ContainerReport(
+        *_names(request),
+        id=grant.id,
+        state=entry.phase.value,
+        pool=grant.pool,
+        exclusive=str(request.exclusive),
+        shared=str(grant.shared),
+        cpuset=str(grant.cpuset),
+        budget=request.budget,
+        guard=request.guarded,
+        guard_active=grant.guard_is_due(time.monotonic()),
+        pin=request.wishes.pin,
+        avoid_interrupts=request.wishes.avoid_interrupts,
+        wake_latency=request.wishes.wake_latency,
+        governor=request.wishes.governor or None,
+        group=request.wishes.group,
+        ticket=grant.site.ticket,
+        claim=grant.site.seat.partition("_")[0] or None,
+        cgroup=grant.site.cgroup,
+        pod_cgroup=grant.site.pod_cgroup,
+        reason=grant.reason,
+    )
 
 
-def _refusal(refusal: Refusal) -> Report:
-    seconds = round(time.monotonic() - refusal.first_at, 1)
-    details = {"code": refusal.code, "reason": refusal.reason, "waitedSeconds": seconds}
-    return _names(refusal.request) | details
-
-
-def _verdicts(verdicts: Sequence[Verdict]) -> Report:
-    return {
-        "verdicts": [{"pool": v.pool, "usable": v.usable, "reason": v.reason} for v in verdicts]
-    }
+def _refusal(refusal: Refusal) -> RefusalReport:
+    return RefusalReport(
+        *_names(refusal.request),
+        code=refusal.code,
+        reason=refusal.reason,
+        waited_seconds=round(time.monotonic() - refusal.first_at, 1),
+    )

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from nodeplugin import remedies
 from nodeplugin.config import Config, Pool
@@ -41,12 +40,10 @@ from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.yaml_files import read_bounded
 from nodeplugin.pools import Layout
+from nodeplugin.status import StatusReport
 from nodeplugin.topology import Machine
 
 _PARTITIONING = "/etc/kubernetes/openshift-workload-pinning"
-
-
-Status = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,7 +65,9 @@ class Scope:
     no_balancing: bool
 
 
-def gather(scope: Scope, machine: Machine, status: Status | None, daemon: DaemonFacts) -> NodeFacts:
+def gather(
+    scope: Scope, machine: Machine, status: StatusReport | None, daemon: DaemonFacts
+) -> NodeFacts:
     proc, kubelet, kubelet_fault = scope.procfs, None, None
     if by_hand := bool(scope.kubelet_config or scope.kubelet_flags):
         kubelet = given_kubelet(scope.source.kubelet_dir, scope.kubelet_config, scope.kubelet_flags)
@@ -97,7 +96,7 @@ def gather(scope: Scope, machine: Machine, status: Status | None, daemon: Daemon
         kubelet_stopped=not accounted_for and sees_host(proc),
         runtime=describe_runtime(runtime, cri_socket),
         nri_socket=str(scope.nri_socket),
-        nri_listens=bool(status and status["runtime"]["connected"]) or listens(scope.nri_socket),
+        nri_listens=bool(status and status.runtime.connected) or listens(scope.nri_socket),
         cgroups=cgroup_facts(scope.cgroup_root),
         systemd=procfs.init(proc).name == "systemd",
         kernel=kernel_version(proc),
@@ -114,15 +113,15 @@ def gather(scope: Scope, machine: Machine, status: Status | None, daemon: Daemon
 
 
 def _layout(
-    scope: Scope, machine: Machine, status: Status | None, kubelet: Kubelet | None
+    scope: Scope, machine: Machine, status: StatusReport | None, kubelet: Kubelet | None
 ) -> tuple[Layout | None, str | None]:
     """The pools that were named, else the daemon's, else those of the installed config."""
     source = replace(scope.source, kubelet=kubelet)
     if scope.pools_are_given:
         return source.load(), None
     if status:
-        pools = tuple(Pool(p["name"], CpuSet.parse(p["configuredCpus"])) for p in status["pools"])
-        config = Config(pools=pools, reserved_cpus=CpuSet.parse(status["reservedCpus"]))
+        pools = tuple(Pool(p.name, CpuSet.parse(p.configured_cpus)) for p in status.pools)
+        config = Config(pools=pools, reserved_cpus=CpuSet.parse(status.reserved_cpus))
         return Layout(machine, config, pools), None
     installed = procfs.init(scope.procfs).file(remedies.CONFIG_PATH)
     try:

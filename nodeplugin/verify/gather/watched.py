@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
@@ -14,6 +13,7 @@ from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.sysfs import read_online
 from nodeplugin.placement.grant import Grant
+from nodeplugin.status import ContainerReport, StatusReport
 from nodeplugin.store.run_dir import peek_grants
 from nodeplugin.text import quote
 from nodeplugin.verify.gather.listen import Listener
@@ -30,11 +30,11 @@ class Watched:
     silent: str | None = None  # why the daemon's records had to stand in for the daemon
 
 
-def from_status(status: dict[str, Any]) -> Watched:
+def from_status(status: StatusReport) -> Watched:
     return Watched(
-        [_reported(entry) for entry in status["containers"] if entry["state"] != "assumed"],
-        {pool["name"]: CpuSet.parse(pool["cpus"]) for pool in status["pools"]},
-        [entry["message"] for entry in status["problems"] if entry["kind"] == "without_pool"],
+        [_reported(entry) for entry in status.containers if entry.state != "assumed"],
+        {pool.name: CpuSet.parse(pool.cpus) for pool in status.pools},
+        [entry.message for entry in status.problems if entry.kind == "without_pool"],
     )
 
 
@@ -80,24 +80,23 @@ def _keeping_off(cpus: CpuSet) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
-def _reported(entry: dict[str, Any]) -> Promise:
-    exclusive = CpuSet.parse(entry["exclusive"])
+def _reported(entry: ContainerReport) -> Promise:
+    exclusive = CpuSet.parse(entry.exclusive)
     return Promise(
-        name=f"{entry['namespace']}/{entry['pod']}/{entry['container']}",
-        id=entry["id"],
-        pool=entry["pool"],
+        name=entry.name,
+        id=entry.id,
+        pool=entry.pool,
         exclusive=exclusive,
-        shared=CpuSet.parse(entry["cpuset"]) - exclusive,
-        cgroup=entry["cgroup"],
-        budget=entry["budget"],
-        guarded=entry["guardActive"],
-        moving=entry["state"] == "moving",
-        ours=entry["state"] != "cri-o",
-        # An older daemon has none of these.
-        pin=tuple(entry.get("pin", ())),
-        avoid_interrupts=entry.get("avoidInterrupts", False),
-        wake_latency=entry.get("wakeLatency"),
-        governor=entry.get("governor") or "",
+        shared=CpuSet.parse(entry.cpuset) - exclusive,
+        cgroup=entry.cgroup,
+        budget=entry.budget,
+        guarded=entry.guard_active,
+        moving=entry.state == "moving",
+        ours=entry.state != "cri-o",
+        pin=tuple(entry.pin),
+        avoid_interrupts=entry.avoid_interrupts,
+        wake_latency=entry.wake_latency,
+        governor=entry.governor or "",
     )
 
 
