@@ -2,25 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-
-from nodeplugin.host.files import read_file
 
 
 class Row(NamedTuple):
     counts: dict[int, int]  # by CPU
     description: str
-
-
-class Task(NamedTuple):
-    name: str
-    last_cpu: int
-    runnable: bool
-    ran_ns: int
-    waited_ns: int  # for its CPU, while it was runnable
-    preemptions: int
 
 
 def read_table(path: Path) -> dict[str, Row]:
@@ -41,26 +29,3 @@ def read_steal(path: Path) -> dict[int, float]:
     """From /proc/stat: the seconds for which a hypervisor has run something else."""
     lines = re.findall(r"^cpu([0-9]+)(?: [0-9]+){7} ([0-9]+)", path.read_text(), re.MULTILINE)
     return {int(cpu): int(ticks) / os.sysconf("SC_CLK_TCK") for cpu, ticks in lines}
-
-
-def thread_ids(process: Path) -> Iterator[int]:
-    try:
-        yield from map(int, os.listdir(process / "task"))
-    except OSError:
-        return
-
-
-def read_task(process: Path, thread: int) -> Task | None:
-    """None when it has ended."""
-    try:
-        stat, times, status = (
-            read_file(f"{process}/task/{thread}/{name}") for name in ("stat", "schedstat", "status")
-        )
-    except OSError:
-        return None
-    name, _, rest = stat.partition(b"(")[2].rpartition(b")")
-    fields, (ran, waited, _) = rest.split(), map(int, times.split())
-    preemptions = int(status.rpartition(b"\nnonvoluntary_ctxt_switches:")[2].split()[0])
-    return Task(
-        name.decode(errors="replace"), int(fields[36]), fields[0] == b"R", ran, waited, preemptions
-    )

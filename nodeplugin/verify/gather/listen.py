@@ -7,13 +7,23 @@ from typing import NamedTuple
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
-from nodeplugin.host import activity, procfs, threads
-from nodeplugin.host.activity import Row, Task
+from nodeplugin.host import activity, procfs, thread_stats, threads
+from nodeplugin.host.activity import Row
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.verify.noise import CPU_INTERRUPTS, CpuNoise, Kind, Poller, Source
 from nodeplugin.verify.observed import Promise, Seen
 
-_NEW = Task("", 0, False, 0, 0, 0)
+
+class _Task(NamedTuple):
+    name: str
+    last_cpu: int
+    runnable: bool
+    ran_ns: int
+    waited_ns: int
+    preemptions: int
+
+
+_NEW = _Task("", 0, False, 0, 0, 0)
 
 
 class _Counts(NamedTuple):
@@ -21,13 +31,13 @@ class _Counts(NamedTuple):
     interrupts: Mapping[str, Row]
     softirqs: Mapping[str, Row]
     steal: Mapping[int, float]
-    tasks: Mapping[int, tuple[procfs.Process, Task]]
+    tasks: Mapping[int, tuple[procfs.Process, _Task]]
 
 
 class _Activity(NamedTuple):
     id: int
     process: procfs.Process
-    gained: Task
+    gained: _Task
 
 
 class Listener:
@@ -44,9 +54,9 @@ class Listener:
         tasks = {
             thread: (process, task)
             for process in procfs.processes(procfs.PROCFS)
-            for thread in activity.thread_ids(process.directory)
+            for thread in thread_stats.thread_ids(process.pid)
             if process.pid != os.getpid() and threads.affinity(thread) & self._watched
-            if (task := activity.read_task(process.directory, thread))
+            if (task := _read_task(thread))
         }
         # A pod's own /proc may have some of these masked.
         path = procfs.init(procfs.PROCFS).file(procfs.PROCFS)
@@ -96,6 +106,16 @@ class Listener:
             yield Source("softirq", label, count)
         if (stolen := after.steal.get(cpu, 0) - before.steal.get(cpu, 0)) > 0:
             yield Source("steal", "steal", seconds=stolen)
+
+
+def _read_task(thread: int) -> _Task | None:
+    stat, times = thread_stats.read_stat(thread), thread_stats.read_schedstat(thread)
+    switches = thread_stats.read_switches(thread)
+    if not (stat and times and switches):
+        return None
+    return _Task(
+        stat.name, stat.last_cpu, stat.runnable, times.ran_ns, times.waited_ns, switches.preemptions
+    )
 
 
 def _grown(before: Mapping[str, Row], after: Mapping[str, Row], cpu: int) -> list[tuple[str, int]]:

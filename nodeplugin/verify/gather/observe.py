@@ -3,14 +3,13 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import psutil
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.host import procfs, threads
+from nodeplugin.host import procfs, thread_stats, threads
 from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.host.cpu_stats import effective_cpuset, quota_percent, throttled_periods
 from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread
@@ -113,32 +112,26 @@ def _group(cgroups: Cgroups, path: str) -> _Group:
 
 def _read_process(pid: int, members: set[int], watched: CpuSet) -> Iterator[tuple[int, _Reading]]:
     """Each thread of the process that is a member, or can reach a watched CPU."""
-    try:
-        listed = psutil.Process(pid).threads()
-    except psutil.Error:
-        return
-    at, in_pod = time.monotonic(), procfs.Process(procfs.PROCFS / str(pid)).in_pod
-    for entry in listed:
-        mask = CpuSet.of(threads.affinity(entry.id))
-        if not mask or not (entry.id in members or mask & watched):
+    in_pod = procfs.Process(procfs.PROCFS / str(pid)).in_pod
+    for tid in thread_stats.thread_ids(pid):
+        mask = CpuSet.of(threads.affinity(tid))
+        if not mask or not (tid in members or mask & watched):
             continue
-        with suppress(psutil.Error):
-            task = psutil.Process(entry.id)
-            with task.oneshot():
-                switches = task.num_ctx_switches()
-                reading = _Reading(
-                    at=at,
-                    name=procfs.Process(procfs.PROCFS / str(entry.id)).name,
-                    mask=mask,
-                    last_cpu=task.cpu_num(),
-                    runnable=task.status() == psutil.STATUS_RUNNING,
-                    cpu_seconds=entry.user_time + entry.system_time,
-                    sleeps=switches.voluntary,
-                    preemptions=switches.involuntary,
-                    real_time=threads.is_real_time(entry.id),
-                    in_pod=in_pod,
-                )
-            yield entry.id, reading
+        stat, switches = thread_stats.read_stat(tid), thread_stats.read_switches(tid)
+        if stat and switches:
+            reading = _Reading(
+                at=time.monotonic(),
+                name=stat.name.strip(" \n"),
+                mask=mask,
+                last_cpu=stat.last_cpu,
+                runnable=stat.runnable,
+                cpu_seconds=stat.cpu_seconds,
+                sleeps=switches.sleeps,
+                preemptions=switches.preemptions,
+                real_time=threads.is_real_time(tid),
+                in_pod=in_pod,
+            )
+            yield tid, reading
 
 
 def _thread(tid: int, before: _Reading | None, now: _Reading, seconds: float) -> Thread:
