@@ -57,8 +57,9 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def seconds(text: str) -> float:
+    """Read a flag's time. A last number with no unit counts as seconds, as in `5` or `1m30`."""
     try:
-        return parse_duration(f"{text}s" if text[-1:].isdigit() and "m" not in text else text)
+        return parse_duration(f"{text}s" if text[-1:].isdigit() else text)
     except BadInputError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

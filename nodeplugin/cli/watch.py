@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Callable
 
-from nodeplugin.cli import client, options
-from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.text import parse_duration, quote
+from nodeplugin.cli import client, options, plain_options
+from nodeplugin.errors import OperationError
+from nodeplugin.text import quote
 from nodeplugin.verify.gather import watched
 
 MAX_SECONDS = 3600
@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser, shortest: float) -> None:
 def _interval(shortest: float) -> Callable[[str], float]:
     def read(text: str) -> float:
         try:
-            seconds = parse_duration(text if text[-1:].isalpha() else f"{text}s")
-        except BadInputError:
+            seconds = plain_options.seconds(text)
+        except argparse.ArgumentTypeError:
             seconds = 0
         if not shortest <= seconds <= MAX_SECONDS:
             raise argparse.ArgumentTypeError(

@@ -68,11 +68,17 @@ class Cgroups:
         except (OSError, ValueError):
             return None
 
-    def effective_cpuset(self, path: str) -> CpuSet | None:
-        """What the cgroups above it leave of its request. On v1 they cannot narrow it."""
+    def effective_cpuset(self, path: str, *, on_v1: bool = False) -> CpuSet | None:
+        """Read the CPUs that the cgroup really has, or return None if they cannot be read.
+
+        On v2 the cgroups above it can silently leave it less than its cpuset. On v1 they cannot,
+        so there the answer is None unless `on_v1` asks for the read.
+        """
+        if not (self.v2 or on_v1):
+            return None
+        name = "cpuset.cpus.effective" if self.v2 else "cpuset.effective_cpus"
         try:
-            file = self.directory("cpuset", path) + "/cpuset.cpus.effective"
-            return _parse_cpus(read_file(file)) if self.v2 else None
+            return _parse_cpus(read_file(f"{self.directory('cpuset', path)}/{name}"))
         except (OSError, ValueError):
             return None
 

@@ -4,15 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from nodeplugin.cpuset import CpuSet
 from nodeplugin.host.cgroups import Cgroups
-from nodeplugin.host.sysfs import read_cpus, read_text
-
-
-def effective_cpuset(cgroups: Cgroups, path: str) -> CpuSet | None:
-    """What is granted, which on v2 can silently be less than what was written."""
-    names = ["cpuset.cpus.effective", "cpuset.effective_cpus"]
-    return read_cpus(Path(cgroups.directory("cpuset", path)), names)
+from nodeplugin.host.sysfs import read_text
 
 
 def throttled_periods(cgroups: Cgroups, path: str) -> int:

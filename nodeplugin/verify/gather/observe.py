@@ -11,7 +11,7 @@ import psutil
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.host import procfs, thread_stats, threads
 from nodeplugin.host.cgroups import Cgroups, cap_of
-from nodeplugin.host.cpu_stats import effective_cpuset, quota_percent, throttled_periods
+from nodeplugin.host.cpu_stats import quota_percent, throttled_periods
 from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread
 
 
@@ -64,7 +64,7 @@ def observe(
         containers.append(
             Seen(
                 promise,
-                cpuset=effective_cpuset(cgroups, leaf),
+                cpuset=cgroups.effective_cpuset(leaf, on_v1=True),
                 threads=tuple(found.pop(tid) for tid in sorted(last.members) if tid in found),
                 quota_files=tuple(map(cgroups.quota_file, limited)),
                 throttled={path: periods for path, periods in stalls.items() if periods > 0},
