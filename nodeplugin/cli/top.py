@@ -12,7 +12,7 @@ from rich.text import Text
 from nodeplugin.cli import watch
 from nodeplugin.cli.noise import draw_noise, noise_report
 from nodeplugin.cli.output import console, print_json, table
-from nodeplugin.verify.gather import watched
+from nodeplugin.verify.gather.watched import Watched
 from nodeplugin.verify.noise import CpuNoise
 from nodeplugin.verify.observed import Observation, Seen, usage
 
@@ -40,14 +40,14 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], list[CpuNoise]]:
-    ledger = watch.whom(args)
+    watched = watch.whom(args)
     if not args.noise:
-        return _report(ledger, watch.watcher(args).look(ledger, others=False)), []
-    observation, noise = watch.watcher(args).listen(ledger, others=False)
-    return _report(ledger, observation) | {"noise": noise_report(noise)}, noise
+        return _report(watched, watch.watcher(args).look(watched, others=False)), []
+    observation, noise = watch.watcher(args).listen(watched, others=False)
+    return _report(watched, observation) | {"noise": noise_report(noise)}, noise
 
 
-def _report(ledger: watched.Watched, observation: Observation) -> dict[str, Any]:
+def _report(watched: Watched, observation: Observation) -> dict[str, Any]:
     containers = [_container(seen) for seen in observation.containers]
     containers.sort(key=lambda entry: -entry["sharedUsed"])
     return {
@@ -62,7 +62,7 @@ def _report(ledger: watched.Watched, observation: Observation) -> dict[str, Any]
                     sum(entry["sharedUsed"] for entry in containers if entry["pool"] == name), 2
                 ),
             }
-            for name, cpus in ledger.pools.items()
+            for name, cpus in watched.pools.items()
         ],
         "containers": containers,
     }

@@ -10,8 +10,8 @@ from nodeplugin.cli.output import console, print_item, print_json, table
 from nodeplugin.finding import Finding
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.text import plural
-from nodeplugin.verify.gather import watched
 from nodeplugin.verify.gather.knobs import KnobFiles
+from nodeplugin.verify.gather.watched import Watched
 from nodeplugin.verify.noise import CpuNoise, judge_noise
 from nodeplugin.verify.observed import Observation, Promise, Seen, Thread
 from nodeplugin.verify.promises import judge, unseen, untuned, without_pool
@@ -25,28 +25,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     before = watch.whom(args)
     observation, noise = watch.watcher(args).listen(before, others=True)
-    ledger = watch.whom(args)
+    watched = watch.whom(args)
     # A container that was moved or ended meanwhile was watched against a promise that is gone.
-    held = [promise for promise in before.promises if _still(promise, ledger)]
+    held = [promise for promise in before.promises if _still(promise, watched)]
     steady = tuple(seen for seen in observation.containers if seen.promise in held)
     observation = replace(observation, containers=steady)
     noise = [each for each in noise if each.promise in held]
-    findings = [*map(without_pool, ledger.without_pool)]
+    findings = [*map(without_pool, watched.without_pool)]
     files = KnobFiles(args.sysfs, Interrupts(args.irq_dir))
     for seen in steady:
         findings += untuned(seen.promise, files.lapses(seen.promise, observation.online))
     findings += [*judge(observation), *(found for each in noise for found in judge_noise(each))]
     if lost := [p for p in held if all(seen.promise != p for seen in steady)]:
-        findings.append(unseen(lost, ledger.silent is None))
+        findings.append(unseen(lost, watched.silent is None))
     if args.json:
-        print_json(_report(observation, findings, ledger) | {"noise": noise_report(noise)})
+        print_json(_report(observation, findings, watched) | {"noise": noise_report(noise)})
     else:
-        _print(observation, noise, findings, ledger, args.threads)
+        _print(observation, noise, findings, watched, args.threads)
     return 1 if has_errors(findings) else 0
 
 
-def _still(promise: Promise, ledger: watched.Watched) -> bool:
-    return any((p.id, p.cpuset) == (promise.id, promise.cpuset) for p in ledger.promises)
+def _still(promise: Promise, watched: Watched) -> bool:
+    return any((p.id, p.cpuset) == (promise.id, promise.cpuset) for p in watched.promises)
 
 
 def _place(seen: Seen, thread: Thread) -> str:
@@ -56,11 +56,11 @@ def _place(seen: Seen, thread: Thread) -> str:
 
 
 def _report(
-    observation: Observation, findings: list[Finding], ledger: watched.Watched
+    observation: Observation, findings: list[Finding], watched: Watched
 ) -> dict[str, object]:
     return {
         "ok": not has_errors(findings),
-        "daemon": ledger.silent is None,
+        "daemon": watched.silent is None,
         "seconds": round(observation.seconds, 2),
         "containers": [
             {
@@ -94,12 +94,12 @@ def _print(
     observation: Observation,
     noise: list[CpuNoise],
     findings: list[Finding],
-    ledger: watched.Watched,
+    watched: Watched,
     threads: bool,
 ) -> None:
     out, containers = console(), observation.containers
-    if ledger.silent:
-        print_item("Note: ", f"going by the daemon's records, as {ledger.silent}")
+    if watched.silent:
+        print_item("Note: ", f"going by the daemon's records, as {watched.silent}")
     if containers:
         headers = ("Container", "Cpuset", "Quota", "Throttled", "Threads")
         out.print(table(headers, map(_row, containers)))

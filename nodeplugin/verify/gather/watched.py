@@ -53,19 +53,19 @@ class Watcher:
     irq_dir: Path
     seconds: float
 
-    def look(self, ledger: Watched, others: bool) -> Observation:
+    def look(self, watched: Watched, others: bool) -> Observation:
         """Watch the containers' threads, and with `others` those of the rest of the node too."""
         cgroups, online = Cgroups(self.cgroup_root), read_online(self.sysfs)
         if not online:
             raise BadInputError(f"no CPUs under --sysfs {quote(self.sysfs, 4096)}; check the path")
-        placed = [promise for promise in ledger.promises if promise.cgroup]
+        placed = [promise for promise in watched.promises if promise.cgroup]
         return observe(placed, cgroups, online, self.seconds if placed or not others else 0, others)
 
-    def listen(self, ledger: Watched, others: bool) -> tuple[Observation, list[CpuNoise]]:
+    def listen(self, watched: Watched, others: bool) -> tuple[Observation, list[CpuNoise]]:
         """Do as `look` does, and count the noise on each exclusive CPU over the same time."""
-        with _keeping_off(CpuSet.union(promise.exclusive for promise in ledger.promises)):
-            listener = Listener(ledger.promises, Interrupts(self.irq_dir))
-            observation = self.look(ledger, others)
+        with _keeping_off(CpuSet.union(promise.exclusive for promise in watched.promises)):
+            listener = Listener(watched.promises, Interrupts(self.irq_dir))
+            observation = self.look(watched, others)
             return observation, listener.noise(observation.containers)
 
 
