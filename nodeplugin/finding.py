@@ -1,4 +1,4 @@
-"""What a check says."""
+"""A finding is a fault that `doctor` or `verify` reports, with its fix."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -16,7 +16,7 @@ class Finding:
 
 
 class CannotCheckError(Exception):
-    """A fact is missing. The check is then reported as skipped, never as passed."""
+    """A check lacks a fact that it needs. It is then reported as skipped, never as passed."""
 
 
 def known(fact: _Fact | None, why_not: str) -> _Fact:

@@ -1,6 +1,6 @@
-"""The file that `doctor --bundle` writes.
+"""Writes the file for a bug report that `doctor --bundle` asks for.
 
-It is built from named fields. No file, command line, environment or log is copied into it.
+The bundle is built from named fields. No file, command line, environment or log is copied into it.
 """
 
 import json
@@ -21,7 +21,7 @@ _CPU_ARGUMENT = re.compile(
     r"(isolcpus|nohz|nohz_full|rcu_nocbs|irqaffinity|nosmt|maxcpus|cgroup_disable|cgroup_no_v1"
     r"|systemd\.cpu_affinity|systemd\.unified_cgroup_hierarchy)(=.*)?"
 )
-# The one message that quotes a whole line of a file.
+# This matches the one message that quotes a whole line of a file, which could hold a secret.
 _QUOTED_LINE = re.compile(r'(line [0-9]+) ".*" is not YAML.*')
 
 
@@ -29,7 +29,10 @@ STANDARD_OUTPUT = Path("-")
 
 
 def default_name() -> str:
-    """In the daemon's pod, the current directory is read-only."""
+    """Name the bundle after the time, or choose standard output if we cannot write here.
+
+    The current directory is read-only in the daemon's pod.
+    """
     name = time.strftime("nodeplugin-bundle-%Y%m%dT%H%M%SZ.json", time.gmtime())
     return name if os.access(".", os.W_OK) else str(STANDARD_OUTPUT)
 

@@ -1,4 +1,4 @@
-"""One call to the daemon's control socket."""
+"""Calls the daemon on its control socket, and decodes the answers."""
 
 import json
 import socket

@@ -1,4 +1,4 @@
-"""A drawing of the machine by socket, NUMA node, L3 cache and core."""
+"""Draws the machine by socket, NUMA node, L3 cache and core."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from nodeplugin.topology import Machine
 
 
 def cpu_map(machine: Machine, marks: Mapping[str, CpuSet] | None = None) -> Tree:
-    """Each bracket is a core. A CPU in one of `marks` gets that key as its suffix."""
+    """Draw the machine, each core in brackets. A CPU in `marks` gets that key as its suffix."""
 
     def label(cpu: int) -> str:
         return f"{cpu}{''.join(mark for mark, cpus in (marks or {}).items() if cpu in cpus)}"

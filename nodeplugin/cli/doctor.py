@@ -1,4 +1,4 @@
-"""`nodeplugin doctor`."""
+"""`nodeplugin doctor` checks that the node is set up right, and says how to fix what is not."""
 
 import argparse
 import os
@@ -62,7 +62,7 @@ def main(args: argparse.Namespace) -> int:
     if args.bundle:
         bundle.write(args.bundle, machine, args.procfs, as_json(facts, diagnosis), answer)
     if args.bundle == bundle.STANDARD_OUTPUT:
-        pass  # it holds the report
+        pass  # the bundle that was printed holds the report
     elif args.json:
         print_json(as_json(facts, diagnosis))
     else:

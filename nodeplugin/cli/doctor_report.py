@@ -1,4 +1,4 @@
-"""What `doctor` prints."""
+"""Formats the report of `doctor`, as text or JSON."""
 
 from dataclasses import asdict
 

@@ -1,4 +1,4 @@
-"""`nodeplugin explain`."""
+"""`nodeplugin explain` says why a pod got its pool, or why it was refused."""
 
 import argparse
 

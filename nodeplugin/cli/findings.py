@@ -8,7 +8,7 @@ from nodeplugin.text import plural
 
 
 def print_findings(findings: Sequence[Finding], error: str) -> None:
-    """`error` is the command's word for the graver kind."""
+    """Print each finding with its fix. `error` is the command's word for the graver severity."""
     for finding in findings:
         word, style = (error, "red") if finding.severity == "error" else ("warning", "yellow")
         console().print(f"{word.upper()} {finding.code}", style=f"bold {style}")

@@ -1,4 +1,7 @@
-"""`explain -f` says what a manifest's pods would get here. `explain` prints decisions alike."""
+"""`explain -f` says what a manifest's pods would get on this node.
+
+`print_decision` also prints the decisions that `explain` gives for a pod that exists.
+"""
 
 import argparse
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""One line of a log, as text or JSON."""
+"""Formats one line of a log, as text or JSON."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""One line for each change, as text or JSON. A blocked log pipe never holds up the daemon."""
+"""Writes the log from a thread of its own, so that a blocked pipe never holds up the daemon."""
 
 import contextlib
 import logging

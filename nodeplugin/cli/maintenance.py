@@ -1,4 +1,7 @@
-"""`nodeplugin cordon`, `uncordon`, `drain`, `apply` and `rebalance`."""
+"""The commands that close pools and move containers.
+
+They are `nodeplugin cordon`, `uncordon`, `drain`, `apply` and `rebalance`.
+"""
 
 import argparse
 import json

@@ -41,7 +41,7 @@ def noise_report(found: Sequence[CpuNoise]) -> list[dict[str, object]]:
 
 
 def draw_noise(found: Sequence[CpuNoise]) -> Group:
-    """Lines that have one remedy stand together, above it."""
+    """Draw the noise on each CPU. Sources that share a remedy stand together, above it."""
     parts: list[RenderableType] = []
     for noise in found:
         waits = some(

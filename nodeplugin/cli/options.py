@@ -28,7 +28,7 @@ def node_name(text: str) -> str:
 
 
 def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    """The flags that `config_source` reads."""
+    """Add the flags that `config_source` reads."""
     source = parser.add_mutually_exclusive_group(required=required)
     source.add_argument("--config", type=path, metavar="FILE", help="a YAML or JSON config")
     source.add_argument("--shared-cpus", metavar="LIST", help="one pool, such as 2-3")

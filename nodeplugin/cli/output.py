@@ -1,4 +1,4 @@
-"""Reports on a terminal. Nothing printed here is read as markup."""
+"""Prints reports on a terminal. Nothing printed here is read as markup."""
 
 import json
 import re
@@ -22,7 +22,7 @@ def print_json(report: object) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Long cells fold and are never cut, so a CPU list stays whole in 80 columns."""
+    """Make a table whose long cells fold and are never cut, so that a CPU list stays whole."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
         result.add_column(header, overflow="fold")
@@ -32,7 +32,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def print_item(label: str, text: str, style: str = "") -> None:
-    """Text that hangs under its label. Lines break at spaces only, so paths stay whole."""
+    """Print text that hangs under its label. Lines break at spaces only, so paths stay whole."""
     out = console()
     lines = textwrap.wrap(
         printable(text),
@@ -44,7 +44,7 @@ def print_item(label: str, text: str, style: str = "") -> None:
 
 
 def print_command(command: str, indent: int = 5) -> None:
-    """Long commands go on after a backslash, so that they can be pasted."""
+    """Print a shell command. A long one goes on after a backslash, so that it can be pasted."""
     out = console()
     words = re.findall(r"(?:'[^']*'|\S)+", printable(command))
     lines = [" " * indent + words[0]]

@@ -1,4 +1,7 @@
-"""Flags that the keeper or the kubectl plugin has too. `options.py` imports far more."""
+"""The flags that the keeper or the kubectl plugin has too.
+
+They are apart from `options.py`, which imports far more than those two should load.
+"""
 
 import argparse
 import re

@@ -1,4 +1,4 @@
-"""`nodeplugin plan`."""
+"""`nodeplugin plan` proposes a CPU layout for a machine, and writes the files that apply it."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""`nodeplugin pools`."""
+"""`nodeplugin pools` checks a config and lists its pools, with no daemon."""
 
 import argparse
 

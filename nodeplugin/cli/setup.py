@@ -1,4 +1,4 @@
-"""`nodeplugin setup`."""
+"""`nodeplugin setup` carries out the plan on this node, or undoes it."""
 
 import argparse
 import difflib
@@ -87,7 +87,7 @@ def _recovered(journal: SetupJournal, args: argparse.Namespace) -> Record | None
 
 def _set_up(journal: SetupJournal, record: Record | None, args: argparse.Namespace) -> int:
     made = proposal.make(args)
-    # One that answers, and is not systemd's, is the chart's.
+    # A daemon that answers and is not systemd's belongs to the Helm chart, so we install none.
     with_daemon = not args.no_daemon and (job.daemon_is_ours() or _readiness() is None)
     todo = job.for_plan(
         made.plan, made.target, made.texts, made.kubelet, made.runtime, with_daemon, args.timeout
@@ -156,7 +156,7 @@ def _agreed(todo: Job, args: argparse.Namespace) -> bool:
 
 
 def _print_change(path: str, old: File | None, new: File | None) -> None:
-    """With no lines of context, as a runtime's config can hold a registry's password."""
+    """Print the change to one file. No context is shown, as it can hold a registry's password."""
     before, after = (f.data.decode(errors="replace").splitlines() if f else [] for f in (old, new))
     print_item("", f"{'change' if old and new else 'create' if new else 'remove'} {path}")
     if new and (old or not path.endswith(".service")):  # a new unit is long, and is our own
@@ -177,7 +177,7 @@ def _say(text: str) -> None:
 
 
 def _readiness() -> bool | None:
-    """None when no daemon answers."""
+    """Return whether the daemon is ready, or None if no daemon answers."""
     with suppress(OperationError):
         return client.status(Path(names.RUN_DIR)).ready
     return None

@@ -1,4 +1,4 @@
-"""`nodeplugin status`."""
+"""`nodeplugin status` shows the daemon's pools, containers and open problems."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""`nodeplugin top`."""
+"""`nodeplugin top` shows how busy the pools are, and which containers use them."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""`nodeplugin topology`."""
+"""`nodeplugin topology` draws the machine's CPUs."""
 
 import argparse
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""`nodeplugin untune`."""
+"""`nodeplugin untune` puts back the settings that a stopped daemon has left tuned."""
 
 import argparse
 import os

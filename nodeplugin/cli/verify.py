@@ -1,4 +1,4 @@
-"""`nodeplugin verify`."""
+"""`nodeplugin verify` checks that the kernel gives each container what it was promised."""
 
 import argparse
 from dataclasses import asdict, replace

@@ -39,7 +39,7 @@ def _interval(shortest: float) -> Callable[[str], float]:
 
 
 def whom(args: argparse.Namespace) -> watched.Watched:
-    """Ask the daemon. While it is down, its records stand in for it."""
+    """Ask the daemon which containers to watch. While it is down, its records stand in for it."""
     try:
         return watched.from_status(client.status(args.run_dir))
     except OperationError as error:

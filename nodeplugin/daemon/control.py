@@ -1,4 +1,8 @@
-"""The control socket. A request is one line of JSON; the answer is progress lines and a result."""
+"""Serves the control socket, through which the commands talk to the daemon.
+
+A request is one line of JSON. The answer is any number of progress lines, and then one line with
+the result or an error.
+"""
 
 import asyncio
 import contextlib
@@ -28,7 +32,7 @@ from nodeplugin.text import quote, shorten, some
 
 log = logging.getLogger(__name__)
 
-MAX_CLIENTS = 32  # of those yet to ask, and again of those being answered
+MAX_CLIENTS = 32  # so many may be yet to ask, and as many again may await an answer
 REQUEST_SECONDS = 5.0
 READING_SECONDS = 20.0
 # A client takes 20 s of silence for a dead daemon, until it has heard of any progress.
@@ -79,7 +83,7 @@ class Commands:
                 pod = (call.namespace, call.pod) if call.pod else None
                 return await reports.moves(await self._mover.rebalance(options, pod), call.dry_run)
             case "apply":
-                if fault := await self._reloader.reload():  # it may be newer than our last look
+                if fault := await self._reloader.reload():  # the config may just have changed
                     raise OperationError(
                         f"{fault}; the last good config stays in force, and nothing was moved"
                     )
@@ -87,7 +91,10 @@ class Commands:
         raise BadInputError(f"the daemon has no command {quote(call.command)}; is it older?")
 
     def _known_pool(self, name: str) -> str:
-        """A pool that has left the config can still have containers or a cordon."""
+        """Return `name` if it is a pool's, and raise BadInputError if not.
+
+        A pool that has left the config counts for as long as it has containers or a cordon.
+        """
         known, ledger = self._reports.pools.usable.by_name, self._reports.containers.ledger
         if name in known or name in self._saved.cordoned or ledger.containers(name):
             return name
@@ -146,7 +153,7 @@ class Control:
                 while file_identity(path) == ours:
                     await wait_for_event(self._remade, None)
             except asyncio.CancelledError:
-                for task in self._answering:  # no move may outlast the lock
+                for task in self._answering:  # no move may outlast the run directory's lock
                     task.cancel()
                 raise
             finally:
@@ -191,7 +198,7 @@ class Control:
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> bytes:
         if oldest := put_last(self._silent, writer, None, MAX_CLIENTS):
-            oldest.transport.abort()  # or idlers could use up our files
+            oldest.transport.abort()  # so that idle clients cannot use up our descriptors
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
                 return await reader.readline()

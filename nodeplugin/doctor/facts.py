@@ -18,19 +18,19 @@ class KubeletFacts:
     service: str = "kubelet"
     version: Version | None = None
     state: CpuManagerState | None = None
-    edited: tuple[str, ...] = ()  # files changed since it started
+    edited: tuple[str, ...] = ()  # files changed since the kubelet started
     partitioned: bool = False  # OpenShift's workload partitioning
     next_start: KubeletSettings | None = None  # as its files and flags are now
 
 
 @dataclass(frozen=True, slots=True)
 class DaemonFacts:
-    silent: str | None = None  # why it gave no answer
+    silent: str | None = None  # why the daemon gave no answer
     has_run: bool = True  # since the boot
     unready: str | None = None
     problems: tuple[str, ...] = ()
     has_budgets: bool = False
-    config_fault: str | None = None  # why it serves its last good config
+    config_fault: str | None = None  # why the daemon serves its last good config
     cdi_fault: str | None = None
     missing_knobs: tuple[KnobReport, ...] = ()  # allowed by the config, but not to be had
 

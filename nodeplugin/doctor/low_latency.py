@@ -1,4 +1,4 @@
-"""The running kernel and kubelet, held against what `plan --low-latency` writes."""
+"""Checks the running kernel, kubelet and daemon against what `plan --low-latency` writes."""
 
 import re
 from collections.abc import Iterator
@@ -19,10 +19,10 @@ def kernel(facts: NodeFacts) -> Iterator[Finding]:
     if not system:
         raise CannotCheckError("the system CPUs are unknown; set reservedCpus")
     found = kernel_arguments.parse(known(facts.command_line, "cannot read /proc/cmdline"))
-    # Without the flag, either way of balancing is fine.
+    # Without --no-balancing, a node passes whether its load balancing is on or off.
     no_balancing = facts.no_balancing or bool(machine.isolated)
     wanted = kernel_arguments.for_low_latency(system, exclusive, no_balancing)
-    if "rcu_nocbs" not in found and exclusive <= machine.nohz_full:  # it comes with that
+    if "rcu_nocbs" not in found and exclusive <= machine.nohz_full:  # nohz_full implies it
         del wanted["rcu_nocbs"]
     differ = {
         name: value
@@ -50,7 +50,7 @@ def kernel(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def _meaning(value: str, online: CpuSet) -> tuple[frozenset[str], CpuSet]:
-    """Its flags and its CPUs."""
+    """Split a kernel argument's value into its flags and its online CPUs."""
     flags, cpus = re.split(r"(?=[0-9])|$", value, maxsplit=1)
     try:
         return frozenset(filter(None, flags.split(","))), CpuSet.parse(cpus) & online

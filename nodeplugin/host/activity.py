@@ -1,4 +1,4 @@
-"""The kernel's counts of what has run on each CPU. Two readings give a rate."""
+"""Reads the kernel's counts of interrupts and stolen time for each CPU."""
 
 import os
 import re
@@ -12,7 +12,7 @@ class Row(NamedTuple):
 
 
 def read_table(path: Path) -> dict[str, Row]:
-    """/proc/interrupts or /proc/softirqs. Its header says which CPUs have a column."""
+    """Read /proc/interrupts or /proc/softirqs. The header says which CPUs have a column."""
     header, *lines = path.read_text(errors="replace").splitlines() or [""]
     cpus = [int(word.removeprefix("CPU")) for word in header.split()]
     rows = {}
@@ -26,6 +26,6 @@ def read_table(path: Path) -> dict[str, Row]:
 
 
 def read_steal(path: Path) -> dict[int, float]:
-    """From /proc/stat: the seconds for which a hypervisor has run something else."""
+    """Read from /proc/stat how many seconds a hypervisor has taken from each CPU."""
     lines = re.findall(r"^cpu([0-9]+)(?: [0-9]+){7} ([0-9]+)", path.read_text(), re.MULTILINE)
     return {int(cpu): int(ticks) / os.sysconf("SC_CLK_TCK") for cpu, ticks in lines}

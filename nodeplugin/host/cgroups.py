@@ -1,4 +1,4 @@
-"""The one layer that knows cgroup paths and file names, on v1 and v2."""
+"""Reads and writes cgroups. This is the layer that knows their paths and files, on v1 and v2."""
 
 import contextlib
 import os
@@ -14,7 +14,10 @@ _EMPTYING_PASSES = 3
 
 
 def cgroup_path(reported: str) -> str:
-    """The path below the cgroup root for any form that a runtime reports; "" if it is unsafe."""
+    """Turn a cgroup, in any form that a runtime reports, into a path below the cgroup root.
+
+    The result is "" if the path would be unsafe to write to.
+    """
     if reported.count(":") == 2:  # the systemd driver's SLICE:PREFIX:ID
         parent, prefix, name = reported.split(":")
         reported = f"{cgroup_path(parent)}/{prefix}-{name}.scope"
@@ -26,7 +29,7 @@ def cgroup_path(reported: str) -> str:
 
 
 def is_pod_cgroup(path: str) -> bool:
-    """False for kubepods and all else above a pod, which we must never write."""
+    """Tell whether a cgroup is a pod's. We must never write to one above it, such as kubepods."""
     name = path.rpartition("/")[2]
     return name.startswith("pod") or "-pod" in name
 
@@ -40,7 +43,11 @@ def systemd_unit(path: str) -> str | None:
 
 
 class Cgroups:
-    """Paths are those of `cgroup_path`. A cgroup that is gone raises OSError unless stated."""
+    """The node's cgroup tree.
+
+    Methods take the paths that `cgroup_path` gives. They raise OSError for a cgroup that is gone,
+    unless they say otherwise.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -57,12 +64,12 @@ class Cgroups:
         return self._mounts[controller] + path
 
     def leaf(self, path: str) -> str:
-        """Where a container's processes are: crun puts them one level down."""
+        """Return the cgroup that holds a container's processes. crun puts them one level down."""
         nested = path and os.access(self.directory("cpu", f"{path}/container"), os.F_OK)
         return f"{path}/container" if nested else path
 
     def cpuset(self, path: str) -> CpuSet | None:
-        """None when it cannot be read."""
+        """Read the cpuset that was written to the cgroup, or return None if that fails."""
         try:
             return _parse_cpus(read_file(self.directory("cpuset", path) + "/cpuset.cpus"))
         except (OSError, ValueError):
@@ -86,30 +93,33 @@ class Cgroups:
         return self.directory("cpu", path) + ("/cpu.max" if self.v2 else "/cpu.cfs_quota_us")
 
     def has_quota(self, path: str) -> bool | None:
-        """None when it cannot be read."""
+        """Tell whether the cgroup has a CPU quota, or return None if that cannot be read."""
         try:
             return not read_start(self.quota_file(path)).startswith((b"max", b"-1"))
         except OSError:
             return None
 
     def quota(self, path: str) -> str:
-        """In the kernel's own words, which `set_quota` takes back."""
+        """Read the cgroup's quota in the kernel's own words, which `set_quota` takes back."""
         return read_start(self.quota_file(path)).decode().strip()
 
     def set_quota(self, path: str, quota: str) -> None:
-        """May wait for the kernel's cgroup lock, as every write here may."""
+        """Write the cgroup's quota. Like every write here, it may wait for the kernel's lock."""
         write_setting(self.quota_file(path), quota)
 
     def lift_quota(self, path: str) -> None:
         self.set_quota(path, self.no_quota)
 
     def threads(self, path: str) -> list[int]:
-        """Those directly in the cgroup. The kernel shows 0 for one outside our PID namespace."""
+        """List the threads directly in the cgroup.
+
+        The kernel shows 0 for a thread outside our PID namespace, and those are left out.
+        """
         listed = read_file(f"{self.directory('cpu', path)}/{self._threads_file}")
         return [thread for thread in map(int, listed.split()) if thread]
 
     def threads_below(self, path: str) -> list[int]:
-        """Those in the cgroup and all its descendants; none when it is gone."""
+        """List the threads in the cgroup and all below it. A cgroup that is gone has none."""
         threads = []
         top = self.directory("cpu", path)
         for directory, _, _ in os.walk(top):
@@ -122,7 +132,7 @@ class Cgroups:
             write_setting(f"{self.directory('cpu', path)}/{self._threads_file}", str(thread))
 
     def make_cap(self, parent: str, percent: int) -> None:
-        """A child cgroup whose quota holds only the threads that are moved into it."""
+        """Make the child cgroup that enforces a budget on the threads that are moved into it."""
         cap = self.directory("cpu", cap_of(parent))
         quota = percent * CAP_PERIOD_US // 100
         with contextlib.suppress(FileExistsError):

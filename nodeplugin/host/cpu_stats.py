@@ -1,4 +1,4 @@
-"""What the kernel reports of CPU use, for cgroups and for CPUs."""
+"""Reads what the kernel reports of CPU use, for cgroups and for CPUs."""
 
 import os
 import re
@@ -9,14 +9,14 @@ from nodeplugin.host.sysfs import read_text
 
 
 def throttled_periods(cgroups: Cgroups, path: str) -> int:
-    """Zero for a cgroup that is gone."""
+    """Count the periods in which a quota has throttled the cgroup, or 0 if the cgroup is gone."""
     text = read_text(Path(cgroups.directory("cpu", path), "cpu.stat")) or ""
     found = re.search(r"^nr_throttled ([0-9]+)", text, re.MULTILINE)
     return int(found[1]) if found else 0
 
 
 def quota_percent(cgroups: Cgroups, path: str) -> int | None:
-    """Of one CPU. None when it is unlimited or gone."""
+    """Read the cgroup's quota in percent of one CPU, or None if it has no quota or is gone."""
     file = Path(cgroups.quota_file(path))
     files = [file] if cgroups.v2 else [file, file.with_name("cpu.cfs_period_us")]
     found = re.fullmatch("([0-9]+) ([0-9]+)", " ".join(read_text(each) or "" for each in files))
@@ -24,7 +24,7 @@ def quota_percent(cgroups: Cgroups, path: str) -> int | None:
 
 
 def busy_seconds(proc: Path) -> dict[int, float]:
-    """For each online CPU, the time since the boot in which it was not idle."""
+    """Read for each online CPU how many seconds it has been busy since the boot."""
     busy = {}
     for cpu, times in re.findall(
         r"^cpu([0-9]+) (.*)", read_text(proc / "stat") or "", re.MULTILINE

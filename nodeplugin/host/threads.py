@@ -1,4 +1,7 @@
-"""Thread affinity and scheduling class. Any thread can end at any moment."""
+"""Reads and sets threads' affinity, and reads their name and scheduling class.
+
+Any thread can end at any moment, and that is no error here. `thread_stats` reads their counters.
+"""
 
 import contextlib
 import os
@@ -11,7 +14,7 @@ _REAL_TIME = (os.SCHED_FIFO, os.SCHED_RR, 6)  # 6 is SCHED_DEADLINE
 
 
 def affinity(thread: int) -> set[int]:
-    """Empty when the thread is gone."""
+    """Return the CPUs that a thread may run on, or an empty set if the thread is gone."""
     try:
         return os.sched_getaffinity(thread)
     except ProcessLookupError:
@@ -19,7 +22,7 @@ def affinity(thread: int) -> set[int]:
 
 
 def name(thread: int) -> str:
-    """Empty when the thread is gone."""
+    """Return a thread's name, or "" if the thread is gone."""
     try:
         return read_start(f"/proc/{thread}/comm")[:-1].decode(errors="replace")
     except (FileNotFoundError, ProcessLookupError):
@@ -39,6 +42,6 @@ def is_real_time(thread: int) -> bool:
 
 
 def kernel_keeps_pinning(release: str | None = None) -> bool:
-    """Before Linux 6.2, any change of a cpuset resets the masks of all its threads."""
+    """Tell whether threads keep their masks when their cpuset changes, as from Linux 6.2 on."""
     version = re.findall(r"[0-9]+", release or os.uname().release)[:2]
     return tuple(map(int, version)) >= (6, 2)

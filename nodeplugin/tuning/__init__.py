@@ -1,1 +1,4 @@
-"""Interrupts, wake latency and governor of exclusive CPUs, for the daemon and for `untune`."""
+"""Sets and restores the knobs of exclusive CPUs: interrupts, wake latency and governor.
+
+The daemon and `untune` both use it. A "quiet" CPU is one whose container asked to avoid interrupts.
+"""

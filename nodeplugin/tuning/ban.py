@@ -1,4 +1,4 @@
-"""Keeps irqbalance off the quiet CPUs. It is never restarted, and its files are never edited."""
+"""Bans irqbalance from the quiet CPUs through its socket, with no restart or edited file."""
 
 import time
 from functools import partial
@@ -12,13 +12,13 @@ from nodeplugin.tuning.outcome import Outcome
 
 BAN = "irqbalance"
 WHAT = "the ban of irqbalance (process {})"
-LAG_SECONDS = 25.0  # it shows a new ban after a cycle, which is 10 s by default
+LAG_SECONDS = 25.0  # irqbalance shows a new ban after a cycle, which is 10 s by default
 
 
 class Ban:
     def __init__(self, procfs: Path, journal: TuningJournal) -> None:
         self._procfs, self._journal = procfs, journal
-        # The process, its own ban and the time of our last word to it.
+        # The pid of the irqbalance that we last told, its own ban, and when we told it.
         self._told: tuple[int, CpuSet, float] | None = None
 
     def run(self, quiet: CpuSet, outcome: Outcome) -> None:
@@ -36,7 +36,7 @@ class Ban:
         entry, shown = journal.get(BAN, pid), irqbalance.read_ban(self._procfs, pid)
         lags = told and told[0] == pid and time.monotonic() - told[2] < LAG_SECONDS
         original = CpuSet.parse(entry.original) if entry else told[1] if told and lags else shown
-        # `ours` is every CPU that it may still show because of us.
+        # `ours` is every CPU that irqbalance may still show as banned because of us.
         ours = CpuSet.parse(entry.ours) if entry else original | (shown if lags else NO_CPUS)
         if quiet <= original:
             if entry and original <= shown <= ours:

@@ -1,4 +1,4 @@
-"""Which of the allowed knobs the node has. It is read beforehand, so that no creation waits."""
+"""Finds which of the allowed knobs the node has, ahead of time, so that no creation waits."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,17 +26,24 @@ class Facts:
         cpus = layout.machine.online - layout.cpus - config.reserved_cpus
         self._policies = {c: power.read_policy(sysfs, c) for c in cpus if config.allow_governors}
         self._has_idle_driver = power.has_idle_driver(sysfs)
-        # By knob: why it is missing, for each CPU that lacks it.
+        # For each knob, this holds the CPUs that lack it, each with the reason.
         self._missing: dict[str, dict[int, Lack]] = {}
         self._places, self._cpus = places, cpus
         self._examine(config.knobs)
 
     def look_for_irqbalance(self) -> None:
-        """The one fact that changes by itself. Reading each CPU's files takes far longer."""
+        """Examine the interrupts knob again, since irqbalance can start or stop at any time.
+
+        No other fact changes by itself, and reading each CPU's files takes far longer.
+        """
         self._examine(self._missing.keys() & {names.INTERRUPTS})
 
     def _examine(self, knobs: Iterable[str]) -> None:
-        """On a thread, so it replaces what the loop reads, and changes none of it."""
+        """Find the CPUs that lack each of `knobs`.
+
+        This runs on a worker thread, so it replaces the mappings that the event loop reads, and
+        never changes them in place.
+        """
         cpus, found = self._cpus, dict(self._missing)
         for knob in knobs:
             why_not = self._examiner(self._places, knob)
@@ -77,7 +84,7 @@ class Facts:
         return _why_unwritable(power.governor_file(sysfs, cpu))
 
     def offers_for(self, cpus: CpuSet) -> Offers:
-        """To a container with these exclusive CPUs."""
+        """Say for each allowed knob why a container on `cpus` cannot have it, or "" if it can."""
         policies = (policy for cpu in cpus if (policy := self._policies.get(cpu)))
         outside = CpuSet.union(policy.cpus for policy in policies) - cpus
         spills = (
@@ -91,7 +98,7 @@ class Facts:
         }
 
     def notes(self, wishes: Wishes, cpus: CpuSet) -> Iterator[tuple[str, str]]:
-        """What makes its knobs worth less than it may think."""
+        """Yield a kind and a message for each thing that weakens a container's knobs."""
         if wishes.wake_latency is not None and not self._has_idle_driver:
             yield "no_idle_driver", "its wake latency does nothing, as there is no cpuidle driver"
         cores = (core for core in self.layout.machine.cores if core.overlaps(cpus))

@@ -20,7 +20,7 @@ _CROWDED = "the system CPUs have no vector left, so it may fire on the pools; re
 
 
 class _RefusedError(OSError):
-    """By the kernel, as opposed to the disk under the journal."""
+    """The kernel refused a mask. Any other OSError comes from the disk under the journal."""
 
 
 class IrqMasks:
@@ -58,7 +58,10 @@ class IrqMasks:
                     self._settled[number] = text
 
     def _keep_default(self, quiet: CpuSet) -> None:
-        """CRI-O edits it too, so the entry holds only the CPUs that we took out."""
+        """Keep the default mask of new interrupts off the quiet CPUs.
+
+        CRI-O edits that mask too, so the journal's entry holds only the CPUs that we took out.
+        """
         journal, path = self._journal, self._interrupts.default_file
         entry = journal.get(DEFAULT, 0)
         if not (entry or quiet):
@@ -79,7 +82,7 @@ class IrqMasks:
         note(cleared & quiet)
 
     def _keep(self, number: int, current: CpuSet, wanted: DesiredTuning, outcome: Outcome) -> bool:
-        """Say whether it was right already."""
+        """Steer one interrupt off the quiet CPUs or back, and return whether it needed nothing."""
         journal, quiet = self._journal, wanted.quiet
         entry, disturbs = journal.get(IRQ, number), current.overlaps(quiet)
         if not (entry or disturbs):
@@ -124,7 +127,8 @@ class IrqMasks:
         def change(cpus: CpuSet) -> None:
             self._journal.change(IRQ, number, str(current), str(cpus), write, identity)
 
-        # If it has to leave its CPU, the kernel would pick any other, such as another pod's.
+        # An interrupt that must leave its CPU is sent to the system CPUs. Left to choose, the
+        # kernel would pick any other CPU, such as another pod's.
         stays = left and self._interrupts.effective(number) <= left
         self._crowded.discard(number)
         try:
@@ -145,5 +149,8 @@ class IrqMasks:
 
 
 def _is_same(recorded: tuple[str, ...], found: tuple[str, ...]) -> bool:
-    """One whose driver has let go of it keeps our mask."""
+    """Tell whether an interrupt is still the one that the journal recorded.
+
+    An interrupt whose driver has let go of it counts as the same, because it keeps our mask.
+    """
     return recorded == found or (recorded[:-1] == found[:-1] and not found[-1])

@@ -1,4 +1,4 @@
-"""Each change of a setting, stored before it is made. Nothing is written that is not stored."""
+"""The journal of tuned settings. Each change is stored before it is made, so it can be undone."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ _CLOSING_SECONDS = 0.1
 
 
 class ClosedError(OperationError):
-    """The journal may be the next daemon's by now."""
+    """The journal was closed, and may belong to the next daemon by now."""
 
 
 class TuningJournal:
@@ -45,7 +45,10 @@ class TuningJournal:
         write: Callable[[str], None],
         identity: tuple[str, ...] = (),
     ) -> None:
-        """The first original stays. Raises OSError."""
+        """Store a change, and then make it with `write`. Raises OSError if either fails.
+
+        If the setting was changed before, its entry keeps the first original value.
+        """
         last = self.get(setting, number)
         original = last.original if last else current
         ours = last.next if last and not holds_ours(last, current) else current
@@ -56,7 +59,10 @@ class TuningJournal:
             repairs.append(time.monotonic())
 
     def undo(self, entry: Tuned, current: str, write: Callable[[str], None]) -> bool:
-        """False if somebody else has set it, whose value then stays. Raises OSError."""
+        """Put back a setting's original value and forget its entry. Raises OSError if that fails.
+
+        If another program has set the value since, that value stays and the result is False.
+        """
         ours = current == entry.original or holds_ours(entry, current)
         if ours and current != entry.original:
             self.step(lambda: write(entry.original))
@@ -64,7 +70,7 @@ class TuningJournal:
         return ours
 
     def contested(self, setting: str) -> list[int]:
-        """Those that have had to be repaired again and again."""
+        """List the CPUs or interrupts whose setting has lately been repaired again and again."""
         since = time.monotonic() - FIGHT_SECONDS
         return [
             number
@@ -84,7 +90,7 @@ class TuningJournal:
             self._repairs.pop((setting, number), None)
 
     def store_again(self) -> None:
-        """After the run directory was lost."""
+        """Write every entry to disk again, after the run directory was lost."""
         for entries in self._entries.values():
             for entry in entries.values():
                 self._save(entry)
@@ -93,14 +99,17 @@ class TuningJournal:
         self.step(lambda: self._folder.save(f"{entry.setting}-{entry.number}", entry))
 
     def step(self, action: Callable[[], object]) -> None:
-        """Every write, to the journal or to a setting, goes through here."""
+        """Run one write, to the journal or to a setting. Raises ClosedError after `close`."""
         with self._step:
             if self._closed:
                 raise ClosedError("stopping")
             action()
 
     def close(self) -> None:
-        """From another thread, before the run directory's lock is given up."""
+        """Refuse all further writes, and wait briefly for one that is under way.
+
+        The event loop calls this before the daemon gives up the run directory's lock.
+        """
         self._closed = True
         if self._step.acquire(timeout=_CLOSING_SECONDS):
             self._step.release()

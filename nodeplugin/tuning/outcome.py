@@ -1,4 +1,4 @@
-"""What one pass has to say."""
+"""Collects the faults and remarks of one pass of the reconciler."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,11 @@ from nodeplugin.text import some
 
 
 class Outcome:
-    """Each message is a template, with the numbers that it holds for."""
+    """The messages of one pass.
+
+    Each `what` is a template such as "the governor of CPU {}", so that one message can name all the
+    CPUs or interrupts that it holds for.
+    """
 
     def __init__(self) -> None:
         self._faults: dict[tuple[str, str], list[int]] = {}
@@ -22,7 +26,7 @@ class Outcome:
 
     @contextmanager
     def trying(self, what: str, number: int) -> Iterator[None]:
-        """One setting that fails holds up no other."""
+        """Record an error in the block as a fault, so that it holds up no other setting."""
         try:
             yield
         except (OSError, BadInputError) as error:

@@ -1,4 +1,7 @@
-"""One pass: make each setting what is wanted, and put back each that no longer is. It blocks."""
+"""Makes each setting what is wanted, and puts back each that is wanted no longer.
+
+A pass blocks on the kernel's files, so the daemon runs it on a worker thread.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial

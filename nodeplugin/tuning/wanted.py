@@ -1,4 +1,4 @@
-"""What should be in force. It follows from the live grants alone, so no event can be missed."""
+"""The tuning that should be in force. It follows from the live grants, so no event is missed."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class Places(NamedTuple):
 
 @dataclass(frozen=True)
 class DesiredTuning:
-    """With no arguments, the node as it was found."""
+    """The settings that the grants ask for. With no arguments, it is the node as it was found."""
 
     quiet: CpuSet = NO_CPUS
     latencies: Mapping[int, str] = field(default_factory=dict)  # by CPU
@@ -33,7 +33,7 @@ class DesiredTuning:
         quiet = NO_CPUS
         latencies: dict[int, str] = {}
         governors: dict[int, str] = {}
-        # A CPU's last owner may not have been reported as stopped yet.
+        # The newest grant wins, as a CPU's last owner may not have been reported as stopped yet.
         for grant in sorted(grants, key=lambda grant: grant.granted_at):
             wishes, cpus = grant.request.wishes, grant.request.exclusive
             if wishes.avoid_interrupts:

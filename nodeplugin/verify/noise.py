@@ -1,4 +1,4 @@
-"""What disturbed an exclusive CPU over a short time, and the remedy for each thing."""
+"""Describes what disturbed an exclusive CPU over a short time, with a remedy for each source."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ _BY_NAME = {
     **dict.fromkeys(("TIMER", "SCHED", "RCU", "HRTIMER"), _TICK),
 }
 CPU_INTERRUPTS = ("LOC", "RES", "CAL", "TLB")
-LONG_WAIT = 0.001  # of the time
+LONG_WAIT = 0.001  # as a share of the time watched
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class Source:
 class Poller:
     id: int
     name: str
-    waited: float  # in seconds. It takes in intruders that have since ended
+    waited: float  # seconds spent waiting for its CPU, even behind threads that have since ended
     preemptions: int
 
 
@@ -82,7 +82,11 @@ class CpuNoise:
 
 
 def judge_noise(noise: CpuNoise) -> Iterator[Finding]:
-    """No CPU is silent, so this warns only where quiet was asked for and a remedy is at hand."""
+    """Warn of a noisy exclusive CPU.
+
+    No CPU is silent, so this warns only if the container pins threads or is tuned, and then only of
+    noise that has a plain remedy or that made a poller wait long.
+    """
     promise = noise.promise
     if not (noise.pollers and (promise.pin or promise.is_tuned)):
         return

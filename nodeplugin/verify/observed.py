@@ -17,9 +17,9 @@ class Promise:
     shared: CpuSet
     cgroup: str
     budget: int = 0
-    guarded: bool = False  # and its start delay is over
+    guarded: bool = False  # the guard is on, and its start delay is over
     moving: bool = False
-    ours: bool = True  # False for one that is left to CRI-O
+    ours: bool = True  # False for a container that is left to CRI-O
     pin: tuple[str, ...] = ()
     avoid_interrupts: bool = False
     wake_latency: int | None = None
@@ -56,12 +56,14 @@ class Cap:
     """The child cgroup that enforces a budget."""
 
     percent: int | None
-    throughout: frozenset[int] = frozenset()  # threads in it at both ends of the time
-    ever: frozenset[int] = frozenset()  # at either end
+    throughout: frozenset[int] = frozenset()  # threads in it at both looks
+    ever: frozenset[int] = frozenset()  # threads in it at either look
 
 
 @dataclass(frozen=True, slots=True)
 class Seen:
+    """What was seen of one container."""
+
     promise: Promise
     cpuset: CpuSet | None
     threads: tuple[Thread, ...]
@@ -87,7 +89,10 @@ class Usage:
 
 
 def usage(seen: Seen) -> Usage:
-    """The kernel keeps no time per thread and CPU, so a thread counts where it last ran."""
+    """Add up a container's use of its pool and of its exclusive CPUs.
+
+    The kernel keeps no time for each thread on each CPU, so a thread counts where it last ran.
+    """
     exclusive = seen.promise.exclusive
     busy = [thread for thread in seen.threads if thread.busy]
     on_pool = [thread for thread in busy if thread.last_cpu not in exclusive]

@@ -1,4 +1,4 @@
-"""The kernel's state, held against what each container was promised. An error is a violation."""
+"""The rules that `verify` holds each container to. A finding that is an error is a violation."""
 
 from collections.abc import Iterable, Iterator
 
@@ -38,7 +38,10 @@ def untuned(promise: Promise, lapses: Iterable[str]) -> Iterator[Finding]:
 
 
 def unseen(promises: Iterable[Promise], known_to_run: bool) -> Finding:
-    """While the daemon is down, its records outlast their containers."""
+    """Report containers in whose cgroups no thread was found.
+
+    This is only a warning while the daemon is down, as its records then outlast their containers.
+    """
     return Finding(
         "container-not-found",
         "error" if known_to_run else "warning",

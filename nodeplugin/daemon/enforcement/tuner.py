@@ -1,4 +1,4 @@
-"""Runs the reconciler of `nodeplugin.tuning`, which is loaded only where it is of use."""
+"""Runs the reconciler of `nodeplugin.tuning`, which is imported only on a node that tunes."""
 
 import asyncio
 import contextlib
@@ -58,7 +58,7 @@ class Tuner:
         self._facts: Facts | None = None
         self._reconciler: Reconciler | None = None
         self._examined_at, self._in_doubt = 0.0, False
-        self._served: set[str] = set()  # container ids
+        self._served: set[str] = set()  # ids of the containers that the last pass tuned
         self._progress = asyncio.Event()
         self._wake = changes.watch(Connected, PoolsChanged, RunDirRemade)
         self._synchronised, self._remade = changes.watch(Connected), changes.watch(RunDirRemade)
@@ -73,7 +73,7 @@ class Tuner:
 
     @property
     def facts(self) -> "Facts | None":
-        """None until those for the config in force have been read."""
+        """What the node can tune, or None until that has been read for the config in force."""
         facts = self._facts
         return facts if facts and facts.layout.config == self._pools.configured.config else None
 
@@ -89,17 +89,20 @@ class Tuner:
         return {knob: str(lack or "") for knob, lack in self.lacks.items()}
 
     def doubt_facts(self) -> None:
-        """They have refused a container, and may be stale."""
+        """Have the facts read again. A container was refused by them, and they may be stale."""
         self._in_doubt = True
         self._wake.set()
 
     def start(self) -> None:
-        """Before any container is judged."""
+        """Read the facts for the first time. Call this before any container is judged."""
         if self._pools.configured.config.knobs:
             self._facts, self._examined_at = self._examine(), time.monotonic()
 
     async def wait_until_tuned(self, grant: Grant) -> None:
-        """For a short while: a container that starts untuned is better than one that fails."""
+        """Wait until the grant's knobs are set, but for `START_SECONDS` at most.
+
+        A container that starts untuned is better than one that fails to start.
+        """
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(START_SECONDS):
                 while grant.id not in self._served:
@@ -140,7 +143,7 @@ class Tuner:
             self._changes.publish(ReportChanged())
 
     async def _reconcile(self, grants: list[Grant]) -> bool:
-        """Say whether anything is left to put back."""
+        """Run one pass of the reconciler, and return whether settings or faults are left."""
         from nodeplugin.tuning.wanted import DesiredTuning
 
         reconciler = self._reconciler = self._reconciler or self._load()

@@ -20,9 +20,9 @@ FIRST_SECONDS = 5.0  # for the daemon to meet the kubelet and the runtime
 SOONEST_SECONDS = 60.0
 LATEST_SECONDS = 600.0
 RUN_SECONDS = 120
-# The status has these from the daemon itself, and never stale.
+# These findings are dropped, as the status has the same facts fresh from the daemon itself.
 _KNOWN_FIRST_HAND = {"daemon-down", "daemon-unready", "daemon-problem", "config-invalid"}
-_FLEETING = {"noisy-cpu"}  # its counts differ at every run, and each would be a write
+_FLEETING = {"noisy-cpu"}  # its counts differ at every run, so each run would cause a write
 
 
 class _Report(msgspec.Struct):

@@ -27,21 +27,21 @@ class Orders:
         self._mover, self._ledger, self._saved = mover, ledger, saved
         self._problems, self._changes = problems, changes
         self._given: tuple[SharedCpuNodeSpec, int] | None = None  # with its generation
-        self._spec = SharedCpuNodeSpec()  # whose cordons are in force
+        self._spec = SharedCpuNodeSpec()  # the spec whose cordons are in force
         self._new_spec, self._new_order = asyncio.Event(), changes.watch(Granted, PoolsChanged)
-        self._stuck: set[str] = set()  # pools
+        self._stuck: set[str] = set()  # pools that could not be drained
         self.generation = 0  # of `_spec`
         self.rebalanced = Rebalanced()
 
     def take(self, spec: SharedCpuNodeSpec, generation: int, last: Rebalanced) -> None:
-        if self._given is None:  # an earlier daemon may have carried it out
+        if self._given is None:  # an earlier daemon may have carried out the rebalance
             self.rebalanced = last
         if (given := (spec, generation)) != self._given:
             self._given = given
             self._new_spec.set()
 
     async def keep_cordons(self) -> NoReturn:
-        """A job of its own, so that a cordon waits for no move."""
+        """Apply the spec's cordons. This is a job of its own, so that they wait for no move."""
         while True:
             if self._given:
                 spec, generation = self._given
@@ -87,7 +87,7 @@ class Orders:
             planned = await self._mover.rebalance(MoveOptions(dry_run=order.dry_run), pod)
         except BadInputError as error:
             return Rebalanced(order.id, error=str(error))
-        planned.sort(key=lambda move: move.after is not None)  # so that none that is stuck is cut
+        planned.sort(key=lambda move: move.after is not None)  # the limit must cut no stuck one
         report = await reports.moves(planned[:MAX_MOVES_TOLD], order.dry_run)
         return Rebalanced(
             order.id, tuple(map(_move, report.moved)), tuple(map(_move, report.stuck))

@@ -1,4 +1,7 @@
-"""The status of the node's SharedCpuNode. It holds nothing that changes with time alone."""
+"""Builds the status of the node's SharedCpuNode.
+
+The status holds nothing that changes with time alone, so an idle node causes no writes.
+"""
 
 import time
 from dataclasses import dataclass
@@ -29,7 +32,7 @@ from nodeplugin.status import ContainerReport, PoolReport
 from nodeplugin.text import plural, some
 from nodeplugin.version import __version__
 
-# So that the object stays well under the API server's limit.
+# These limits keep the object well under the largest size that the API server takes.
 _MOST_POOLS = _MOST_CONTAINERS = 1000
 _MOST_WAITING = 100
 _MOST_KNOBS = _MOST_PROBLEMS = _MOST_FINDINGS = 50
@@ -46,7 +49,7 @@ class Status:
     policies: Policies | None
 
     async def now(self, last: SharedCpuNodeStatus) -> SharedCpuNodeStatus:
-        # Read first, so that the rest is never older than what it claims to answer.
+        # The generation is read first, so that the status is never older than the spec it answers.
         generation, rebalanced = self.orders.generation, self.orders.rebalanced
         config = self._config()
         applied = await self._config_applied()

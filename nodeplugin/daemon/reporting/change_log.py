@@ -1,4 +1,4 @@
-"""One log line for each change."""
+"""Writes one log line for each change that the daemon publishes."""
 
 import logging
 
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 class ChangeLog:
     def __init__(self, ledger: Ledger, changes: change.Changes) -> None:
         self._ledger = ledger
-        self._failed_moves: dict[str, str] = {}  # each container's last, which a retry repeats
+        self._failed_moves: dict[str, str] = {}  # the last failure, by container id
         changes.follow(change.Connected, self._connected)
         changes.follow(change.Registered, self._registered)
         changes.follow(change.Granted, self._granted)

@@ -1,4 +1,4 @@
-"""Prometheus's text format. Its client library would add 7 MiB, most of it for TLS."""
+"""Writes Prometheus's text format. Its client library would add 7 MiB, most of it for TLS."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -32,7 +32,10 @@ def histograms(
     counts: Mapping[str, Sequence[int]],
     sums: Mapping[str, float],
 ) -> str:
-    """Each list of counts has one for every bound, and a last one for all above."""
+    """Format a histogram for each key of `counts`.
+
+    Each list in `counts` has a count for every bound, and a last count for all values above them.
+    """
     lines = [_head(name, text, "histogram")]
     for key, each in sorted(counts.items()):
         for bound, total in zip([*map(str, bounds), "+Inf"], accumulate(each), strict=True):

@@ -1,4 +1,4 @@
-"""Just enough HTTP for probes and scrapes: one GET to a connection, on the daemon's own loop."""
+"""A small HTTP server for probes and scrapes. It answers one request on each connection."""
 
 import asyncio
 import contextlib
@@ -23,12 +23,12 @@ Routes = Mapping[str, Callable[[], Awaitable[Page]]]
 
 
 async def serve_pages(host: str, port: int, routes: Routes) -> asyncio.Server:
-    """An empty `host` is all addresses. Raises OSError."""
+    """Serve `routes`, on all addresses if `host` is empty. Raises OSError if it cannot listen."""
     clients: dict[asyncio.StreamWriter, None] = {}
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if oldest := put_last(clients, writer, None, MAX_CONNECTIONS):
-            oldest.transport.abort()  # or idlers could shut out a probe
+            oldest.transport.abort()  # so that idle clients cannot shut out a probe
         gone = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
         try:
             with contextlib.suppress(*gone, asyncio.CancelledError):

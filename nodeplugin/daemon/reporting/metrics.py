@@ -1,6 +1,7 @@
-"""What /metrics shows.
+"""Builds the page at /metrics.
 
-A label is a fixed word, the version, or comes from the config. None comes from a pod.
+A label's value is a fixed word or the version, or comes from the config. No label comes from a pod,
+so the number of series is bounded.
 """
 
 from bisect import bisect_left
@@ -30,14 +31,14 @@ RELOADS = ("applied", "refused")
 
 
 class Counters:
-    """Totals since the start."""
+    """Counts the changes that the daemon has published since it started."""
 
     def __init__(self, changes: change.Changes) -> None:
         self.connections = 0
         self.registrations, self.reloads = Counter[str](), Counter[str]()
         self.grants, self.refusals = Counter[str](), Counter[str]()
         self.repairs, self.moves = Counter[str](), Counter[str]()
-        self.findings: Counter[str] | None = None  # of the last run, by severity
+        self.findings: Counter[str] | None = None  # of the last health check, by severity
         changes.follow(change.Examined, self._count_findings)
         changes.follow(change.Connected, self._count_connection)
         changes.follow(change.Registered, lambda it: self.registrations.update([it.resource]))
@@ -65,13 +66,13 @@ class Metrics:
         self._seconds = defaultdict[str, float](float)
 
     def observe_nri_call(self, method: str, seconds: float) -> None:
-        """Only methods that we serve get here, so their names are a fixed set."""
+        """Count one NRI call. Only the methods that we serve get here, so the labels are few."""
         self._calls[method][bisect_left(_BUCKETS, seconds)] += 1
         self._seconds[method] += seconds
 
     async def page(self) -> bytes:
         await self._pool_use.refresh()
-        ready = not self._reports.readiness.why_unready()  # first, as it can open a problem
+        ready = not self._reports.readiness.why_unready()  # asking can open a problem
         problems = Counter(problem.kind for problem in await self._reports.open_problems())
         parts = chain(self._health(ready, problems), self._events(), self._pools(), self._latency())
         return "".join([part async for part in in_slices(parts)]).encode()

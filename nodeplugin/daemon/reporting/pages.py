@@ -1,4 +1,4 @@
-"""The pages at --metrics-address, and keeping that address."""
+"""Serves the metrics and the probes at --metrics-address, and waits for it while it is busy."""
 
 import asyncio
 import errno
@@ -27,7 +27,11 @@ class Pages:
         self._server: asyncio.Server | None = None
 
     async def listen(self, must_exist: bool = False) -> bool:
-        """A busy port may be the last daemon's. With `must_exist`, a bad address is an error."""
+        """Try to listen, and return whether that worked.
+
+        With `must_exist`, a bad address raises OperationError. A busy port never does, because the
+        last daemon may still hold it.
+        """
         routes: Routes = {
             "/metrics": self._metrics_page,
             "/healthz": self._healthz,
@@ -56,7 +60,7 @@ class Pages:
         return Page(HTTPStatus.OK, await self._metrics.page(), CONTENT_TYPE)
 
     async def _healthz(self) -> Page:
-        """An answer shows that the loop turns. A restart would cure nothing else."""
+        """Always answer ok, which shows that the event loop runs. A restart cures nothing else."""
         return Page(HTTPStatus.OK, b"ok\n")
 
 

@@ -1,4 +1,4 @@
-"""Totals for each pool, from kernel counters whose containers and CPUs come and go."""
+"""Adds up each pool's busy time and throttling, from the kernel's counters."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,11 @@ from nodeplugin.store.versioned import Folder, OnUnreadable
 
 
 class PoolUse:
-    """Each total gains what its counters gained since the last look, by this daemon or the last.
+    """Totals for each pool, which only grow although containers and CPUs come and go.
 
-    What came before the grant does not count: a pod's sandbox runs under the kubelet's quota.
+    Each total gains what its counters have gained since this daemon or the last one read them.
+    Throttling from before a grant does not count, as a pod's sandbox runs under the kubelet's
+    quota.
     """
 
     def __init__(
@@ -91,7 +93,7 @@ class PoolUse:
         uid, last = grant.request.pod_uid, self._counted.get(grant.id)
         pod, (own, capped) = self._periods(grant.site.pod_cgroup), self._own_periods(grant)
         pod_before, own_before = self._of_pods.get(uid, pod), last.own if last else own
-        pod, own = max(pod, pod_before), max(own, own_before)  # one that is gone shows 0
+        pod, own = max(pod, pod_before), max(own, own_before)  # a removed cgroup shows 0
         self.stalled[grant.pool] += pod - pod_before + own - own_before
         self.capped[grant.pool] += max(capped - self._of_caps.get(grant.id, capped), 0)
         self._of_pods[uid], self._of_caps[grant.id] = pod, capped

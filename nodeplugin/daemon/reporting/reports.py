@@ -1,4 +1,4 @@
-"""What the daemon knows, as JSON for the commands."""
+"""Builds the reports of `nodeplugin.status` from the daemon's state."""
 
 import math
 import time
@@ -91,7 +91,11 @@ class Reports:
         return kept
 
     def _cpu_multiple(self) -> int:
-        """The kubelet takes the threads of a core as an average, rounded down."""
+        """Return the number that a container's exclusive CPUs must be a multiple of.
+
+        If the kubelet gives only whole cores, it takes a core's threads as an average, rounded
+        down.
+        """
         machine = self.pools.configured.machine
         return len(machine.online) // len(machine.cores) if self.kubelet.whole_cores else 1
 
@@ -144,7 +148,10 @@ class Reports:
         return self._filled_up(entry.request, entry.grant.verdicts if entry.grant else ())
 
     def _filled_up(self, request: Request, kept: Sequence[Verdict]) -> Sequence[Verdict]:
-        """Only the best were kept, so the other pools are judged as they are now."""
+        """Add a verdict for each pool that has none in `kept`.
+
+        A decision keeps only its best verdicts, so the other pools are judged as they are now.
+        """
         if len(kept) < KEPT_VERDICTS:
             return kept
         told = {verdict.pool for verdict in kept}
@@ -177,7 +184,7 @@ class Reports:
         return ForecastReport(outcomes, faults)
 
     async def open_problems(self) -> list[Problem]:
-        """Those that were reported, and those that follow from the ledger."""
+        """List the problems that were reported, and the problems that follow from the ledger."""
         ledger, layout = self.containers.ledger, self.pools.usable
         problems, groups = list(self.problems), set()
         async for grant in in_slices(ledger):

@@ -115,7 +115,10 @@ def gather(
 def _layout(
     scope: Scope, machine: Machine, status: StatusReport | None, kubelet: Kubelet | None
 ) -> tuple[Layout | None, str | None]:
-    """The pools that were named, else the daemon's, else those of the installed config."""
+    """Return the pools to check, or else why the installed config gives none.
+
+    Pools that the flags name come first, then the running daemon's, then the installed config's.
+    """
     source = replace(scope.source, kubelet=kubelet)
     if scope.pools_are_given:
         return source.load(), None
@@ -133,7 +136,7 @@ def _layout(
 def kubelet_facts(
     kubelet: Kubelet, proc: Path, online: CpuSet, served: KubeletSettings | None
 ) -> KubeletFacts:
-    """`served` is what /configz gave."""
+    """Gather the facts about the kubelet. `served` is what its /configz gave, if it was asked."""
     text, on_disk = kubelet.read_state(), kubelet.settings
     state = None if text is None else CpuManagerState.parse(text)
     return KubeletFacts(
@@ -150,7 +153,7 @@ def kubelet_facts(
 
 def _refusals(kubelet: Kubelet) -> Iterator[str]:
     for name in kubelet.settings.sources:
-        with suppress(BadInputError):  # it has changed since it was read
+        with suppress(BadInputError):  # the file has changed since it was read
             data = read_bounded(kubelet.file(name))
             documents = parse_documents(data, last_wins=True)
             if documents and dig(documents[0], "kind") == "KubeletConfiguration":
@@ -187,7 +190,7 @@ def sees_host(proc: Path) -> bool:
 
 
 def runtime_affinity(runtime: Process | None, cgroup_root: Path, online: CpuSet) -> CpuSet | None:
-    """Its mask, if that is narrower than its cpuset, and so was asked for."""
+    """Return the runtime's affinity mask if it is narrower than its cpuset, and so was set."""
     if not runtime or not (mask := runtime.allowed_cpus):
         return None
     below = Path(runtime.cgroup.lstrip("/"))

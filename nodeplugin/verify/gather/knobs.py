@@ -1,4 +1,4 @@
-"""Where the kernel's files differ from the knobs that a container was given."""
+"""Finds where the kernel's files differ from the knobs that a container was given."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -31,7 +31,10 @@ class KnobFiles:
 
     @cached_property
     def _masks(self) -> dict[str, CpuSet | None]:
-        """An effective CPU that lags behind its mask is pending, and no fault."""
+        """The mask of each movable interrupt and the default mask, by what to call them.
+
+        Effective CPUs are not read: one that lags behind its mask is a pending move, and no fault.
+        """
         interrupts = self._interrupts
         if not (default := read_cpus(interrupts.directory, (), [interrupts.default_file.name])):
             return {str(interrupts.default_file): None}

@@ -41,7 +41,7 @@ class _Activity(NamedTuple):
 
 
 class Listener:
-    """It listens from when it is made until `noise`."""
+    """Counts the noise from the moment when it is made until `noise` is called."""
 
     def __init__(self, promises: Sequence[Promise], interrupts: Interrupts) -> None:
         self._watched = {cpu for promise in promises for cpu in promise.exclusive}
@@ -58,7 +58,7 @@ class Listener:
             if process.pid != os.getpid() and threads.affinity(thread) & self._watched
             if (task := _read_task(thread))
         }
-        # A pod's own /proc may have some of these masked.
+        # A pod's own /proc may have some of these files masked, so the host's is read.
         path = procfs.init(procfs.PROCFS).file(procfs.PROCFS)
         try:
             hard, soft = map(activity.read_table, (path / "interrupts", path / "softirqs"))
@@ -119,14 +119,17 @@ def _read_task(thread: int) -> _Task | None:
 
 
 def _grown(before: Mapping[str, Row], after: Mapping[str, Row], cpu: int) -> list[tuple[str, int]]:
-    """The most frequent first."""
+    """List the interrupts that fired on `cpu`, with their counts, the most frequent first."""
     was = {label: row.counts.get(cpu, 0) for label, row in before.items()}
     counts = ((label, row.counts.get(cpu, 0) - was.get(label, 0)) for label, row in after.items())
     return sorted((each for each in counts if each[1] > 0), key=lambda each: -each[1])
 
 
 def _pollers(seen: Seen, ran: Sequence[_Activity]) -> tuple[Poller, ...]:
-    """Its own threads there that are pinned, or with none of those, the busiest."""
+    """Pick a container's pollers from the threads that ran on one of its exclusive CPUs.
+
+    They are its pinned threads or, if none of those ran there, its busiest thread.
+    """
     masks: dict[int, CpuSet] = {thread.id: thread.mask for thread in seen.threads}
     own = [each for each in ran if each.id in masks]
     pinned = [each for each in own if masks[each.id] <= seen.promise.exclusive]

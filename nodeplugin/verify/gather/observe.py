@@ -44,7 +44,10 @@ class _Snapshot(NamedTuple):
 def observe(
     promises: Sequence[Promise], cgroups: Cgroups, online: CpuSet, seconds: float, others: bool
 ) -> Observation:
-    """With `others`, the threads of all other programs too. Ended containers are left out."""
+    """Watch the containers' threads for `seconds`. Containers that have ended are left out.
+
+    With `others`, also watch the threads of other programs that can reach the containers' CPUs.
+    """
     watched = CpuSet.union(promise.cpuset for promise in promises if others)
     before = _snapshot(promises, cgroups, watched)
     time.sleep(seconds)
@@ -88,7 +91,7 @@ def _snapshot(promises: Sequence[Promise], cgroups: Cgroups, watched: CpuSet) ->
     everyone = procfs.processes(procfs.PROCFS) if watched else ()
     readings: dict[int, _Reading] = {}
     for tid in sorted(members):
-        if tid not in readings:  # it comes with the rest of its process
+        if tid not in readings:  # a thread is read with the rest of its process
             readings |= _read_process(tid, members, NO_CPUS)
     for process in everyone:
         if process.pid not in readings and process.pid != os.getpid() and process.is_user_program:
@@ -111,7 +114,7 @@ def _group(cgroups: Cgroups, path: str) -> _Group:
 
 
 def _read_process(pid: int, members: set[int], watched: CpuSet) -> Iterator[tuple[int, _Reading]]:
-    """Each thread of the process that is a member, or can reach a watched CPU."""
+    """Read each thread of the process that is in `members`, or that can reach a watched CPU."""
     in_pod = procfs.Process(procfs.PROCFS / str(pid)).in_pod
     for tid in thread_stats.thread_ids(pid):
         mask = CpuSet.of(threads.affinity(tid))
@@ -139,7 +142,7 @@ def _thread(tid: int, before: _Reading | None, now: _Reading, seconds: float) ->
     if before:
         used, seconds = max(now.cpu_seconds - before.cpu_seconds, 0), now.at - before.at
         ran = used > 0 or (now.sleeps, now.preemptions) != (before.sleeps, before.preemptions)
-        # Not a share of CPU time, which two pollers on one CPU would halve.
+        # A poller is told by its sleeps. Its share of CPU time would halve beside a second poller.
         never_slept = used > 0 and before.runnable and now.runnable and now.sleeps == before.sleeps
     return Thread(
         id=tid,

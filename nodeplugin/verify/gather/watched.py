@@ -26,7 +26,7 @@ from nodeplugin.verify.observed import Observation, Promise
 class Watched:
     promises: list[Promise]
     pools: dict[str, CpuSet]
-    without_pool: list[str]  # the daemon's word on each such container
+    without_pool: list[str]  # the daemon's message for each container that lacks a pool
     silent: str | None = None  # why the daemon's records had to stand in for the daemon
 
 
@@ -71,7 +71,7 @@ class Watcher:
 
 @contextmanager
 def _keeping_off(cpus: CpuSet) -> Iterator[None]:
-    """Or we would be the noise."""
+    """Keep this command off `cpus` for a while, so that it is not itself the noise."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, before - set(cpus) or before)
     try:
