@@ -6,9 +6,7 @@ A burst of requests shares one: each handshake would hold up the runtime's calls
 import asyncio
 import contextlib
 import time
-from asyncio import sslproto
 from collections.abc import Awaitable, Callable
-from typing import Any
 from urllib.parse import urlsplit
 
 import h11
@@ -18,9 +16,6 @@ from nodeplugin.apiserver.credentials import Access
 
 IDLE_SECONDS = 1.0
 LIFE_SECONDS = 10.0  # after which the credentials are read afresh
-
-# asyncio keeps a buffer of this size for each connection, and its own is 256 KiB.
-sslproto.SSLProtocol.max_size = 32 * 1024
 
 
 class Connection:
@@ -33,7 +28,7 @@ class Connection:
     @classmethod
     async def open(cls, access: Access) -> "Connection":
         url = urlsplit(access.url)
-        name = _for_tls(access.server_name or url.hostname or "")
+        name = access.server_name or url.hostname or ""
         streams = await asyncio.open_connection(
             url.hostname, url.port or 443, ssl=access.tls, server_hostname=name
         )
@@ -101,11 +96,6 @@ class Connections:
         finally:
             if self._expiry is asyncio.current_task() and self._take_spare():
                 connection.close()
-
-
-def _for_tls(name: str) -> Any:
-    """Given text, ssl loads the tables for international names: 0.4 MiB."""
-    return name.encode() if name.isascii() else name
 
 
 def _request(access: Access, method: str, path: str, body: object) -> tuple[h11.Event, ...]:
