@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from http import HTTPStatus
 from typing import TypeVar
+from urllib.parse import quote as escape
 
 import h11
 import msgspec
 
 from nodeplugin.apiserver.connections import Connections
 from nodeplugin.apiserver.credentials import Access
+from nodeplugin.apiserver.objects import Metadata
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import shorten
 
@@ -28,6 +30,10 @@ class ApiError(OperationError):
         super().__init__(message)
         self.status = status  # 0 when no answer came
         self.retry_after = retry_after
+
+
+class WatchExpiredError(ApiError):
+    """The API server cannot go on with a watch, so the caller has to list again."""
 
 
 class BackOff:
@@ -52,6 +58,16 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
+class _VersionedList(msgspec.Struct):
+    metadata: Metadata  # required, unlike in `Listed`, because the watch starts at its version
+    items: list[msgspec.Raw] | None = None
+
+
+class _WatchEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
 class Client:
     """Every failure is an ApiError."""
 
@@ -68,18 +84,35 @@ class Client:
                 _check_size(data, path)
         return decode(data, kind, path)
 
-    async def watch(self, path: str, kind: type[_Object]) -> AsyncGenerator[_Object, None]:
-        """`path` has a query already. The server ends it after some minutes."""
-        path, pending = f"{path}&watch=true&timeoutSeconds={WATCH_SECONDS}", bytearray()
-        seconds = WATCH_SECONDS + REQUEST_SECONDS
-        async with contextlib.aclosing(self._chunks("GET", path, None, seconds)) as chunks:
+    async def list_and_watch(
+        self, path: str, kind: type[_Object]
+    ) -> tuple[Iterator[_Object], AsyncGenerator[tuple[_Object, bool], None]]:
+        """Return the objects at `path`, which must have a query, and a watch of later changes.
+
+        The watch yields each changed object and whether it was deleted. It ends after some minutes,
+        or raises WatchExpiredError; either way the caller lists again. The caller must close it.
+        """
+        listed = await self.call("GET", path, _VersionedList)
+        items = (decode(item, kind, path) for item in listed.items or ())
+        return items, self._watch(path, kind, listed.metadata.resource_version)
+
+    async def _watch(
+        self, path: str, kind: type[_Object], version: str
+    ) -> AsyncGenerator[tuple[_Object, bool], None]:
+        url = f"{path}&resourceVersion={escape(version)}&watch=true&timeoutSeconds={WATCH_SECONDS}"
+        pending, seconds = bytearray(), WATCH_SECONDS + REQUEST_SECONDS
+        async with contextlib.aclosing(self._chunks("GET", url, None, seconds)) as chunks:
             async for chunk in chunks:
                 pending += chunk
-                _check_size(pending, path)
-                if b"\n" in chunk:
-                    *lines, pending = pending.split(b"\n")
-                    for line in filter(None, lines):
-                        yield decode(line, kind, path)
+                _check_size(pending, url)
+                if b"\n" not in chunk:
+                    continue
+                *lines, pending = pending.split(b"\n")
+                for line in filter(None, lines):
+                    event = decode(line, _WatchEvent, url)
+                    if event.type == "ERROR":
+                        raise WatchExpiredError("the API server ended the watch", HTTPStatus.GONE)
+                    yield decode(event.object, kind, path), event.type == "DELETED"
 
     async def _chunks(
         self, method: str, path: str, body: object, seconds: float

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
-from msgspec import Raw, Struct, field
+from msgspec import Struct, field
 
 _Item = TypeVar("_Item")
 
@@ -34,11 +34,6 @@ class Named(Object, frozen=True):
 class Listed(Struct, Generic[_Item]):
     metadata: Metadata = field(default_factory=Metadata)
     items: list[_Item] | None = None
-
-
-class WatchEvent(Struct):
-    type: str
-    object: Raw
 
 
 def only_named(path: str, name: str) -> str:

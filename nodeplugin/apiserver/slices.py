@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from http import HTTPStatus
 from typing import NoReturn
 from urllib.parse import quote as escape
@@ -10,8 +10,8 @@ from urllib.parse import quote as escape
 from msgspec import Raw, Struct
 
 from nodeplugin import names
-from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
-from nodeplugin.apiserver.objects import Metadata, WatchEvent
+from nodeplugin.apiserver.client import ApiError, BackOff, Client
+from nodeplugin.apiserver.objects import Metadata
 from nodeplugin.apiserver.slice_objects import PATH, KnownSlice, Slice, manifest, slice_name
 from nodeplugin.placement.seats import SEAT_CAPACITY, SHARED_DEVICE, Listing
 
@@ -24,12 +24,7 @@ Wanted = Mapping[str, Listing]  # by the pool's key
 
 
 class _Node(Struct):
-    metadata: Metadata  # unlike in `Named` and `Listed`, an answer without it is refused
-
-
-class _List(Struct):
-    metadata: Metadata
-    items: list[Raw] | None = None
+    metadata: Metadata  # required, unlike in `Named`
 
 
 class Slices:
@@ -66,15 +61,13 @@ class Slices:
     async def _list_and_keep(self) -> None:
         node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", _Node)
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
-        path = f"{PATH}?fieldSelector={selector}"
-        listed = await self._client.call("GET", path, _List)
+        items, watch = await self._client.list_and_watch(f"{PATH}?fieldSelector={selector}", Slice)
         self._seen, self._deleted = {}, set()
-        for item in listed.items or ():
-            self._note(decode(item, Slice, PATH))
+        for item in items:
+            self._note(item)
             await asyncio.sleep(0)  # lets an NRI call in
-        since = escape(listed.metadata.resource_version)
         tasks = [
-            asyncio.create_task(self._watch(f"{path}&resourceVersion={since}")),
+            asyncio.create_task(self._follow(watch)),
             asyncio.create_task(self._keep(node.metadata)),
         ]
         try:
@@ -85,15 +78,12 @@ class Slices:
             await asyncio.gather(*tasks, return_exceptions=True)
         await asyncio.sleep(1)  # a server that ends each watch at once must not make us spin
 
-    async def _watch(self, path: str) -> None:
+    async def _follow(self, watch: AsyncGenerator[tuple[Slice, bool], None]) -> None:
         """The kubelet deletes all of a node's slices as it starts, also after it has met us."""
-        async with contextlib.aclosing(self._client.watch(path, WatchEvent)) as events:
-            async for event in events:
-                if event.type == "ERROR":
-                    raise ApiError("the API server ended the watch", HTTPStatus.GONE)
-                found = decode(event.object, Slice, PATH)
+        async with contextlib.aclosing(watch):
+            async for found, is_deleted in watch:
                 known = self._seen.get(found.metadata.name)
-                if event.type != "DELETED":
+                if not is_deleted:
                     self._note(found)
                 else:
                     self._deleted.add(found.metadata.uid)

@@ -7,10 +7,8 @@ from functools import partial
 from http import HTTPStatus
 from typing import NoReturn, TypeVar
 
-from msgspec import Raw
-
-from nodeplugin.apiserver.client import ApiError, BackOff, Client, decode
-from nodeplugin.apiserver.objects import Listed, Named, WatchEvent, owner_reference
+from nodeplugin.apiserver.client import ApiError, BackOff, Client, WatchExpiredError
+from nodeplugin.apiserver.objects import Named, owner_reference
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.problems import Problems, Subject
 
@@ -56,25 +54,19 @@ class Api:
     async def _list_and_watch(
         self, job: str, path: str, kind: type[_Named], tell: Callable[[dict[str, _Named]], None]
     ) -> None:
-        listed = await self.call("GET", path, Listed[Raw])
-        items = (decode(item, kind, path) for item in listed.items or ())
+        items, watch = await self._client.list_and_watch(path, kind)
         tell(found := {each.metadata.name: each for each in items})
-        watch = self._client.watch(
-            f"{path}&resourceVersion={listed.metadata.resource_version}", WatchEvent
-        )
-        del listed
         # Only a watch that stands shows that the fault is over.
         over = asyncio.get_running_loop().call_later(1, self._report, job, None)
         try:
-            async with contextlib.aclosing(watch) as events:
-                async for event in events:
-                    if event.type == "ERROR":
-                        return
-                    each = decode(event.object, kind, path)
+            async with contextlib.aclosing(watch):
+                async for each, is_deleted in watch:
                     found[each.metadata.name] = each
-                    if event.type == "DELETED":
+                    if is_deleted:
                         del found[each.metadata.name]
                     tell(found)
+        except WatchExpiredError:
+            pass  # This is routine, and `follow` lists again.
         finally:
             over.cancel()
 
