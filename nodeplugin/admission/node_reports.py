@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from nodeplugin.admission.api_client import ApiClient
+from nodeplugin.admission.lookups import Lookups
 from nodeplugin.admission.steering import NodeReport
 from nodeplugin.apiserver import fleet
 from nodeplugin.errors import OperationError
@@ -17,8 +17,8 @@ STALE_SECONDS = 30.0
 
 
 class NodeReports:
-    def __init__(self, api: ApiClient) -> None:
-        self._api = api
+    def __init__(self, lookups: Lookups) -> None:
+        self._lookups = lookups
         self._reports: list[NodeReport] = []
         self._read_at = self._tried_at = -STALE_SECONDS
         self._reading: asyncio.Task[None] | None = None
@@ -33,7 +33,7 @@ class NodeReports:
 
     async def _read(self) -> None:
         try:
-            nodes, heartbeats = await self._api.fleet()
+            nodes, heartbeats = await self._lookups.fleet()
             living = fleet.living(nodes, heartbeats)
             self._reports = [_report(each, each.metadata.name in living) for each in nodes]
             self._read_at = time.monotonic()

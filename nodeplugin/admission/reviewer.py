@@ -9,8 +9,8 @@ import msgspec
 from msgspec import structs
 
 from nodeplugin.admission import coschedule, rules, steering
-from nodeplugin.admission.api_client import ApiClient
 from nodeplugin.admission.claims import claimants
+from nodeplugin.admission.lookups import Lookups
 from nodeplugin.admission.node_reports import NodeReports
 from nodeplugin.admission.objects import AdmissionRequest, Json
 from nodeplugin.errors import BadInputError
@@ -25,12 +25,12 @@ class Reviewer:
     def __init__(
         self,
         policy: rules.WebhookSettings,
-        api: ApiClient,
+        lookups: Lookups,
         reads_claims: bool = False,
         reads_nodes: bool = False,
     ) -> None:
         self._policy, self._reads_claims = policy, reads_claims
-        self._api, self._nodes = api, NodeReports(api) if reads_nodes else None
+        self._lookups, self._nodes = lookups, NodeReports(lookups) if reads_nodes else None
 
     async def validate(self, request: AdmissionRequest) -> Json:
         pod, policy = request.object, await self._policy_for(request)
@@ -77,9 +77,11 @@ class Reviewer:
 
     async def _join(self, request: AdmissionRequest, joins: coschedule.Membership) -> list[Json]:
         # A preference cannot hang on a cordoned node, so it needs no lookup that could fail.
-        members = await self._api.members(joins.namespace, joins.group) if joins.is_binding else ()
+        members = (
+            await self._lookups.members(joins.namespace, joins.group) if joins.is_binding else ()
+        )
         used = list({member.spec.node_name for member in members} - {""})
-        nodes = dict(zip(used, await asyncio.gather(*map(self._api.node, used)), strict=True))
+        nodes = dict(zip(used, await asyncio.gather(*map(self._lookups.node, used)), strict=True))
         if operations := coschedule.patch(request.object, joins, request.uid, members, nodes):
             log.info("%s: joins group %s (%s)", _label(request), joins.group, joins.mode)
         return operations
@@ -87,7 +89,9 @@ class Reviewer:
     async def _policy_for(self, request: AdmissionRequest) -> rules.WebhookSettings:
         pod = request.object
         claims = pod.spec.resource_claims[:MAX_CLAIMS] if self._reads_claims else ()
-        found = await asyncio.gather(*(self._api.claim_spec(request.namespace, c) for c in claims))
+        found = await asyncio.gather(
+            *(self._lookups.claim_spec(request.namespace, c) for c in claims)
+        )
         specs = {claim.name: spec for claim, spec in zip(claims, found, strict=True) if spec}
         return replace(self._policy, claimants=claimants(pod, specs))
 
@@ -98,10 +102,10 @@ class Reviewer:
         if askers and not faults:
             faults = rules.local_faults(pod, policy, await self._traits(pod.spec.node_name))
         if askers and not policy.any_namespace:
-            namespace = await self._api.namespace(request.namespace)
+            namespace = await self._lookups.namespace(request.namespace)
             faults += rules.namespace_faults(pod, policy, request.namespace, namespace)
         if askers and pod.spec.node_name:
-            faults += rules.node_faults(pod, policy, await self._api.node(pod.spec.node_name))
+            faults += rules.node_faults(pod, policy, await self._lookups.node(pod.spec.node_name))
         return faults
 
     async def _traits(self, node_name: str) -> list[rules.NodeTraits]:

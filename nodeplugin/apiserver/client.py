@@ -26,10 +26,13 @@ LAST_RETRY_SECONDS = 30.0
 
 
 class ApiError(OperationError):
-    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
+    def __init__(
+        self, message: str, status: int = 0, retry_after: float = 0, cause: str = ""
+    ) -> None:
         super().__init__(message)
         self.status = status  # 0 when no answer came
         self.retry_after = retry_after
+        self.cause = cause or message  # for a caller that words its own message
 
 
 class WatchExpiredError(ApiError):
@@ -71,8 +74,17 @@ class _WatchEvent(msgspec.Struct):
 class Client:
     """Every failure is an ApiError."""
 
-    def __init__(self, read_access: Callable[[], Awaitable[Access]]) -> None:
-        self._connections = Connections(read_access)
+    def __init__(
+        self,
+        read_access: Callable[[], Awaitable[Access]],
+        *,
+        limits_size: bool = True,
+        max_spares: int = 1,
+        rereads_access: bool = False,
+    ) -> None:
+        """`limits_size` refuses answers over MAX_BODY_BYTES. `Connections` explains the rest."""
+        self._connections = Connections(read_access, max_spares, rereads_access)
+        self._limits_size = limits_size
 
     async def call(
         self, method: str, path: str, kind: type[_Object], body: object = None
@@ -81,7 +93,7 @@ class Client:
         async with contextlib.aclosing(self._chunks(method, path, body, REQUEST_SECONDS)) as chunks:
             async for chunk in chunks:
                 data += chunk
-                _check_size(data, path)
+                self._check_size(data, path)
         return decode(data, kind, path)
 
     async def list_and_watch(
@@ -104,7 +116,7 @@ class Client:
         async with contextlib.aclosing(self._chunks("GET", url, None, seconds)) as chunks:
             async for chunk in chunks:
                 pending += chunk
-                _check_size(pending, url)
+                self._check_size(pending, url)
                 if b"\n" not in chunk:
                     continue
                 *lines, pending = pending.split(b"\n")
@@ -113,6 +125,10 @@ class Client:
                     if event.type == "ERROR":
                         raise WatchExpiredError("the API server ended the watch", HTTPStatus.GONE)
                     yield decode(event.object, kind, path), event.type == "DELETED"
+
+    def _check_size(self, data: bytearray, path: str) -> None:
+        if self._limits_size and len(data) > MAX_BODY_BYTES:
+            raise ApiError(f"the API server's answer to {shorten(path)} is over 32 MiB")
 
     async def _chunks(
         self, method: str, path: str, body: object, seconds: float
@@ -131,15 +147,15 @@ class Client:
                     return
                 yield event.data
         except BadInputError as error:
-            raise ApiError(f"no access to the API server: {error}") from None
+            raise ApiError(f"no access to the API server: {error}", cause=str(error)) from None
         except (OSError, ValueError, h11.ProtocolError) as error:
             # The text of an error in our own request could hold the token.
             ours = isinstance(error, h11.LocalProtocolError)
             why = "bad token or URL" if ours else shorten(error, 400) or "no answer in time"
-            raise ApiError(f"cannot reach the API server for {what} ({why})") from None
+            raise ApiError(f"cannot reach the API server for {what} ({why})", cause=why) from None
         finally:
             if connection:
-                self._connections.put_down(connection)
+                self._connections.release(connection)
 
 
 def _refusal(what: str, head: h11.Response, body: object) -> ApiError:
@@ -149,12 +165,8 @@ def _refusal(what: str, head: h11.Response, body: object) -> ApiError:
             said = msgspec.json.decode(body.data, type=_Status).message or said
     wait = dict(head.headers).get(b"retry-after", b"")
     message = f"the API server answered {what} with {head.status_code} ({shorten(said, 600)})"
-    return ApiError(message, head.status_code, float(wait) if wait.isdigit() else 0)
-
-
-def _check_size(data: bytearray, path: str) -> None:
-    if len(data) > MAX_BODY_BYTES:
-        raise ApiError(f"the API server's answer to {shorten(path)} is over 32 MiB")
+    seconds = float(wait) if wait.isdigit() else 0
+    return ApiError(message, head.status_code, seconds, cause=f"status {head.status_code}")
 
 
 def decode(data: bytearray | msgspec.Raw, kind: type[_Object], path: str) -> _Object:
@@ -162,4 +174,4 @@ def decode(data: bytearray | msgspec.Raw, kind: type[_Object], path: str) -> _Ob
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         fault = f"cannot read the API server's answer to {shorten(path)} ({shorten(error)})"
-        raise ApiError(fault) from None
+        raise ApiError(fault, cause=str(error)) from None

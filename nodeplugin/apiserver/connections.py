@@ -22,7 +22,7 @@ class Connection:
     def __init__(
         self, access: Access, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        self._access, self._reader, self._writer = access, reader, writer
+        self.access, self._reader, self._writer = access, reader, writer
         self._http, self._opened_at = h11.Connection(h11.CLIENT), time.monotonic()
 
     @classmethod
@@ -37,7 +37,7 @@ class Connection:
     async def ask(self, method: str, path: str, body: object) -> h11.Response:
         """Any failure closes it."""
         try:
-            parts = _request(self._access, method, path, body)
+            parts = _request(self.access, method, path, body)
             self._writer.write(b"".join(self._http.send(part) or b"" for part in parts))
             while not isinstance(head := await self.next_event(), h11.Response):
                 pass
@@ -63,38 +63,51 @@ class Connection:
 
 
 class Connections:
-    def __init__(self, read_access: Callable[[], Awaitable[Access]]) -> None:
-        self._read_access = read_access
-        self._spare: Connection | None = None
-        self._expiry: asyncio.Task[None] | None = None
+    """Opens connections, and keeps up to `max_spares` idle ones for the next requests.
+
+    The credentials are read for each new connection, or with `rereads_access` for each request.
+    """
+
+    def __init__(
+        self, read_access: Callable[[], Awaitable[Access]], max_spares: int, rereads_access: bool
+    ) -> None:
+        self._read_access, self._rereads_access = read_access, rereads_access
+        self._max_spares = max_spares
+        self._spares: dict[Connection, asyncio.Task[None]] = {}  # each with its `_expire` task
 
     async def ask(self, method: str, path: str, body: object) -> tuple[Connection, h11.Response]:
-        """The caller reads the answer's body, and puts the connection down."""
-        if spare := self._take_spare():
-            # The server may have hung up meanwhile. All that we ask bears being asked twice.
+        """Send a request. The caller reads the answer's body, and then calls `release`."""
+        access = await self._read_access() if self._rereads_access else None
+        if spare := self._take_spare(access):
+            # The server may have hung up meanwhile. Each of our requests is safe to send twice.
             with contextlib.suppress(OSError, h11.RemoteProtocolError):
                 return spare, await spare.ask(method, path, body)
-        connection = await Connection.open(await self._read_access())
+        connection = await Connection.open(access or await self._read_access())
         return connection, await connection.ask(method, path, body)
 
-    def put_down(self, connection: Connection) -> None:
-        if self._spare or not connection.renew():
+    def release(self, connection: Connection) -> None:
+        if len(self._spares) >= self._max_spares or not connection.renew():
             connection.close()
         else:
-            self._spare, self._expiry = connection, asyncio.create_task(self._expire(connection))
+            self._spares[connection] = asyncio.create_task(self._expire(connection))
 
-    def _take_spare(self) -> Connection | None:
-        spare, self._spare = self._spare, None
-        if self._expiry:
-            self._expiry.cancel()
-        return spare
+    def _take_spare(self, access: Access | None) -> Connection | None:
+        """Take the newest idle connection. If `access` is given, close any that has another."""
+        while self._spares:
+            spare, expiry = self._spares.popitem()
+            expiry.cancel()
+            if access in (None, spare.access):
+                return spare
+            spare.close()
+        return None
 
     async def _expire(self, connection: Connection) -> None:
-        """A task, so that the loop's end closes it too."""
+        """Close a connection that stays idle. As a task, this also runs when the loop ends."""
         try:
             await asyncio.sleep(IDLE_SECONDS)
         finally:
-            if self._expiry is asyncio.current_task() and self._take_spare():
+            if self._spares.get(connection) is asyncio.current_task():
+                del self._spares[connection]
                 connection.close()
 
 

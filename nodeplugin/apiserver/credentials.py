@@ -16,6 +16,12 @@ from nodeplugin.text import quote
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
+class CredentialsError(BadInputError):
+    def __init__(self, what: str, cause: object) -> None:
+        super().__init__(f"{what} ({cause})")
+        self.cause = cause
+
+
 class Access(NamedTuple):
     url: str
     tls: ssl.SSLContext
@@ -36,7 +42,17 @@ def read_access(kubeconfig: Path | None) -> Access:
             return _from_kubeconfig(kubeconfig)
     if not (url := in_cluster_url()):
         raise BadInputError("KUBERNETES_SERVICE_HOST is unset; outside a pod, give --kubeconfig")
-    token, authority = (_read(SERVICE_ACCOUNT / name) for name in ("token", "ca.crt"))
+    return read_service_account(url, SERVICE_ACCOUNT)
+
+
+def read_service_account(url: str, directory: Path, needs_authority: bool = False) -> Access:
+    """Read `token` and `ca.crt` in a directory. Raises CredentialsError if either is unusable.
+
+    An empty `ca.crt` stands for the system's authorities, unless `needs_authority` forbids that.
+    """
+    token, authority = (_read(directory / name) for name in ("token", "ca.crt"))
+    if needs_authority and not authority:
+        raise CredentialsError(f"cannot use {quote(directory / 'ca.crt', 400)}", "no certificate")
     return Access(url, _tls(authority, b"", True), token.decode(errors="replace").strip())
 
 
@@ -85,7 +101,7 @@ def _read(path: Path) -> bytes:
         return read_file(path)
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", error)
-        raise BadInputError(f"cannot read {quote(path, 400)} ({why})") from None
+        raise CredentialsError(f"cannot read {quote(path, 400)}", why) from None
 
 
 @lru_cache(maxsize=1)
@@ -103,5 +119,5 @@ def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
                 file.write(identity)
                 context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
     except (ssl.SSLError, ValueError, TypeError) as error:
-        raise BadInputError(f"its certificates or its key are not usable PEM ({error})") from None
+        raise CredentialsError("its certificates or its key are not usable PEM", error) from None
     return context

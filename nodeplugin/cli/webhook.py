@@ -5,8 +5,8 @@ import asyncio
 import re
 
 from nodeplugin import names
-from nodeplugin.admission.api_client import ApiClient
 from nodeplugin.admission.certificate import reloading_context
+from nodeplugin.admission.lookups import Lookups
 from nodeplugin.admission.reviewer import Reviewer
 from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, WebhookSettings
 from nodeplugin.admission.server import serve
@@ -84,13 +84,9 @@ async def _run(args: argparse.Namespace) -> None:
         pod_level_resources=args.pod_level_resources,
     )
     tls = reloading_context(args.tls_cert, args.tls_key)
-    api = ApiClient(_api_server(args.api_server), args.service_account_dir)
+    lookups = Lookups(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address
-    try:
-        reviewer = Reviewer(policy, api, args.dra, args.fleet)
-        await serve(reviewer, host, port, tls)
-    finally:
-        await api.close()
+    await serve(Reviewer(policy, lookups, args.dra, args.fleet), host, port, tls)
 
 
 def _knobs(args: argparse.Namespace) -> tuple[str, ...] | None:

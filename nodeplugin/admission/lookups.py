@@ -1,17 +1,19 @@
 """The reads that admission makes from the API server."""
 
-import ssl
+import asyncio
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote as escape
-
-import aiohttp
-import msgspec
+from urllib.parse import urlencode
 
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Namespace, Node, Pod, PodClaim, PodList
 from nodeplugin.apiserver.claims import API, ClaimSpec, ResourceClaim, ResourceClaimTemplate
+from nodeplugin.apiserver.client import ApiError, Client
+from nodeplugin.apiserver.credentials import Access, CredentialsError, read_service_account
 from nodeplugin.apiserver.fleet import HEARTBEAT_LABEL, NODES, Lease, SharedCpuNode, leases_path
 from nodeplugin.apiserver.objects import Listed
 from nodeplugin.errors import BadInputError, OperationError
@@ -20,29 +22,34 @@ from nodeplugin.text import quote, shorten
 T = TypeVar("T")
 
 # A review makes three reads in a row at most, and the chart gives it 10 s.
-_TIMEOUT = aiohttp.ClientTimeout(total=3)
+READ_SECONDS = 3.0
+MAX_READS_AT_ONCE = 100  # further reads wait, and the wait counts towards READ_SECONDS
 
 
-class ApiClient:
+class Lookups:
+    """Each method returns None or nothing for a missing object, and raises OperationError."""
+
     def __init__(self, url: str, account: Path) -> None:
-        self._url = url.rstrip("/")
-        self._token = account / "token"
+        """Raises BadInputError if `account`, a service account's directory, cannot be read."""
+        read = partial(read_service_account, url, account, needs_authority=True)
         try:
-            self._token.read_text()
-            tls = ssl.create_default_context(cafile=account / "ca.crt")
-        except OSError as error:
+            read()
+        except CredentialsError as error:
             raise BadInputError(
-                f"cannot read token and ca.crt in {account} ({error.strerror}); "
+                f"cannot read token and ca.crt in {account} ({error.cause}); "
                 "mount the service account's token or set --service-account-dir"
             ) from None
-        # Python 3.13 turned this on, and it rejects the authorities of many working clusters.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls), timeout=_TIMEOUT
-        )
 
-    async def close(self) -> None:
-        await self._session.close()
+        async def read_access() -> Access:
+            return read()
+
+        self._client = Client(
+            read_access,
+            limits_size=False,  # a large cluster's list of SharedCpuNodes can pass the limit
+            max_spares=MAX_READS_AT_ONCE,
+            rereads_access=True,  # a request with a replaced token could fail an admission
+        )
+        self._free = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
     async def namespace(self, name: str) -> Namespace | None:
         return await self._get(Namespace, "namespaces", name)
@@ -80,17 +87,16 @@ class ApiClient:
         return await self._read(kind, path, **query)
 
     async def _read(self, kind: type[T], path: str, **query: str) -> T | None:
+        target = f"{path}?{urlencode(query)}" if query else path
         try:
-            # The kubelet replaces the token before it expires.
-            headers = {"Authorization": f"Bearer {self._token.read_text().strip()}"}
-            async with self._session.get(self._url + path, params=query, headers=headers) as reply:
-                if reply.status == 200:
-                    return msgspec.json.decode(await reply.read(), type=kind)
-                if reply.status == 404:
-                    return None
-                cause = f"status {reply.status}"
-        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-            cause = str(error) or "no answer in time"
+            async with asyncio.timeout(READ_SECONDS), self._free:
+                return await self._client.call("GET", target, kind)
+        except TimeoutError:
+            cause = "no answer in time"
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            cause = error.cause
         raise OperationError(
             f"cannot read {quote(path, 400)} from the API server ({shorten(cause, 400)}); "
             "try again, and check the webhook's ClusterRole if it lasts"
