@@ -14,6 +14,7 @@ from nodeplugin.host.yaml_files import read_documents
 from nodeplugin.text import quote, shorten
 
 _MAX_NAME = 253  # no name in Kubernetes is longer
+_AUTHORS_FIELDS = ("name", "generateName", "labels", "annotations")  # of a pod's metadata
 
 
 class Manifest(NamedTuple):
@@ -32,7 +33,7 @@ def read_pods(path: Path) -> list[Manifest]:
         namespace = dig(document, "metadata", "namespace") or "default"
         name = dig(document, "metadata", "name") or dig(document, "metadata", "generateName") or ""
         try:
-            pod = msgspec.convert(_without_nulls(template), Pod)
+            pod = msgspec.convert(_without_nulls(_without_server_fields(template)), Pod)
         except msgspec.ValidationError as error:
             cause = shorten(error, 400)
             raise BadInputError(f"{quote(name)} is not a valid pod: {cause}") from None
@@ -83,6 +84,17 @@ def _template(document: Value) -> Value:
     if dig(document, "kind") == "Pod":
         return document
     return dig(dig(document, "spec", "jobTemplate") or document, "spec", "template")
+
+
+def _without_server_fields(template: Value) -> Value:
+    """Drop the metadata that the API server fills in, which no rule reads.
+
+    A manifest's scalars are all read as text, so `generation: 1` would not pass for a number.
+    """
+    if not (isinstance(template, dict) and isinstance(metadata := template.get("metadata"), dict)):
+        return template
+    kept = {key: value for key, value in metadata.items() if key in _AUTHORS_FIELDS}
+    return template | {"metadata": kept}
 
 
 def _without_nulls(value: Value) -> Value:

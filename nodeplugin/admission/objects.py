@@ -5,20 +5,14 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType, convert, field
 
-from nodeplugin.apiserver.objects import Object
+from nodeplugin.apiserver.fleet import Condition
+from nodeplugin.apiserver.objects import Metadata, Object
 from nodeplugin.apiserver.quantities import quantity
 
 Json = dict[str, Any]
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-
-
-class Metadata(Object, frozen=True):
-    name: str = ""
-    generate_name: str = ""
-    labels: dict[str, str] = field(default_factory=dict)
-    annotations: dict[str, str] = field(default_factory=dict)
 
 
 class ClaimUse(Object, frozen=True):
@@ -120,11 +114,6 @@ class Namespace(Object, frozen=True):
 
 class NodeSpec(Object, frozen=True):
     unschedulable: bool = False
-
-
-class Condition(Object, frozen=True):
-    type: str
-    status: str
 
 
 class NodeStatus(Object, frozen=True):

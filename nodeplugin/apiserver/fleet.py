@@ -77,7 +77,7 @@ class Condition(Object, frozen=True):
     status: str
     reason: str = ""
     message: str = ""
-    last_transition_time: str = ""
+    last_transition_time: str | None = ""  # can be null in a Node's conditions
 
 
 class ConfigStatus(Object, frozen=True):

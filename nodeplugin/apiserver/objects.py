@@ -18,6 +18,7 @@ class _Owner(Object, frozen=True):
 
 class Metadata(Object, frozen=True):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
