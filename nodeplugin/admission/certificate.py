@@ -11,13 +11,13 @@ log = logging.getLogger(__name__)
 
 def reloading_context(certificate: Path, key: Path) -> ssl.SSLContext:
     """Each handshake looks at the files, so no client is offered a certificate that is gone."""
-    seen = _contents(certificate, key)
+    last_read = _contents(certificate, key)
     current = _load(certificate, key)
 
     def choose(connection: ssl.SSLSocket | ssl.SSLObject, _name: object, _context: object) -> None:
-        nonlocal seen, current
-        if (now := _contents(certificate, key)) != seen:
-            seen = now
+        nonlocal last_read, current
+        if (now := _contents(certificate, key)) != last_read:
+            last_read = now
             try:
                 current = _load(certificate, key)
                 log.info("loaded the new certificate in %s", certificate)

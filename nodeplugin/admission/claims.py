@@ -11,10 +11,10 @@ def claimants(pod: Pod, specs: Mapping[str, ClaimSpec]) -> dict[str, DeviceReque
     """What each wants, by its name. `specs` are by the names that the pod gives its claims."""
     ours: dict[tuple[str, str], DeviceRequest] = {}  # by claim and request; "" is any request
     for claim, spec in specs.items():
-        for request, wanted in spec.wanted():
-            if wanted.device_class_name == names.DEVICE_CLASS:
-                ours.setdefault((claim, request.partition("/")[0]), wanted)
-                ours.setdefault((claim, ""), wanted)
+        for name, request in spec.device_requests():
+            if request.device_class_name == names.DEVICE_CLASS:
+                ours.setdefault((claim, name.partition("/")[0]), request)
+                ours.setdefault((claim, ""), request)
     return {
         container.name: ours[use.name, use.request]
         for container in pod.all_containers

@@ -57,9 +57,9 @@ def patch(
     if _id(pod) in {"", *map(_id, members), *_shunned_by(members)}:
         path = f"/metadata/labels/{MEMBER_LABEL.replace('/', '~1')}"
         operations.append({"op": "add", "path": path, "value": fresh_id})
-    wanted = _affinity(pod, joins, _left_behind(members, nodes))
-    if wanted != pod.spec.affinity:
-        operations.append({"op": "add", "path": "/spec/affinity", "value": wanted})
+    affinity = _affinity(pod, joins, _left_behind(members, nodes))
+    if affinity != pod.spec.affinity:
+        operations.append({"op": "add", "path": "/spec/affinity", "value": affinity})
     return operations
 
 

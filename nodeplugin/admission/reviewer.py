@@ -24,35 +24,35 @@ MAX_CLAIMS = 32  # that are looked up for one pod
 class Reviewer:
     def __init__(
         self,
-        policy: rules.WebhookSettings,
+        settings: rules.WebhookSettings,
         lookups: Lookups,
         reads_claims: bool = False,
         reads_nodes: bool = False,
     ) -> None:
-        self._policy, self._reads_claims = policy, reads_claims
+        self._settings, self._reads_claims = settings, reads_claims
         self._lookups, self._nodes = lookups, NodeReports(lookups) if reads_nodes else None
 
     async def validate(self, request: AdmissionRequest) -> Json:
-        pod, policy = request.object, await self._policy_for(request)
+        pod, settings = request.object, await self._settings_for(request)
         try:
-            faults = await self._faults(request, policy)
+            faults = await self._faults(request, settings)
         except BadInputError as error:  # a refusal, as failurePolicy may let an error through
             faults = [str(error)]
         if not faults:
-            askers = policy.askers(pod)
+            askers = settings.askers(pod)
             nodes = await self._nodes.now() if self._nodes and askers else []
             warnings = steering.warnings(pod, request.namespace, askers, nodes)
-            warnings += rules.unexpanded_variables(pod, policy)
+            warnings += rules.unexpanded_variables(pod, settings)
             return {"allowed": True, "warnings": coschedule.warnings(pod, askers) + warnings}
         message = ". ".join(faults)
         log.info("%s: refused: %s", _label(request), message)
         return {"allowed": False, "status": {"code": 403, "message": message}}
 
     async def mutate(self, request: AdmissionRequest) -> Json:
-        pod, policy = request.object, await self._policy_for(request)
+        pod, settings = request.object, await self._settings_for(request)
         try:
-            joins = coschedule.membership(pod, request.namespace, policy.askers(pod))
-            affinity = await self._steered(request, policy)
+            joins = coschedule.membership(pod, request.namespace, settings.askers(pod))
+            affinity = await self._steered(request, settings)
         except BadInputError:  # validation will refuse it
             return {"allowed": True}
         operations: list[Json] = []
@@ -67,10 +67,10 @@ class Reviewer:
         return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
 
     async def _steered(
-        self, request: AdmissionRequest, policy: rules.WebhookSettings
+        self, request: AdmissionRequest, settings: rules.WebhookSettings
     ) -> dict[str, Json]:
         pod = request.object
-        holders = [each for each in pod.all_containers if each.asks_for(policy.tickets)]
+        holders = [each for each in pod.all_containers if each.asks_for(settings.tickets)]
         if not (self._nodes and holders) or pod.spec.node_name:
             return pod.spec.affinity
         return steering.steered(pod, request.namespace, holders, await self._nodes.now())
@@ -86,26 +86,28 @@ class Reviewer:
             log.info("%s: joins group %s (%s)", _label(request), joins.group, joins.mode)
         return operations
 
-    async def _policy_for(self, request: AdmissionRequest) -> rules.WebhookSettings:
+    async def _settings_for(self, request: AdmissionRequest) -> rules.WebhookSettings:
         pod = request.object
         claims = pod.spec.resource_claims[:MAX_CLAIMS] if self._reads_claims else ()
         found = await asyncio.gather(
             *(self._lookups.claim_spec(request.namespace, c) for c in claims)
         )
         specs = {claim.name: spec for claim, spec in zip(claims, found, strict=True) if spec}
-        return replace(self._policy, claimants=claimants(pod, specs))
+        return replace(self._settings, claimants=claimants(pod, specs))
 
-    async def _faults(self, request: AdmissionRequest, policy: rules.WebhookSettings) -> list[str]:
+    async def _faults(
+        self, request: AdmissionRequest, settings: rules.WebhookSettings
+    ) -> list[str]:
         pod = request.object
-        askers = policy.askers(pod)
-        faults = rules.spec_faults(pod, policy)
+        askers = settings.askers(pod)
+        faults = rules.spec_faults(pod, settings)
         if askers and not faults:
-            faults = rules.local_faults(pod, policy, await self._traits(pod.spec.node_name))
-        if askers and not policy.any_namespace:
+            faults = rules.local_faults(pod, settings, await self._traits(pod.spec.node_name))
+        if askers and not settings.any_namespace:
             namespace = await self._lookups.namespace(request.namespace)
-            faults += rules.namespace_faults(pod, policy, request.namespace, namespace)
+            faults += rules.namespace_faults(pod, settings, request.namespace, namespace)
         if askers and pod.spec.node_name:
-            faults += rules.node_faults(pod, policy, await self._lookups.node(pod.spec.node_name))
+            faults += rules.node_faults(pod, settings, await self._lookups.node(pod.spec.node_name))
         return faults
 
     async def _traits(self, node_name: str) -> list[rules.NodeTraits]:
@@ -113,7 +115,7 @@ class Reviewer:
         if self._nodes:
             nodes = (node for node in await self._nodes.now() if node_name in ("", node.name))
             return [rules.NodeTraits(node.knobs, node.runtime, node.cpu_multiple) for node in nodes]
-        allowed = self._policy.knobs
+        allowed = self._settings.knobs
         return [] if allowed is None else [rules.NodeTraits(dict.fromkeys(allowed, ""))]
 
 

@@ -47,17 +47,17 @@ class NodeTraits(NamedTuple):
     cpu_multiple: int = 1
 
 
-def spec_faults(pod: Pod, policy: WebhookSettings) -> list[str]:
+def spec_faults(pod: Pod, settings: WebhookSettings) -> list[str]:
     """The first faults that show in the pod itself. A pod that asks for nothing has none."""
-    askers = policy.askers(pod)
+    askers = settings.askers(pod)
     if not askers:
         return []
-    faults = first_faults(_spec_faults(pod, policy, askers))
+    faults = first_faults(_spec_faults(pod, settings, askers))
     return faults + [_about(askers, rule) for rule in unknown_keys(pod.metadata.annotations)]
 
 
 def namespace_faults(
-    pod: Pod, policy: WebhookSettings, name: str, namespace: Namespace | None
+    pod: Pod, settings: WebhookSettings, name: str, namespace: Namespace | None
 ) -> list[str]:
     # As in OpenShift, the annotation counts whatever its value.
     if namespace and NAMESPACE_ANNOTATION in namespace.metadata.annotations:
@@ -66,10 +66,10 @@ def namespace_faults(
         f"namespace {quote(name)} does not allow shared CPUs; an administrator can run "
         f"kubectl annotate namespace {shorten(name, _MAX_NAME)} {NAMESPACE_ANNOTATION}=true"
     )
-    return [_about(policy.askers(pod), rule)]
+    return [_about(settings.askers(pod), rule)]
 
 
-def node_faults(pod: Pod, policy: WebhookSettings, node: Node | None) -> list[str]:
+def node_faults(pod: Pod, settings: WebhookSettings, node: Node | None) -> list[str]:
     """For a pod with `spec.nodeName`. The kubelet would start it without what it does not know."""
     offered = node.status.allocatable if node else {}
     return first_faults(
@@ -79,16 +79,16 @@ def node_faults(pod: Pod, policy: WebhookSettings, node: Node | None) -> list[st
             f"{'a node that does not offer' if node else 'no node, so nothing offers'} {resource}; "
             "run nodeplugin there, or remove spec.nodeName",
         )
-        for container in policy.askers(pod)
-        for resource in container.asks_for(policy.resources)
+        for container in settings.askers(pod)
+        for resource in container.asks_for(settings.resources)
         if not quantity(offered, resource)
     )
 
 
-def local_faults(pod: Pod, policy: WebhookSettings, nodes: Sequence[NodeTraits]) -> list[str]:
+def local_faults(pod: Pod, settings: WebhookSettings, nodes: Sequence[NodeTraits]) -> list[str]:
     """For a pod with no other fault, if each of these nodes would refuse it."""
     wishes = PodWishes(pod.metadata.annotations, {})
-    askers = [(each, wishes.of(each.name)) for each in policy.askers(pod)]
+    askers = [(each, wishes.of(each.name)) for each in settings.askers(pod)]
     alike = {(tuple(node.offers.items()), *node[1:]): node for node in nodes}
     by_node = (first_faults(_local_faults(pod, askers, node)) for node in alike.values())
     return min(by_node, key=len, default=[])
@@ -110,10 +110,10 @@ def _local_faults(
             yield _about([container], eligibility.split_core(int(cpus), node.cpu_multiple))
 
 
-def unexpanded_variables(pod: Pod, policy: WebhookSettings) -> list[str]:
+def unexpanded_variables(pod: Pod, settings: WebhookSettings) -> list[str]:
     """Warnings. The kubelet expands $(NAME) before the runtime has asked us for the variables."""
     warnings = []
-    for container in policy.askers(pod):
+    for container in settings.askers(pod):
         texts = (*container.command, *container.args, *(each.value for each in container.env))
         named = {name for text in texts for name in _REFERENCE.findall(text) if name}
         if unknown := sorted(named - {each.name for each in container.env}):
@@ -125,14 +125,14 @@ def unexpanded_variables(pod: Pod, policy: WebhookSettings) -> list[str]:
     return first_faults(warnings)
 
 
-def _spec_faults(pod: Pod, policy: WebhookSettings, askers: list[Container]) -> Iterator[str]:
+def _spec_faults(pod: Pod, settings: WebhookSettings, askers: list[Container]) -> Iterator[str]:
     ordinary_inits = {c.name for c in pod.spec.init_containers if c.restart_policy != "Always"}
     for container in askers:
-        for rule in _container_faults(container, policy, container.name in ordinary_inits):
+        for rule in _container_faults(container, settings, container.name in ordinary_inits):
             yield _about([container], rule)
     # Pod-level resources decide the QoS class, so the containers' own no longer say anything.
     if pod.spec.resources.limits or pod.spec.resources.requests:
-        if not policy.pod_level_resources:
+        if not settings.pod_level_resources:
             yield _about(askers, eligibility.POD_LEVEL_RESOURCES)
     elif loose := [container for container in pod.all_containers if not _guaranteed(container)]:
         yield _about(askers, f"{eligibility.NOT_GUARANTEED} (fix {_named(loose)})")
@@ -142,14 +142,14 @@ def _spec_faults(pod: Pod, policy: WebhookSettings, askers: list[Container]) -> 
 
 
 def _container_faults(
-    container: Container, policy: WebhookSettings, ordinary_init: bool
+    container: Container, settings: WebhookSettings, ordinary_init: bool
 ) -> Iterator[str]:
     limits = container.resources.limits
-    held = container.asks_for(policy.tickets)
+    held = container.asks_for(settings.tickets)
     if not (held or container.resources.claims):  # a claim may be ours under another class
         yield eligibility.BUDGET_WITHOUT_TICKET
         return
-    claimed = policy.claimants.get(container.name)
+    claimed = settings.claimants.get(container.name)
     if held and claimed:
         yield f"it asks with a claim and with {held[0]}; keep one"
     if claimed and claimed.budget and quantity(limits, names.BUDGET_RESOURCE):
@@ -160,7 +160,7 @@ def _container_faults(
     cpus = quantity(limits, "cpu")
     if cpus != cpus.to_integral_value():
         yield f"{eligibility.FRACTIONAL_CPU} in place of {limits['cpu']}"
-    if ordinary_init and limits.keys() & policy.resources:  # a claim's outlasts the kubelet
+    if ordinary_init and limits.keys() & settings.resources:  # a claim's outlasts the kubelet
         yield eligibility.INIT_CONTAINER
 
 

@@ -67,17 +67,17 @@ class _Devices(Object, frozen=True):
 class ClaimSpec(Object, frozen=True):
     devices: _Devices = field(default_factory=_Devices)
 
-    def wanted(self) -> Iterator[tuple[str, DeviceRequest]]:
+    def device_requests(self) -> Iterator[tuple[str, DeviceRequest]]:
         """Each under the name that an allocation gives it: NAME or NAME/SUBNAME."""
         for request in self.devices.requests or ():
             if request.exactly:
                 yield request.name, request.exactly
             yield from ((f"{request.name}/{each.name}", each) for each in request.first_available)
 
-    def floats(self, request: str) -> bool:
+    def floats(self, name: str) -> bool:
         """Whether any seat would have done, so that its own only proves that there is room."""
-        wanted, own_names = dict(self.wanted()).get(request), {request, request.partition("/")[0]}
-        if not wanted or wanted.device_class_name not in _FLOATING or wanted.selectors:
+        request, own_names = dict(self.device_requests()).get(name), {name, name.partition("/")[0]}
+        if not request or request.device_class_name not in _FLOATING or request.selectors:
             return False
         return all(
             c.requests and own_names.isdisjoint(c.requests) for c in self.devices.constraints
@@ -120,7 +120,10 @@ class ResourceClaim(Named, frozen=True):
     @property
     def stands_for_a_resource(self) -> bool:
         """As one does that the scheduler made for a resource name in a pod's limits."""
-        return any(each.device_class_name == names.RESOURCE_CLASS for _, each in self.spec.wanted())
+        return any(
+            each.device_class_name == names.RESOURCE_CLASS
+            for _, each in self.spec.device_requests()
+        )
 
     @property
     def belongs_to_one_pod(self) -> bool:

@@ -21,13 +21,13 @@ class _ResourcePool(Struct):
     generation: int = 0
 
 
-class _Policy(Struct, rename="camel"):
+class _RequestPolicy(Struct, rename="camel"):
     valid_range: dict[str, str] = {}
 
 
 class _Capacity(Struct, rename="camel"):
     value: str
-    request_policy: _Policy = field(default_factory=_Policy)
+    request_policy: _RequestPolicy = field(default_factory=_RequestPolicy)
 
 
 class _Device(Struct, rename="camel"):
@@ -90,7 +90,10 @@ def manifest(node: Metadata, key: str, listing: Listing, last: KnownSlice | None
     if listing.capacity:
         device["allowMultipleAllocations"] = True
         device["capacity"] = {
-            name: {"value": str(amount), "requestPolicy": _policy(name, listing.largest_budget)}
+            name: {
+                "value": str(amount),
+                "requestPolicy": _request_policy(name, listing.largest_budget),
+            }
             for name, amount in listing.capacity.items()
         }
     return {
@@ -111,7 +114,7 @@ def manifest(node: Metadata, key: str, listing: Listing, last: KnownSlice | None
     }
 
 
-def _policy(capacity: str, largest_budget: int) -> object:
+def _request_policy(capacity: str, largest_budget: int) -> object:
     """With no default, a claim that names no amount would take all there is."""
     if capacity == SEAT_CAPACITY:
         return {"default": "1", "validValues": ["1"]}

@@ -1,4 +1,4 @@
-"""Keeps a node's ResourceSlices as they are wanted. Repeated wishes merge into one write."""
+"""Keeps a node's ResourceSlices as they should be. Repeated wishes merge into one write."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ LOOK_SECONDS = 5.0  # for what no change announces, such as a claim that another
 SETTLED_SECONDS = 1.0
 _TRIAL_KEY = "dry.run"  # no pool's key has a dot
 _OUT_OF_DATE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.GONE)
-Wanted = Mapping[str, Listing]  # by the pool's key
+Listings = Mapping[str, Listing]  # by the pool's key
 
 
 class _Node(Struct):
@@ -32,15 +32,16 @@ class Slices:
         self,
         client: Client,
         node: str,
-        wanted: Callable[[bool], Awaitable[Wanted | None]],
+        get_listings: Callable[[bool], Awaitable[Listings | None]],
         report: Callable[[str | None], None],
     ) -> None:
         """`report` gets each fault, or None.
 
-        `wanted` is told whether capacity is consumable. It gives None while it cannot tell.
+        `get_listings` is told whether capacity is consumable. It gives None while it cannot tell.
         """
-        self._client, self._node, self._wanted, self._report = client, node, wanted, report
-        self._seen: dict[str, KnownSlice] = {}  # by the slice's name
+        self._client, self._node = client, node
+        self._get_listings, self._report = get_listings, report
+        self._known: dict[str, KnownSlice] = {}  # by the slice's name
         self._deleted: set[str] = set()  # UIDs, since the last list
         self._consumable: bool | None = None
         self._wake, self._back_off = asyncio.Event(), BackOff()
@@ -62,7 +63,7 @@ class Slices:
         node = await self._client.call("GET", f"/api/v1/nodes/{escape(self._node)}", _Node)
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
         items, watch = await self._client.list_and_watch(f"{PATH}?fieldSelector={selector}", Slice)
-        self._seen, self._deleted = {}, set()
+        self._known, self._deleted = {}, set()
         for item in items:
             self._note(item)
             await asyncio.sleep(0)  # lets an NRI call in
@@ -82,26 +83,26 @@ class Slices:
         """The kubelet deletes all of a node's slices as it starts, also after it has met us."""
         async with contextlib.aclosing(watch):
             async for found, is_deleted in watch:
-                known = self._seen.get(found.metadata.name)
+                known = self._known.get(found.metadata.name)
                 if not is_deleted:
                     self._note(found)
                 else:
                     self._deleted.add(found.metadata.uid)
                     if known and known.metadata.uid == found.metadata.uid:
-                        del self._seen[found.metadata.name]
+                        del self._known[found.metadata.name]
                 self._wake.set()
 
     def _note(self, found: Slice) -> None:
         """An event can be older than the answer to our own write, or newer."""
         if found.metadata.uid in self._deleted:
             return
-        known, seen = self._seen.get(found.metadata.name), KnownSlice.of(found)
+        known, latest = self._known.get(found.metadata.name), KnownSlice.of(found)
         if not (
             known
             and known.metadata.uid == found.metadata.uid
-            and known.generation > seen.generation
+            and known.generation > latest.generation
         ):
-            self._seen[found.metadata.name] = seen
+            self._known[found.metadata.name] = latest
 
     async def _keep(self, node: Metadata) -> NoReturn:
         settled_at = asyncio.get_running_loop().time() + SETTLED_SECONDS
@@ -109,8 +110,8 @@ class Slices:
             self._wake.clear()
             if self._consumable is None:
                 self._consumable = await self._has_consumable_capacity(node)
-            if (wanted := await self._wanted(self._consumable)) is not None:
-                await self._write(wanted, node)
+            if (listings := await self._get_listings(self._consumable)) is not None:
+                await self._write(listings, node)
             if (left := settled_at - asyncio.get_running_loop().time()) <= 0:
                 self._back_off.reset()  # the watch stands, too
                 self._report(None)
@@ -125,24 +126,24 @@ class Slices:
         kept = await self._client.call("POST", f"{PATH}?dryRun=All", Slice, trial)
         return bool(KnownSlice.of(kept).listing.capacity)
 
-    async def _write(self, wanted: Wanted, node: Metadata) -> None:
+    async def _write(self, listings: Listings, node: Metadata) -> None:
         """Those that shrink go first, so that no seat is offered twice on its way."""
-        keys = {slice_name(self._node, key): key for key in wanted}
-        for name in self._seen.keys() - keys.keys():
+        keys = {slice_name(self._node, key): key for key in listings}
+        for name in self._known.keys() - keys.keys():
             await self._client.call("DELETE", f"{PATH}/{escape(name)}", Raw)
-            self._seen.pop(name, None)
+            self._known.pop(name, None)
 
         def growth(name: str) -> list[int]:
-            before = self._seen[name].listing if name in self._seen else Listing()
+            before = self._known[name].listing if name in self._known else Listing()
             return [
-                new - old for new, old in zip(wanted[keys[name]].size, before.size, strict=True)
+                new - old for new, old in zip(listings[keys[name]].size, before.size, strict=True)
             ]
 
         for name in sorted(keys, key=growth):
-            seen, listing = self._seen.get(name), wanted[keys[name]]
-            if not seen or seen.listing != listing:
-                method, path = ("PUT", f"{PATH}/{name}") if seen else ("POST", PATH)
-                body = manifest(node, keys[name], listing, seen)
+            known, listing = self._known.get(name), listings[keys[name]]
+            if not known or known.listing != listing:
+                method, path = ("PUT", f"{PATH}/{name}") if known else ("POST", PATH)
+                body = manifest(node, keys[name], listing, known)
                 self._note(kept := await self._client.call(method, path, Slice, body))
                 if listing.capacity and not KnownSlice.of(kept).listing.capacity:
                     self._consumable = False

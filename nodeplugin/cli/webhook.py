@@ -77,7 +77,7 @@ def main(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace) -> None:
     tickets = tuple(dict.fromkeys(args.resource or names.DEFAULT_RESOURCES))
-    policy = WebhookSettings(
+    settings = WebhookSettings(
         tickets,
         args.any_namespace,
         knobs=_knobs(args),
@@ -86,7 +86,7 @@ async def _run(args: argparse.Namespace) -> None:
     tls = reloading_context(args.tls_cert, args.tls_key)
     lookups = Lookups(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address
-    await serve(Reviewer(policy, lookups, args.dra, args.fleet), host, port, tls)
+    await serve(Reviewer(settings, lookups, args.dra, args.fleet), host, port, tls)
 
 
 def _knobs(args: argparse.Namespace) -> tuple[str, ...] | None:

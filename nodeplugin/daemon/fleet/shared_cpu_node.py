@@ -30,16 +30,16 @@ _OTHERS = (
 )
 
 
-class _Kept(Struct, frozen=True):
+class _InheritedStatus(Struct, frozen=True):
     """What a daemon needs of the status that its predecessor wrote."""
 
     conditions: tuple[fleet.Condition, ...] = ()
     rebalance: fleet.Rebalanced = field(default_factory=fleet.Rebalanced)
 
 
-class _Own(Named, frozen=True):
+class _OwnObject(Named, frozen=True):
     spec: fleet.SharedCpuNodeSpec = field(default_factory=fleet.SharedCpuNodeSpec)
-    status: _Kept = field(default_factory=_Kept)
+    status: _InheritedStatus = field(default_factory=_InheritedStatus)
 
 
 class OwnSharedCpuNode:
@@ -54,9 +54,9 @@ class OwnSharedCpuNode:
 
     async def follow(self) -> NoReturn:
         path = only_named(fleet.NODES, self._api.node)
-        await self._api.follow("read its SharedCpuNode", path, _Own, self._see)
+        await self._api.follow("read its SharedCpuNode", path, _OwnObject, self._see)
 
-    def _see(self, found: dict[str, _Own]) -> None:
+    def _see(self, found: dict[str, _OwnObject]) -> None:
         own = found.get(self._api.node)
         if own:
             self._orders.take(own.spec, own.metadata.generation, own.status.rebalance)
