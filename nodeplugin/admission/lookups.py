@@ -1,6 +1,7 @@
 """The reads that admission makes from the API server."""
 
 import asyncio
+import ssl
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -41,7 +42,10 @@ class Lookups:
             ) from None
 
         async def read_access() -> Access:
-            return read()
+            access = read()
+            # As for Kubernetes' own clients, ca.crt may hold only an intermediate authority.
+            access.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            return access
 
         self._client = Client(
             read_access,
