@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def reloading_context(certificate: Path, key: Path) -> ssl.SSLContext:
-    """Each handshake looks at the files, so no client is offered a certificate that is gone."""
+    """Return a TLS context that checks the files at each handshake, and loads them if changed."""
     last_read = _contents(certificate, key)
     current = _load(certificate, key)
 

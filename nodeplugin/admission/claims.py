@@ -1,4 +1,4 @@
-"""Which of a pod's containers ask for shared CPUs through a DRA claim."""
+"""Finds the containers of a pod that ask for shared CPUs through a DRA claim."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,10 @@ from nodeplugin.apiserver.claims import ClaimSpec, DeviceRequest
 
 
 def claimants(pod: Pod, specs: Mapping[str, ClaimSpec]) -> dict[str, DeviceRequest]:
-    """What each wants, by its name. `specs` are by the names that the pod gives its claims."""
+    """Return the request for shared CPUs of each container that has one, by the container's name.
+
+    `specs` is keyed by the names that the pod gives its claims.
+    """
     ours: dict[tuple[str, str], DeviceRequest] = {}  # by claim and request; "" is any request
     for claim, spec in specs.items():
         for name, request in spec.device_requests():

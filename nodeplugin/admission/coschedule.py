@@ -1,9 +1,9 @@
-"""The pod affinity that keeps a group on one node. Pure: the caller looks up the members.
+"""Builds the pod affinity that keeps a group on one node. The caller looks up the members.
 
-Each member gets an id, and seeks every member but those *left behind* on a node that takes no
-pods. While that selects no running pod, the scheduler lets a pod that matches its own selector go
-anywhere, and the rest follow it. So replicas of the webhook need no shared state, and pods that
-are admitted at the same moment find each other even if they saw different members.
+Each member gets an id, and an affinity for every member except those *left behind* on a node that
+takes no pods. While that affinity selects no running pod, the scheduler lets a pod that matches its
+own selector go anywhere, and the rest follow it. So replicas of the webhook need no shared state,
+and pods that are admitted at the same moment find each other even if they saw different members.
 """
 
 import re
@@ -35,7 +35,10 @@ class Membership:
 
 
 def membership(pod: Pod, namespace: str, askers: Sequence[Container]) -> Membership | None:
-    """None for a pod in no group, and for one with a bad value, which validation will refuse."""
+    """Return the group that the pod joins, or None if it is in no group.
+
+    A bad label or annotation also gives None, since validation will refuse the pod.
+    """
     group = pod.metadata.labels.get(names.GROUP_LABEL, "")
     mode = _mode(pod, askers)
     # The API server checks labels only after mutation, and this one goes into a query.
@@ -51,7 +54,7 @@ def patch(
     members: Sequence[Pod],
     nodes: Mapping[str, Node | None],
 ) -> list[Json]:
-    """A JSON patch, empty for a pod that already has all it needs."""
+    """Return the JSON patch that gives a member its id and its affinity, if it lacks them."""
     operations: list[Json] = []
     # A copy of a member's manifest must not share its id, or it could shun itself.
     if _id(pod) in {"", *map(_id, members), *_shunned_by(members)}:
@@ -77,7 +80,7 @@ def warnings(pod: Pod, askers: Sequence[Container]) -> list[str]:
 
 
 def _mode(pod: Pod, askers: Sequence[Container]) -> str | None:
-    """The strictest that any container asks for, as a pod is scheduled whole."""
+    """Return the strictest mode that any container asks for, since a pod is scheduled whole."""
     wishes = PodWishes(pod.metadata.annotations, {})
     try:
         modes = [wishes.of(container.name).coschedule for container in askers]
@@ -91,8 +94,8 @@ def _id(pod: Pod) -> str:
 
 
 def _left_behind(members: Sequence[Pod], nodes: Mapping[str, Node | None]) -> frozenset[str]:
-    """The ids of the members that a new one must not follow."""
-    # Once left behind, always: after an uncordon, the group must not be pulled two ways.
+    """Return the ids of the members that a new member must not follow."""
+    # A member stays left behind after an uncordon, or the group would be pulled two ways.
     earlier = _shunned_by(members)
     return frozenset(
         _id(member)
@@ -119,7 +122,7 @@ def _shunned_by(members: Iterable[Pod]) -> set[str]:
 
 
 def _affinity(pod: Pod, joins: Membership, shunned: frozenset[str]) -> dict[str, Json]:
-    """The pod's own affinity, with our terms in place of any that an earlier pass left."""
+    """Return the pod's affinity with our terms, which replace any that an earlier pass left."""
     near = dict(pod.spec.affinity.get("podAffinity", {}))
     for strength in (REQUIRED, PREFERRED):
         own = [term for term in near.pop(strength, ()) if not _member_clauses(term)]
@@ -142,7 +145,7 @@ def _affinity(pod: Pod, joins: Membership, shunned: frozenset[str]) -> dict[str,
 
 
 def _other_groups(joins: Membership) -> list[Json]:
-    """Groups of another name anywhere, and groups of this name in another namespace."""
+    """Return terms that select groups of another name, and this name in other namespaces."""
     label = names.GROUP_LABEL
     # The scheduler also tries this on an empty set of labels, which NotIn alone would match.
     elsewhere = [_clause(_NAMESPACE, "Exists"), _clause(_NAMESPACE, "NotIn", joins.namespace)]
@@ -159,7 +162,7 @@ def _terms(pod: Pod, kind: str, strength: str) -> list[Json]:
 
 
 def _member_clauses(term: Json) -> list[Json]:
-    """Only our terms select on the member label."""
+    """Return a term's clauses on the member label. Only the terms that we add have any."""
     selector = term.get("podAffinityTerm", term).get("labelSelector", {})
     return [c for c in selector.get("matchExpressions", ()) if c.get("key") == MEMBER_LABEL]
 

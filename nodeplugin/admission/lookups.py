@@ -28,7 +28,10 @@ MAX_READS_AT_ONCE = 100  # further reads wait, and the wait counts towards READ_
 
 
 class Lookups:
-    """Each method returns None or nothing for a missing object, and raises OperationError."""
+    """Reads objects from the API server for the webhook.
+
+    A missing object gives None or an empty list. Any other failure raises OperationError.
+    """
 
     def __init__(self, url: str, account: Path) -> None:
         """Raises BadInputError if `account`, a service account's directory, cannot be read."""
@@ -71,7 +74,7 @@ class Lookups:
         return found.items if found else ()
 
     async def claim_spec(self, namespace: str, claim: PodClaim) -> ClaimSpec | None:
-        """None for one that is yet to be made."""
+        """Return the spec of a pod's claim or of its template, or None if that does not exist."""
         start = f"{API}/namespaces/{escape(namespace, safe='')}"
         if name := escape(claim.resource_claim_name, safe=""):
             made = await self._read(ResourceClaim, f"{start}/resourceclaims/{name}")
@@ -81,7 +84,7 @@ class Lookups:
         return template.spec.spec if template else None
 
     async def fleet(self) -> tuple[list[SharedCpuNode], list[Lease]]:
-        """With the heartbeats."""
+        """Return all SharedCpuNodes, and the Leases that are their daemons' heartbeats."""
         nodes = await self._read(Listed[SharedCpuNode], NODES)
         leases = await self._read(Listed[Lease], leases_path(), labelSelector=HEARTBEAT_LABEL)
         return (nodes and nodes.items) or [], (leases and leases.items) or []

@@ -1,4 +1,4 @@
-"""The pods in a manifest file, alone or as the templates of workloads."""
+"""Reads the pods in a manifest file, whether they stand alone or are workloads' templates."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Manifest(NamedTuple):
     namespace: str
     name: str  # the pod's, or its workload's
     pod: Pod
-    claims: dict[str, ClaimSpec]  # those in the same file, by the names that the pod gives them
+    claims: dict[str, ClaimSpec]  # claims in the same file, by the names that the pod gives them
 
 
 def read_pods(path: Path) -> list[Manifest]:
@@ -74,7 +74,7 @@ def _claim_specs(documents: list[Value]) -> dict[tuple[object, ...], ClaimSpec]:
 
 
 def _check_names(*given: str) -> None:
-    """The question to the daemon repeats them for each container, and so does the report."""
+    """Refuse overlong names, which the call to the daemon and the report repeat per container."""
     for name in given:
         if len(name) > _MAX_NAME:
             raise BadInputError(f"name {quote(name)} is over {_MAX_NAME} characters; shorten it")
@@ -98,7 +98,7 @@ def _without_server_fields(template: Value) -> Value:
 
 
 def _without_nulls(value: Value) -> Value:
-    """To Kubernetes, a key with no value is a key that is not there."""
+    """Drop the keys that have no value, which Kubernetes treats as absent."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""The nodes' reports, read at most every few seconds, and never at the price of a review."""
+"""Caches what the nodes report, so that a slow or failed read never fails a review."""
 
 import asyncio
 import logging
@@ -24,7 +24,10 @@ class NodeReports:
         self._reading: asyncio.Task[None] | None = None
 
     async def now(self) -> list[NodeReport]:
-        """None at all while they cannot be read."""
+        """Return the nodes' reports, waiting up to WAIT_SECONDS for fresh ones.
+
+        The list is empty if no read has worked for STALE_SECONDS.
+        """
         if not self._reading and time.monotonic() - self._tried_at > FRESH_SECONDS:
             self._reading = asyncio.create_task(self._read())
         if self._reading:

@@ -17,7 +17,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 class ClaimUse(Object, frozen=True):
     name: str
-    request: str = ""  # none is all of the claim's
+    request: str = ""  # empty means all of the claim's requests
 
 
 class PodClaim(Object, frozen=True):
@@ -75,7 +75,7 @@ class _NodeAffinity(Object, frozen=True):
 
 
 class _Affinity(Object, frozen=True):
-    """The shape that co-scheduling and steering rely on."""
+    """The parts of an affinity that co-scheduling and steering read. It only checks their types."""
 
     node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
     pod_affinity: dict[str, tuple[_Term, ...]] = field(default_factory=dict)
@@ -87,7 +87,7 @@ class PodSpec(Object, frozen=True):
     init_containers: tuple[Container, ...] = ()
     resources: Resources = field(default_factory=Resources)
     node_name: str = ""
-    # Left as it came, so that fields newer than this release survive a patch.
+    # The affinity stays plain JSON, so that fields newer than this release survive a patch.
     affinity: dict[str, Json] = field(default_factory=dict)
     resource_claims: tuple[PodClaim, ...] = ()
 

@@ -1,4 +1,4 @@
-"""Answers to admission requests: looks up what the pure rules need, and applies them."""
+"""Answers admission requests: it looks up what the pure rules need, and applies them."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
 
-MAX_CLAIMS = 32  # that are looked up for one pod
+MAX_CLAIMS = 32  # the most that are looked up for one pod
 
 
 class Reviewer:
@@ -111,7 +111,10 @@ class Reviewer:
         return faults
 
     async def _traits(self, node_name: str) -> list[rules.NodeTraits]:
-        """Of each node that the pod could get to. With none, the daemon alone decides."""
+        """Return the traits of each node that the pod could run on.
+
+        If none are known, the list is empty and the check is left to the daemon.
+        """
         if self._nodes:
             nodes = (node for node in await self._nodes.now() if node_name in ("", node.name))
             return [rules.NodeTraits(node.knobs, node.runtime, node.cpu_multiple) for node in nodes]

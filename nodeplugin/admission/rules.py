@@ -1,4 +1,4 @@
-"""Why a pod is refused. Pure: the caller looks up the namespace and the node."""
+"""The rules by which a pod is refused. They are pure: the caller does the lookups."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,10 +25,10 @@ _REFERENCE = re.compile(rf"\$\$|\$\(({'|'.join(_OUR_VARIABLES)})\)")  # $$ is an
 class WebhookSettings:
     tickets: tuple[str, ...] = names.DEFAULT_RESOURCES
     any_namespace: bool = False
-    # Of one pod: the containers that hold a claim of ours, with what it asks for.
+    # Set for each pod: the request of each container that holds a claim of ours, by its name.
     claimants: Mapping[str, DeviceRequest] = field(default_factory=dict)
-    knobs: tuple[str, ...] | None = None  # those that the daemons allow, if we have been told
-    pod_level_resources: bool = False  # the kubelets give exclusive CPUs to pods that have those
+    knobs: tuple[str, ...] | None = None  # the knobs that the daemons allow; None if unknown
+    pod_level_resources: bool = False  # whether pods that have them still get exclusive CPUs
 
     @property
     def resources(self) -> tuple[str, ...]:
@@ -40,7 +40,7 @@ class WebhookSettings:
 
 
 class NodeTraits(NamedTuple):
-    """What the rules depend on that differs from node to node."""
+    """The facts that the rules need and that differ from node to node."""
 
     offers: knobs.Offers
     runtime: str = ""
@@ -48,7 +48,7 @@ class NodeTraits(NamedTuple):
 
 
 def spec_faults(pod: Pod, settings: WebhookSettings) -> list[str]:
-    """The first faults that show in the pod itself. A pod that asks for nothing has none."""
+    """Return the first faults in the pod itself. A pod that asks for no shared CPUs has none."""
     askers = settings.askers(pod)
     if not askers:
         return []
@@ -70,7 +70,10 @@ def namespace_faults(
 
 
 def node_faults(pod: Pod, settings: WebhookSettings, node: Node | None) -> list[str]:
-    """For a pod with `spec.nodeName`. The kubelet would start it without what it does not know."""
+    """Return a fault for each resource that the node in `spec.nodeName` does not offer.
+
+    Such a pod skips the scheduler, and the kubelet would start it without an unknown resource.
+    """
     offered = node.status.allocatable if node else {}
     return first_faults(
         _about(
@@ -86,7 +89,10 @@ def node_faults(pod: Pod, settings: WebhookSettings, node: Node | None) -> list[
 
 
 def local_faults(pod: Pod, settings: WebhookSettings, nodes: Sequence[NodeTraits]) -> list[str]:
-    """For a pod with no other fault, if each of these nodes would refuse it."""
+    """Return why the pod would be refused on all of these nodes, or nothing if one takes it.
+
+    The faults are those of the node with the fewest. The pod must have passed `spec_faults`.
+    """
     wishes = PodWishes(pod.metadata.annotations, {})
     askers = [(each, wishes.of(each.name)) for each in settings.askers(pod)]
     alike = {(tuple(node.offers.items()), *node[1:]): node for node in nodes}
@@ -111,7 +117,10 @@ def _local_faults(
 
 
 def unexpanded_variables(pod: Pod, settings: WebhookSettings) -> list[str]:
-    """Warnings. The kubelet expands $(NAME) before the runtime has asked us for the variables."""
+    """Return a warning for each container that writes one of our variables as $(NAME).
+
+    The kubelet expands $(NAME) before the runtime has asked the daemon for the variables.
+    """
     warnings = []
     for container in settings.askers(pod):
         texts = (*container.command, *container.args, *(each.value for each in container.env))
@@ -160,7 +169,7 @@ def _container_faults(
     cpus = quantity(limits, "cpu")
     if cpus != cpus.to_integral_value():
         yield f"{eligibility.FRACTIONAL_CPU} in place of {limits['cpu']}"
-    if ordinary_init and limits.keys() & settings.resources:  # a claim's outlasts the kubelet
+    if ordinary_init and limits.keys() & settings.resources:  # a claim survives a kubelet restart
         yield eligibility.INIT_CONTAINER
 
 

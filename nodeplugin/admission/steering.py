@@ -1,6 +1,6 @@
-"""What the nodes' reports mean for a pod. Pure: the caller reads them.
+"""Steers a pod away from nodes that report no room for it. The caller reads the reports.
 
-A report is seconds old and nodes come and go, so all this is a preference or a warning.
+A report is seconds old and nodes come and go, so the result is only a preference or a warning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,10 @@ class NodeReport(NamedTuple):
 def steered(
     pod: Pod, namespace: str, holders: Sequence[Container], nodes: Sequence[NodeReport]
 ) -> dict[str, Json]:
-    """The pod's affinity, away from the nodes where one of `holders` would wait."""
+    """Return the pod's affinity, with a preference against nodes where a container would wait.
+
+    `holders` are the containers that ask for a ticket.
+    """
     wishes = PodWishes(pod.metadata.annotations, {})
     needs = {
         (wishes.of(each.name), int(quantity(each.resources.limits, names.BUDGET_RESOURCE)))
@@ -38,7 +41,7 @@ def steered(
     }
     closed = [n.name for n in nodes if not all(_has_room(n, namespace, *need) for need in needs)]
     own = dict(pod.spec.affinity.get("nodeAffinity", {}))
-    if not closed or any(map(_is_ours, own.get(PREFERRED, ()))):  # we are called again, too
+    if not closed or any(map(_is_ours, own.get(PREFERRED, ()))):  # a webhook can be called twice
         return pod.spec.affinity
     # A clause on a field takes one value.
     clauses = [
@@ -81,7 +84,7 @@ def _usable(node: NodeReport, namespace: str, wishes: Wishes) -> Iterator[PoolSt
 def warnings(
     pod: Pod, namespace: str, askers: Sequence[Container], nodes: Sequence[NodeReport]
 ) -> list[str]:
-    """For wishes that no node can ever meet."""
+    """Return a warning for each annotation that no node can ever satisfy."""
     wishes, found = PodWishes(pod.metadata.annotations, {}), []
     existing = sorted({pool.name for node in nodes for pool in _usable(node, namespace, Wishes())})
     for own in dict.fromkeys(wishes.of(each.name) for each in askers) if nodes else ():

@@ -1,1 +1,1 @@
-"""The API server: a small client, and the objects that we read and write."""
+"""A small client of the Kubernetes API, and the objects that nodeplugin reads and writes."""

@@ -30,7 +30,7 @@ class _CapacityRequests(Object, frozen=True):
 
 
 class DeviceRequest(Object, frozen=True):
-    """A request's `exactly`, or one of its `firstAvailable`."""
+    """A claim's request for a device: its `exactly`, or one of its `firstAvailable`."""
 
     name: str = ""
     device_class_name: str = ""
@@ -39,12 +39,18 @@ class DeviceRequest(Object, frozen=True):
 
     @property
     def budget(self) -> int:
-        """Rounded up, as the scheduler does. Raises BadInputError."""
+        """The budget asked for, rounded up as the scheduler does.
+
+        Raises BadInputError if the amount is not a quantity.
+        """
         return max(math.ceil(quantity(self.capacity.requests, names.PERCENT)), 0)
 
     @property
     def named_pool(self) -> str | None:
-        """Where a selector is the usual comparison. Only the scheduler can read any other."""
+        """The pool that a selector names with a plain `==`, or None.
+
+        Only the scheduler can evaluate any other expression.
+        """
         found = (_NAMES_A_POOL.fullmatch(each.cel.expression.strip()) for each in self.selectors)
         return next((match[1] for match in found if match), None)
 
@@ -56,7 +62,7 @@ class _NamedRequest(Object, frozen=True):
 
 
 class _Constraint(Object, frozen=True):
-    requests: tuple[str, ...] = ()  # none is all
+    requests: tuple[str, ...] = ()  # empty means all of the claim's requests
 
 
 class _Devices(Object, frozen=True):
@@ -68,14 +74,17 @@ class ClaimSpec(Object, frozen=True):
     devices: _Devices = field(default_factory=_Devices)
 
     def device_requests(self) -> Iterator[tuple[str, DeviceRequest]]:
-        """Each under the name that an allocation gives it: NAME or NAME/SUBNAME."""
+        """Yield each request under the name that an allocation gives it: NAME or NAME/SUBNAME."""
         for request in self.devices.requests or ():
             if request.exactly:
                 yield request.name, request.exactly
             yield from ((f"{request.name}/{each.name}", each) for each in request.first_available)
 
     def floats(self, name: str) -> bool:
-        """Whether any seat would have done, so that its own only proves that there is room."""
+        """Return whether the named request would have taken a seat in any pool.
+
+        Its seat then proves only that the node has room, and does not decide the pool.
+        """
         request, own_names = dict(self.device_requests()).get(name), {name, name.partition("/")[0]}
         if not request or request.device_class_name not in _FLOATING or request.selectors:
             return False
@@ -119,7 +128,7 @@ class ResourceClaim(Named, frozen=True):
 
     @property
     def stands_for_a_resource(self) -> bool:
-        """As one does that the scheduler made for a resource name in a pod's limits."""
+        """Whether the claim is like those that the scheduler makes for a resource in limits."""
         return any(
             each.device_class_name == names.RESOURCE_CLASS
             for _, each in self.spec.device_requests()
@@ -127,7 +136,7 @@ class ResourceClaim(Named, frozen=True):
 
     @property
     def belongs_to_one_pod(self) -> bool:
-        """As one does that was made from a template."""
+        """Whether a pod owns the claim, as it does when the claim was made from a template."""
         return any(owner.kind == "Pod" for owner in self.metadata.owner_references)
 
 

@@ -1,4 +1,4 @@
-"""Requests and watches, on the caller's loop."""
+"""Sends requests to the API server and watches its objects, on the caller's event loop."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,7 @@ class BackOff:
         self._delay = FIRST_RETRY_SECONDS
 
     async def wait(self, error: ApiError) -> None:
-        """With jitter, or a fleet would come back all at once."""
+        """Sleep before the next try. The delay is random, so that nodes do not retry together."""
         asked = min(error.retry_after, LAST_RETRY_SECONDS)
         await asyncio.sleep(max(asked, self._delay * random.uniform(0.5, 1)))
         self._delay = min(2 * self._delay, self._longest)
@@ -72,7 +72,7 @@ class _WatchEvent(msgspec.Struct):
 
 
 class Client:
-    """Every failure is an ApiError."""
+    """A client of the Kubernetes API, which raises ApiError for every failure."""
 
     def __init__(
         self,

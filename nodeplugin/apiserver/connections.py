@@ -1,6 +1,7 @@
-"""HTTP connections to the API server.
+"""Opens and reuses HTTPS connections to the API server.
 
-A burst of requests shares one: each handshake would hold up the runtime's calls on the same loop.
+A burst of requests reuses connections, because in the daemon each TLS handshake would hold up the
+runtime's calls on the same event loop.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ import msgspec
 from nodeplugin.apiserver.credentials import Access
 
 IDLE_SECONDS = 1.0
-LIFE_SECONDS = 10.0  # after which the credentials are read afresh
+LIFE_SECONDS = 10.0  # an older connection is not reused, so the credentials are read afresh
 
 
 class Connection:
@@ -35,7 +36,7 @@ class Connection:
         return cls(access, *streams)
 
     async def ask(self, method: str, path: str, body: object) -> h11.Response:
-        """Any failure closes it."""
+        """Send a request and return the head of the answer. Any failure closes the connection."""
         try:
             parts = _request(self.access, method, path, body)
             self._writer.write(b"".join(self._http.send(part) or b"" for part in parts))
@@ -52,7 +53,10 @@ class Connection:
         return event
 
     def renew(self) -> bool:
-        """Say whether it can take another request, as it cannot after an answer that was cut."""
+        """Make the connection ready for another request, and return whether that worked.
+
+        A connection cannot be reused once it is too old, or if its last answer was not read whole.
+        """
         is_young = time.monotonic() - self._opened_at < LIFE_SECONDS
         if fit := is_young and set(self._http.states.values()) == {h11.DONE}:
             self._http.start_next_cycle()

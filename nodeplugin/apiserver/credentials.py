@@ -1,4 +1,7 @@
-"""Where the API server is and who we are. Both rotate, so they are read for each connection."""
+"""Reads the API server's address and our credentials, from a kubeconfig or a service account.
+
+Tokens and certificates rotate, so callers read them again for each new connection.
+"""
 
 import base64
 import os
@@ -36,7 +39,10 @@ def in_cluster_url() -> str | None:
 
 
 def read_access(kubeconfig: Path | None) -> Access:
-    """It blocks. Raises BadInputError."""
+    """Read the kubeconfig or, if none is given, the pod's service account.
+
+    The call blocks on the disk. Raises BadInputError if the credentials are missing or unusable.
+    """
     if kubeconfig:
         with blaming(kubeconfig):
             return _from_kubeconfig(kubeconfig)
@@ -66,7 +72,7 @@ def _from_kubeconfig(path: Path) -> Access:
         return str(dig(section, key) or "")
 
     def content(section: Value, key: str) -> bytes:
-        """As for kubectl, data beats a file, whose path starts at the kubeconfig's."""
+        """Return KEY-data, or else the file KEY, whose path is relative to the kubeconfig."""
         if data := text(section, f"{key}-data"):
             try:
                 return base64.b64decode(data)

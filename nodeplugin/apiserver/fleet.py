@@ -13,7 +13,7 @@ POLICIES = f"/apis/{names.FLEET_API}/sharedcpupolicies"
 NODES = f"/apis/{names.FLEET_API}/sharedcpunodes"
 LEASE_API = "coordination.k8s.io/v1"
 HEARTBEAT_LABEL = names.PREFIX + "heartbeat"
-TURN_LABEL = names.PREFIX + "turn"  # its value is the policy
+TURN_LABEL = names.PREFIX + "turn"  # its value is the policy's name
 FAILED_ANNOTATION = names.PREFIX + "move-failed"
 HEARTBEAT_SECONDS = 30
 DEAD_SECONDS = 90
@@ -53,7 +53,7 @@ class SharedCpuPolicy(Named, frozen=True, kw_only=True):
 def winners(
     policies: Iterable[SharedCpuPolicy], labels: Mapping[str, str]
 ) -> list[SharedCpuPolicy]:
-    """Those of the highest priority that select a node. More than one is a tie."""
+    """Return the policies that select a node and have the highest priority. Several are a tie."""
     matching = [policy for policy in policies if policy.spec.node_selector.matches(labels)]
     highest = max((policy.spec.priority for policy in matching), default=0)
     return [policy for policy in matching if policy.spec.priority == highest]
@@ -81,7 +81,7 @@ class Condition(Object, frozen=True):
 
 
 class ConfigStatus(Object, frozen=True):
-    source: str = ""  # of the one in force: policy, file, flag or none
+    source: str = ""  # of the config in force: policy, file, flag or none
     name: str = ""
     generation: int = 0
     hash: str = ""
@@ -193,7 +193,10 @@ def heartbeat_name(node: str) -> str:
 
 
 def living(nodes: Iterable[SharedCpuNode], heartbeats: Iterable[Lease]) -> set[str]:
-    """The names of those whose daemon runs. A Lease in another namespace could be anyone's."""
+    """Return the names of the nodes whose daemon has a fresh heartbeat.
+
+    A Lease counts only in the namespace that the node reports, as anyone could have made another.
+    """
     since = datetime.now(UTC) - timedelta(seconds=DEAD_SECONDS)
     fresh = {
         (lease.metadata.namespace, lease.metadata.name)

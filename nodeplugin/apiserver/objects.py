@@ -1,4 +1,4 @@
-"""What all of the API's objects have in common."""
+"""The fields and helpers that all kinds of Kubernetes objects share."""
 
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
@@ -38,15 +38,15 @@ class Listed(Struct, Generic[_Item]):
 
 
 def only_named(path: str, name: str) -> str:
-    """A list of one object, which can be watched and may be empty."""
+    """Return the path of a list with only the named object, which can be watched while absent."""
     return f"{path}?fieldSelector=metadata.name%3D{name}"
 
 
 def owner_reference(node: Metadata) -> dict[str, object]:
-    """For an object that goes when the Node does."""
+    """Return the reference that makes Kubernetes delete an object together with the Node."""
     return {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
 
 
 def timestamp(seconds: float) -> str:
-    """`seconds` are on the wall clock."""
+    """Format seconds since the epoch as a Kubernetes timestamp."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

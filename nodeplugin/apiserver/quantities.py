@@ -1,4 +1,4 @@
-"""Kubernetes' amounts, such as 500m, 2 and 1k."""
+"""Parses Kubernetes quantities, such as 500m, 2 and 1k."""
 
 import re
 from decimal import Decimal
@@ -16,7 +16,7 @@ _MAX_AMOUNT = Decimal(2**63 - 1)  # Kubernetes caps a quantity here too
 
 
 def quantity(amounts: dict[str, str], resource: str) -> Decimal:
-    """The amount of one resource in a list of requests or limits; 0 when it is not there."""
+    """Return the amount of one resource among requests or limits, or 0 if it is not there."""
     text = amounts.get(resource, "0")
     found = _QUANTITY.fullmatch(text) if len(text) <= _MAX_QUANTITY_LENGTH else None
     if not found or found[2] not in _SCALES:

@@ -1,4 +1,4 @@
-"""A pool's listing as a ResourceSlice, and back."""
+"""Converts a pool's listing of seats to a ResourceSlice, and back."""
 
 import zlib
 from sys import intern
@@ -52,7 +52,7 @@ class Slice(Struct):
 
 
 class KnownSlice(Struct, frozen=True):
-    """What is worth keeping of a slice."""
+    """The parts of a ResourceSlice that the daemon keeps in memory."""
 
     metadata: Metadata
     generation: int
@@ -115,7 +115,10 @@ def manifest(node: Metadata, key: str, listing: Listing, last: KnownSlice | None
 
 
 def _request_policy(capacity: str, largest_budget: int) -> object:
-    """With no default, a claim that names no amount would take all there is."""
+    """Return a capacity's requestPolicy.
+
+    It always has a default, or a claim that names no amount would take the whole capacity.
+    """
     if capacity == SEAT_CAPACITY:
         return {"default": "1", "validValues": ["1"]}
     most = {"max": str(largest_budget)} if largest_budget else {}

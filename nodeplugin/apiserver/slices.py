@@ -1,4 +1,4 @@
-"""Keeps a node's ResourceSlices as they should be. Repeated wishes merge into one write."""
+"""Keeps a node's ResourceSlices up to date. Changes in quick succession become one write."""
 
 import asyncio
 import contextlib
@@ -35,14 +35,15 @@ class Slices:
         get_listings: Callable[[bool], Awaitable[Listings | None]],
         report: Callable[[str | None], None],
     ) -> None:
-        """`report` gets each fault, or None.
+        """`report` is called with each fault's message, and with None once publishing works.
 
-        `get_listings` is told whether capacity is consumable. It gives None while it cannot tell.
+        `get_listings` is told whether the cluster has consumable capacity. It returns what to
+        publish, or None while that is not known.
         """
         self._client, self._node = client, node
         self._get_listings, self._report = get_listings, report
         self._known: dict[str, KnownSlice] = {}  # by the slice's name
-        self._deleted: set[str] = set()  # UIDs, since the last list
+        self._deleted: set[str] = set()  # the UIDs of slices deleted since the last list
         self._consumable: bool | None = None
         self._wake, self._back_off = asyncio.Event(), BackOff()
 
@@ -56,7 +57,7 @@ class Slices:
             except ApiError as error:
                 if error.status not in _OUT_OF_DATE or self._back_off.has_failed_often:
                     self._report(str(error))
-                    self._consumable = None  # it may come back with other feature gates
+                    self._consumable = None  # the server may come back with other feature gates
                 await self._back_off.wait(error)
 
     async def _list_and_keep(self) -> None:
@@ -80,7 +81,10 @@ class Slices:
         await asyncio.sleep(1)  # a server that ends each watch at once must not make us spin
 
     async def _follow(self, watch: AsyncGenerator[tuple[Slice, bool], None]) -> None:
-        """The kubelet deletes all of a node's slices as it starts, also after it has met us."""
+        """Note each change to the node's slices, and wake the writer.
+
+        A starting kubelet deletes all of its node's slices, even after our driver has registered.
+        """
         async with contextlib.aclosing(watch):
             async for found, is_deleted in watch:
                 known = self._known.get(found.metadata.name)
@@ -93,7 +97,10 @@ class Slices:
                 self._wake.set()
 
     def _note(self, found: Slice) -> None:
-        """An event can be older than the answer to our own write, or newer."""
+        """Remember a slice, unless it has been deleted or a later generation is known.
+
+        A watch's event can come before or after the answer to our own write.
+        """
         if found.metadata.uid in self._deleted:
             return
         known, latest = self._known.get(found.metadata.name), KnownSlice.of(found)
@@ -113,7 +120,7 @@ class Slices:
             if (listings := await self._get_listings(self._consumable)) is not None:
                 await self._write(listings, node)
             if (left := settled_at - asyncio.get_running_loop().time()) <= 0:
-                self._back_off.reset()  # the watch stands, too
+                self._back_off.reset()  # by now the watch has proved to work too
                 self._report(None)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(left if left > 0 else LOOK_SECONDS):
@@ -121,13 +128,19 @@ class Slices:
             await asyncio.sleep(GATHER_SECONDS)
 
     async def _has_consumable_capacity(self, node: Metadata) -> bool:
-        """Without the feature gate, the API server drops the fields and says nothing."""
+        """Find out by a dry run whether the API server keeps a device's consumable capacity.
+
+        Without the feature gate, the server drops those fields and reports no error.
+        """
         trial = manifest(node, _TRIAL_KEY, Listing((SHARED_DEVICE,), {}, {SEAT_CAPACITY: 1}), None)
         kept = await self._client.call("POST", f"{PATH}?dryRun=All", Slice, trial)
         return bool(KnownSlice.of(kept).listing.capacity)
 
     async def _write(self, listings: Listings, node: Metadata) -> None:
-        """Those that shrink go first, so that no seat is offered twice on its way."""
+        """Delete, update and create slices until they match the listings.
+
+        Slices that shrink go first, so that a seat that changes pools is never offered twice.
+        """
         keys = {slice_name(self._node, key): key for key in listings}
         for name in self._known.keys() - keys.keys():
             await self._client.call("DELETE", f"{PATH}/{escape(name)}", Raw)

@@ -1,4 +1,4 @@
-"""`nodeplugin webhook`."""
+"""`nodeplugin webhook`, which serves the admission webhook."""
 
 import argparse
 import asyncio

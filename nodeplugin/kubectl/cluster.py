@@ -1,4 +1,4 @@
-"""The cluster, as kubectl shows it."""
+"""Reads and patches the cluster's objects by running kubectl."""
 
 import argparse
 import subprocess
@@ -61,7 +61,7 @@ class Cluster:
             raise
 
     def labels(self) -> dict[str, dict[str, str]]:
-        """Of the Nodes that the command names, or of all."""
+        """Return the labels of each Node that the command names, or of all if it names none."""
         name, selector = self._args.node, self._args.selector
         query = _by_name(name) | ({"labelSelector": selector} if selector else {})
         found = self.listed("/api/v1/nodes", Named, **query)
@@ -70,7 +70,10 @@ class Cluster:
         return {each.metadata.name: each.metadata.labels for each in found}
 
     def chosen(self) -> list[FleetNode]:
-        """Those that the command names, with or without a daemon; or else all that have one."""
+        """Return the nodes that the command names, or else all that have a SharedCpuNode.
+
+        A named node is included even if it has no daemon.
+        """
         if getattr(self._args, "node", None) or getattr(self._args, "selector", None):
             return self.nodes(list(self.labels()))
         return self.nodes()
@@ -104,7 +107,7 @@ class Cluster:
         return msgspec.json.decode(patched, type=fleet.SharedCpuNode)
 
     def pod(self) -> tuple[str, str]:
-        """The namespace and the name of the one that the command names."""
+        """Return the namespace and the name of the pod that the command names."""
         given = self._args.pod
         if "/" in given:
             return split_pod(given)
@@ -116,7 +119,7 @@ class Cluster:
         return split_pod(f"{namespace or 'default'}/{given}")
 
     def looks(self) -> Iterator[None]:
-        """Once a second, until the command's time is over."""
+        """Yield at once, and then every second until the command's --timeout is over."""
         deadline = time.monotonic() + self._args.timeout
         yield
         while time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""`cordon`, `uncordon`, `drain` and `rebalance`: a change of spec, and the wait for its effect."""
+"""`cordon`, `uncordon`, `drain` and `rebalance`, which patch a spec and wait for the effect."""
 
 import argparse
 import contextlib
@@ -18,7 +18,7 @@ from nodeplugin.text import printable, quote, some
 
 AT_ONCE = 8  # kubectl processes
 TRIES = 3
-_Outcome = tuple[bool, str]  # whether it worked, and the words for it
+_Outcome = tuple[bool, str]  # whether the order worked on a node, and the message to print
 
 
 def order(args: argparse.Namespace) -> int:
@@ -62,7 +62,7 @@ def order(args: argparse.Namespace) -> int:
 
 
 def _known_pools(node: FleetNode) -> list[str]:
-    """One that has left the config can still have containers or a cordon."""
+    """Return a node's pools, with any that left the config but still have containers or orders."""
     listed = [pool.name for pool in node.status.pools]
     return [*listed, *(c.pool for c in node.status.containers), *node.spec.cordon, *node.spec.drain]
 
@@ -115,7 +115,7 @@ def rebalance(args: argparse.Namespace) -> int:
         ) or "nothing to move"
 
     def withdraw(node: FleetNode) -> None:
-        """Or a daemon that comes back next week would carry it out."""
+        """Remove the order, or a daemon that comes back next week would carry it out."""
         own = {"op": "test", "path": "/spec/rebalance/id", "value": given.id}
         with contextlib.suppress(OperationError):
             cluster.patch(node.name, [own, {"op": "remove", "path": "/spec/rebalance"}])
@@ -139,7 +139,7 @@ def rebalance(args: argparse.Namespace) -> int:
 
 
 def _for_each(nodes: list[FleetNode], work: Callable[[FleetNode], object]) -> dict[str, _Outcome]:
-    """The outcomes of those for which it failed."""
+    """Run `work` for the nodes in parallel, and return an outcome for each node where it failed."""
 
     def attempt(node: FleetNode) -> str | None:
         try:

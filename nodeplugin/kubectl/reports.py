@@ -1,4 +1,4 @@
-"""`status`, `doctor`, `pods` and `explain`, from what the nodes have reported."""
+"""`status`, `doctor`, `pods` and `explain`, which show what the nodes have reported."""
 
 import argparse
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""`rollout`: follows a policy until each of its nodes has it, or one fails."""
+"""`rollout`, which follows a policy until each of its nodes has it, or one of them fails."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""What the fleet's jobs share: calls that outlast an outage, and one report of it."""
+"""API calls for the fleet's jobs. They are retried through an outage, which is reported once."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ class Api:
         self._faults: dict[str, str] = {}
 
     async def persist(self, job: str, work: Callable[[], Awaitable[_Result]]) -> _Result:
-        """Repeat it until it raises no ApiError. `job` completes "cannot ..."."""
+        """Repeat `work` until it raises no ApiError. `job` completes "cannot ..." in the report."""
         back_off = BackOff()
         try:
             while True:
@@ -46,7 +46,10 @@ class Api:
     async def follow(
         self, job: str, path: str, kind: type[_Named], tell: Callable[[dict[str, _Named]], None]
     ) -> NoReturn:
-        """`tell` gets all objects by name, at first and after each change. `path` has a query."""
+        """List and watch the objects at `path`, which must have a query, for ever.
+
+        `tell` is called with all objects by name, after each list and after each change.
+        """
         while True:
             await self.persist(job, partial(self._list_and_watch, job, path, kind, tell))
             await asyncio.sleep(1)  # a server that ends each watch at once must not make us spin
@@ -56,7 +59,7 @@ class Api:
     ) -> None:
         items, watch = await self._client.list_and_watch(path, kind)
         tell(found := {each.metadata.name: each for each in items})
-        # Only a watch that stands shows that the fault is over.
+        # The fault counts as over only once the watch has lasted a second.
         over = asyncio.get_running_loop().call_later(1, self._report, job, None)
         try:
             async with contextlib.aclosing(watch):
@@ -73,7 +76,7 @@ class Api:
     async def unless(
         self, status: HTTPStatus, method: str, path: str, body: object = None
     ) -> Named | None:
-        """None if the answer is `status`."""
+        """Make a request, and return None in place of an error if the answer is `status`."""
         try:
             return await self.call(method, path, Named, body)
         except ApiError as error:
@@ -82,6 +85,6 @@ class Api:
             return None
 
     async def owned_by_node(self, name: str, **more: object) -> dict[str, object]:
-        """The metadata of an object that goes when the Node does."""
+        """Return the metadata for an object that Kubernetes deletes together with the Node."""
         node = (await self.call("GET", f"/api/v1/nodes/{self.node}", Named)).metadata
         return {"name": name, "ownerReferences": [owner_reference(node)], **more}

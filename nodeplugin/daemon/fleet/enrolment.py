@@ -1,4 +1,7 @@
-"""With --dra alone, a cluster with no SharedCpuNodes for us is no fault, and costs no memory."""
+"""Waits until the cluster lets this daemon read SharedCpuNodes.
+
+With --dra alone, a cluster without them is no fault, and the fleet's code is not loaded till then.
+"""
 
 import asyncio
 from http import HTTPStatus
@@ -24,5 +27,5 @@ async def wait_for_resource(client: Client, node: str, saved: SavedState) -> Non
             if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
                 await saved.set_api_cordons(set())  # nobody could lift them
                 await asyncio.sleep(ASK_AGAIN_SECONDS)
-            else:  # publishing the seats reports an outage
+            else:  # the job that publishes the seats reports an outage
                 await back_off.wait(error)

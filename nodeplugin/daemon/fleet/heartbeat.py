@@ -1,4 +1,4 @@
-"""A Lease that shows that the daemon's loop turns. It is all that an idle node writes."""
+"""Renews a Lease to show that the daemon's event loop runs. An idle node writes nothing else."""
 
 import asyncio
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""What API access adds."""
+"""Builds the background jobs that make the node part of a fleet."""
 
 from functools import partial
 
@@ -30,7 +30,7 @@ def fleet_jobs(
     turn: Turn,
     changes: Changes,
 ) -> tuple[dict[str, Job], dict[str, Job]]:
-    """Those that run without the lock too, and the rest."""
+    """Return the jobs that also run on standby, and the jobs that need the run directory's lock."""
     problems, readiness, ledger = reports.problems, reports.readiness, reports.containers.ledger
     api, policies = Api(settings, client, problems), None
     if file := settings.source.policy:

@@ -1,4 +1,7 @@
-"""Tells of each container's pool in Events on its pod. None is worth holding anything else up."""
+"""Writes Kubernetes Events on a pod about its containers' pools.
+
+Events are queued and may be dropped, so that they never hold up other work.
+"""
 
 import asyncio
 import logging
@@ -20,7 +23,7 @@ from nodeplugin.text import shorten
 
 log = logging.getLogger(__name__)
 
-MAX_UNSENT = 512  # then the oldest go
+MAX_UNSENT = 512  # beyond this, the oldest Events are dropped
 MAX_WARNINGS_KEPT = 256
 GATHER_SECONDS = 0.5  # so that the first does not compete with its container's start
 PAUSE_SECONDS = 0.05
@@ -40,7 +43,9 @@ class PodEvents:
     def __init__(self, api: Api, changes: change.Changes) -> None:
         self._api, self._news = api, asyncio.Event()
         self._unsent = deque[_Event](maxlen=MAX_UNSENT)
-        self._warned: dict[tuple[str, str], str] = {}  # each container's last, which retries repeat
+        self._warned: dict[
+            tuple[str, str], str
+        ] = {}  # each container's last warning, to skip repeats
         changes.follow(change.Granted, self._granted)
         changes.follow(change.Moved, self._moved)
         changes.follow(change.Refused, lambda it: self._warn(it.request, "Waiting", it.reason))
@@ -109,7 +114,7 @@ class PodEvents:
         path = f"/api/v1/namespaces/{escape(request.namespace, safe='')}/events"
         try:
             await self._api.call("POST", path, Named, body)
-        except ApiError as error:  # one for a namespace that is going must not block the rest
+        except ApiError as error:  # a refused Event, as in a dying namespace, must not block others
             if error.status in _MAY_PASS or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise
             log.warning("%s: dropped an Event: %s", request.name, error)

@@ -1,6 +1,6 @@
 """Keeps the policy that selects this node in a file, from which it is read as any config is.
 
-So a restart or a reboot needs no API server. A daemon that stands by does this too.
+A restart or a reboot therefore needs no API server. A daemon on standby keeps the file too.
 """
 
 import asyncio
@@ -42,8 +42,8 @@ class Policies:
         self._policies: list[fleet.SharedCpuPolicy] | None = None
         self._labels: dict[str, str] | None = None
         self._news, self._disk = asyncio.Event(), Workers(1, DISK_SECONDS)
-        self.offered = ""  # NAME/GENERATION of the last one that was handed to the reloader
-        self.fault: tuple[str, str] | None = None  # a word and a message, while none can be
+        self.offered = ""  # NAME/GENERATION of the last policy handed to the reloader
+        self.fault: tuple[str, str] | None = None  # a reason and a message, if none can be offered
 
     async def run(self) -> NoReturn:
         api = self._api
@@ -91,7 +91,7 @@ class Policies:
             await self._disk.run(partial(self._save, policy))
         except OSError as error:
             return "NotSaved", f"cannot write {self._file} ({error.strerror}); trying again"
-        if self._readiness.link != "standby":  # which reads the file by itself
+        if self._readiness.link != "standby":  # a daemon on standby reads the file by itself
             await self._reloader.reload()
         self.offered = f"{policy.metadata.name}/{policy.metadata.generation}"
         return None

@@ -1,4 +1,4 @@
-"""Keeps the node's SharedCpuNode: makes it, hands its spec on, and writes its status."""
+"""Creates the node's SharedCpuNode, passes its spec to `Orders`, and writes its status."""
 
 import asyncio
 import time
@@ -86,9 +86,12 @@ class OwnSharedCpuNode:
                 return
 
     async def _write(self) -> bool:
-        """Say whether anything had changed."""
+        """Write the status if it has changed, and return whether it was written.
+
+        If the SharedCpuNode is missing, create it instead.
+        """
         self._revision, uid = self._problems.revision, self._uid
-        if uid == "":  # the watch tells when it is there
+        if uid == "":  # the watch reports the new object, and its status is written then
             head = {"apiVersion": names.FLEET_API, "kind": "SharedCpuNode"}
             made = head | {"metadata": await self._api.owned_by_node(self._api.node)}
             await self._api.unless(HTTPStatus.CONFLICT, "POST", fleet.NODES, made)

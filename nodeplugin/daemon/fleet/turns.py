@@ -1,6 +1,7 @@
-"""Paces a policy's moves. A turn is a Lease, taken by creating it and given back by deleting it.
+"""Limits how many nodes move containers for a policy at once. A node needs a turn to move any.
 
-It never expires: a node whose daemon died in mid-move is still moving. It goes with its Node.
+A turn is a Lease, which a node takes by creating it and gives back by deleting it. It never
+expires, because a node whose daemon died in mid-move is still moving. It is deleted with its Node.
 """
 
 import asyncio
@@ -40,14 +41,17 @@ class Turns:
         self._pools, self._readiness = pools, readiness
         self._path = fleet.leases_path(api.namespace)
         self._leases: list[fleet.Lease] | None = None
-        self._given_back: set[str] = set()  # UIDs that the watch has yet to see go
+        self._given_back: set[str] = set()  # UIDs of deleted Leases that the watch still shows
         self._news = changes.watch(
             *(change.PoolsChanged, change.Started, change.Moved, change.Released),
             *(change.TurnChanged, change.Connected),
         )
 
     async def run(self) -> NoReturn:
-        """The first look is for a turn that an earlier daemon took."""
+        """Take and give back turns, watching the Leases only while this node needs or has one.
+
+        The Leases are also read once at the start, to find a turn that an earlier daemon took.
+        """
         path = f"{self._path}?labelSelector={fleet.TURN_LABEL}"
         while True:
             self._leases = None
@@ -71,7 +75,7 @@ class Turns:
         self._news.set()
 
     async def _policy_to_follow(self) -> FromPolicy | None:
-        """The one in force, while containers have yet to move onto its pools."""
+        """Return the policy in force if containers have yet to move onto its pools."""
         config, layout = self._pools.configured.config, self._pools.usable
         if config.policy and config.on_change == "move":
             async for grant in in_slices(self._ledger):
@@ -85,7 +89,7 @@ class Turns:
         return [each for each in own if each.metadata.uid not in self._given_back]
 
     async def _step(self) -> bool:
-        """Say whether there is more to do."""
+        """Give back, keep or take a turn. Return whether this node still needs or holds one."""
         policy, turn, held = await self._policy_to_follow(), self._turn, None
         for lease in self._own():
             if policy and not held and _policy_of(lease) == policy.name:
@@ -113,7 +117,7 @@ class Turns:
         return next(name for name in names if name not in taken)
 
     async def _take(self, name: str, policy: FromPolicy) -> None:
-        """The watch tells whether it worked."""
+        """Try to create a turn's Lease. The watch then shows whether this node got it."""
         metadata = await self._api.owned_by_node(name, labels={fleet.TURN_LABEL: policy.name})
         lease = {"metadata": metadata, "spec": {"holderIdentity": self._api.node}}
         await self._api.unless(HTTPStatus.CONFLICT, "POST", self._path, lease)
@@ -125,7 +129,7 @@ class Turns:
             await self._api.unless(HTTPStatus.NOT_FOUND, "PATCH", path, {"metadata": mark})
 
     async def _give_back(self, lease: fleet.Lease) -> None:
-        """By its UID, as the name may be another node's turn by now."""
+        """Delete a turn's Lease by its UID, since the name may be another node's turn by now."""
         path, only = f"{self._path}/{lease.metadata.name}", {"uid": lease.metadata.uid}
         await self._api.unless(HTTPStatus.NOT_FOUND, "DELETE", path, {"preconditions": only})
         self._given_back.add(lease.metadata.uid)

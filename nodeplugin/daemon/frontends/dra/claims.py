@@ -1,4 +1,4 @@
-"""DRA claims, proved by their blockers' mounts, and the seats that the scheduler is shown."""
+"""Finds a container's DRA claim by its mounts, and lists the seats to show the scheduler."""
 
 import contextlib
 import os
@@ -23,13 +23,19 @@ from nodeplugin.store.run_dir import RunDir
 
 
 def seat_names(prepared: Prepared) -> dict[str, Seat]:
-    """Each names a CDI device, and the directory of the containers that use it."""
+    """Return a claim's seats by name.
+
+    Each name is that of a CDI device, and of the directory for the containers that use the seat.
+    """
     uid = prepared.uid
     return {f"{uid}_{n}" if n else uid: seat for n, seat in enumerate(prepared.seats)}
 
 
 class Claims:
-    """It is there without --dra too, so that containers with a claim keep their pools."""
+    """The node's prepared claims and its seats.
+
+    The daemon has this part even without --dra, so that containers with a claim keep their pools.
+    """
 
     def __init__(
         self,
@@ -51,7 +57,7 @@ class Claims:
 
     def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
         run_dir, blocked = self._run_dir, self._fail_closed.key_among(sources)
-        if blocked and "/" not in blocked:  # a ticket's has one
+        if blocked and "/" not in blocked:  # a ticket's key has a slash, and a claim's has none
             ticket = f"{CLAIM}{blocked}/{container_id}"
         elif (placed := mounts.below(run_dir.claims, sources)) is not None:
             ticket, blocked = CLAIM + placed, None
@@ -81,7 +87,7 @@ class Claims:
         return key if key in known else next((n for n in known if pool_key(n) == key), key)
 
     async def seats(self, consumable: bool) -> dict[str, Listing] | None:
-        """What to publish, by each pool's key. None while we cannot tell."""
+        """Return the listings to publish, by each pool's key, or None while they are not known."""
         readiness, folder = self._readiness, self._run_dir.prepared
         readiness.claims_take_budgets = consumable
         identity = file_identity(folder.path)
@@ -112,14 +118,17 @@ class Claims:
         return {key: listing async for key, listing in in_slices(found)}
 
     def _remove_directory(self, released: Released) -> None:
-        """Unlike a ticket's, it was this container's alone."""
+        """Remove the directory of a released container that had a claim.
+
+        Unlike a ticket's directory, it belonged to this container alone.
+        """
         if released.for_good and released.grant.site.seat:
             with contextlib.suppress(OSError):
                 os.rmdir(self._run_dir.directory(released.grant.site.ticket))
 
     def _rewrite(self, _: RunDirRemade) -> None:
         for prepared in self._prepared:
-            with contextlib.suppress(OSError):  # without its record, a claim floats
+            with contextlib.suppress(OSError):  # a claim with no record may get any pool
                 if self._fail_closed.exists(prepared.uid):
                     self._run_dir.prepared.save(prepared.uid, prepared)
 

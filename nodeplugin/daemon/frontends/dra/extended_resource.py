@@ -1,6 +1,6 @@
-"""Says when --dra-resource may be served: only once no trace of its tickets is left on the node.
+"""Decides when --dra-resource may be served: once no trace of its tickets is left on the node.
 
-Where the kubelet knows the name as a device plugin's, it restarts no container that got it by DRA.
+A kubelet that knows the name as a device plugin's restarts no container that got it through DRA.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class ExtendedResource:
         while True:
             try:
                 fault = self._why_tickets_count()
-                if not (fault or readiness.dra_resource):  # once it is served, the API can rest
+                if not (fault or readiness.dra_resource):  # the API is not asked once it is served
                     fault = await self._why_none_would_come()
                 readiness.set_dra_resource(fault)
                 back_off.reset()
@@ -70,7 +70,7 @@ class ExtendedResource:
         )
 
     async def _why_none_would_come(self) -> str | None:
-        """Why the scheduler would not turn to DRA for it."""
+        """Return why the scheduler would not use DRA for the resource, or None if it would."""
         node = self._settings.node_name
         found = await self._client.call("GET", f"/api/v1/nodes/{escape(node)}", _NodeWithCapacity)
         if self._name in found.status.capacity:

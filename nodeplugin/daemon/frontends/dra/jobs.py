@@ -1,4 +1,4 @@
-"""What --dra adds."""
+"""Builds the background jobs that --dra adds."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """Prepares DRA claims for the kubelet.
 
-That touches only the claim's own files, which are read from disk at each use. So a daemon that
-stands by can do it too.
+Preparing touches only the claim's own files, which are read from disk at each use. So a daemon on
+standby can prepare claims too.
 """
 
 import asyncio
@@ -50,12 +50,16 @@ class Preparer:
         self._readiness, self._problems, self._changes = readiness, problems, changes
 
     async def prepare(self, claim: ClaimName) -> list[PreparedDevice]:
-        """It bears repeats. Raises OperationError."""
+        """Write a claim's record and its seats' CDI files, and return the devices.
+
+        The call is safe to repeat. Raises OperationError if the claim cannot be read or a file
+        cannot be written.
+        """
         _check_uid(claim.uid)
         folder, name = self._run_dir.prepared, quote(f"{claim.namespace}/{claim.name}", 320)
         try:
             prepared = await self._wait_out_faults(claim)
-            folder.path.mkdir(exist_ok=True)  # the lock may be with a release that lacks it
+            folder.path.mkdir(exist_ok=True)  # an older release may hold the lock and not make it
             folder.save(claim.uid, prepared)
             for seat in seat_names(prepared):
                 self._fail_closed.write(seat, seat)
@@ -70,7 +74,7 @@ class Preparer:
         ]
 
     def unprepare(self, uid: str) -> None:
-        """Raises OperationError."""
+        """Remove a claim's files. Raises OperationError for a bad UID or a file that stays."""
         _check_uid(uid)
         prepared = self._run_dir.prepared.peek(uid)
         try:
@@ -105,7 +109,10 @@ class Preparer:
             self._problems.forget(subject)
 
     async def _read(self, claim: ClaimName) -> Prepared:
-        """Always afresh: a named claim can be allocated again, elsewhere, under the same UID."""
+        """Read a claim from the API server.
+
+        Nothing is cached, as a named claim can be allocated again, elsewhere, under the same UID.
+        """
         namespace, name = escape(claim.namespace, safe=""), escape(claim.name, safe="")
         path = f"{API}/namespaces/{namespace}/resourceclaims/{name}"
         found = await self._client.call("GET", path, ResourceClaim)
