@@ -9,6 +9,7 @@ from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 
 NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26, 2)}
+FROM_CRI = "CRI"  # in `RuntimeFacts.sources`, marks a fact that the runtime itself gave
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class RuntimeFacts:
 
     @property
     def answered(self) -> bool:
-        return self.sources.get("name") == "CRI"
+        return self.sources.get("name") == FROM_CRI
 
     @property
     def resets_affinity(self) -> bool | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nodeplugin.config.kubelet.keys import Version
-from nodeplugin.config.node_facts import RuntimeFacts
+from nodeplugin.config.node_facts import FROM_CRI, RuntimeFacts
 from nodeplugin.discovery import runtime_files
 from nodeplugin.discovery.runtime_files import last
 from nodeplugin.discovery.versions import parse_version, running_version, version_of
@@ -64,16 +64,16 @@ def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:
         process = None
     place = runtime_files.config_path(process) if process else f"{name}'s config"
     facts = RuntimeFacts("cri-o" if is_crio else "containerd", version, place, None)
-    told = dict.fromkeys(("name", "version"), "CRI")
+    told = dict.fromkeys(("name", "version"), FROM_CRI)
     if not is_crio and (config := _containerd_config(cri_socket)) is not None:
         default = str(last([config], "containerd", "defaultRuntimeName"))
         options = last([config], "containerd", "runtimes", default, "options") or {}
         facts = _with_options(facts, process, options, bool(config.get("enableCDI", True)))
-        told |= dict.fromkeys(("cgroupDriver", "cdi"), "CRI")
+        told |= dict.fromkeys(("cgroupDriver", "cdi"), FROM_CRI)
     elif process:
         facts = _read(process, version)
     if driver := cri.cgroup_driver(cri_socket):
-        facts, told = replace(facts, cgroup_driver=driver), told | {"cgroupDriver": "CRI"}
+        facts, told = replace(facts, cgroup_driver=driver), told | {"cgroupDriver": FROM_CRI}
     return replace(facts, sources={**facts.sources, **told})
 
 

@@ -1,6 +1,6 @@
 """Whether the kubelet keeps the pools for us."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from nodeplugin import remedies
 from nodeplugin.config.kubelet.keys import (
@@ -12,7 +12,7 @@ from nodeplugin.config.kubelet.keys import (
     STRICT_SINCE,
     STRICT_UNGATED_SINCE,
 )
-from nodeplugin.config.kubelet.settings import KubeletSettings
+from nodeplugin.config.kubelet.settings import KubeletFault, KubeletSettings
 from nodeplugin.config.node_facts import CpuManagerState
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
@@ -61,10 +61,7 @@ def policy(facts: NodeFacts) -> Iterator[Finding]:
     if facts.kubelet is None and (facts.kubelet_fault or facts.kubelet_stopped):
         return
     kubelet = kubelet_of(facts)
-    for fault in first_faults(list((kubelet.next_start or kubelet.settings).faults)):
-        cause, _, fix = fault.rpartition("; ")
-        message = f"the kubelet will not start with {cause or fault}"
-        yield Finding("kubelet-config-invalid", "error", message, fix if cause else "correct it")
+    yield from _start_faults((kubelet.next_start or kubelet.settings).faults)
     if settings_with(facts, POLICY).policy != "static":
         yield Finding(
             "cpu-manager-policy",
@@ -84,6 +81,17 @@ def policy(facts: NodeFacts) -> Iterator[Finding]:
             "restart the kubelet, while the daemon is up",
             f"systemctl restart {kubelet.service}",
         )
+
+
+def _start_faults(faults: Sequence[KubeletFault]) -> Iterator[Finding]:
+    """Report the first few faults. A count of the rest comes last, with no fix of its own."""
+    lines = first_faults(f"{fault.origin}: {fault.cause}" for fault in faults)
+    fixes = [fault.fix for fault in faults[: len(lines)]]
+    if len(faults) > len(lines):
+        fixes[-1] = None
+    for line, fix in zip(lines, fixes, strict=True):
+        message = f"the kubelet will not start with {line}"
+        yield Finding("kubelet-config-invalid", "error", message, fix or "correct it")
 
 
 def reservation(facts: NodeFacts) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import yaml
 
 from nodeplugin.config.kubelet.keys import ENFORCED, KEYS, OPTIONS
+from nodeplugin.config.kubelet.settings import KubeletFault, Origin
 from nodeplugin.text import quote, shorten
 
 # Unquoted, these are a boolean or a number, where the kubelet wants text.
@@ -16,26 +17,29 @@ _NOT_TEXT = re.compile(
     r"[yYnN]|[Yy]es|YES|[Nn]o|NO|[Tt]rue|TRUE|[Ff]alse|FALSE|[Oo]n|ON|[Oo]ff|OFF"
     r"|[-+]?[0-9][0-9_]*(\.[0-9]*)?"
 )
+_USE_SPACES = "lay it out with plain spaces"
 
 
-def refusals(data: bytes) -> Iterator[str]:
+def refusals(path: str, data: bytes) -> Iterator[KubeletFault]:
     """`data` is a KubeletConfiguration that `parse_documents` has found to be within the limits."""
+    origin = Origin(path)
     try:
         root = next(yaml.compose_all(data, yaml.CBaseLoader), None)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        yield f"line {line}: {shorten(error.problem)}; lay it out with plain spaces"
+        yield KubeletFault(origin, f"line {line}: {shorten(error.problem)}", _USE_SPACES)
         return
     except yaml.YAMLError:
-        yield "it is not UTF-8 text; save it as that"
+        yield KubeletFault(origin, "it is not UTF-8 text", "save it as that")
         return
     fields = _members(root)
     if "kind" not in fields:
-        yield "its keys are not seen as keys; lay it out with plain spaces"
+        yield KubeletFault(origin, "its keys are not seen as keys", _USE_SPACES)
     texts = {key: node for key, node in fields.items() if key in KEYS - {OPTIONS, ENFORCED}}
     for key, node in (texts | _members(fields.get(OPTIONS))).items():
         if isinstance(node, yaml.ScalarNode) and not node.style and _NOT_TEXT.fullmatch(node.value):
-            yield f"{shorten(key)}: {shorten(node.value)} must be text; write {quote(node.value)}"
+            cause = f"{shorten(key)}: {shorten(node.value)} must be text"
+            yield KubeletFault(origin, cause, f"write {quote(node.value)}")
 
 
 def _members(node: yaml.Node | None) -> dict[str, yaml.Node]:

@@ -29,6 +29,26 @@ _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """The file or flag that set one of the kubelet's keys."""
+
+    name: str  # a file's path, or a flag without its dashes
+    is_flag: bool = False
+
+    def __str__(self) -> str:
+        return f"the flag --{self.name}" if self.is_flag else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class KubeletFault:
+    """One reason for which a kubelet would not start."""
+
+    origin: Origin
+    cause: str
+    fix: str | None = None  # None when the cause says enough
+
+
+@dataclass(frozen=True, slots=True)
 class KubeletSettings:
     """The defaults are the kubelet's. A key in `unknown` has its default, which means nothing."""
 
@@ -38,14 +58,14 @@ class KubeletSettings:
     topology_policy: str = "none"
     topology_scope: str = "container"
     cgroup_driver: str = "cgroupfs"
-    origins: Mapping[str, str] = field(default_factory=dict)  # who set each key last
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # who set each key last
     sources: tuple[str, ...] = ()  # every file read, in order
     endpoint: str = "unix:///run/containerd/containerd.sock"
     reserved_cgroups: tuple[str, ...] = ()  # the keys that are set
     enforced: tuple[str, ...] = ("pods",)
     unknown: Mapping[str, str] = field(default_factory=dict)  # each key, with why
     witnesses: Mapping[str, str] = field(default_factory=dict)  # who told a key, if no file did
-    faults: tuple[str, ...] = ()  # why a kubelet would not start with them
+    faults: tuple[KubeletFault, ...] = ()  # why a kubelet would not start with them
 
     @property
     def strict(self) -> bool:
@@ -53,15 +73,15 @@ class KubeletSettings:
 
     def where(self, key: str) -> str:
         """The place in which a change to `key` would take effect."""
-        return self.origins.get(key) or (self.sources or ("the kubelet's config",))[-1]
+        return str(self.origins.get(key) or (self.sources or ("the kubelet's config",))[-1])
 
     def source(self, key: str) -> str | None:
         """How we know its value."""
         told = self.witnesses.get(key) or self.origins.get(key) or "the kubelet's default"
-        return None if key in self.unknown else told
+        return None if key in self.unknown else str(told)
 
     def flags_in_force(self) -> list[str]:
-        return [origin for origin in self.origins.values() if origin.startswith("the flag")]
+        return [str(origin) for origin in self.origins.values() if origin.is_flag]
 
     def told(self, witness: str, keys: Collection[str], **values: Any) -> "KubeletSettings":
         """With `values`, which `witness` gave for `keys`."""
@@ -85,7 +105,7 @@ def merge(
             before = fields.get(key)
             if isinstance(before, dict) and isinstance(value, dict):
                 value = before | value
-            fields[key], origins[key] = value, name
+            fields[key], origins[key] = value, Origin(name)
     options: Fields = {}
     enforced: list[Value] = []
     for flag, text in flags:
@@ -96,11 +116,13 @@ def merge(
             elif key == ENFORCED:
                 enforced += filter(None, text.split(","))
             gathered: Fields = {OPTIONS: options, ENFORCED: enforced}
-            fields[key], origins[key] = gathered.get(key, text), f"the flag --{flag}"
+            fields[key], origins[key] = gathered.get(key, text), Origin(flag, is_flag=True)
     return _settings(fields, origins, tuple(name for name, _ in files))
 
 
-def _settings(fields: Fields, origins: dict[str, str], sources: tuple[str, ...]) -> KubeletSettings:
+def _settings(
+    fields: Fields, origins: dict[str, Origin], sources: tuple[str, ...]
+) -> KubeletSettings:
     unknown = {key: str(why) for key, why in fields.items() if isinstance(why, Unknown)}
     fields = {key: value for key, value in fields.items() if key not in unknown}
     usual = KubeletSettings()
@@ -138,20 +160,20 @@ def _settings(fields: Fields, origins: dict[str, str], sources: tuple[str, ...])
     )
 
 
-def _faults(fields: Fields, options: Fields, origins: dict[str, str]) -> Iterator[str]:
+def _faults(fields: Fields, options: Fields, origins: dict[str, Origin]) -> Iterator[KubeletFault]:
     """Those that no single file shows. `rules.py` has the others."""
     if (policy := fields.get(POLICY)) and policy not in ("none", "static"):
-        yield f"{origins[POLICY]}: {POLICY} {quote(policy)}; write static, in lower case"
+        cause = f"{POLICY} {quote(policy)}"
+        yield KubeletFault(origins[POLICY], cause, "write static, in lower case")
     for name, value in options.items():
         if value is not None and value not in _TRUE + _FALSE:
-            repeat = "; repeat the flag for each option" if "," in str(value) else ""
-            fault = f"option {quote(name)} is {quote(value)}, not true or false{repeat}"
-            yield f"{origins[OPTIONS]}: {fault}"
+            cause = f"option {quote(name)} is {quote(value)}, not true or false"
+            fix = "repeat the flag for each option" if "," in str(value) else None
+            yield KubeletFault(origins[OPTIONS], cause, fix)
     if cpus := fields.get(RESERVED):
         if not isinstance(cpus, str) or not re.fullmatch(r"[0-9,-]*[0-9]", cpus):
-            yield f'{origins[RESERVED]}: {RESERVED} {quote(cpus)} must be written as "0-1,8"'
+            cause = f'{RESERVED} {quote(cpus)} must be written as "0-1,8"'
+            yield KubeletFault(origins[RESERVED], cause)
         for key in filter(fields.get, RESERVED_CGROUPS):
-            yield (
-                f'{origins[key]}: {key} cannot be set beside {RESERVED}; set it to "", and take '
-                f"its entry out of {ENFORCED}"
-            )
+            fix = f'set it to "", and take its entry out of {ENFORCED}'
+            yield KubeletFault(origins[key], f"{key} cannot be set beside {RESERVED}", fix)
