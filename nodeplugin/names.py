@@ -38,4 +38,5 @@ RESOURCE_NAME = rf"[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/{POOL_NAME}"
 RUN_DIR = "/run/nodeplugin"
 NRI_SOCKET = "/var/run/nri/nri.sock"
 KUBELET_DIR = "/var/lib/kubelet"
+CPU_MANAGER_STATE = "cpu_manager_state"  # in the kubelet's directory
 POD_RESOURCES_SOCKET = "pod-resources/kubelet.sock"  # in the kubelet's directory

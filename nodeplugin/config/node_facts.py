@@ -18,16 +18,22 @@ class CpuManagerState:
     default: CpuSet = NO_CPUS  # where containers without exclusive CPUs run
     assigned: CpuSet = NO_CPUS
     damaged: bool = False
+    # Each container's exclusive CPUs, by its pod's UID and its own name.
+    entries: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str) -> "CpuManagerState":
+        """Read the file's text. A damaged state keeps its `entries`, if they could be read."""
+        entries = {}
         try:
             state = json.loads(text)
-            pods = (state.get("entries") or {}).values()
-            assigned = CpuSet.union(CpuSet.parse(cpus) for pod in pods for cpus in pod.values())
-            return cls(str(state["policyName"]), CpuSet.parse(state["defaultCpuSet"]), assigned)
+            entries = {uid: {**pod} for uid, pod in (state.get("entries") or {}).items()}
+            lists = (cpus for pod in entries.values() for cpus in pod.values())
+            assigned = CpuSet.union(map(CpuSet.parse, lists))
+            default = CpuSet.parse(state["defaultCpuSet"])
+            return cls(str(state["policyName"]), default, assigned, entries=entries)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return cls(damaged=True)
+            return cls(damaged=True, entries=entries)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,13 +11,14 @@ from nodeplugin.config.go_flags import parse_flags, rancher_flags
 from nodeplugin.config.kubelet.keys import ENDPOINT, Fields, all_unknown, own_fields
 from nodeplugin.config.kubelet.manifests import file_fields
 from nodeplugin.config.kubelet.settings import KubeletSettings, merge
+from nodeplugin.config.node_facts import CpuManagerState
 from nodeplugin.discovery.embedded_kubelets import Flags, inside_k3s, inside_kubelite, k3s_role
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.yaml_files import blaming, read_documents
-from nodeplugin.names import KUBELET_DIR, POD_RESOURCES_SOCKET
+from nodeplugin.names import CPU_MANAGER_STATE, KUBELET_DIR, POD_RESOURCES_SOCKET
 
 DEFAULT_ROOT = Path(KUBELET_DIR)
 _EXTRA_ARGS_FILES = (Path("/etc/default/kubelet"), Path("/etc/sysconfig/kubelet"))
@@ -52,8 +53,14 @@ class Kubelet:
     def file(self, path: str) -> Path:
         return self.process.file(path) if self.process else Path(path)
 
-    def read_state(self) -> str | None:
-        return read_text(self.file(f"{self.root}/cpu_manager_state"))
+    def read_state(self) -> CpuManagerState | None:
+        return read_cpu_manager_state(self.file(f"{self.root}/{CPU_MANAGER_STATE}"))
+
+
+def read_cpu_manager_state(path: Path) -> CpuManagerState | None:
+    """Return what the kubelet's CPU manager has saved, or None if the file cannot be read."""
+    text = read_text(path)
+    return None if text is None else CpuManagerState.parse(text)
 
 
 def find_kubelet(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:

@@ -1,7 +1,6 @@
 """The node's container runtime, and how it is set up. It is asked first; its files come second."""
 
 import os
-import socket
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -40,19 +39,6 @@ def runtime_process(proc: Path, cri_socket: Path | None) -> Process | None:
     return min(
         running, key=lambda p: (p.name != "crio", not runtime_files.rancher(p)), default=None
     )
-
-
-def listens(path: Path) -> bool | None:
-    """A runtime leaves its socket file behind, so only a connection tells. None: not allowed."""
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(2)
-        try:
-            probe.connect(str(path))
-        except PermissionError:
-            return None
-        except OSError:
-            return False
-    return True
 
 
 def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:

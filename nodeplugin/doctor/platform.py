@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodeplugin.config.kubelet.keys import DRIVER, Version
-from nodeplugin.config.node_facts import NRI_SINCE, RuntimeFacts
+from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE, NRI_SINCE, RuntimeFacts
 from nodeplugin.doctor.facts import NodeFacts
 from nodeplugin.doctor.kubelet import kubelet_of, settings_with
 from nodeplugin.finding import CannotCheckError, Finding, known
@@ -17,7 +17,6 @@ _NRI_SWITCH = {
 # From these versions on, the kubelet takes its cgroup driver from the runtime.
 _KUBELET_ASKS_SINCE = (1, 31)
 _RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
-_KERNEL_KEEPS_PINNING_SINCE = (6, 2)
 _RUNC_LISTS_THREADED_SINCE = (1, 2)
 _CONTAINERD_KEEPS_SHIMS_SINCE = (2, 3, 4)
 
@@ -63,7 +62,7 @@ def cri(facts: NodeFacts) -> Iterator[Finding]:
 
 def inherited_affinity(facts: NodeFacts) -> Iterator[Finding]:
     runtime = _runtime_of(facts)
-    if _kernel_of(facts) < _KERNEL_KEEPS_PINNING_SINCE:
+    if _kernel_of(facts) < KERNEL_KEEPS_PINNING_SINCE:
         return
     if not known(runtime.resets_affinity, "the version of runc or crun is unknown"):
         yield Finding(
@@ -164,7 +163,7 @@ def _driver_setting(runtime: RuntimeFacts, driver: str) -> str:
 
 def kernel(facts: NodeFacts) -> Iterator[Finding]:
     version = _kernel_of(facts)
-    if version < _KERNEL_KEEPS_PINNING_SINCE:
+    if version < KERNEL_KEEPS_PINNING_SINCE:
         yield Finding(
             "kernel-erases-pinning",
             "warning",

@@ -5,11 +5,21 @@ import socket
 from pathlib import Path
 
 
-def listens(path: Path) -> bool:
-    """Far cheaper than a gRPC call, for the many tries while the kubelet is down."""
+def listens(path: Path) -> bool | None:
+    """Return whether a program listens on the socket, or None if we may not connect to it.
+
+    A program can leave its socket file behind, so only a connection tells. This never blocks, and
+    is far cheaper than a gRPC call.
+    """
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
-        return probe.connect_ex(str(path)) == 0
+        try:
+            probe.connect(str(path))
+        except PermissionError:
+            return None
+        except OSError:
+            return False
+    return True
 
 
 def remove_dead(directory: Path, pattern: str) -> None:

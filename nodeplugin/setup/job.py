@@ -7,9 +7,10 @@ from pathlib import Path
 
 from nodeplugin.config.node_facts import RuntimeFacts
 from nodeplugin.discovery.kubelet import Kubelet
-from nodeplugin.discovery.runtime import find_runtime, listens, runtime_process
+from nodeplugin.discovery.runtime import find_runtime, runtime_process
 from nodeplugin.errors import OperationError
 from nodeplugin.host.procfs import PROCFS
+from nodeplugin.kubelet.sockets import listens
 from nodeplugin.planning import files
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.target import Target

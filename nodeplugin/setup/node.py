@@ -1,7 +1,6 @@
 """The node's services, as `setup` drives them through systemd."""
 
 import asyncio
-import json
 import subprocess
 import time
 from collections.abc import Callable
@@ -9,10 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.discovery.kubelet import read_cpu_manager_state
 from nodeplugin.errors import OperationError
 from nodeplugin.host import procfs
-from nodeplugin.host.sysfs import read_text
 from nodeplugin.kubelet import cri, pod_resources
+from nodeplugin.names import CPU_MANAGER_STATE
 from nodeplugin.setup.journal import Services
 from nodeplugin.text import shorten
 
@@ -52,7 +52,7 @@ class LocalNode:
     def __init__(self, services: Services, timeout: float) -> None:
         self.services, self._timeout = services, timeout
         self._root = Path(services.kubelet_root)
-        self.cpu_manager_state = self._root / "cpu_manager_state"
+        self.cpu_manager_state = self._root / CPU_MANAGER_STATE
 
     def systemctl(self, *argv: str) -> None:
         systemctl(*argv, timeout=self._timeout)
@@ -70,14 +70,13 @@ class LocalNode:
             ]
         # The kubelet is away, and its state may still list pods that have gone.
         running = {process.pod_uid for process in procfs.processes(procfs.PROCFS)}
-        with suppress(ValueError, AttributeError):
-            entries = json.loads(read_text(self.cpu_manager_state) or "").get("entries") or {}
-            return [
-                f"{name} of the pod with UID {uid} (CPUs {cpus})"
-                for uid in running & entries.keys()
-                for name, cpus in entries[uid].items()
-            ]
-        return []
+        saved = read_cpu_manager_state(self.cpu_manager_state)
+        entries = saved.entries if saved else {}
+        return [
+            f"{name} of the pod with UID {uid} (CPUs {cpus})"
+            for uid in running & entries.keys()
+            for name, cpus in entries[uid].items()
+        ]
 
     def restart_runtime(self) -> None:
         self.restart(

@@ -18,10 +18,10 @@ from nodeplugin.discovery.node import (
     changed_since_start,
     movable_interrupts,
 )
-from nodeplugin.discovery.runtime import listens
 from nodeplugin.host import procfs
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.procfs import Process
+from nodeplugin.kubelet.sockets import listens
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.steps import DROP_IN, DROP_IN_DIR
