@@ -30,7 +30,7 @@ class CoreRequest:
 @dataclass(frozen=True, slots=True)
 class Plan:
     machine: Machine
-    wanted: CoreRequest
+    request: CoreRequest
     system: CpuSet
     pools: tuple[Pool, ...]
 
@@ -49,7 +49,7 @@ class Plan:
     @property
     def split_by(self) -> str:
         """The level, in the config's words."""
-        return "none" if self.wanted.split == "machine" else self.wanted.split
+        return "none" if self.request.split == "machine" else self.request.split
 
     def cores(self, cpus: CpuSet) -> int:
         return sum(1 for core in self.machine.cores if core & cpus)
@@ -64,14 +64,14 @@ class Plan:
         return pods - self.cores(self.shared)
 
 
-def propose(machine: Machine, efficient: CpuSet, wanted: CoreRequest) -> Plan:
-    if obstacle := _obstacle(machine, wanted):
-        raise BadInputError(f"{wanted} does not fit: {obstacle}\n{_what_fits(machine, wanted)}")
+def propose(machine: Machine, efficient: CpuSet, request: CoreRequest) -> Plan:
+    if obstacle := _obstacle(machine, request):
+        raise BadInputError(f"{request} does not fit: {obstacle}\n{_what_fits(machine, request)}")
 
     cost = partial(core_cost, machine, efficient)
-    per_pool = wanted.cores_per_pool
+    per_pool = request.cores_per_pool
     usable = {
-        name: sorted(cores, key=cost) for name, cores in _usable(machine, wanted.split).items()
+        name: sorted(cores, key=cost) for name, cores in _usable(machine, request.split).items()
     }
     socket = {name: machine.span("socket", cores[0]) for name, cores in usable.items()}
     in_domain, in_socket = Counter[str](), Counter[CpuSet]()
@@ -82,7 +82,7 @@ def propose(machine: Machine, efficient: CpuSet, wanted: CoreRequest) -> Plan:
         is_last = taken + 1 == len(usable[name])
         return is_last, cost(usable[name][taken]), in_socket[socket[name]], in_domain[name]
 
-    for _ in range(wanted.system_cores):
+    for _ in range(request.system_cores):
         name = min((n for n in usable if per_pool + in_domain[n] < len(usable[n])), key=burden)
         in_domain[name] += 1
         in_socket[socket[name]] += 1
@@ -93,7 +93,7 @@ def propose(machine: Machine, efficient: CpuSet, wanted: CoreRequest) -> Plan:
         taken = sorted(cores[: per_pool + in_domain[name]], key=cost, reverse=True)
         system |= CpuSet.union(taken[: in_domain[name]])
         pools.append(Pool(name, CpuSet.union(taken[in_domain[name] :])))
-    return Plan(machine, wanted, system, tuple(pools))
+    return Plan(machine, request, system, tuple(pools))
 
 
 def _usable(machine: Machine, split: Split) -> dict[str, list[CpuSet]]:
@@ -113,30 +113,30 @@ def _most_system_cores(machine: Machine, split: Split, per_pool: int) -> int:
     return available - per_pool * len(usable)
 
 
-def _obstacle(machine: Machine, wanted: CoreRequest) -> str | None:
-    if wanted.system_cores <= _most_system_cores(machine, wanted.split, wanted.cores_per_pool):
+def _obstacle(machine: Machine, request: CoreRequest) -> str | None:
+    if request.system_cores <= _most_system_cores(machine, request.split, request.cores_per_pool):
         return None
-    usable = _usable(machine, wanted.split)
+    usable = _usable(machine, request.split)
     if not usable:
-        return f"this machine shows no {wanted.split} level"
+        return f"this machine shows no {request.split} level"
     outside = f" outside isolcpus {machine.isolated}" if machine.isolated else ""
     smallest = min(usable, key=lambda name: len(usable[name]))
-    if len(usable[smallest]) < wanted.cores_per_pool:
-        where = "the machine" if wanted.split == "machine" else smallest
+    if len(usable[smallest]) < request.cores_per_pool:
+        where = "the machine" if request.split == "machine" else smallest
         return f"{where} has {plural(len(usable[smallest]), 'core')}{outside}"
-    needed = wanted.system_cores + wanted.cores_per_pool * len(usable)
+    needed = request.system_cores + request.cores_per_pool * len(usable)
     return (
         f"the system and {plural(len(usable), 'pool')} take {needed} cores and a pod needs one "
         f"more, but the machine has {plural(sum(map(len, usable.values())), 'core')}{outside}"
     )
 
 
-def _what_fits(machine: Machine, wanted: CoreRequest) -> str:
+def _what_fits(machine: Machine, request: CoreRequest) -> str:
     """The nearest requests: fewer system cores, smaller pools, or failing that fewer pools."""
-    for split in SPLITS[SPLITS.index(wanted.split) :]:
-        sizes = range(min(wanted.cores_per_pool, len(machine.cores)), 0, -1)
+    for split in SPLITS[SPLITS.index(request.split) :]:
+        sizes = range(min(request.cores_per_pool, len(machine.cores)), 0, -1)
         options = [
-            CoreRequest(min(wanted.system_cores, most), split, size)
+            CoreRequest(min(request.system_cores, most), split, size)
             for size in sizes
             if (most := _most_system_cores(machine, split, size)) > 0
         ]

@@ -63,7 +63,7 @@ def render_files(plan: Plan, target: Target, allowed: Mapping[str, list[str]]) -
     if name := target.own_file:
         form = own_forms.FORMS[name](settings)
         texts[name] = form if isinstance(form, str) else _dump(form)
-    return {name: f"# nodeplugin plan {plan.wanted}\n{text}" for name, text in texts.items()}
+    return {name: f"# nodeplugin plan {plan.request}\n{text}" for name, text in texts.items()}
 
 
 def _dump(document: object) -> str:

@@ -216,8 +216,8 @@ def notes(plan: Plan, target: Target) -> list[str]:
         )
     if target.low_latency:
         found += low_latency.notes(plan, target.no_balancing)
-    if plan.wanted.split != "machine":
-        domains = plan.machine.domains[plan.wanted.split]
+    if plan.request.split != "machine":
+        domains = plan.machine.domains[plan.request.split]
         if full := [name for name, cpus in domains.items() if not cpus & plan.exclusive]:
             found.append(f"No core is left for pods in {', '.join(full)}.")
     return found
