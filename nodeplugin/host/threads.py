@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE
 from nodeplugin.host.files import read_start
 
 _REAL_TIME = (os.SCHED_FIFO, os.SCHED_RR, 6)  # 6 is SCHED_DEADLINE
@@ -44,4 +45,4 @@ def is_real_time(thread: int) -> bool:
 def kernel_keeps_pinning(release: str | None = None) -> bool:
     """Tell whether threads keep their masks when their cpuset changes, as from Linux 6.2 on."""
     version = re.findall(r"[0-9]+", release or os.uname().release)[:2]
-    return tuple(map(int, version)) >= (6, 2)
+    return tuple(map(int, version)) >= KERNEL_KEEPS_PINNING_SINCE

@@ -11,8 +11,8 @@ from nodeplugin.config import Config, Pool
 from nodeplugin.config.documents import dig, parse_documents
 from nodeplugin.config.kubelet import rules
 from nodeplugin.config.kubelet.keys import Version
-from nodeplugin.config.kubelet.settings import KubeletSettings
-from nodeplugin.config.node_facts import CpuManagerState, Placed
+from nodeplugin.config.kubelet.settings import KubeletFault, KubeletSettings
+from nodeplugin.config.node_facts import Placed
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.config_source import ConfigSource
 from nodeplugin.discovery.kubelet import (
@@ -29,7 +29,7 @@ from nodeplugin.discovery.node import (
     kubelet_version,
     movable_interrupts,
 )
-from nodeplugin.discovery.runtime import describe_runtime, listens, runtime_process
+from nodeplugin.discovery.runtime import describe_runtime, runtime_process
 from nodeplugin.discovery.versions import parse_version
 from nodeplugin.doctor.facts import DaemonFacts, KubeletFacts, NodeFacts
 from nodeplugin.doctor.gather import live_kubelet
@@ -39,6 +39,7 @@ from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
 from nodeplugin.host.yaml_files import read_bounded
+from nodeplugin.kubelet.sockets import listens
 from nodeplugin.pools import Layout
 from nodeplugin.status import StatusReport
 from nodeplugin.topology import Machine
@@ -137,8 +138,7 @@ def kubelet_facts(
     kubelet: Kubelet, proc: Path, online: CpuSet, served: KubeletSettings | None
 ) -> KubeletFacts:
     """Gather the facts about the kubelet. `served` is what its /configz gave, if it was asked."""
-    text, on_disk = kubelet.read_state(), kubelet.settings
-    state = None if text is None else CpuManagerState.parse(text)
+    state, on_disk = kubelet.read_state(), kubelet.settings
     return KubeletFacts(
         settings=live_kubelet.in_force(kubelet, state, online, served),
         root=kubelet.root,
@@ -151,13 +151,13 @@ def kubelet_facts(
     )
 
 
-def _refusals(kubelet: Kubelet) -> Iterator[str]:
+def _refusals(kubelet: Kubelet) -> Iterator[KubeletFault]:
     for name in kubelet.settings.sources:
         with suppress(BadInputError):  # the file has changed since it was read
             data = read_bounded(kubelet.file(name))
             documents = parse_documents(data, last_wins=True)
             if documents and dig(documents[0], "kind") == "KubeletConfiguration":
-                yield from (f"{name}: {fault}" for fault in rules.refusals(data))
+                yield from rules.refusals(name, data)
 
 
 def _edited(kubelet: Kubelet) -> Iterator[str]:
