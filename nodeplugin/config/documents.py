@@ -9,6 +9,7 @@ from typing import TypeAlias
 import yaml
 
 from nodeplugin.config import yaml_loader
+from nodeplugin.config.yaml_blanks import lay_out_with_spaces
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, shorten
 
@@ -30,7 +31,8 @@ def parse_documents(data: bytes, last_wins: bool = False) -> list[Value]:
     text = decode(data)
     try:
         reader = _Reader(last_wins)
-        found = [reader.read(node, 0) for node in yaml.compose_all(text, yaml_loader.Loader)]
+        roots = yaml_loader.compose_all(lay_out_with_spaces(text))
+        found = [reader.read(root, 0) for root in roots]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0

@@ -1,6 +1,7 @@
-"""PyYAML's composer, made to take any blank for a space and to stop at our limits."""
+"""Loads YAML into PyYAML's nodes, and stops at our limits on size and depth."""
 
 import re
+from collections.abc import Iterator
 
 import yaml
 
@@ -9,8 +10,6 @@ from nodeplugin.errors import BadInputError
 MAX_BYTES = 1024 * 1024
 MAX_VALUES = 20_000  # with aliases expanded
 MAX_DEPTH = 32
-
-_WIDE_TAB = "\t\0\0\0"  # four columns; YAML allows no NUL, so the padding is always ours
 
 
 class Tally:
@@ -35,32 +34,26 @@ class Tally:
             )
 
 
-class Loader(yaml.BaseLoader):
-    """YAML rejects the tabs and no-break spaces that editors and web pages put in the layout.
+def compose_all(text: str) -> Iterator[yaml.Node]:
+    """Yield each document's root. Raises yaml.YAMLError, or BadInputError past a limit."""
+    loader = _BoundedLoader(text)
+    try:
+        while loader.check_node() and (root := loader.get_node()):
+            yield root
+    except BadInputError:
+        raise
+    except (ValueError, OverflowError):  # PyYAML calls chr() and int() unchecked
+        raise yaml.MarkedYAMLError(
+            problem="an escape or a version is out of range; correct it",
+            problem_mark=loader.get_mark(),
+        ) from None
 
-    The scanner finds the layout with `peek`, where it sees spaces in their place. It takes each
-    value with `prefix`, where it gets what was written.
-    """
 
+class _BoundedLoader(yaml.BaseLoader):
     def __init__(self, text: str) -> None:
-        super().__init__(text.replace("\t", " " * len(_WIDE_TAB)).replace("\xa0", " "))
-        self._written = text.replace("\t", _WIDE_TAB)
+        super().__init__(text)
         self._tally = Tally()
         self._depth = 0
-
-    def prefix(self, length: int = 1) -> str:
-        written = self._written[self.index : self.index + length]
-        # Padding is left when a block's indentation ends inside a tab.
-        return written.replace(_WIDE_TAB, "\t").replace("\0", " ")
-
-    def fetch_more_tokens(self) -> None:
-        try:
-            super().fetch_more_tokens()
-        except (ValueError, OverflowError):  # the scanner calls chr() and int() unchecked
-            raise yaml.MarkedYAMLError(
-                problem="an escape or a version is out of range; correct it",
-                problem_mark=self.get_mark(),
-            ) from None
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         """Stop early, as composing is recursive and keeps every value and its tag."""
@@ -73,6 +66,6 @@ class Loader(yaml.BaseLoader):
         return node
 
 
-Loader.add_implicit_resolver(
+_BoundedLoader.add_implicit_resolver(
     "tag:yaml.org,2002:null", re.compile(r"(?:~|null|Null|NULL|)$"), ["~", "n", "N", ""]
 )

@@ -44,7 +44,7 @@ AS_WRITTEN = {
     "double quotes": (f'a: "\tx\ty{NBSP}z{NBSP}"', f"\tx\ty{NBSP}z{NBSP}"),
     "single quotes": (f"a:\t'x\t\ty{NBSP}z'\t# note", f"x\t\ty{NBSP}z"),
     "no quotes": (f"a:{NBSP}x\ty{NBSP}z\t", f"x\ty{NBSP}z"),
-    "block": (f"a: |\n\tx\ty\n\t\tz{NBSP}\n", f"x\ty\n\tz{NBSP}\n"),
+    "block": (f"a: |\t# note\n\tx\ty\n\t\tz{NBSP}\n", f"x\ty\n    z{NBSP}\n"),
     "block indented by half a tab": ("a: |\n  x:\n\ty\n", "x:\n  y\n"),
     "JSON with tabs": ('{\n\t"a":\t["x\ty"]\n}', ["x\ty"]),
     "a tab is four columns": ("a:\n\tb: 1\n    c: 2", {"b": "1", "c": "2"}),

@@ -1,0 +1,39 @@
+"""Turns the tabs and no-break spaces in a YAML text's layout into spaces.
+
+Editors and web pages put them there, and YAML rejects them.
+"""
+
+import re
+
+import yaml
+
+from nodeplugin.config import yaml_loader
+from nodeplugin.errors import BadInputError
+
+_INDENTATION = re.compile(r"(?<![^\r\n])[-\t \xa0]+")  # a list's dashes are part of it
+_AS_INDENTATION = str.maketrans({"\t": "    ", "\xa0": " "})
+_AS_SPACE = str.maketrans("\t\xa0", "  ")
+_BLOCK_HEADER = re.compile(r"[|>][^\r\n]*")
+
+
+def lay_out_with_spaces(text: str) -> str:
+    """Return `text` with spaces in its layout. Its values and its lines' numbers stay."""
+    text = _INDENTATION.sub(lambda found: found[0].translate(_AS_INDENTATION), text)
+    spaced = text.translate(_AS_SPACE)
+    if spaced == text:
+        return text
+    try:
+        list(yaml_loader.compose_all(spaced))  # the scan below has no limits of its own
+    except (yaml.YAMLError, BadInputError):
+        return spaced  # the caller's load reports the fault
+    parts, done = [], 0
+    for token in yaml.scan(spaced, yaml.BaseLoader):
+        if isinstance(token, yaml.ScalarToken):
+            start, end = token.start_mark.index, token.end_mark.index
+            start = header.end() if (header := _BLOCK_HEADER.match(spaced, start)) else start
+            value = text[start:end]
+            if token.plain and "\t" in value:  # PyYAML takes a tab only in quotes
+                value = "'" + value.replace("'", "''") + "'"
+            parts += [spaced[done:start], value]
+            done = end
+    return "".join(parts) + spaced[done:]
