@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from nodeplugin.cli.lean import hidden
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import printable
 from nodeplugin.version import __version__
@@ -39,9 +38,7 @@ _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")
 def _parse(argv: list[str]) -> argparse.Namespace:
     if argv and argv[0].startswith("-") and argv[0].lstrip("-").startswith(_PROTOTYPE_FLAGS):
         argv = ["run", *argv]  # the Go prototype has no commands
-    # These two run for good. argparse imports shutil, which would bring in the first two.
-    with hidden(*(("bz2", "lzma", "yaml.cyaml") if argv[:1] in (["run"], ["keep"]) else ())):
-        return _parser(argv).parse_args(argv)
+    return _parser(argv).parse_args(argv)
 
 
 def _parser(argv: list[str]) -> argparse.ArgumentParser:

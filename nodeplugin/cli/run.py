@@ -1,13 +1,15 @@
 """`nodeplugin run`."""
 
 import argparse
+import contextlib
 import os
 import re
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
 
 from nodeplugin import names
 from nodeplugin.cli import options
-from nodeplugin.cli.lean import defer, hidden
 from nodeplugin.cli.plain_options import plugin_index, plugin_name
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.seats import MAX_ATTRIBUTE_LENGTH
@@ -62,6 +64,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--idx", "-idx", type=plugin_index, default="99", help="its place among plugins (99)")
 
 
+@contextlib.contextmanager
+def _hidden(*modules: str) -> Iterator[None]:
+    """Make the import of these modules fail for a while, so that a library does without them."""
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]  # None fails an import
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
 def main(args: argparse.Namespace) -> int:
     fleet = args.fleet or args.policy
     if not args.policy and (args.config, args.shared_cpus, args.mutual_cpus) == (None,) * 3:
@@ -72,12 +86,11 @@ def main(args: argparse.Namespace) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # Libraries import these if they can. TLS, a tenth of our memory, is for the API server alone.
-    with hidden("grpc_tools", "google.auth", *([] if args.dra or fleet else ["ssl"])):
+    with _hidden("grpc_tools", "google.auth", *([] if args.dra or fleet else ["ssl"])):
         import asyncio
 
         import grpc  # noqa: F401
 
-    defer("google.protobuf.internal.python_message")  # 1 MiB, idle where protobuf has its C part
     from nodeplugin.cli.logs import start_logging
     from nodeplugin.daemon.main import serve
     from nodeplugin.daemon.settings import Settings

@@ -16,7 +16,7 @@ from nodeplugin.daemon.parts import Parts
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
-from nodeplugin.host import heap, systemd
+from nodeplugin.host import systemd
 from nodeplugin.store.run_dir import RunDir, peek_offer
 from nodeplugin.store.state_dir import StateDir
 from nodeplugin.text import printable
@@ -28,7 +28,6 @@ THREAD_SWITCH_SECONDS = 0.0001
 
 
 async def serve(settings: Settings) -> None:
-    heap.share_among_threads()
     good_configs = StateDir(settings.state_dir).load_configs(holds_lock=False)
     good = good_configs.get(loading.source_name(settings.source))
     loaded = loading.load(settings, good)

@@ -33,7 +33,6 @@ from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.reporting.change_log import ChangeLog
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.settings import Settings
-from nodeplugin.daemon.spare_memory import SpareMemory
 from nodeplugin.daemon.state.changes import Changes
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.kubelet_view import KubeletView
@@ -133,7 +132,6 @@ class Parts:
             "looking for drift": drift.watch_drift,
             "restoring quotas": quotas.run,
             "tuning": tuner.run,
-            "giving back memory": SpareMemory(changes).run,
             "telling systemd": systemd_quotas.run,
             "sweeping threads": Sweep(cgroups, ledger, pools, readiness, problems, changes).run,
             "moving containers": AutomaticMoves(
