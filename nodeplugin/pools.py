@@ -3,14 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, shorten
-from nodeplugin.topology import REMOTE_DISTANCE, Machine
+from nodeplugin.topology import REMOTE_DISTANCE, Machine, Rings
 
 _MAX_CACHED = 1024
+
+
+class Tier(NamedTuple):
+    """Pools that are equally near to a container, and either all kept or all open to anyone.
+
+    The fields are columns with a row for each pool, so that loads are worked out in one go.
+    """
+
+    names: Sequence[str]
+    sizes: Sequence[int]  # in CPUs, and at least 1
+    distances: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -61,27 +73,51 @@ class Layout:
             found = self._within[span] = frozenset(p.name for p in self.pools if p.cpus <= span)
         return found
 
-    def distances(self, farthest_first: Sequence[tuple[int, CpuSet]]) -> Sequence[int]:
-        """For each pool, the kernel's NUMA distance to its farthest CPU."""
-        if (found := self._distances.get(key := tuple(farthest_first))) is None:
+    def distances(self, farthest_first: Rings) -> Mapping[str, int]:
+        """Return the kernel's NUMA distance to each pool's farthest CPU, by the pool's name."""
+        if (found := self._distances.get(farthest_first)) is None:
             if len(self._distances) >= _MAX_CACHED:
                 self._distances.clear()
-            found = self._distances[key] = [
-                next((far for far, there in key if there.overlaps(pool.cpus)), REMOTE_DISTANCE)
+            found = self._distances[farthest_first] = {
+                pool.name: next(
+                    (far for far, there in farthest_first if there.overlaps(pool.cpus)),
+                    REMOTE_DISTANCE,
+                )
                 for pool in self.pools
-            ]
+            }
         return found
 
-    @cached_property
-    def sizes(self) -> Sequence[int]:
-        return [len(pool.cpus) for pool in self.pools]
+    def tiers(self, span: CpuSet, farthest_first: Rings) -> Sequence[Tier]:
+        """Group the pools as a container that prefers `span` sees them, nearest first."""
+        if (found := self._tiers.get((span, farthest_first))) is None:
+            if len(self._tiers) >= _MAX_CACHED:
+                self._tiers.clear()
+            near, distances = self.within(span), self.distances(farthest_first)
+            alike: dict[tuple[bool, int, bool], list[Pool]] = {}
+            for pool in self.pools:
+                outside = pool.name not in near
+                key = outside, distances[pool.name] if outside else 0, not pool.namespaces
+                alike.setdefault(key, []).append(pool)
+            found = self._tiers[span, farthest_first] = [
+                Tier(
+                    names=[pool.name for pool in pools],
+                    sizes=[len(pool.cpus) or 1 for pool in pools],
+                    distances=[distances[pool.name] for pool in pools],
+                )
+                for _, pools in sorted(alike.items())
+            ]
+        return found
 
     @cached_property
     def _within(self) -> dict[CpuSet, frozenset[str]]:
         return {}
 
     @cached_property
-    def _distances(self) -> dict[object, list[int]]:
+    def _distances(self) -> dict[Rings, dict[str, int]]:
+        return {}
+
+    @cached_property
+    def _tiers(self) -> dict[tuple[CpuSet, Rings], list[Tier]]:
         return {}
 
 

@@ -1,6 +1,6 @@
 """The machine as a value: which online CPUs share a core, an L3 cache, a NUMA node or a socket."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -10,6 +10,7 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 
 Level = Literal["l3", "numa", "socket"]
 LEVELS: tuple[Level, ...] = ("l3", "numa", "socket")
+Rings = tuple[tuple[int, CpuSet], ...]  # NUMA distances, and the CPUs at each
 
 # The kernel's own defaults, for machines that publish no distances.
 LOCAL_DISTANCE = 10
@@ -19,7 +20,7 @@ _MAX_SURROUNDINGS = 1024
 
 class Surroundings(NamedTuple):
     spans: Mapping[Level, CpuSet]
-    farthest_first: Sequence[tuple[int, CpuSet]]  # NUMA distances, and the CPUs at each
+    farthest_first: Rings
 
 
 @dataclass(frozen=True)

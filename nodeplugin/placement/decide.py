@@ -1,6 +1,5 @@
 """The one function that chooses a pool, with a verdict on each."""
 
-import heapq
 from collections.abc import Set
 from itertools import islice
 
@@ -68,14 +67,14 @@ def decide(
 def _best_ranked(judge: Judge, layout: Layout, keep: int | None) -> tuple[_Ranked, Rank | None]:
     """Return the pools from the best down, and the best one that is available."""
     ranked: _Ranked = []
-    best, rows = None, judge.ranks()
-    heapq.heapify(rows)
-    while rows and not (best and keep and len(ranked) >= keep):
-        rank = Rank._make(heapq.heappop(rows))
+    best = None
+    for rank in judge.ranks():
         why = judge.unavailable(layout.by_name[rank.name])
         ranked.append((rank, why))
         if why is None and best is None:
             best = rank
+        if best and keep and len(ranked) >= keep:
+            break
     return ranked, best
 
 

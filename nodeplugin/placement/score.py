@@ -1,6 +1,9 @@
 """What one request makes of each pool: whether it may and can go there, and how it ranks."""
 
-from collections.abc import Iterable, Set
+import heapq
+import operator
+from collections.abc import Iterable, Iterator, Set
+from itertools import repeat
 from typing import NamedTuple
 
 from nodeplugin.config import Pool
@@ -8,6 +11,8 @@ from nodeplugin.placement.annotations import ANY_POOL
 from nodeplugin.placement.grant import BUDGET_PER_CPU, Request
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
+
+FEW_POOLS = 16  # up to this many get a verdict each, so all of them need a rank in any case
 
 
 class Rank(NamedTuple):
@@ -30,9 +35,6 @@ class Rank(NamedTuple):
         return self[: self._fields.index("load")]
 
 
-_Row = tuple[int, int, bool, bool, bool, int, bool, float, int, str]  # a Rank, but cheaper
-
-
 class Judge:
     def __init__(
         self,
@@ -47,6 +49,7 @@ class Judge:
         self._wishes = wishes = request.wishes
         anchor = request.device_cpus or request.exclusive
         self._spans, self._farthest_first = layout.machine.surroundings(anchor)
+        self._same_cache = layout.within(self._spans["l3"])
         self._anchor_name = str(wishes.near) if request.device_cpus else f"CPUs {anchor}"
         self._group = ledger.pools_of_tenant(request.tenant) if wishes.group else {}
         self._pod = ledger.pools_of_pod(request.pod_uid)
@@ -83,39 +86,54 @@ class Judge:
             return "has other users, and exclusive-pool is set"
         return None
 
-    def ranks(self) -> list[_Row]:
-        """Of the pools that are not excluded. This is all the work that grows with the pools."""
-        layout, wishes = self._layout, self._wishes
+    def ranks(self) -> Iterable[Rank]:
+        """Rank the pools that the request does not rule out, best first.
+
+        Among many pools, only those that mean something special to the request are ranked at once.
+        The others are ranked as the caller gets to them, so a decision hardly grows with the pools.
+        """
+        pools = self._layout.by_name.keys()
+        if len(pools) <= FEW_POOLS:
+            return sorted(self._ranks_of(pools))
+        listed, last = self._wishes.pools, self._last_pool or ""
+        special = pools & {*listed, *self._group, *self._pod, last, *self._same_cache}
+        others = self._ranks_of(self._in_order(special)) if ANY_POOL in listed or not listed else ()
+        return heapq.merge(sorted(self._ranks_of(special)), others)
+
+    def _in_order(self, special: Set[str]) -> Iterator[str]:
+        """Name the pools that are not `special`, in the order of their ranks."""
+        containers = self._ledger.containers_by_pool()
+        for tier in self._layout.tiers(self._spans[self._wishes.preferred], self._farthest_first):
+            loads = map(operator.truediv, map(containers.get, tier.names, repeat(0)), tier.sizes)
+            rows = sorted(zip(loads, tier.distances, tier.names, strict=True))
+            yield from (name for _, _, name in rows if name not in special)
+
+    def _ranks_of(self, names: Iterable[str]) -> Iterator[Rank]:
+        layout, wishes, group = self._layout, self._wishes, self._group
         positions = {name: position for position, name in enumerate(wishes.pools)}
         elsewhere = positions.get(ANY_POOL, 0)
         preferred = layout.within(self._spans[wishes.preferred])
-        same_cache = layout.within(self._spans["l3"])
-        group, pod, last = self._group, self._pod, self._last_pool
         containers = self._ledger.containers_by_pool()
         narrowed = wishes.pools or wishes.required or layout.has_kept_pools
         distances = layout.distances(self._farthest_first)
-        rows: list[_Row] = []
-        for pool, size, numa_distance in zip(layout.pools, layout.sizes, distances, strict=True):
+        for name in names:
+            pool = layout.by_name[name]
             if narrowed and self.excluded(pool):
                 continue
-            name = pool.name
             outside = name not in preferred
-            distance = 0 if name in same_cache else numa_distance
-            rows.append(
-                (
-                    positions.get(name, elsewhere),
-                    -group[name] if name in group else 0,
-                    outside,
-                    name not in pod,
-                    name != last,
-                    distance if outside else 0,
-                    not pool.namespaces,
-                    containers.get(name, 0) / (size or 1),
-                    distance,
-                    name,
-                )
+            distance = 0 if name in self._same_cache else distances[name]
+            yield Rank(
+                positions.get(name, elsewhere),
+                -group.get(name, 0),
+                outside,
+                name not in self._pod,
+                name != self._last_pool,
+                distance if outside else 0,
+                not pool.namespaces,
+                containers.get(name, 0) / (len(pool.cpus) or 1),
+                distance,
+                name,
             )
-        return rows
 
     def describe(self, rank: Rank, winner: Rank) -> str:
         level, anchor = self._wishes.preferred, self._anchor_name
@@ -161,7 +179,7 @@ class Remoteness(NamedTuple):
 
 def remoteness(layout: Layout, request: Request) -> dict[str, Remoteness]:
     """Of each pool that the request does not rule out."""
-    ranks = map(Rank._make, Judge(layout, set(), Ledger(), request, None).ranks())
+    ranks = Judge(layout, set(), Ledger(), request, None).ranks()
     return {r.name: Remoteness(r.position, r.outside, r.distance_if_outside) for r in ranks}
 
 
