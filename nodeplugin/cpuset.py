@@ -62,7 +62,7 @@ class CpuSet:
 
     @property
     def first(self) -> int:
-        """The lowest id, or -1 for the empty set."""
+        """The lowest CPU id in the set, or -1 if the set is empty."""
         return (self._bits & -self._bits).bit_length() - 1
 
     def overlaps(self, other: CpuSet) -> bool:
@@ -110,7 +110,7 @@ NO_CPUS = CpuSet()
 
 
 def _number(text: str) -> int | None:
-    """With no pattern, which would be a twentieth of our answer to a creation."""
+    """Read one CPU id. A regular expression would take a twentieth of a creation's time."""
     digits = text.strip()
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None
 

@@ -27,6 +27,8 @@ class Tier(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """A config laid out on one machine, with each pool's CPUs worked out."""
+
     machine: Machine
     config: Config
     pools: tuple[Pool, ...]
@@ -47,7 +49,7 @@ class Layout:
 
     @property
     def named_cpus(self) -> CpuSet:
-        """With those that a split left out, as an offline CPU has no place in the machine."""
+        """The pools' CPUs, and the offline CPUs that the config names but `splitBy` left out."""
         return self.cpus | self.config.shared_cpus
 
     @property
@@ -59,14 +61,14 @@ class Layout:
         return pool.max_containers or self.config.max_containers
 
     def without(self, cpus: CpuSet) -> "Layout":
-        """Pools keep their names, even when nothing is left of them."""
+        """Return the layout less these CPUs. A pool keeps its name even if it has no CPU left."""
         return replace(self, pools=tuple(replace(p, cpus=p.cpus - cpus) for p in self.pools))
 
     def only(self, pool: Pool) -> "Layout":
         return Layout(self.machine, self.config, (pool,))
 
     def within(self, span: CpuSet) -> frozenset[str]:
-        """The names of the pools that have no CPU outside it."""
+        """Return the names of the pools that have no CPU outside `span`."""
         if (found := self._within.get(span)) is None:
             if len(self._within) >= _MAX_CACHED:
                 self._within.clear()
@@ -127,7 +129,11 @@ def resolve_layout(
     may_be_offline: CpuSet = NO_CPUS,
     known_domains: Mapping[str, CpuSet] | None = None,
 ) -> Layout:
-    """The last two come from a layout that has served, and keep CPU hotplug from changing it."""
+    """Work out the pools that the config gives on the machine. Raises BadInputError.
+
+    `may_be_offline` and `known_domains` come from a layout that has served before. They keep CPU
+    hotplug from making its config invalid or renaming its pools.
+    """
     lists = {f"pool {quote(pool.name)} cpus": pool.cpus for pool in config.pools}
     lists |= {"sharedCpus": config.shared_cpus, "reservedCpus": config.reserved_cpus}
     faults = []
@@ -164,7 +170,10 @@ def resolve_layout(
 def _as_known(
     found: Mapping[str, CpuSet], known: Mapping[str, CpuSet], online: CpuSet
 ) -> Mapping[str, CpuSet] | None:
-    """The kernel leaves offline CPUs out, which can rename a domain. None on other hardware."""
+    """Give the machine's domains their earlier names, or return None if the hardware differs.
+
+    The kernel leaves offline CPUs out of a domain, which can change the name that it would get.
+    """
     name_of = {cpu: name for name, cpus in known.items() for cpu in cpus}
     all_known, merged = CpuSet.union(known.values()), dict(known)
     for name, cpus in found.items():

@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def shorten(value: object, limit: int = 120) -> str:
-    """The start of a value, escaped. Escapes count towards the limit."""
+    """Return the start of a value, escaped. Escapes count towards the limit."""
     text = printable(str(value)[: limit + 1])
     return text if len(text) <= limit else f"{text[:limit]}..."
 
@@ -30,7 +30,7 @@ def quote(value: object, limit: int = 120) -> str:
 
 
 def first_faults(faults: Iterable[str]) -> list[str]:
-    """The first few, then a count of the rest. A list that was cut comes back unchanged."""
+    """Return the first few faults, then a count of the rest. Cutting twice changes nothing."""
     remaining = iter(faults)
     first = list(islice(remaining, MAX_FAULTS + 1))
     if more := sum(1 for _ in remaining):
@@ -39,7 +39,7 @@ def first_faults(faults: Iterable[str]) -> list[str]:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, or all of them."""
+    """End a message about an unknown word with the nearest known word, or with all of them."""
     import difflib  # only errors pay for it
 
     by_lower = {name.lower(): name for name in known}
@@ -50,7 +50,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in a Kubernetes-style duration such as `30s` or `1m30s`."""
+    """Return the seconds in a Kubernetes-style duration such as `30s` or `1m30s`."""
     if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text):
         raise BadInputError(f"{quote(text)} is not a duration; use one such as 500ms, 30s or 1m30s")
     return sum(float(n) * _SECONDS_PER[unit] for n, unit in re.findall(_DURATION_PART, text))
@@ -61,7 +61,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few distinct names, and how many more there are."""
+    """List the first few distinct names, and say how many more there are."""
     distinct = list(dict.fromkeys(map(str, names)))
     more = f" and {len(distinct) - limit} more" if len(distinct) > limit else ""
     return ", ".join(distinct[:limit]) + more

@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run_command(
     parse: Callable[[list[str]], argparse.Namespace], argv: Sequence[str] | None
 ) -> int:
-    """Our errors become messages and exit codes."""
+    """Parse the command line and run the command. Our errors become messages and exit codes."""
     try:
         args = parse(list(sys.argv[1:] if argv is None else argv))
         code: int = args.main(args)

@@ -23,17 +23,23 @@ RECOVERED_SECONDS = 5.0  # without another error
 
 
 class MustStopError(OperationError):
-    """The one error that ends the daemon: it is no longer the node's only one."""
+    """This daemon is no longer the node's only one. No other error ends the daemon."""
 
 
 class Workers:
-    """A thread for each call. Unlike an executor's, a stuck one does not keep us from exiting."""
+    """Runs each blocking call on a thread of its own.
+
+    Unlike an executor's threads, a stuck one does not keep the daemon from exiting.
+    """
 
     def __init__(self, limit: int, patience: float | None = None) -> None:
         self._free, self._patience = asyncio.Semaphore(limit), patience
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
-        """Raises an OSError once `patience` seconds are over; the call itself goes on."""
+        """Run `work` and return its result.
+
+        Raises OSError after `patience` seconds, while the call goes on.
+        """
         try:
             async with asyncio.timeout(self._patience) as limit:
                 return await self._run(work)
@@ -74,7 +80,7 @@ class Workers:
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
-    """Clear the event and say whether it came in time."""
+    """Wait for the event, clear it, and say whether it came in time."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -84,12 +90,12 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
 
 
 def until_tick(period: float) -> float:
-    """Seconds to the next multiple, so that jobs which poll share one wake-up of an idle daemon."""
+    """Return the seconds to the next multiple of `period`, so that polling jobs wake together."""
     return period - time.monotonic() % period
 
 
 async def in_slices(items: Iterable[_Result]) -> AsyncIterator[_Result]:
-    """Lets an NRI call in whenever making and handling the items has taken a millisecond."""
+    """Yield the items, and let an NRI call in after each millisecond of work on them."""
     pause_at = time.monotonic() + SLICE_SECONDS
     for item in items:
         yield item
@@ -114,7 +120,10 @@ def first_error(error: Exception) -> Exception:
 
 
 async def keep_running(job: Job, report: Callable[[Exception | None], None]) -> None:
-    """Start the job again after each error. `report` gets the error, and None once it is over."""
+    """Run the job, and start it again after each error.
+
+    `report` gets each error, and None once the job has run for a while without one.
+    """
     loop, delay, last = asyncio.get_running_loop(), FIRST_RETRY_SECONDS, ""
     while True:
         began, recovered = loop.time(), loop.call_later(RECOVERED_SECONDS, report, None)

@@ -35,7 +35,10 @@ def identity(source: ConfigSource) -> object:
 
 
 def load(settings: Settings, good: GoodConfig | None) -> Loaded:
-    """It blocks. Raises BadInputError when there is no good config to fall back on."""
+    """Read the config, or fall back on `good`. It blocks.
+
+    Raises BadInputError if the config is bad and there is no good one.
+    """
     source, read_from = settings.source, identity(settings.source)
     # A CPU that has gone offline since it served must not keep us from starting.
     offer = peek_offer(settings.run_dir)
@@ -59,7 +62,7 @@ def load(settings: Settings, good: GoodConfig | None) -> Loaded:
 
 
 def lay_out(source: ConfigSource, good: GoodConfig) -> Layout:
-    """On the machine as it is now. It blocks."""
+    """Lay a config that has served out on the machine as it is now. It blocks."""
     machine = read_machine(source.sysfs)
     return resolve_layout(good.value(), machine, _named_cpus(good), good.domains)
 

@@ -1,4 +1,8 @@
-"""The run directory's lock: waiting for it, and keeping it when the directory is removed."""
+"""The run directory's lock, which lets only one daemon serve a node.
+
+A second daemon waits for the lock here. The holder makes the directory again if somebody removes
+it.
+"""
 
 import asyncio
 import errno
@@ -48,7 +52,10 @@ class RunDirLock:
         self._socket = str(run_dir.path / CONTROL_SOCKET)
 
     async def stand_by(self, loaded: Loaded) -> Layout:
-        """Until the lock is ours, check the config as it changes, and touch no record."""
+        """Wait until the lock is ours.
+
+        Meanwhile, check the config as it changes, and touch no record.
+        """
         while not self.try_lock():
             freed = asyncio.ensure_future(Workers(1).run(self._run_dir.wait_for_lock))
             try:

@@ -1,4 +1,4 @@
-"""Stand by, take over, run the jobs, and stop."""
+"""The daemon's life: it stands by, takes over, runs its jobs and stops."""
 
 import asyncio
 import contextlib
@@ -95,7 +95,7 @@ async def _keep_systemd_informed(readiness: Readiness) -> None:
 
 
 async def _tell_standby_status(readiness: Readiness) -> None:
-    """`systemd/install` waits for this before it stops the other daemon."""
+    """Tell systemd whether we could take over. `systemd/install` waits for that in an upgrade."""
     if readiness.link == "standby":
         while readiness.link == "standby":
             systemd.notify(f"STATUS={printable(readiness.why_rollout_waits() or 'standing by')}")

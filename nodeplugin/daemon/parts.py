@@ -1,4 +1,7 @@
-"""The daemon's parts, each given those that it needs. Making them touches nothing."""
+"""Makes the daemon's parts, and gives each the others that it needs.
+
+Making them touches nothing.
+"""
 
 import asyncio
 import contextlib
@@ -149,7 +152,7 @@ class Parts:
     def _add_api_jobs(
         self, settings: Settings, claims: Claims, fail_closed: FailClosed, turn: Turn
     ) -> None:
-        # These take memory, so only if wanted.
+        # These modules take memory, so they are imported only when they are needed.
         from nodeplugin.apiserver.client import Client
         from nodeplugin.apiserver.credentials import read_access
         from nodeplugin.daemon.fleet.enrolment import wait_for_resource
@@ -182,8 +185,8 @@ class Parts:
                 self.jobs["checking --dra-resource"] = dra.check_resource
 
     async def add_pages(self, address: tuple[str, int], must_exist: bool) -> None:
-        """A daemon that stands by serves them too."""
-        # These take memory, so only if wanted.
+        """Serve the metrics and the probes. A daemon that stands by serves them too."""
+        # These modules take memory, so they are imported only when they are needed.
         from nodeplugin.daemon.reporting.metrics import Metrics
         from nodeplugin.daemon.reporting.pages import Pages
         from nodeplugin.daemon.reporting.pool_use import PoolUse
@@ -201,9 +204,9 @@ class Parts:
         return partial(self.problems.set_for_file, consequence=consequence)
 
     def take_over(self, while_standing_by: Layout) -> None:
-        """With the lock, read files, config and CPUs afresh."""
+        """Read our files, the config and the CPUs afresh, now that the lock is ours."""
         self.readiness.take_over()
-        with contextlib.suppress(OSError):  # custody tries again
+        with contextlib.suppress(OSError):  # `RunDirLock` tries again
             self._run_dir.make_folders()
         for load in self._loads:
             load()

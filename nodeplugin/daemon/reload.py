@@ -37,7 +37,11 @@ def describe_pools(layout: Layout) -> str:
 
 
 class Reloader:
-    """A config counts as good once it has loaded and the kubelet has had its say on it."""
+    """Keeps the config in force up to date.
+
+    A config counts as good once it has loaded and the kubelet has confirmed that its pools are
+    reserved.
+    """
 
     def __init__(
         self,
@@ -63,7 +67,7 @@ class Reloader:
         self._lock, self._reader = asyncio.Lock(), Workers(2, READ_SECONDS)
 
     def start(self, while_standing_by: Layout) -> None:
-        """Read afresh, as config and CPUs may have changed while we waited for the lock."""
+        """Read the config afresh, as it or the CPUs may have changed while we stood by."""
         if good := self._saved.good_config(self._name):
             self._readiness.recall_served(loading.pool_cpus(good))
         loaded = loading.load(self._settings, good or GoodConfig.of(while_standing_by))
@@ -106,11 +110,14 @@ class Reloader:
         self._containers.withdraw_unusable_cpus()
 
     def _has_new_cpus(self) -> bool:
-        """Their place in the machine is not known yet."""
+        """Say whether CPUs have come online whose place in the machine we have not read yet."""
         return not self._pools.online <= self._pools.configured.machine.online
 
     def _kubelet_has_news(self) -> bool:
-        """Its reservation may suit a config that we turned down, or rule out the one in force."""
+        """Say whether the kubelet's latest answer calls for reading the config again.
+
+        Its reservation may suit a config that we turned down, or rule out the one in force.
+        """
         readiness, configured = self._readiness, self._pools.configured
         said = readiness.kubelet_asked, readiness.kubelet_cpus
         if said == self._kubelet_said:
@@ -120,7 +127,7 @@ class Reloader:
         return bool(self.fault or configured.config.auto or readiness.exposed_cpus(configured))
 
     async def reload(self) -> str | None:
-        """Return why the file is not in force, if it is not."""
+        """Read the config and put it in force. Return why it is not in force, or None if it is."""
         async with self._lock:
             before = self._pools.configured
             try:

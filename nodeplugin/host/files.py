@@ -1,4 +1,4 @@
-"""Small files, read and replaced whole. Nothing here waits on a pipe left in a file's place."""
+"""Reads and replaces small files whole. Nothing here waits on a pipe left in a file's place."""
 
 import contextlib
 import os
@@ -9,7 +9,10 @@ _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
 
 
 def file_identity(path: Path) -> tuple[int, int, int] | None:
-    """Changes when the file is written or replaced, also behind a symbolic link."""
+    """Return a value that changes when the file is written or replaced, or None if it is absent.
+
+    It follows symbolic links, so it also notices when a ConfigMap's link is swapped.
+    """
     try:
         status = os.stat(path)
     except OSError:
@@ -18,7 +21,7 @@ def file_identity(path: Path) -> tuple[int, int, int] | None:
 
 
 def read_file(path: str | Path) -> bytes:
-    """At most a little over MAX_BYTES."""
+    """Read a file, and stop a little past MAX_BYTES so that the caller can refuse a huge one."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         data = bytearray()
@@ -30,7 +33,7 @@ def read_file(path: str | Path) -> bytes:
 
 
 def read_start(path: str) -> bytes:
-    """Its first few bytes, with the fewest calls."""
+    """Read the first few bytes of a file, with the fewest system calls."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         return os.read(descriptor, 64)
@@ -39,6 +42,10 @@ def read_start(path: str) -> bytes:
 
 
 def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = False) -> None:
+    """Put a file in place by a rename, so that no reader sees half of it.
+
+    With `sync`, the file is on disk when this returns.
+    """
     temporary = f"{directory}/.{name}.new"
     descriptor = os.open(temporary, _WRITE, 0o644)
     try:
@@ -61,7 +68,7 @@ def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = Fal
 
 
 def write_in_place(path: str, data: bytes) -> None:
-    """Cheaper than `replace_file`, for a file that nobody reads yet."""
+    """Write a file that nobody reads yet. That is cheaper than `replace_file`."""
     descriptor = os.open(path, _WRITE, 0o644)
     try:
         _write_all(descriptor, data)
@@ -70,7 +77,7 @@ def write_in_place(path: str, data: bytes) -> None:
 
 
 def write_setting(path: str | Path, text: str) -> None:
-    """For the kernel's files, which take one write and are never created."""
+    """Write one of the kernel's files, which take a single write and are never created."""
     descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
     try:
         os.write(descriptor, text.encode())

@@ -1,4 +1,4 @@
-"""The keeper's connection to the runtime. It hears of UpdateContainer alone."""
+"""The keeper's NRI connection to the runtime. It subscribes to UpdateContainer alone."""
 
 import socket
 import time
@@ -82,7 +82,10 @@ class _KeeperConnection:
         return b"" if method == "Shutdown" else None
 
     def _update(self, container_id: str, requested: Message) -> bytes:
-        """Only what is wrong is set: a field that two plugins set is a conflict."""
+        """Answer an update with only the fields that are wrong in it.
+
+        The daemon may have answered already, and NRI refuses a field that two plugins set.
+        """
         try:
             if not (record := read_record(self._run_dir, container_id)):
                 return b""

@@ -22,7 +22,7 @@ def encode(*fields: tuple[int, int | str | bytes]) -> bytes:
 
 
 class Message:
-    """Of a field that is repeated, it keeps the last."""
+    """A decoded protobuf message. Of a repeated field, it keeps only the last value."""
 
     def __init__(self, data: bytes | memoryview) -> None:
         self._numbers: dict[int, int] = {}

@@ -16,7 +16,10 @@ class Recorded(NamedTuple):
 
 
 def read_record(run_dir: Path, container_id: str) -> Recorded | None:
-    """None for a container with no grant. Raises OSError or ValueError for a record of no use."""
+    """Read a container's grant, or return None if it has none.
+
+    Raises OSError or ValueError if the record is there but cannot be used.
+    """
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,200}", container_id):
         return None
     for folder in names.GRANT_FOLDERS:
@@ -36,7 +39,10 @@ def read_record(run_dir: Path, container_id: str) -> Recorded | None:
 
 
 def cpuset_to_set(record: Recorded, requested: CpuSet, on_crio: bool) -> CpuSet:
-    """Empty when the request is right as it is, as it is once the daemon has answered."""
+    """Return the cpuset to put in the update, or no CPUs if the update is right as it is.
+
+    It is right whenever the daemon has answered before the keeper.
+    """
     # CRI-O rewrites the request, and can leave the exclusive CPUs out. Otherwise the request has
     # the last word on them, as a kubelet that has lost its state may name others.
     wanted = (record.exclusive if on_crio else requested) | record.pool

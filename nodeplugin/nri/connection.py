@@ -1,4 +1,4 @@
-"""One connection to the runtime at a time: register, answer in time, and dial again."""
+"""The daemon's NRI connection. It registers, answers each call in time, and dials again."""
 
 import asyncio
 import logging
@@ -44,7 +44,10 @@ async def stay_connected(socket: Path, name: str, index: str, handler: Handler) 
 
 
 class _Connection(asyncio.BufferedProtocol):
-    """It reads into one buffer: asyncio would otherwise map 256 KiB afresh for every call."""
+    """One connection to the runtime, from dialling until either side hangs up.
+
+    It reads into one buffer, as asyncio would otherwise map 256 KiB afresh for every call.
+    """
 
     def __init__(self, registration: nri.Registration, handler: Handler) -> None:
         self._loop = asyncio.get_running_loop()

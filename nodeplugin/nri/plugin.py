@@ -1,4 +1,8 @@
-"""NRI's methods, in all their forms, mapped onto one handler."""
+"""Maps NRI's calls onto the methods of a handler.
+
+A newer runtime has a call for each event, and an older one sends most events as StateChange. The
+handler sees no difference.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeAlias
@@ -28,10 +32,16 @@ MAX_SYNCHRONIZE_BYTES = 128 * 1024 * 1024
 
 
 class UnknownMethodError(Exception):
-    """Answered with status 12, which makes a newer runtime use the older form."""
+    """The runtime called a method that we lack. Our answer makes it use StateChange."""
 
 
 class Handler(Protocol):
+    """What a plugin does. The hooks have NRI's names.
+
+    `stop_pod_sandbox` and `stop_container` are also called for RemovePodSandbox and
+    RemoveContainer. `ready`, `disconnected` and `answered` tell of the connection itself.
+    """
+
     def configure(self, runtime: str, version: str) -> None: ...
     def synchronize(self, state: nri.SynchronizeRequest) -> list[nri.Update]: ...
     def ready(self) -> None: ...
@@ -48,7 +58,7 @@ class Handler(Protocol):
 
 
 class Plugin:
-    """The Plugin service, for the life of one connection."""
+    """NRI's Plugin service, for the life of one connection."""
 
     def __init__(self, handler: Handler, on_synchronized: Callable[[int], None]) -> None:
         self._handler = handler

@@ -1,1 +1,1 @@
-"""Which pool a container gets. Pure: no I/O, no clock and no logging."""
+"""Decides which pool a container gets. This package has no I/O, no clock and no logging."""

@@ -1,4 +1,4 @@
-"""What a pod asks for under `nodeplugin.io/`. The daemon and the webhook both read it here."""
+"""Reads what a pod asks for under `nodeplugin.io/`, for the daemon and the webhook alike."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -31,11 +31,13 @@ class Near(Struct, frozen=True):
     target: str
 
     def __str__(self) -> str:
-        """For messages, so escaped and cut: a volume's path may hold anything."""
+        """Return the target escaped and cut, for messages. A volume's path may hold anything."""
         return shorten(f"{self.kind}:{self.target}")
 
 
 class Wishes(Struct, frozen=True, omit_defaults=True):
+    """What one container asks for through its pod's annotations and group label."""
+
     pools: tuple[str, ...] = ()
     fallback_after: float = 0.0
     preferred: Level = "numa"
@@ -53,7 +55,7 @@ class Wishes(Struct, frozen=True, omit_defaults=True):
 
     @property
     def knobs(self) -> tuple[str, ...]:
-        """What it wants tuned, in the words of `Config.knobs`."""
+        """The settings that the container wants tuned, named as in `Config.knobs`."""
         return (
             (names.INTERRUPTS,) * self.avoid_interrupts
             + (names.WAKE_LATENCY,) * (self.wake_latency is not None)
@@ -101,20 +103,20 @@ class PodWishes:
 def parse_wishes(
     annotations: Mapping[str, str], labels: Mapping[str, str], container: str
 ) -> Wishes:
-    """One container's wishes. A key with its name as suffix beats the pod's."""
+    """Read one container's wishes. A key that ends in the container's name beats the pod's key."""
     if not annotations:
         return Wishes(group=labels.get(names.GROUP_LABEL, ""))
     return PodWishes(annotations, labels).of(container)
 
 
 def read_value(word: str, text: str) -> dict[str, Any]:
-    """The field of `Wishes` that an annotation fills."""
+    """Read one annotation's value, and return it under the name of its field in `Wishes`."""
     field, read = _KEYS[word]
     return {field: read(_bounded(text))}
 
 
 def unknown_keys(annotations: Mapping[str, str]) -> list[str]:
-    """Messages for the first annotations under our prefix that this release does not know."""
+    """Return messages about the first few annotations under our prefix that we do not know."""
     misplaced = {"group": "it is a label", "shared-cpu-percent": "it is a resource limit"}
     unknown = sorted((key, word) for key, word, _ in _our_keys(annotations) if word not in _KEYS)
     messages = [
@@ -127,14 +129,14 @@ def unknown_keys(annotations: Mapping[str, str]) -> list[str]:
 
 
 def nics_named(annotations: Mapping[str, str]) -> set[Near]:
-    """Every well-formed `near: nic:` in a pod, whichever container it is for."""
+    """Return every well-formed `near: nic:` in a pod, whichever container it is for."""
     values = (annotations[key] for key, word, _ in _our_keys(annotations) if word == "near")
     found = (re.fullmatch(f"nic:({_NEAR_TARGETS['nic']})", value.strip()) for value in values)
     return {Near("nic", match[1]) for match in found if match}
 
 
 def _our_keys(annotations: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Each annotation's whole key, its word, and its container or ""."""
+    """Yield each of our annotations as its whole key, its word, and its container or ""."""
     for key in annotations:
         if key.startswith(names.PREFIX):
             word, _, container = key.removeprefix(names.PREFIX).partition(".")

@@ -16,7 +16,7 @@ KNOBS = {
 
 
 def serves(annotations: Mapping[str, str], container: str) -> bool:
-    """Its own hook gives that container its shared CPUs."""
+    """Say whether CRI-O's own feature gives that container its shared CPUs."""
     return annotations.get(f"cpu-shared.crio.io/{container}") == "enable"
 
 
@@ -29,7 +29,7 @@ def values(annotations: Mapping[str, str], container: str) -> dict[str, str]:
 
 
 def features(given: Mapping[str, str]) -> tuple[str, ...]:
-    """Those that are on."""
+    """Return the CRI-O features that these annotation values switch on."""
     return tuple(f for f, text in given.items() if f != ISOLATES or text in ("disable", "true"))
 
 
@@ -43,7 +43,10 @@ def refusal(switched_on: Collection[str]) -> str | None:
 
 
 def offers_beside(switched_on: Collection[str], wishes: Wishes, offers: Offers) -> Offers:
-    """CRI-O and we would each save the other's value as the original."""
+    """Withhold each knob that CRI-O tunes for this container too.
+
+    CRI-O and we would each save the other's value as the original.
+    """
     return dict(offers) | {
         knob: f"{feature}.crio.io has CRI-O tune the same; keep one of the two"
         for knob in wishes.knobs

@@ -1,4 +1,4 @@
-"""Which containers have exclusive CPUs, and the words for those that do not."""
+"""Tells whether a container has exclusive CPUs, and holds the messages for one that has none."""
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
@@ -33,7 +33,10 @@ def shares_match(shares: int, cpus: CpuSet) -> bool:
 
 
 def why_not_exclusive(cgroup_parent: str, shares: int, cpus: CpuSet) -> str | None:
-    """None when `cpus` are the container's alone. Others get a cpuset too: the default one."""
+    """Say why `cpus` are not the container's alone, or return None if they are.
+
+    Having a cpuset proves nothing, as the kubelet gives every other container its default cpuset.
+    """
     if "burstable" in cgroup_parent or "besteffort" in cgroup_parent:
         return NOT_GUARANTEED
     if shares % SHARES_PER_CPU:

@@ -1,4 +1,7 @@
-"""What a pod would get. The kubelet has yet to pick its CPUs, so each choice gets an answer."""
+"""Foresees what a pod would get on this node, for `explain -f`.
+
+The kubelet has yet to pick the pod's CPUs, so there is an answer for each place that it could pick.
+"""
 
 from collections.abc import Callable, Iterator, Sequence, Set
 
@@ -31,7 +34,7 @@ class Forecast(Struct, frozen=True):
 
 
 def places(layout: Layout, for_pods: CpuSet, asks: Sequence[Ask]) -> dict[str, CpuSet]:
-    """The parts of the machine that have room for the pod, or else the whole of it."""
+    """Return the parts of the machine that have room for the pod, or else the whole machine."""
     by_cache = any("l3" in (ask.wishes.preferred, ask.wishes.required) for ask in asks)
     domains = layout.machine.domains
     needed = sum(ask.cpus for ask in asks)
@@ -51,7 +54,7 @@ def foresee(
     asks: Sequence[Ask],
     place: tuple[str, CpuSet],
 ) -> Iterator[Forecast]:
-    """Each container sees the grants of those before it, as it would on the node."""
+    """Decide for each container in turn. Each sees the grants of those before it, as on a node."""
     ledger = ledger.copy()
     name, cpus = place
     free = [cpu for core in layout.machine.cores for cpu in core & cpus]

@@ -10,6 +10,8 @@ CLAIM = "claim:"
 
 
 class Request(Struct, frozen=True):
+    """A container's names, its exclusive CPUs and what it asks for."""
+
     container_id: str
     namespace: str
     pod: str
@@ -27,12 +29,15 @@ class Request(Struct, frozen=True):
 
     @property
     def slot(self) -> tuple[str, str]:
-        """What a restarted container has in common with the one before it."""
+        """The pod's UID and the container's name, which outlast a restart of the container."""
         return self.pod_uid, self.container
 
     @property
     def tenant(self) -> str:
-        """Who moves as one and shares an exclusive pool: the group, or else the pod."""
+        """The container's group, or else its pod.
+
+        A tenant's containers can share an exclusive pool.
+        """
         group = self.wishes.group
         return f"group {self.namespace}/{group}" if group else f"pod {self.pod_uid}"
 
@@ -57,18 +62,25 @@ class Site(Struct, frozen=True):
 
     @property
     def seat(self) -> str:
-        """The claim's UID, with `_N` for any seat of ours after its first; "" for a ticket."""
+        """The claim's UID, with `_N` for any seat after the claim's first.
+
+        It is "" for a ticket.
+        """
         is_claim = self.ticket.startswith(CLAIM)
         return self.ticket.removeprefix(CLAIM).partition("/")[0] if is_claim else ""
 
 
 class Verdict(Struct, frozen=True):
+    """Whether one pool could take a container, with the reason that `explain` shows."""
+
     pool: str
     usable: bool
     reason: str
 
 
 class Grant(Struct, frozen=True):
+    """The record that a container has a pool."""
+
     request: Request
     pool: str
     shared: CpuSet
@@ -97,7 +109,7 @@ class Grant(Struct, frozen=True):
         return self.request.exclusive | self.pool_cpus
 
     def guard_is_due(self, now: float) -> bool:
-        """`now` is on the monotonic clock."""
+        """Say whether the guard's delay is over. `now` is on the monotonic clock."""
         if self.started_at is None or not self.request.guarded:
             return False
         return now - self.started_at >= (self.request.wishes.guard_after or 0)

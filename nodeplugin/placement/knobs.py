@@ -1,4 +1,7 @@
-"""Why a knob is refused. The daemon, the webhook and `explain -f` all take the words from here."""
+"""Says why a knob is refused. A knob is a setting of the node that a pod can ask to have tuned.
+
+The daemon, the webhook and `explain -f` all take their messages from here.
+"""
 
 from collections.abc import Iterator, Mapping
 

@@ -110,7 +110,7 @@ class Ledger:
         return ledger
 
     def __iter__(self) -> Iterator[Grant]:
-        """A snapshot, so the caller may change the ledger as it goes."""
+        """Iterate over a snapshot, so the caller may change the ledger as it goes."""
         return iter(list(self._grants.values()))
 
     def __len__(self) -> int:

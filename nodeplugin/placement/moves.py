@@ -1,4 +1,4 @@
-"""Where running containers go in a drain or an apply."""
+"""Plans where running containers go in a drain or an apply."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -24,13 +24,13 @@ class PlannedMove(NamedTuple):
 
 
 def is_outdated(layout: Layout, grant: Grant) -> bool:
-    """Its pool is gone, or has other CPUs now."""
+    """Say whether the grant's pool is gone, or has other CPUs now."""
     pool = layout.by_name.get(grant.pool)
     return not (pool and pool.cpus == grant.shared and grant.shared)
 
 
 def unit_of(grant: Grant) -> str:
-    """Those with the same one move together."""
+    """Return a key that is the same for containers that must move together."""
     return grant.request.tenant if grant.request.wishes.group else grant.id
 
 
@@ -40,8 +40,9 @@ def plan_in_units(
     grants: Iterable[Grant],
     leave: bool,
 ) -> Iterator[list[PlannedMove]]:
-    """One container or group at a time, each against the pools and the ledger as they are then.
+    """Plan the moves of one container or group at a time, against the pools as they are then.
 
+    With `leave` the grants must change pool. Without it they follow their own pool where they can.
     The caller enters each unit in the ledger before it takes the next, and may pause in between.
     """
     units: dict[str, list[str]] = {}
@@ -68,7 +69,10 @@ def _ask(
 
 
 def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> PlannedMove | None:
-    """Cordons and limits keep newcomers out; they evict nobody."""
+    """Move a container onto the new CPUs of its own pool, if those can take it.
+
+    Cordons and limits do not count here: they keep newcomers out, and evict nobody.
+    """
     if not (own := layout.by_name.get(grant.pool)):
         return None
     alone = layout.only(replace(own, max_containers=None))
@@ -94,7 +98,7 @@ def _move_together(
 
 @contextmanager
 def taken_out(ledger: Ledger, members: list[Grant]) -> Iterator[None]:
-    """Afterwards they are where they were, wherever they have been tried."""
+    """Take the members out of the ledger for a trial, and put them back as they were afterwards."""
     _remove(ledger, members)
     try:
         yield
@@ -111,7 +115,10 @@ def _remove(ledger: Ledger, members: list[Grant]) -> None:
 def first_fit(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pools: Iterable[Pool]
 ) -> list[PlannedMove]:
-    """Into the first pool that takes all the members, which are `taken_out`. Empty if none does."""
+    """Plan the members into the first pool that takes them all. The result is empty if none does.
+
+    The caller must have `taken_out` the members.
+    """
     for pool in pools:
         if steps := _fit(layout, cordoned, ledger, members, pool):
             return steps
@@ -122,7 +129,7 @@ def first_fit(
 def _fit(
     layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], pool: Pool
 ) -> list[PlannedMove]:
-    """Enter the members in the pool one by one. Empty if it cannot take them all."""
+    """Enter the members in the pool one by one. The result is empty if it cannot take them all."""
     alone, steps = layout.only(pool), []
     for count, member in enumerate(members):
         decision = _ask(alone, cordoned, ledger, member.request)

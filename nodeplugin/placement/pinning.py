@@ -1,4 +1,7 @@
-"""Which exclusive CPU a thread gets for its name. The threads' masks are the only state."""
+"""Chooses an exclusive CPU for each thread that `pin` names.
+
+The threads' masks are the only state.
+"""
 
 import fnmatch
 import re
@@ -21,7 +24,7 @@ def assign(
     exclusive: CpuSet,
     cores: Sequence[CpuSet],
 ) -> dict[int, int]:
-    """A CPU for each matching thread that lacks one, oldest first, for as long as they last."""
+    """Give a free CPU to each matching thread that lacks one, oldest first, until none is left."""
     own = set(exclusive)
     if not (waiting := sorted(thread for thread in matching if not masks[thread] <= own)):
         return {}
@@ -47,7 +50,7 @@ def shortfalls(
     masks: Mapping[int, Set[int]],
     exclusive: CpuSet,
 ) -> Iterator[tuple[str, str, str]]:
-    """The code, message and fix of each thing that more pinning cannot mend."""
+    """Yield the code, the message and the fix of each fault that more pinning cannot mend."""
 
     def named(threads: Iterable[int]) -> str:
         return some(f"{quote(matching[thread])} ({thread})" for thread in sorted(threads))

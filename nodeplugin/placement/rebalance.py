@@ -1,4 +1,4 @@
-"""Which containers a nearer or better listed pool would take now, as after an uncordon.
+"""Finds the containers that a nearer or better listed pool would take now, as after an uncordon.
 
 Load plays no part: a move disturbs a workload, and an even count is not worth that.
 """
@@ -20,7 +20,11 @@ _RULED_OUT = Remoteness(math.inf, True, 0)
 def plan_rebalance(
     pools_now: Callable[[], tuple[Layout, Set[str]]], ledger: Ledger, grants: Iterable[Grant]
 ) -> Iterator[list[PlannedMove]]:
-    """As `plan_in_units`. `grants` must hold whole groups, and the oldest goes first."""
+    """Plan the moves to better pools, one container or group at a time, the oldest first.
+
+    `grants` must hold whole groups. The caller enters each unit in the ledger before it takes the
+    next.
+    """
     units: dict[str, list[str]] = {}
     for listed in sorted(grants, key=lambda grant: grant.granted_at):
         units.setdefault(unit_of(listed), []).append(listed.id)
@@ -37,7 +41,10 @@ def _spans(layout: Layout, request: Request) -> Mapping[Level, CpuSet]:
 
 
 def _is_plainly_home(layout: Layout, grant: Grant) -> bool:
-    """Nearly all are, and this spares ranking every pool for them."""
+    """Say whether the container is in its first choice and near its CPUs.
+
+    Nearly all containers are, and this check spares ranking every pool for them.
+    """
     request, wishes = grant.request, grant.request.wishes
     is_first = wishes.pools[:1] in ((), (grant.pool,))
     is_near = grant.pool in layout.within(_spans(layout, request)[wishes.preferred])
@@ -56,7 +63,7 @@ def _way_home(
 
 
 def _better_pools(layout: Layout, ledger: Ledger, members: list[Grant]) -> list[str]:
-    """Those that suit the members better in sum than where they are, best first."""
+    """Return the pools that suit the members better, in sum, than where they are, best first."""
     if any(member.pool not in layout.by_name for member in members):
         return []  # that is for `apply`
     alike: dict[object, list[Grant]] = {}  # a large group has few kinds of member

@@ -1,4 +1,4 @@
-"""What one request makes of each pool: whether it may and can go there, and how it ranks."""
+"""Scores each pool for one request: whether it is allowed, whether it has room, and its rank."""
 
 import heapq
 import operator
@@ -16,7 +16,7 @@ FEW_POOLS = 16  # up to this many get a verdict each, so all of them need a rank
 
 
 class Rank(NamedTuple):
-    """Lower is better, and earlier fields weigh more."""
+    """How well one pool suits a request. Lower is better, and earlier fields weigh more."""
 
     position: int
     group: int
@@ -31,7 +31,7 @@ class Rank(NamedTuple):
 
     @property
     def preference(self) -> tuple[object, ...]:
-        """The part that does not depend on how busy the pool is."""
+        """The part of the rank that does not depend on how busy the pool is."""
         return self[: self._fields.index("load")]
 
 
@@ -55,7 +55,7 @@ class Judge:
         self._pod = ledger.pools_of_pod(request.pod_uid)
 
     def excluded(self, pool: Pool) -> str | None:
-        """Why the request itself rules the pool out."""
+        """Say why the request itself rules the pool out, or return None."""
         wishes = self._wishes
         if wishes.pools and pool.name not in wishes.pools and ANY_POOL not in wishes.pools:
             return "not listed in nodeplugin.io/pool"
@@ -66,7 +66,7 @@ class Judge:
         return None
 
     def unavailable(self, pool: Pool) -> str | None:
-        """Why the pool cannot take the container just now."""
+        """Say why the pool cannot take the container just now, or return None."""
         ledger, request = self._ledger, self._request
         if pool.name in self._cordoned:
             return "cordoned"
@@ -136,6 +136,7 @@ class Judge:
             )
 
     def describe(self, rank: Rank, winner: Rank) -> str:
+        """Say why the pool ranks behind the winner or, for the winner, what speaks for it."""
         level, anchor = self._wishes.preferred, self._anchor_name
         for behind, own, best in zip(_BEHIND.values(), rank, winner, strict=True):
             if own != best:
@@ -178,7 +179,7 @@ class Remoteness(NamedTuple):
 
 
 def remoteness(layout: Layout, request: Request) -> dict[str, Remoteness]:
-    """Of each pool that the request does not rule out."""
+    """Return the remoteness of each pool that the request does not rule out."""
     ranks = Judge(layout, set(), Ledger(), request, None).ranks()
     return {r.name: Remoteness(r.position, r.outside, r.distance_if_outside) for r in ranks}
 

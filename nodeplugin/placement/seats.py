@@ -1,4 +1,4 @@
-"""The seats that each pool lists for DRA's scheduler."""
+"""Works out the seats that each pool lists for DRA's scheduler. A seat is room for one claim."""
 
 import re
 import zlib
@@ -21,7 +21,7 @@ MAX_ATTRIBUTE_LENGTH = 64
 
 
 class Held(NamedTuple):
-    """A seat of a claim that is prepared."""
+    """A seat that a prepared claim holds."""
 
     pool_key: str
     device: str
@@ -47,7 +47,7 @@ class Listing(NamedTuple):
 
 
 def pool_key(name: str) -> str:
-    """A pool's name in DRA, which takes no capitals and no `_`."""
+    """Return the pool's name in DRA, which allows no capitals and no `_`."""
     plain = re.sub("[^a-z0-9]", "-", name.lower())
     return name if plain == name else f"{plain[:54]}-{zlib.crc32(name.encode()):08x}"
 
@@ -55,7 +55,7 @@ def pool_key(name: str) -> str:
 def listings(
     layout: Layout, cordoned: Set[str], ledger: Ledger, held: Iterable[Held], terms: Terms
 ) -> Iterator[tuple[str, Listing]]:
-    """By each pool's key: what claims hold there, and what the pool can still take."""
+    """Yield each pool's key and its listing: the seats that claims hold, and the free ones."""
     by_pool: dict[str, list[Held]] = {}
     for each in held:
         by_pool.setdefault(each.pool_key, []).append(each)
@@ -88,7 +88,11 @@ def _a_device_for_each(held: list[Held], room: int) -> Listing:
 
 
 def _one_shared_device(held: list[Held], room: int, budget_left: int) -> Listing:
-    """The scheduler takes off what it gave out of this device, wherever that was placed."""
+    """List a pool as one device whose capacity many claims share.
+
+    The scheduler subtracts what it gave out of this device, even if the container was placed in
+    another pool. So the capacity includes those shares.
+    """
     shares = [each.budget for each in held if each.device == SHARED_DEVICE]
     capacity = {SEAT_CAPACITY: len(shares) + room, names.PERCENT: sum(shares) + budget_left}
     if not capacity[SEAT_CAPACITY]:

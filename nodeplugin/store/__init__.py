@@ -1,1 +1,1 @@
-"""Our own files, in the run and state directories."""
+"""Our own files, in the run directory and the state directory."""

@@ -1,8 +1,13 @@
-"""CDI devices that keep a container from starting unless we have placed it.
+"""Blockers: CDI devices that keep a container from starting unless the daemon has placed it.
 
-Each mounts a source that never exists, which our answer to the creation replaces. Under
-containerd that alone would fail the start and count as a restart. So each also names a device
-behind a link into a live daemon, and without one it is the creation that fails, and waits.
+CDI, the Container Device Interface, lets a file on the node describe a device as a set of edits to
+a container. The kubelet hands a blocker's name to the runtime along with a claim, or with a ticket
+under --fail-closed. The runtime applies the edits before it calls any NRI plugin.
+
+A blocker mounts a source that never exists, and our answer to the creation replaces that mount. So
+a container that we did not place cannot start. Under containerd a failed start counts as a restart,
+so a blocker also names a device behind a link into the live daemon's /proc entry. With no daemon it
+is then the creation that fails, and the kubelet tries again without counting.
 """
 
 import contextlib
@@ -28,12 +33,15 @@ class Blockers:
         self._target: str | None = None
 
     def key_in(self, source: str) -> str | None:
-        """What was given to `write`, if `source` is a blocker's."""
+        """Return the key that `write` was given, or None if `source` is not a blocker's."""
         ours = source.startswith(self._absent) and source.endswith(_NEVER_THERE)
         return source.removeprefix(self._absent).removesuffix(_NEVER_THERE) if ours else None
 
     def write(self, name: str, key: str) -> None:
-        """Raises OSError. containerd remembers that it found the device until this is repeated."""
+        """Write a blocker's CDI file. Raises OSError.
+
+        containerd remembers that it found the linked device until the file is written again.
+        """
         mount = {
             "hostPath": f"{self._absent}{key}{_NEVER_THERE}",
             "containerPath": names.TICKET_MOUNT,
@@ -53,7 +61,10 @@ class Blockers:
         (self._cdi_dir / _file_name(name)).unlink(missing_ok=True)
 
     def let_creations_through(self, take_over: bool) -> None:
-        """Raises OSError. Another daemon's link stays while it works, unless we `take_over`."""
+        """Point the link at this process. Raises OSError.
+
+        Another daemon's link stays for as long as it works, unless `take_over` is set.
+        """
         if take_over or not os.access(self._link, os.F_OK):
             if not self._target:
                 self._target = f"/proc/{os.getpid()}/fd/{os.open('/dev', os.O_PATH)}"
@@ -63,6 +74,7 @@ class Blockers:
             os.rename(temporary, self._link)
 
     def hold_creations(self) -> None:
+        """Remove the link if it is ours, so that containers with a blocker wait."""
         with contextlib.suppress(OSError):
             if os.readlink(self._link) == self._target:
                 os.unlink(self._link)

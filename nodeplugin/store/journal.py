@@ -1,4 +1,4 @@
-"""What we have overwritten on the node, noted before each write so that it can be put back."""
+"""The CPU quotas that we have overwritten, noted before each write so that they can be put back."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,11 @@ from nodeplugin.store.versioned import Folder, OnUnreadable
 
 
 class QuotaJournal:
-    """A full disk must not leave a poller throttled, so a note that cannot be stored is kept."""
+    """The notes, in memory and in the run directory.
+
+    A full disk must not leave a poller throttled. So a note that cannot be stored is kept in
+    memory, and the quota is lifted all the same.
+    """
 
     def __init__(self, folder: Folder[Overwritten]) -> None:
         self._folder = folder
@@ -19,7 +23,11 @@ class QuotaJournal:
         self._notes = {_key(n.setting, n.target): n for n in self._folder.load(on_unreadable)}
 
     def note(self, setting: str, target: str, original: str, ours: str, user: str) -> None:
-        """`original` is what is there now. If it differs from an earlier one, its owner set it."""
+        """Note that we are about to replace `original` with `ours`. `user` is the pod's UID.
+
+        If an earlier note has another original, the setting's owner has changed it since, and the
+        new one counts.
+        """
         earlier = self.get(setting, target)
         users = tuple(dict.fromkeys([*(earlier.users if earlier else ()), user]))
         note = Overwritten(1, setting, target, original, ours, users)
@@ -50,5 +58,5 @@ class QuotaJournal:
 
 
 def _key(setting: str, target: str) -> str:
-    """The last part of a target, such as a pod's cgroup, is unique on the node."""
+    """Name a note by its target's last part, such as a pod's cgroup, which is unique."""
     return f"{setting}-{target.rpartition('/')[2]}"

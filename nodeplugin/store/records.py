@@ -54,7 +54,7 @@ class Grace(Struct, frozen=True):
 
 
 class Disowning(Struct, frozen=True):
-    """The kubelet said that a container to which we had given a pool has no exclusive CPUs."""
+    """A note that the kubelet gave no exclusive CPUs to a container that had a pool from us."""
 
     version: Literal[1]
     pod_uid: str
@@ -64,7 +64,7 @@ class Disowning(Struct, frozen=True):
 
 
 class Counted(Struct, frozen=True):
-    """The throttled periods of a container and of its pod that the metrics have dealt with."""
+    """How many throttled periods of a container and of its pod the metrics have counted so far."""
 
     version: Literal[1]
     container_id: str
@@ -96,7 +96,7 @@ class Tuned(Struct, frozen=True):
 
 
 class Quieting(Struct, frozen=True):
-    """The wishes that came after a grant's record was fixed."""
+    """A container's wishes for `pin` and for tuning, for which a grant's record has no fields."""
 
     version: Literal[1]
     container_id: str
@@ -257,6 +257,8 @@ class ClaimGrantRecord(Struct):
 
 
 class Seat(Struct, frozen=True):
+    """One place in a pool that the scheduler gave to a DRA claim."""
+
     request: str
     dra_pool: str  # NODE/KEY
     device: str

@@ -60,7 +60,12 @@ class RunDir:
         return os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
 
     def try_lock(self) -> bool:
-        """Held until the process ends. If the file was removed, its successor is locked."""
+        """Take the lock if it is free, and say whether we have it.
+
+        It is held until the process ends.
+
+        If the lock file has been removed, a new one is made and locked.
+        """
         if not _flock(self._lock):
             return False
         if self._lock_is_in_place():
@@ -72,11 +77,11 @@ class RunDir:
             os.close(removed)  # only now, or a daemon that waits on it could get ahead of us
 
     def wait_for_lock(self) -> None:
-        """It blocks until `try_lock` is worth calling."""
+        """Block until `try_lock` is worth calling."""
         fcntl.flock(self._lock, fcntl.LOCK_EX)
 
     def unlock(self) -> None:
-        """Sooner than the end of the process would, for a daemon that stands by."""
+        """Release the lock before the process ends, so that the next daemon need not wait."""
         fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def _lock_is_in_place(self) -> bool:
@@ -99,13 +104,16 @@ class RunDir:
         return Path(self.budgets, str(len(devices)))
 
     def directory(self, ticket: str) -> str:
-        """Where a container's files are."""
+        """Return the directory that holds the files which a container sees."""
         if ticket.startswith(CLAIM):
             return self.claims + ticket.removeprefix(CLAIM)
         return self.tickets + ticket
 
     def why_unwritable(self) -> str | None:
-        """Tries as many files as a creation writes, since a disk can have room for fewer."""
+        """Say why a creation could not write its files, or return None if it could.
+
+        It tries as many files as a creation writes, since a disk can have room for fewer.
+        """
         try:
             for name in _PROBES:
                 replace_file(self.grants.path, name, b"\n")
@@ -118,7 +126,10 @@ class RunDir:
         return None
 
     def publish(self, grant: Grant, new: bool = False) -> None:
-        """Bring the files that the container sees up to date. A `new` one reads none yet."""
+        """Bring the files that the container sees up to date.
+
+        A `new` container cannot be reading them yet, which allows cheaper writes.
+        """
         directory = self.directory(grant.site.ticket)
         values = (grant.request.exclusive, grant.pool, grant.shared)
         try:
@@ -131,7 +142,10 @@ class RunDir:
         return os.access(f"{self.directory(ticket)}/{_LIVE_FILES[-1]}", os.F_OK)
 
     def clear(self, ticket: str) -> None:
-        """The directory stays: the ticket's next container may have it mounted already."""
+        """Remove a ticket's files.
+
+        The directory stays, as the next container may have mounted it.
+        """
         for name in _LIVE_FILES:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{self.directory(ticket)}/{name}")
@@ -172,7 +186,7 @@ class RunDir:
 
 
 def peek_grants(run_dir: Path) -> list[Grant] | None:
-    """For a reader that must leave the records as they are. None if no daemon has run here."""
+    """Read the grants without changing any file, or return None if no daemon has run here."""
     if not os.access(run_dir / _GRANTS, os.R_OK):
         return None
     try:
@@ -200,7 +214,7 @@ def peek_offer(run_dir: Path) -> Offer | None:
 
 
 def _write_new(directory: str, values: tuple[object, ...]) -> None:
-    """Only the last is put in place by a rename, as it says that all are there."""
+    """Write all three files. The last one appears by a rename, as it shows that all are there."""
     exclusive, pool, shared = _LIVE_FILES
     write_in_place(f"{directory}/{exclusive}", f"{values[0]}\n".encode())
     write_in_place(f"{directory}/{pool}", f"{values[1]}\n".encode())

@@ -8,7 +8,10 @@ from nodeplugin.store.records import Cordons, GoodConfig, GoodConfigs, History
 
 
 class StateDir:
-    """Saving waits for the disk, so it belongs off the event loop."""
+    """The files of the state directory.
+
+    Saving waits for the disk, so call it off the event loop.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path

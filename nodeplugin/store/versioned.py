@@ -1,4 +1,4 @@
-"""Reading and writing versioned files. One that a newer release wrote is never touched."""
+"""Reads and writes our versioned JSON files. A file that a newer release wrote is never touched."""
 
 import contextlib
 import os
@@ -73,14 +73,17 @@ def load(path: Path, kind: type[_Record]) -> _Record | None:
 
 
 def peek(path: Path, kind: type[_Record]) -> _Record | None:
-    """For a reader without the lock: None for a file that it cannot use, which stays as it is."""
+    """Read a file without the lock. One that cannot be used gives None, and stays as it is."""
     with contextlib.suppress(UnreadableFileError):
         return read(path, kind)
     return None
 
 
 def save(path: Path, record: object, sync: bool = False) -> None:
-    """Raises OSError, or UnreadableFileError for a newer file in its place."""
+    """Write a record.
+
+    Raises OSError, or UnreadableFileError if a newer release's file is in its place.
+    """
     _refuse_if_newer(path)
     replace_file(path.parent, path.name, encode(record), sync)
 
@@ -95,7 +98,11 @@ def _refuse_if_newer(path: Path) -> None:
 
 
 class Folder(Generic[_Record]):
-    """A record for each key. Only the holder of the lock writes, so one look finds newer files."""
+    """A directory with one record for each key.
+
+    Only the daemon that holds the lock writes here, so one look at the start finds all the files of
+    a newer release.
+    """
 
     def __init__(self, path: Path, kind: type[_Record]) -> None:
         self.path, self._directory, self._kind = path, str(path), kind

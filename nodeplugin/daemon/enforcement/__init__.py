@@ -1,1 +1,1 @@
-"""Makes the kernel agree with the grants."""
+"""Makes the kernel agree with the grants: cpusets, quotas, threads' masks, budgets and tuning."""

@@ -1,8 +1,9 @@
-"""The child cgroups that enforce budgets, and when a container must be without one.
+"""Enforces each budget with a cap: a child cgroup that has a CPU quota.
 
-runc before 1.2 cannot list the processes of a container that has a threaded cgroup. containerd
-needs that list as it starts, or it takes the container for dead and leaks it; and after the
-container's exit, or it takes it for running, so that the kubelet never restarts it.
+At times a container must be without its cap. runc before 1.2 cannot list the processes of a
+container that has a threaded cgroup. containerd needs that list as it starts, or it takes the
+container for dead and leaks it. It needs the list again after the container's exit, or it takes the
+container for running, and the kubelet never restarts it.
 """
 
 import contextlib
@@ -46,7 +47,10 @@ class Caps:
         return bool(budget)
 
     async def remove_others(self, container_ids: Set[str]) -> None:
-        """A cap that is made just as its container ends keeps systemd from removing the cgroup."""
+        """Remove the caps of all containers but these.
+
+        A cap that was made just as its container ended would keep systemd from removing the cgroup.
+        """
         self._budgets = {key: self._budgets[key] for key in self._budgets.keys() & container_ids}
         for container_id in self._parents.keys() - container_ids:
             leaf = self._parents.pop(container_id)

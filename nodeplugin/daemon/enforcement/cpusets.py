@@ -25,7 +25,7 @@ class Cpusets:
         self._ledger, self._pools, self._readiness = ledger, pools, readiness
 
     def cpuset_holds(self, grant: Grant, leaf: str | None = None) -> bool | None:
-        """None when the kernel cannot be asked."""
+        """Say whether the kernel has the grant's cpuset, or return None if it cannot be asked."""
         wanted = grant.cpuset
         actual = self._cgroups.cpuset(leaf or self._cgroups.leaf(grant.site.cgroup))
         # cgroup v1 drops an offline CPU from every cpuset, and refuses to take it back.
@@ -35,7 +35,7 @@ class Cpusets:
         return NO_CPUS if effective is None else (cpus & self._pools.online) - effective
 
     async def push_cpuset(self, grant: Grant) -> None:
-        """Raises OperationError."""
+        """Have the runtime set the grant's cpuset, unless it is set. Raises OperationError."""
         if not self.cpuset_holds(grant):
             await self.set_cpuset(grant.id, grant.cpuset)
             current = self._ledger.get(grant.id)

@@ -1,4 +1,7 @@
-"""Repairs containers: those that a change has touched at once, and any that drift every 30 s."""
+"""Repairs a container whose cpuset, quotas or files differ from its grant.
+
+A container that a change has touched is checked at once, and every container is checked every 30 s.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -65,7 +68,7 @@ class DriftRepair:
                 await self._repair(container_id)
 
     async def watch_drift(self) -> NoReturn:
-        """A few reads for each container, as this is most of what an idle daemon does."""
+        """Look for drift with few reads, as this is most of an idle daemon's work."""
         while True:
             await asyncio.sleep(DRIFT_SECONDS)
             above_pods = cache(self._cgroups.effective_cpuset)  # one read serves most pods
@@ -77,7 +80,10 @@ class DriftRepair:
                     self.check([grant.id])
 
     def _report_reach(self, grant: Grant) -> None:
-        """No repair helps here: on cgroup v2, a cpuset is only a request."""
+        """Report a pool that a cgroup above the container withholds.
+
+        No repair helps there, because on cgroup v2 a cpuset is only a request.
+        """
         leaf, message = self._cgroups.leaf(grant.site.cgroup), None
         barred = self._cpusets.out_of_reach(grant.shared, self._cgroups.effective_cpuset(leaf))
         self._barred.discard(grant.id)
@@ -144,7 +150,7 @@ class DriftRepair:
         return True
 
     async def _give_back(self, entry: Entry) -> list[str]:
-        """A disowned container gets its own cpuset, its quota and its pod's quota."""
+        """Give a disowned container back its own cpuset, its quota and its pod's quota."""
         disowning = self._containers.disowning(entry.request)
         if not (disowning and disowning.owed and disowning.container_id == entry.id):
             return []

@@ -32,7 +32,7 @@ class Pins:
         self._known = {key: self._known[key] for key in self._known.keys() & container_ids}
 
     def to_read(self, grant: Grant, listed: Set[int]) -> list[int]:
-        """Begin a sweep, and say whose names `read` is to get."""
+        """Begin a sweep of one container, and return the threads whose names are to be read."""
         known = self._known.setdefault(grant.id, _Known())
         known.sweeps += 1
         if listed != known.threads:
@@ -50,7 +50,7 @@ class Pins:
             known.matching.pop(thread, None)
 
     def due(self, grant: Grant, masks: Mapping[int, Set[int]]) -> dict[int, int]:
-        """The CPU for each thread that is to get one. What cannot be had is reported."""
+        """Return the CPU for each thread that is to get one, and report what cannot be had."""
         request, machine = grant.request, self._pools.configured.machine
         exclusive = request.exclusive & self._pools.online
         matching = {t: name for t, name in self._known[grant.id].matching.items() if masks.get(t)}

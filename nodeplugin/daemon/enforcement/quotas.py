@@ -1,6 +1,6 @@
-"""Lifts CPU quotas and puts them back. The journal hears of each before the kernel does.
+"""Lifts CPU quotas and puts them back. Each is noted in the journal before it is written.
 
-A pod's stays lifted between its containers' restarts: it is the pod that needs our value.
+A pod's quota stays lifted between the restarts of its containers, until the pod ends.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ class Quotas:
         return {user for note in self._journal for user in note.users}
 
     def pod_is_limited(self, site: Site) -> bool:
-        """A pod cgroup that cannot be found is taken to be like its container."""
+        """Say whether the pod has a quota. If its cgroup cannot be found, go by its container's."""
         if site.pod_cgroup in self._putting_back:
             return True
         path = site.pod_cgroup
@@ -62,19 +62,22 @@ class Quotas:
         return list(filter(self._cgroups.has_quota, dict.fromkeys([site.cgroup, leaf])))
 
     def note_lifted_by_runtime(self, request: Request, site: Site, quota: int) -> None:
-        """Our answer is about to replace this quota of the container's."""
+        """Note the container's quota, which our answer to the runtime is about to replace."""
         if quota > 0 and site.cgroup:
             self._journal.note(
                 QUOTA, site.cgroup, str(quota), self._cgroups.no_quota, request.pod_uid
             )
 
     def remind_systemd(self, grant: Grant) -> None:
-        """We may have been killed between lifting and telling."""
+        """Tell systemd of the pod's lifted quota again, in case the last daemon died first."""
         if grant.site.had_quota:
             self._systemd_quotas.tell(grant.request.pod_uid, grant.site.pod_cgroup)
 
     async def lift_pod(self, request: Request, site: Site) -> bool:
-        """Say whether there was one. Raises OperationError when a finite quota stays."""
+        """Lift the pod's quota, and say whether it had one.
+
+        Raises OperationError if the quota stays.
+        """
         if under_way := self._putting_back.get(site.pod_cgroup):
             await under_way.wait()
         if not self.pod_is_limited(site):
@@ -90,7 +93,10 @@ class Quotas:
         return True
 
     async def lift_container(self, request: Request, site: Site) -> bool:
-        """Directly, as crun passes no unlimited quota on to systemd."""
+        """Lift the container's quota in its cgroup, and say whether it had one.
+
+        We write the file ourselves, as crun passes no unlimited quota on to systemd.
+        """
         finite = self.limited_levels(site, self._cgroups.leaf(site.cgroup))
         for path in finite:
             await self._lift(request, path, noted=path == site.cgroup)
@@ -109,21 +115,24 @@ class Quotas:
         self._systemd_quotas.tell(request.pod_uid, path)
 
     def original_of_container(self, site: Site) -> int:
-        """For CRI: its quota before ours, or 0 to leave it, when it no longer holds our value."""
+        """Return the quota that the container had before we lifted it, for a CRI call.
+
+        The result is 0, which CRI leaves alone, if the cgroup no longer holds our value.
+        """
         note = self._journal.get(QUOTA, site.cgroup)
         microseconds = note.original.partition(" ")[0] if note else ""
         ours = microseconds.isdecimal() and not self._cgroups.has_quota(site.cgroup)
         return int(microseconds) if ours else 0
 
     async def give_back(self, request: Request, site: Site) -> None:
-        """The runtime has restored a disowned container's, and its pod's is next."""
+        """Restore the pod's quota of a disowned container, whose own the runtime has restored."""
         self.forget_container(site)
         if (note := self._journal.get(QUOTA, site.pod_cgroup)) and await self._put_back(note):
             percent = quota_percent(self._cgroups, note.target)
             self._systemd_quotas.tell(request.pod_uid, note.target, percent)
 
     async def run(self) -> NoReturn:
-        """Put back what ended pods needed. systemd is not told: it is removing their slices."""
+        """Put back the quotas of ended pods. systemd is not told, as it removes their slices."""
         while True:
             await wait_for_event(self._wake, None)
             ended, self._ended = self._ended, set()
@@ -134,7 +143,7 @@ class Quotas:
             self._journal.save()
 
     async def _put_back(self, note: Overwritten) -> bool:
-        """Say whether it was written."""
+        """Restore the noted quota unless a pod still needs ours, and say whether it was written."""
         if any(map(self._ledger.pools_of_pod, note.users)) or note.target in self._putting_back:
             return False
         if not self.is_lifted(note.target) or not note.original:

@@ -1,4 +1,4 @@
-"""Tells systemd of each quota that we change, or `daemon-reload` would write its own back."""
+"""Tells systemd of each quota that we change, or `daemon-reload` would write the old one back."""
 
 import asyncio
 from functools import partial

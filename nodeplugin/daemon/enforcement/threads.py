@@ -1,4 +1,4 @@
-"""Guard, pin and budget: one pass over the threads of the containers that use them."""
+"""The sweep: a regular pass over containers' threads that applies the guard, `pin` and budgets."""
 
 import asyncio
 import time
@@ -63,7 +63,7 @@ class Sweep:
                 await wait_for_event(self._wanted, None)
 
     async def sweep(self) -> bool:
-        """Say whether any container wants it."""
+        """Pass over the threads once, and say whether any container needs the sweep."""
         grants = [grant for grant in self._ledger if grant.bound and grant.request.guarded]
         self._leaves = {
             grant.id: self._leaves.get(grant.id) or self._cgroups.leaf(grant.site.cgroup)
@@ -100,7 +100,7 @@ class Sweep:
             self._problems.set("sweep", f"{message}; trying again", of_container(grant.id))
 
     async def _visit(self, grant: Grant) -> _Due:
-        """Apply the budget, and say which threads are to move after a second look."""
+        """Apply the container's budget, and return the threads to move after a second look."""
         request, leaf = grant.request, self._leaves[grant.id]
         cap = cap_of(leaf)
         members = {leaf: self._cgroups.threads(leaf), cap: self._caps.threads(grant, leaf)}

@@ -1,1 +1,1 @@
-"""How a pod asks for a pool."""
+"""The front ends, which are the ways for a pod to ask for a pool: tickets and DRA claims."""

@@ -1,4 +1,7 @@
-"""Tickets: a device plugin for each resource name and one for budgets, proved by their mounts."""
+"""Offers tickets to the kubelet, with a device plugin for each resource name and one for budgets.
+
+The kubelet mounts a ticket's directory into the container, and that mount proves the request.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""Keeps the blockers of `store/cdi.py` working: for claims, and for tickets with --fail-closed."""
+"""Keeps containers from starting without the daemon, by the blockers of `store/cdi.py`.
+
+Claims always have a blocker, and tickets have one under --fail-closed.
+"""
 
 import asyncio
 import contextlib
@@ -40,7 +43,10 @@ class FailClosed:
         return next(filter(None, map(self._blockers.key_in, sources)), None)
 
     def write(self, name: str, key: str) -> None:
-        """Raises OperationError."""
+        """Write a blocker's CDI file.
+
+        Raises OperationError, and reports the problem, if that fails.
+        """
         try:
             self._blockers.write(name, key)
         except OSError as error:
@@ -56,7 +62,11 @@ class FailClosed:
         self._blockers.remove(name)
 
     def renew_soon(self, name: str, key: str) -> None:
-        """The runtime has just looked it up, and would take our being there for granted."""
+        """Write a blocker again, just after the current NRI call.
+
+        The runtime has just looked the device up, and would otherwise not check again that a daemon
+        is there.
+        """
 
         def renew() -> None:
             with contextlib.suppress(OperationError):
@@ -66,7 +76,7 @@ class FailClosed:
         asyncio.get_running_loop().call_soon(renew)
 
     async def keep_link(self) -> NoReturn:
-        """Creations get as far as NRI only while a daemon hears of them."""
+        """Let creations with a blocker through only while this daemon hears the runtime."""
         changed = True
         try:
             while True:
@@ -79,7 +89,7 @@ class FailClosed:
             self._blockers.hold_creations()
 
     async def watch_runtime(self) -> NoReturn:
-        """Where CDI is off, a container starts with no blocker, no pool and no error."""
+        """Ask each runtime whether CDI is on. If it is off, a container starts with no blocker."""
         while True:
             known = not self._readiness.hears_runtime or await self._ask()
             await wait_for_event(self._reconnected, None if known else LOOK_SECONDS)

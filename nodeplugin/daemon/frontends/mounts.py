@@ -11,7 +11,7 @@ from nodeplugin.text import quote
 
 
 def below(directory: str, sources: Sequence[str]) -> str | None:
-    """The rest of the last source that starts with `directory`."""
+    """Find the last mount source under `directory`, and return the rest of its path."""
     for source in reversed(sources):
         if source.startswith(directory):
             return source.removeprefix(directory)

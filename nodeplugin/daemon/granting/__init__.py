@@ -1,1 +1,1 @@
-"""The one road from a claim to a grant, on plain values."""
+"""Turns an applicant, which is a container that asks for a pool, into a grant or a refusal."""

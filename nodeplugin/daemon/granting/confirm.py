@@ -1,4 +1,4 @@
-"""Holds each grant against the kubelet's own list, in the background."""
+"""Checks each grant against the kubelet's pod resources API, in the background."""
 
 import asyncio
 import logging
@@ -105,7 +105,10 @@ class Confirmation:
                 self._doubts.setdefault(grant.id, doubt._replace(seen_without=True))
 
     def _correct(self, grant: Grant, allocation: Allocation) -> None:
-        """A kubelet that lost its state allocates afresh, and a pod's mount can hide a budget."""
+        """Take the kubelet's word on the exclusive CPUs and the budget.
+
+        A kubelet that has lost its state allocates afresh, and a pod's own mount can hide a budget.
+        """
         prefix = f"{names.BUDGET_RESOURCE}/"
         budget = sum(d.startswith(prefix) for d in allocation.devices) or grant.request.budget
         if budget != grant.request.budget:

@@ -1,4 +1,4 @@
-"""The one road to a grant, for a new container and for one that is found without a grant.
+"""The one road to a grant, for a new container and for one that is found running without a grant.
 
 Both pass `_check` and `_place`, and every refusal leaves by `_refuse`.
 """
@@ -56,7 +56,10 @@ class Intake:
         self._quotas, self._locality, self._tuner = quotas, locality, tuner
 
     def create(self, applicant: Applicant) -> Grant | Awaitable[Grant]:
-        """The grant comes with its record and its files written. Raises OperationError."""
+        """Grant a new container a pool, with its record and its files written.
+
+        Raises OperationError.
+        """
         try:
             candidate = self._check(applicant, applicant.info.cpus, exists=False)
             if candidate.request.wishes.near or self._quotas.pod_is_limited(candidate.site):
@@ -66,7 +69,10 @@ class Intake:
             raise self._refuse(applicant, error, adopted=False) from None
 
     async def _prepare_and_create(self, applicant: Applicant, candidate: Candidate) -> Grant:
-        """All that may wait comes before the grant, so a deadline leaves nothing to undo."""
+        """Look up the container's device and lift its pod's quota, and then grant it a pool.
+
+        All that may wait comes before the grant, so a missed deadline leaves nothing to undo.
+        """
         try:
             await self._locality.wait_briefly(applicant, candidate)
             await self._quotas.lift_pod(candidate.request, candidate.site)
@@ -78,7 +84,10 @@ class Intake:
             raise self._refuse(applicant, error, adopted=False) from None
 
     def adopt(self, applicant: Applicant) -> Grant | None:
-        """For a container that exists. Upkeep then gives it the CPUs, and lifts its pod's quota."""
+        """Grant a pool to a container that exists already, or return None if it is refused.
+
+        `DriftRepair` then gives it the CPUs, and lifts its pod's quota.
+        """
         containers, request = self._containers, applicant.info.request
         if (other := containers.ledger.in_slot(request.slot)) and other.bound:
             containers.stop(request.container_id, "its successor runs")
@@ -133,7 +142,10 @@ class Intake:
         return _grant(candidate, decision.pool.name, decision.pool.cpus, decision), decision.code
 
     def _honour_seat(self, proof: Proof, request: Request) -> Decision | None:
-        """A pod that is bound to the node cannot go elsewhere, so no cordon or limit counts."""
+        """Give a claim the pool of its seat, whatever the cordons and limits.
+
+        The scheduler has bound the pod to this node for that seat, so it cannot go elsewhere.
+        """
         layout, ledger, name = self._pools.usable, self._containers.ledger, proof.seat_pool
         if not (pool := layout.by_name.get(name)):
             return None
@@ -150,7 +162,7 @@ class Intake:
         return Decision(pool, "fallback", reason, verdicts) if choice.pool else None
 
     def _keep(self, candidate: Candidate, shared: CpuSet) -> Grant:
-        """We served it, but the record is lost."""
+        """Make a grant for shared CPUs that a container has from us, but with no record."""
         name = next(
             (p.name for p in self._pools.usable.pools if p.cpus.overlaps(shared)), "unknown"
         )
@@ -168,7 +180,10 @@ class Intake:
         return self._containers.ledger.get(grant.id) or grant
 
     def _refuse(self, applicant: Applicant, error: Exception, adopted: bool) -> OperationError:
-        """Any failure must refuse: were we to hang up, it would start without its pool."""
+        """Record any failure as a refusal, and return the error for the runtime.
+
+        If we hung up instead, the container would start without its pool.
+        """
         request = applicant.info.request
         if not isinstance(error, OperationError):
             log.error("%s: failed to place it", request.name, exc_info=error)
@@ -186,7 +201,7 @@ def _grant(candidate: Candidate, pool: str, cpus: CpuSet, decision: Decision) ->
 
 
 def as_found(grant: Grant, running: bool, adjusted: bool) -> Grant:
-    """The grant, with what the runtime says of the container."""
+    """Return the grant, brought up to date with what the runtime says of its container."""
     if running and not grant.bound:
         grant = structs.replace(grant, started_at=time.monotonic())
     # A runtime that gave up on our answer creates the container unadjusted.

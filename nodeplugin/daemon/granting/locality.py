@@ -1,4 +1,4 @@
-"""Device lookups for `nodeplugin.io/near`, off the event loop and remembered for each pod."""
+"""Looks up the devices that `nodeplugin.io/near` names, and remembers them for each pod."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ class Locality:
         self._lookups: dict[str, dict[tuple[Near, str], _Lookup]] = {}  # by sandbox id
 
     def begin(self, sandbox_id: str, annotations: Mapping[str, str], netns: str | None) -> None:
-        """NICs are slow to look up, and the only devices known before a container is."""
+        """Start looking up a new pod's NICs before its containers come, as that is slow."""
         for near in sorted(nics_named(annotations), key=str)[:MAX_NICS_PER_POD]:
             self._lookup(sandbox_id, "", near, Hardware(netns))
 
@@ -100,5 +100,5 @@ class Locality:
 
 
 def _is_slow(near: Near, hardware: Hardware) -> bool:
-    """A pod's network namespace is entered by a child process."""
+    """Say whether the lookup needs a child process, to enter the pod's network namespace."""
     return near.kind == "nic" and hardware.netns is not None

@@ -1,4 +1,4 @@
-"""Containers that no event will settle: those that wait for a pool, and those yet to start."""
+"""Settles the containers and refusals that no event of the runtime will settle."""
 
 import asyncio
 import time
@@ -27,6 +27,8 @@ UNTRIED_SECONDS = 600.0
 
 
 class PendingContainers:
+    """Looks after containers that run without a pool, and those that have yet to start."""
+
     def __init__(
         self,
         cgroups: Cgroups,
@@ -46,7 +48,10 @@ class PendingContainers:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def try_waiting(self) -> bool:
-        """Say whether any did."""
+        """Try again to give a pool to each container that runs without one.
+
+        Say whether there was any.
+        """
         waiting = [entry.id for entry in self._containers if entry.phase == Phase.WAITING]
         async for container_id in in_slices(waiting):
             entry = self._containers.get(container_id)
@@ -60,7 +65,10 @@ class PendingContainers:
             await self.settle_unstarted()
 
     async def settle_unstarted(self) -> None:
-        """The kernel is asked, as the runtime drops the events just after its Synchronize."""
+        """Ask the kernel whether containers that we have not seen start are running.
+
+        The runtime drops the events that come just after its Synchronize.
+        """
         phases = (Phase.ASSUMED, Phase.UNSTARTED)
         async for listed in in_slices([e for e in self._containers if e.phase in phases]):
             if self._containers.get(listed.id) is listed and self._readiness.connected:
@@ -77,7 +85,11 @@ class PendingContainers:
             self._intake.adopt(structs.replace(applicant, running=True))
 
     def _runs_unheard(self, entry: Entry, ticket: str) -> bool:
-        """Under CRI-O, even one that never runs has a process."""
+        """Say whether the container has started without our hearing of it.
+
+        Under CRI-O even a container that never runs has a process, but its ticket has gone to
+        another.
+        """
         return not self._containers.ticket_is_taken(ticket) and self._has_process(entry)
 
     def _has_process(self, entry: Entry) -> bool:
@@ -85,6 +97,11 @@ class PendingContainers:
 
 
 class RefusalExpiry:
+    """Ends the refusals of pods that went away with no event.
+
+    containerd sends none for a pod that is older than its own process.
+    """
+
     def __init__(self, kubelet_dir: Path, refusals: Refusals, changes: Changes) -> None:
         self._kubelet_dir, self._refusals = kubelet_dir, refusals
         self._refused = changes.watch(Refused)

@@ -1,4 +1,4 @@
-"""The knobs that a container gets, by our annotations and, on containerd, by CRI-O's."""
+"""Decides which knobs a container gets, by our annotations and, on containerd, by CRI-O's."""
 
 from collections.abc import Iterator, Mapping
 
@@ -26,7 +26,10 @@ _UNTUNED: Mapping[str, Mapping[str, object]] = {
 def admit(
     candidate: Candidate, applicant: Applicant, tuner: Tuner, isolated: CpuSet, exists: bool
 ) -> Candidate:
-    """Raises RefusalError. One that `exists` goes without the knob, and keeps its pool."""
+    """Add the allowed knobs to the candidate. Raises RefusalError if it asks for another.
+
+    A container that `exists` already goes without that knob instead, and keeps its pool.
+    """
     request, facts = candidate.request, tuner.facts
     wishes, cpus = request.wishes, request.exclusive
     offers = facts.offers_for(cpus) if facts else tuner.offers

@@ -1,4 +1,4 @@
-"""What a claim asks for, and the checks that it can fail by itself."""
+"""Reads what an applicant asks for, and makes the checks that need no look at the pools."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -18,14 +18,17 @@ from nodeplugin.placement.grant import Request, Site
 
 
 class FrontEnd(Protocol):
-    """A way for pods to ask."""
+    """A way for pods to ask for a pool."""
 
     def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
-        """`sources` are those of a container's mounts at our mount points."""
+        """Return the proof that the container asked in this way, or None if it did not.
+
+        `sources` are the sources of its mounts at our mount points.
+        """
 
 
 class Candidate(Struct, frozen=True):
-    """A claim that has passed, and lacks only a pool."""
+    """An applicant that has passed the checks, and lacks only a pool."""
 
     request: Request
     site: Site
@@ -41,13 +44,16 @@ def cpus_or_none(text: str) -> CpuSet:
 
 
 def exclusive_cpus(info: ContainerInfo, cpus: str) -> CpuSet:
-    """`cpus`, if they are this container's alone."""
+    """Parse `cpus`, and return them if they are this container's alone, or else no CPUs."""
     parsed = cpus_or_none(cpus)
     return NO_CPUS if why_not_exclusive(info.site.pod_cgroup, info.shares, parsed) else parsed
 
 
 def exclusive_part(applicant: Applicant, pool_cpus: CpuSet) -> CpuSet:
-    """Of the cpuset of a container that exists, and may have a pool whose record is lost."""
+    """Pick the exclusive CPUs out of the cpuset of a container that exists already.
+
+    The cpuset may include a pool whose record is lost.
+    """
     cpuset = cpus_or_none(applicant.info.cpus)
     guesses = (cpuset, cpuset - pool_cpus, applicant.told_exclusive)
     return next(
@@ -56,7 +62,10 @@ def exclusive_part(applicant: Applicant, pool_cpus: CpuSet) -> CpuSet:
 
 
 def validate(applicant: Applicant, cpus: str, default_budget: int) -> Candidate:
-    """`cpus` is the cpuset that the kubelet gave. Raises RefusalError."""
+    """Check the applicant, and read its request. Raises RefusalError.
+
+    `cpus` is the cpuset that the kubelet gave it.
+    """
     info, proof, ours = applicant.info, applicant.proof, applicant.annotations
     request = info.request
     if not (request.container_id and request.container and request.pod_uid):

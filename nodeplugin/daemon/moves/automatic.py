@@ -1,4 +1,8 @@
-"""The moves that nobody asks for: stranded containers, interrupted moves, and `onChange: move`."""
+"""The moves that the daemon makes by itself.
+
+It rescues containers whose pool has no CPUs left, finishes interrupted moves, and follows the
+config under `onChange: move`.
+"""
 
 import asyncio
 import time
@@ -58,7 +62,7 @@ class AutomaticMoves:
             self._wake.set()
 
     async def run(self) -> NoReturn:
-        """Each batch is a task of its own, so that no rescue waits for another's grace time."""
+        """Start each batch as its own task, so that no rescue waits for another's grace time."""
         async with asyncio.TaskGroup() as batches:
             while True:
                 if self._readiness.connected:
@@ -101,7 +105,10 @@ class AutomaticMoves:
         return None
 
     async def _rescue(self, ids: list[str]) -> list[PlannedMove]:
-        """Its cpuset has changed already, so it has no pins to lose."""
+        """Move stranded containers on any kernel.
+
+        Their cpusets have changed, so they have no pins to lose.
+        """
         return await self._mover.move(ids, MoveOptions(force=True))
 
     async def _resume(self, ids: list[str]) -> list[PlannedMove]:

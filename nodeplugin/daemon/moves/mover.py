@@ -68,7 +68,10 @@ class Mover:
     async def rebalance(
         self, options: MoveOptions, pod: tuple[str, str] | None
     ) -> list[PlannedMove]:
-        """`pod` is a namespace and a name. Its groups go with it."""
+        """Move containers to better pools.
+
+        `pod`, a namespace and a name, limits that to one pod's groups.
+        """
         ledger = self._containers.ledger
         named = await self._select(lambda g: pod in (None, (g.request.namespace, g.request.pod)))
         if pod and not named:
@@ -88,7 +91,10 @@ class Mover:
     async def _command(
         self, wanted: _Test, not_yet_away: _Test, options: MoveOptions, leave: str | None
     ) -> list[PlannedMove]:
-        """`not_yet_away` picks the moves under way that the command is not done without."""
+        """Move the `wanted` containers, for a drain or an apply.
+
+        `not_yet_away` picks the moves under way that must end before the command is done.
+        """
         containers = self._containers
         if options.dry_run:
             chosen = await self._select(lambda grant: grant.leaving is None and wanted(grant))
@@ -127,7 +133,7 @@ class Mover:
                 await asyncio.sleep(LOOK_SECONDS)
 
     async def resume(self, ids: Iterable[str], options: MoveOptions) -> list[PlannedMove]:
-        """Finish moves that were interrupted, and return those that stay so."""
+        """Finish moves that were interrupted, and return those that still cannot be finished."""
         with contextlib.closing(self._new_batch(options)) as batch:
             grants = [grant for grant in batch.take(ids) if is_unfinished(grant)]
             faults = await batch.resume(grants)
@@ -142,7 +148,7 @@ class Mover:
         leave: str | None = None,
         rebalancing: bool = False,
     ) -> list[PlannedMove]:
-        """Those that another move has taken meanwhile are left to it."""
+        """Move these containers. One that another move has taken meanwhile is left to that move."""
         ledger = self._containers.ledger
         with contextlib.closing(self._new_batch(options)) as batch:
             steps = await self._plan(
@@ -166,7 +172,7 @@ class Mover:
         enter: Callable[[list[PlannedMove]], None],
         rebalancing: bool = False,
     ) -> list[PlannedMove]:
-        """Each unit is entered as it is planned, so that no new container takes its place."""
+        """Plan the moves, and `enter` each unit at once so that no newcomer takes its place."""
 
         def pools_now() -> tuple[Layout, Set[str]]:
             cordoned = self._saved.cordoned
@@ -192,7 +198,10 @@ class Mover:
 
 
 def is_unfinished(grant: Grant) -> bool:
-    """One whose new pool has no CPUs left is stranded instead, and needs another."""
+    """Say whether the container is in a move that can go on.
+
+    If its new pool has no CPUs left, it is stranded instead, and needs another pool.
+    """
     return grant.leaving is not None and bool(grant.shared)
 
 

@@ -1,7 +1,15 @@
-"""The four steps of a move: widen, tell, re-pin, narrow.
+"""Takes running containers to their new pools, in four steps.
 
-The record is written before each cpuset change, so a daemon that is killed at any step leaves
-a move that the next one finishes.
+A move must not leave a thread without a CPU, or undo a poller's pinning. So the container has both
+pools for a while:
+
+    1. Widen    Its cpuset gains the new pool.
+    2. Tell     Its files name the new pool, and it gets a grace time to move its own threads.
+    3. Re-pin   Threads that are still bound to the old pool are bound to the new one.
+    4. Narrow   Its cpuset loses the old pool.
+
+The record is written before each change of the cpuset, so a daemon that is killed at any step
+leaves a move that the next daemon finishes.
 """
 
 import asyncio
@@ -39,7 +47,7 @@ class MoveOptions(NamedTuple):
 
 
 class Batch:
-    """Containers that move together. Faults are returned by container id."""
+    """Containers that move together. Its methods return their faults by container id."""
 
     def __init__(
         self,
@@ -59,7 +67,7 @@ class Batch:
         self._unanswered: list[NoAnswerError] = []
 
     def take(self, ids: Iterable[str]) -> list[Grant]:
-        """Those that no other batch has."""
+        """Take the containers that no other batch has, and return their grants."""
         free = (each for each in ids if not self._containers.is_in_move(each))
         grants = [grant for each in free if (grant := self._ledger.get(each))]
         for grant in grants:
@@ -129,14 +137,14 @@ class Batch:
         self._unanswered.clear()
 
     def _turn_back(self, before: Grant) -> None:
-        """Undoing is a move the other way, as threads may have reached the new CPUs."""
+        """Undo a move by moving the other way, as threads may have reached the new CPUs."""
         if (grant := self._ledger.get(before.id)) and grant.leaving is not None:
             back = {"pool": before.pool, "reason": before.reason, "verdicts": before.verdicts}
             turned = structs.replace(grant, shared=grant.leaving, leaving=grant.shared, **back)
             self._containers.amend(turned, Grace(1, grant.id, 0))
 
     async def _finish(self, grants: list[Grant], undone: dict[str, str]) -> dict[str, str]:
-        """`undone` says why those that are going back do so."""
+        """Tell, re-pin and narrow. `undone` says why some of the containers are going back."""
         graces = [grace async for g in in_slices(grants) if (grace := self._tell(g.id))]
         graces.sort(key=lambda grace: grace.ends_at or 0)
         if graces and (left := round((graces[-1].ends_at or 0) - time.monotonic(), 1)) > 0:
@@ -159,7 +167,10 @@ class Batch:
         return faults
 
     def _tell(self, container_id: str) -> Grace | None:
-        """Rewrite its files. The grace time runs from the first time that any daemon did."""
+        """Rewrite the container's files.
+
+        The grace time runs from the first time that any daemon did so.
+        """
         if not ((entry := self._containers.get(container_id)) and (grant := entry.grant)):
             return None
         grace = entry.grace or Grace(1, container_id, self._options.grace)
@@ -170,7 +181,11 @@ class Batch:
         return grace
 
     async def _sit_out(self, grace: Grace) -> None:
-        """Meanwhile, a container whose new pool loses its CPUs is handed over to the rescue."""
+        """Wait until the grace time is over.
+
+        A container whose new pool loses its CPUs meanwhile leaves the batch, so that an automatic
+        move can rescue it.
+        """
 
         def release_if_stranded(container_id: str) -> None:
             grant = self._ledger.get(container_id)

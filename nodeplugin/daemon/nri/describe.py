@@ -1,4 +1,4 @@
-"""NRI's messages as plain values."""
+"""Turns NRI's messages into plain values, so that the rest of the daemon needs no protobuf."""
 
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
@@ -16,7 +16,7 @@ _NO_HARDWARE = Hardware()
 
 
 def mount_sources(container: nri.Container) -> list[str]:
-    """Of the mounts at our mount points."""
+    """Return the sources of the container's mounts at our mount points."""
     return [mount.source for mount in container.mounts if mount.destination in _MOUNT_POINTS]
 
 
@@ -38,7 +38,7 @@ def container_info(pod: nri.Pod, container: nri.Container) -> ContainerInfo:
 
 
 def _label(container: nri.Container, key: str) -> str:
-    """CRI-O can leave names out; the kubelet's labels have them too."""
+    """Read a name from the kubelet's labels, as CRI-O can leave the message's own field empty."""
     return container.labels.get(f"io.kubernetes.{key}", "")
 
 
@@ -67,19 +67,22 @@ def is_running(container: nri.Container) -> bool:
 
 
 def told_exclusive(container: nri.Container) -> CpuSet:
-    """The exclusive CPUs in the variables of an earlier answer; none if it had no answer."""
+    """Return the exclusive CPUs in the container's variables.
+
+    It has none if we never adjusted it.
+    """
     return _cpus_in(container, names.EXCLUSIVE_VARIABLES[1])
 
 
 def crio_cpus(pod: nri.Pod, container: nri.Container, name: str) -> CpuSet | None:
-    """The shared CPUs of a container that CRI-O's own hook serves; None for any other."""
+    """Return the shared CPUs of a container that CRI-O's own feature serves, or else None."""
     if not crio.serves(pod.annotations, name):
         return None
     return _cpus_in(container, names.SHARED_VARIABLES[1])
 
 
 def netns(pod: nri.Pod) -> str | None:
-    """None for a pod on the host's network."""
+    """Return the path of the pod's network namespace, or None for a pod on the host's network."""
     for namespace in pod.linux.namespaces:
         if namespace.type == "network":
             return namespace.path or (f"/proc/{pod.pid}/ns/net" if pod.pid else None)

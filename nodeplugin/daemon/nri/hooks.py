@@ -1,4 +1,4 @@
-"""What the daemon does on each NRI call. The runtime waits meanwhile, so nothing here calls out."""
+"""The daemon's NRI hooks. The runtime waits during each, so nothing here calls another program."""
 
 from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import dataclass
@@ -242,7 +242,7 @@ class Hooks:
     def _note_exclusive_cpus(
         self, pod: nri.Pod, container: nri.Container, info: ContainerInfo, cpus: str = ""
     ) -> list[Grant]:
-        """Note any container's exclusive CPUs, and return the grants that lost one to it."""
+        """Note any container's exclusive CPUs, and return the grants that lost a CPU to it."""
         cpus = cpus or info.cpus
         if (crio_cpus := self._crio_cpus(pod, container, info)) is not None:
             cpus = str(cpus_or_none(cpus) - crio_cpus)
@@ -255,7 +255,10 @@ class Hooks:
     def _adopt_if_asked(
         self, pod: nri.Pod, container: nri.Container, running: bool = False
     ) -> Grant | None:
-        """For a container with no grant. `running` is set by the events of its start."""
+        """Grant a pool to a container that has none, if it asked for one.
+
+        The hooks of a container's start set `running`, as its state does not show that yet.
+        """
         ended = self.containers.phase(container.id) == Phase.STOPPED
         if (
             ended

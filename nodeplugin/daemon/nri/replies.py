@@ -12,7 +12,7 @@ UNLIMITED = -1
 def adjustment(
     exclusive: CpuSet, shared: CpuSet, shared_variables: tuple[str, ...], mount: str
 ) -> nri.CreateReply:
-    """`mount` takes the place of a blocker, if the container has one."""
+    """Build the answer to a creation. `mount` takes the place of a blocker, if there is one."""
     reply = nri.CreateReply()
     adjust = reply.adjust
     cpu = adjust.linux.resources.cpu

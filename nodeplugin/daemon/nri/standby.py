@@ -1,7 +1,12 @@
-"""NRI's calls while another daemon holds the lock, so that none is missed when it goes.
+"""The NRI hooks of a daemon that stands by, which means that another daemon holds the lock.
 
-The runtime calls the older plugin first. We change nothing, and keep the runtime's list of
-containers current; it takes the place of a Synchronize when we take over.
+In an upgrade the new daemon starts beside the old one and connects to the runtime at once, so that
+no creation goes unheard when the old one stops. The runtime calls the older plugin first. A standby
+therefore changes nothing, and only keeps the runtime's list of containers current. That list takes
+the place of a Synchronize when it takes over.
+
+If a container asks for a pool and the other daemon has not placed it, the standby waits briefly for
+the lock, and otherwise refuses the creation.
 """
 
 import asyncio
@@ -44,7 +49,7 @@ class Standby:
         self._pods, self._containers = {}, {}
         try:
             if self._synchronised:
-                self._hooks.synchronize(state)  # upkeep makes the updates that no reply can carry
+                self._hooks.synchronize(state)  # no reply can carry its updates, so repairs do
         except Exception:
             log.exception("failed to take over the runtime's list; reconnecting to start afresh")
             self.reconnect.set()
@@ -83,7 +88,10 @@ class Standby:
         return bool(grant and grant.cpuset == cpus_or_none(container.linux.resources.cpu.cpus))
 
     async def _wait_for_lock(self, pod: nri.Pod, container: nri.Container) -> Message:
-        """Or for the record, which the first release writes just after its answer."""
+        """Wait for the lock and place the container, unless the other daemon records it first.
+
+        A daemon of release 0.1.0 writes that record just after its answer.
+        """
         deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
         while not self.has_taken_over:
             if self._is_placed(container):
@@ -128,7 +136,7 @@ class Standby:
 
 
 class Switch:
-    """The connection's handler: `Standby` until we take over, and `Hooks` from then on."""
+    """The connection's handler. It is `Standby` until we take over, and `Hooks` from then on."""
 
     def __init__(self, standby: Standby, hooks: Hooks) -> None:
         self._standby, self._hooks = standby, hooks

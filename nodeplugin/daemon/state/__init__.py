@@ -1,1 +1,1 @@
-"""What the daemon knows. Each part has one owner, and changes only by its methods."""
+"""What the daemon knows. Each part has one owner, and changes only through that owner's methods."""

@@ -1,4 +1,39 @@
-"""What has happened, told by the owners of the state to the logs, the metrics and the jobs."""
+"""Changes: typed news that an owner of state publishes, and that other parts follow.
+
+They keep the owners from knowing who is interested. The log, the metrics, the pods' Events and the
+node's status in the API follow most of them. This table has the followers that act.
+
+    Change           Published by   Followed by
+    Granted          Containers     Confirmation, DriftRepair, Tuner, PoolUse, Orders, the seats
+    Started          Containers     Sweep, AutomaticMoves, SavedState, Turns
+    Waiting          Containers     PendingContainers
+    Narrowed         Containers     DriftRepair, AutomaticMoves
+    Unattended       Containers     DriftRepair, AutomaticMoves
+    Released         Containers     Quotas, Tuner, PoolUse, Claims, Turns, the seats
+    Refused          Refusals       RefusalExpiry
+    Corrected        Confirmation   DriftRepair, Sweep, Tuner
+    Moved            Batch          SavedState, Turns, the seats
+    PodsEnded        Hooks          Quotas, SystemdQuotas
+    PoolsChanged     Pools and      Readiness, Tickets, AutomaticMoves, Tuner, OwnThreads, Orders,
+                     SavedState     Turns, the seats
+    Reloaded         Reloader       Health
+    TurnChanged      Turn           AutomaticMoves, Turns
+    Connected        Readiness      Tickets, FailClosed, Confirmation, DriftRepair, AutomaticMoves,
+                                    Tuner, Health, Turns, the seats
+    Disconnected     Readiness      Sweep
+    LinkChanged      Readiness      FailClosed
+    Registered       Readiness      Reservation, KubeletView, the seats
+    CdiChecked       Readiness      Tickets, the seats
+    KubeletAnswered  Readiness and  Reloader, Tickets, AutomaticMoves, OwnThreads, the seats
+                     KubeletView
+    ClaimsChanged    Readiness and  The seats
+                     Preparer
+    RunDirInDoubt    Readiness      RunDirLock
+    RunDirRemade     RunDirLock     Control, Tickets, Claims, FailClosed, Quotas, Tuner
+
+"The seats" are the ResourceSlices that the DRA driver publishes. The remaining changes are only
+reported.
+"""
 
 import asyncio
 import logging
@@ -21,13 +56,15 @@ class Change(Struct, frozen=True):
 
 
 class Granted(Change, frozen=True):
+    """A container has been given a pool."""
+
     grant: Grant
     code: str  # one of a few fixed words
     adopted: bool  # the container existed already
 
 
 class Refused(Change, frozen=True):
-    """A creation, which the kubelet will try again."""
+    """A creation has been refused, and the kubelet will try it again."""
 
     request: Request
     code: str
@@ -36,23 +73,27 @@ class Refused(Change, frozen=True):
 
 
 class Waiting(Change, frozen=True):
-    """A container that exists has been refused."""
+    """A container that exists already has been refused, and runs without a pool."""
 
     request: Request
     reason: str
 
 
 class Started(Change, frozen=True):
+    """A container with a grant has started."""
+
     grant: Grant
 
 
 class Narrowed(Change, frozen=True):
+    """A container has lost shared CPUs, which went offline or to another container."""
+
     grant: Grant
     lost: CpuSet
 
 
 class Corrected(Change, frozen=True):
-    """The kubelet gave it other exclusive CPUs, or another budget, than we had read."""
+    """The kubelet gave a container other exclusive CPUs, or another budget, than we had read."""
 
     grant: Grant
 
@@ -75,13 +116,15 @@ class Unattended(Change, frozen=True):
 
 
 class Released(Change, frozen=True):
+    """A container's grant has ended."""
+
     grant: Grant
     why: str
     for_good: bool  # the container cannot run again
 
 
 class Lapsed(Change, frozen=True):
-    """A refusal that is no longer tried again."""
+    """The kubelet no longer tries a refused creation again."""
 
 
 class PodsEnded(Change, frozen=True):
@@ -89,7 +132,7 @@ class PodsEnded(Change, frozen=True):
 
 
 class PoolsChanged(Change, frozen=True):
-    """Their CPUs or their cordons."""
+    """The pools' CPUs or their cordons have changed."""
 
 
 class Reloaded(Change, frozen=True):
@@ -101,7 +144,7 @@ class TurnChanged(Change, frozen=True):
 
 
 class ReportChanged(Change, frozen=True):
-    """Something that only the node's status in the API shows."""
+    """Something has changed that only the node's status in the API shows."""
 
 
 class Examined(Change, frozen=True):
@@ -131,26 +174,30 @@ class CdiChecked(Change, frozen=True):
 
 
 class ClaimsChanged(Change, frozen=True):
-    """One was prepared or unprepared, or the kubelet has met our DRA driver."""
+    """A claim was prepared or unprepared, or what the DRA driver can serve has changed."""
 
 
 class KubeletAnswered(Change, frozen=True):
-    """Or it has been asked in vain."""
+    """The kubelet has told which CPUs it hands out, or we have given up waiting for that."""
 
 
 class RunDirInDoubt(Change, frozen=True):
-    """Something has happened that its removal would explain."""
+    """Something has failed in a way that the run directory's removal would explain."""
 
 
 class RunDirRemade(Change, frozen=True):
-    """Whatever was in it has to be put there again."""
+    """The run directory has been made again, so each part must write its files anew."""
 
 
 _Change = TypeVar("_Change", bound=Change)
 
 
 class Changes:
-    """Followers hear in a later turn of the loop: after the NRI reply, and never in mid-change."""
+    """Carries each change to its followers.
+
+    They hear of it in a later turn of the loop: after the NRI reply, and never in the middle of a
+    change.
+    """
 
     def __init__(self) -> None:
         self._followers: dict[type, list[Callable[[Any], object]]] = {}
@@ -160,7 +207,7 @@ class Changes:
         self._followers.setdefault(kind, []).append(follower)
 
     def watch(self, *kinds: type[Change]) -> asyncio.Event:
-        """An event that is set at each change of these kinds."""
+        """Return an event that is set at each change of these kinds."""
         event = asyncio.Event()
         for kind in kinds:
             self.follow(kind, lambda _: event.set())

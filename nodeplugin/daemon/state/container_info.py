@@ -10,6 +10,8 @@ from nodeplugin.placement.grant import Request, Site
 
 
 class ContainerInfo(Struct, frozen=True):
+    """What the runtime tells of any container, whether or not it asks for a pool."""
+
     request: Request  # its names alone
     site: Site
     cpus: str  # its cpuset, as the runtime wrote it
@@ -18,21 +20,24 @@ class ContainerInfo(Struct, frozen=True):
 
 
 class Proof(Struct, frozen=True):
-    """What a front end vouches for. A pod can set any variable or annotation, but not this."""
+    """A front end's evidence that a container asked for a pool.
+
+    It rests on a mount, because a pod can set any variable or annotation.
+    """
 
     ticket: str = ""
     budget: int = 0
-    fault: str = ""  # why it is no good, if it is not
+    fault: str = ""  # why the proof is not valid, if it is not
     mount: str = ""  # the source that our answer puts in place of a blocker
-    # Only DRA claims have the rest.
+    # Only a DRA claim has the fields below.
     seat_pool: str = ""  # the pool that must take it if no other can
-    pinned: bool = False  # no other may
+    pinned: bool = False  # no other pool may take it
     budget_is_seated: bool = False  # the scheduler has counted it with the seat
     group: str = ""
 
 
 class Hardware(Struct, frozen=True):
-    """What a `near` device is looked for in."""
+    """The places in which a container's `near` device is looked for."""
 
     netns: str | None = None  # None on the host's network
     environment: Mapping[str, str] = {}
@@ -41,7 +46,7 @@ class Hardware(Struct, frozen=True):
 
 
 class Applicant(Struct, frozen=True):
-    """A container that asks for a pool."""
+    """A container that asks for a pool, with a ticket or with a claim."""
 
     info: ContainerInfo
     proof: Proof
@@ -50,6 +55,6 @@ class Applicant(Struct, frozen=True):
     crio_features: tuple[str, ...] = ()  # those of CRI-O's that are on, and would reach the pool
     hardware: Hardware = Hardware()
     crio_aliases: Mapping[str, str] = {}  # on other runtimes, the values of CRI-O's annotations
-    # The rest is about one that exists already.
+    # The fields below are for a container that exists already.
     running: bool = False
     told_exclusive: CpuSet = NO_CPUS  # in the variables of an earlier answer

@@ -77,7 +77,7 @@ class Entry(Struct, frozen=True):
 
     @property
     def shows_its_pool(self) -> bool:
-        """In a move, the files name the new pool only once the container has its CPUs."""
+        """Whether the files may name the grant's pool. In a move, the cpuset must have it first."""
         return self.phase != Phase.MOVING or bool(self.grace and self.grace.ends_at)
 
 
@@ -95,7 +95,10 @@ class Containers:
         self._granted_cpus = NO_CPUS  # at least those in any grant, which may be an old config's
 
     def load(self) -> None:
-        """What an earlier daemon left. The runtime's list then says which of it still exists."""
+        """Read what an earlier daemon left.
+
+        The runtime's list then says which of it still exists.
+        """
 
         def unreadable(error: UnreadableFileError) -> None:
             self._problems.set_for_file(error, "the runtime will tell us")
@@ -117,7 +120,7 @@ class Containers:
     # Reading
 
     def __iter__(self) -> Iterator[Entry]:
-        """A snapshot."""
+        """Iterate over a snapshot of the entries."""
         return iter(list(self._entries.values()))
 
     def get(self, container_id: str) -> Entry | None:
@@ -149,7 +152,7 @@ class Containers:
     # Before a grant
 
     def supersede(self, request: Request) -> None:
-        """The kubelet creates a container only when the last one of its name is done for."""
+        """End the earlier container of this name, as the kubelet is creating its successor."""
         if all(request.slot):
             for entry in self.of_pod(request.pod_uid):
                 if (
@@ -161,7 +164,7 @@ class Containers:
     def note_exclusive_cpus(
         self, info: ContainerInfo, exclusive: CpuSet, crio_cpus: CpuSet | None
     ) -> list[Grant]:
-        """Note any container's exclusive CPUs, and return the grants that lost one to it."""
+        """Note any container's exclusive CPUs, and return the grants that lost a CPU to it."""
         phase = self.phase(info.request.container_id)
         entry = self.get(info.request.container_id) or Entry(Phase.PLAIN, info.request, info.site)
         if entry.grant or phase == Phase.STOPPED or self.disowning(info.request):
@@ -177,7 +180,7 @@ class Containers:
         )
 
     def go_without(self, applicant: Applicant, why: str) -> None:
-        """It exists and was refused."""
+        """Note that a container which exists already was refused."""
         request, site = self._known(applicant), applicant.info.site
         if self.disowning(request):
             self._enter(Entry(Phase.DISOWNED, request, site, why_no_pool=DISOWNED))
@@ -191,7 +194,10 @@ class Containers:
     # With a grant
 
     def grant(self, grant: Grant, code: str, adopted: bool) -> None:
-        """Raises OSError, with nothing changed, if a new container's grant cannot be recorded."""
+        """Enter a new grant.
+
+        Raises OSError, with nothing changed, if a creation cannot be recorded.
+        """
         if not adopted:
             self._files.record(grant)
         self._files.take_ticket(grant)
@@ -199,16 +205,20 @@ class Containers:
         self._enter(Entry.of(grant), new=not adopted)
 
     def amend(self, grant: Grant, grace: Grace | None = None) -> None:
-        """The grant of a container that has one. In a move, it keeps its grace unless given one."""
+        """Replace a container's grant.
+
+        In a move, it keeps its grace time unless it is given another.
+        """
         if (entry := self.get(grant.id)) and entry.grant:
             self._enter(Entry.of(grant, grace or entry.grace))
 
     def bind(self, container_id: str) -> None:
-        """It has started."""
+        """Note that the container has started."""
         if (grant := self.ledger.get(container_id)) and not grant.bound:
             self.amend(structs.replace(grant, started_at=time.monotonic()))
 
     def begin_move(self, container_id: str) -> None:
+        """Mark the container as in a move, so that no other move or repair touches its cpuset."""
         self._in_move.add(container_id)
 
     def end_move(self, container_id: str) -> None:
@@ -217,7 +227,7 @@ class Containers:
             self._changes.publish(Unattended(container_id))
 
     def withdraw_unusable_cpus(self) -> list[Grant]:
-        """Take offline and exclusively held CPUs out of the pools, and out of these grants."""
+        """Take offline and exclusive CPUs out of the pools, and return the grants that shrank."""
         self._granted_cpus = self.ledger.shared_cpus_in_use()
         shared, taken = self._pools.configured.cpus | self._granted_cpus, NO_CPUS
         for entry in self._entries.values():
@@ -237,7 +247,10 @@ class Containers:
         return [self._narrow(g, unusable) for g in self.ledger if g.pool_cpus.overlaps(unusable)]
 
     def _narrow(self, grant: Grant, unusable: CpuSet) -> Grant:
-        """The CPU has to go at once, so a thread that was pinned to it alone loses its pinning."""
+        """Take CPUs from a grant at once.
+
+        A thread that was pinned to them alone loses its pinning.
+        """
         leaving = None if grant.leaving is None else grant.leaving - unusable
         after = structs.replace(grant, shared=grant.shared - unusable, leaving=leaving)
         self.amend(after)
@@ -245,14 +258,18 @@ class Containers:
         return after
 
     def disown(self, grant: Grant, own_cpus: CpuSet) -> None:
-        """We took its share of the default cpuset for its own. The kubelet must steer it again."""
+        """Take the pool from a container that turns out to have no exclusive CPUs.
+
+        We mistook the kubelet's default cpuset for the container's own, and the kubelet must steer
+        it again.
+        """
         request = structs.replace(grant.request, exclusive=NO_CPUS)
         self._set_disowning(Disowning(1, *request.slot, grant.id, own_cpus))
         self._enter(Entry(Phase.DISOWNED, request, grant.site, why_no_pool=DISOWNED))
         self._changes.publish(Unattended(grant.id))
 
     def owe(self, request: Request, own_cpus: CpuSet | None) -> None:
-        """What a disowned container has yet to get back; None once it has."""
+        """Note the cpuset that a disowned container has yet to get back, or None once it has it."""
         if disowning := self.disowning(request):
             self._set_disowning(structs.replace(disowning, owed=own_cpus))
 
@@ -265,12 +282,15 @@ class Containers:
     # The end
 
     def stop(self, container_id: str, why: str) -> None:
-        """For good: no later event brings it back."""
+        """End the container for good. No later event brings it back."""
         put_last(self._stopped, container_id, None, REMEMBERED_STOPS)
         self._end(container_id, why, for_good=True)
 
     def lose(self, container_id: str, why: str) -> None:
-        """It seems not to exist. Should it start all the same, it is adopted."""
+        """Forget a container that seems not to exist.
+
+        Should it start all the same, it is adopted.
+        """
         self._end(container_id, why, for_good=False)
 
     def forget_pods(self, uids: Set[str]) -> None:
@@ -288,7 +308,7 @@ class Containers:
         return self._files.is_published(grant)
 
     def repair_files(self, container_id: str) -> OSError | None:
-        """Write whatever differs, and return what stood in the way."""
+        """Write the container's files where they differ, and return any error in the way."""
         if not ((entry := self.get(container_id)) and entry.grant):
             return None
         self._files.doubt(container_id)
@@ -298,7 +318,10 @@ class Containers:
         self._files.clear_unowned_tickets()
 
     def rewrite(self) -> Iterator[None]:
-        """After the run directory was lost. The caller may pause between containers."""
+        """Write every record and file again, after the run directory was lost.
+
+        It yields after each container, so that the caller can pause.
+        """
         for disowning in list(self._disowned.values()):
             self._set_disowning(disowning)
         for container_id in list(self._entries):
@@ -306,10 +329,10 @@ class Containers:
             self.repair_files(container_id)
             yield
 
-    # All of the above goes through these, which keep ledger, files and problems in step.
+    # Every change goes through the methods below, which keep ledger, files and problems in step.
 
     def _enter(self, entry: Entry, new: bool = False) -> list[Grant]:
-        """Return the grants that lost a CPU to it."""
+        """Store a container's new entry, and return the grants that lost a CPU to it."""
         before, subject = self._entries.get(entry.id), of_container(entry.id)
         if before and before.grant and not entry.grant:
             self._release(before, before.grant, entry.why_no_pool, for_good=False)
@@ -360,7 +383,10 @@ class Containers:
         return entry
 
     def _write(self, entry: Entry, grant: Grant, new: bool = False) -> OSError | None:
-        """The grace comes first, so that no record shows a move without it."""
+        """Write the record and the files.
+
+        The grace time goes first, so that no move is recorded without it.
+        """
         subject = of_container(grant.id)
         try:
             if entry.grace:

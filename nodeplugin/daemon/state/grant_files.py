@@ -1,4 +1,4 @@
-"""A grant's two shadows in the run directory: its record, and the files that its container sees."""
+"""Writes a grant's record, and the files that its container sees, in the run directory."""
 
 import contextlib
 
@@ -7,7 +7,7 @@ from nodeplugin.store.run_dir import RunDir
 
 
 class GrantFiles:
-    """It remembers what it has written, so that nothing is written when nothing changes."""
+    """Remembers what it has written, so that nothing is written when nothing changes."""
 
     def __init__(self, run_dir: RunDir) -> None:
         self._run_dir = run_dir
@@ -17,7 +17,10 @@ class GrantFiles:
         self._published: dict[str, Grant] = {}
 
     def found(self, grant: Grant) -> None:
-        """Its record is there from an earlier daemon. Later ones take its ticket."""
+        """Note a record that an earlier daemon wrote.
+
+        Of two with one ticket, the later one owns it.
+        """
         self._recorded[grant.id] = grant
         self._owners[grant.site.ticket] = grant.id
 
@@ -25,7 +28,10 @@ class GrantFiles:
         return ticket in self._owners
 
     def take_ticket(self, grant: Grant) -> None:
-        """The last holder's files go first, so that a failed write cannot leave them in view."""
+        """Make the container its ticket's owner.
+
+        The last owner's files go first, so that a failed write cannot leave them in view.
+        """
         ticket = grant.site.ticket
         if (last := self._owners.get(ticket)) != grant.id:
             self._owners[ticket] = grant.id
@@ -35,13 +41,13 @@ class GrantFiles:
                 self._clear(ticket)
 
     def record(self, grant: Grant) -> None:
-        """Raises OSError."""
+        """Write the grant's record, unless it is written already. Raises OSError."""
         if self._recorded.get(grant.id) is not grant:
             self._run_dir.save_grant(grant)
             self._recorded[grant.id] = grant
 
     def publish(self, grant: Grant, new: bool = False) -> None:
-        """Raises OSError."""
+        """Write the files that the container sees, if they have changed. Raises OSError."""
         ticket, last = grant.site.ticket, self._published.get(grant.id)
         if self._owners.setdefault(ticket, grant.id) != grant.id:
             return
@@ -62,7 +68,7 @@ class GrantFiles:
         return grant.id in self._published and self._run_dir.is_published(grant.site.ticket)
 
     def doubt(self, container_id: str, record_too: bool = False) -> None:
-        """The next write looks at what is really there."""
+        """Forget what was written, so that the next write looks at what is really there."""
         self._published.pop(container_id, None)
         if record_too:
             self._recorded.pop(container_id, None)

@@ -25,7 +25,7 @@ class Pools:
         self._derive()
 
     def set_taken(self, cpus: CpuSet) -> None:
-        """The shared CPUs that containers hold exclusively."""
+        """Leave the shared CPUs that containers hold exclusively out of the pools."""
         if cpus != self._taken:
             self._taken = cpus
             self._derive()

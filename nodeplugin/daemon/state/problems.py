@@ -1,4 +1,7 @@
-"""What is wrong just now, for people to read. No decision rests on it, so there is no getter."""
+"""What is wrong just now, for people to read.
+
+No decision rests on a problem, so there is no getter.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -33,7 +36,7 @@ class Problem(NamedTuple):
 
 
 class Problems:
-    """Each is logged when it appears, not on every pass."""
+    """The open problems. Each is logged when it appears, and not on every pass."""
 
     def __init__(self) -> None:
         self._open: dict[Subject, dict[str, str]] = {}
@@ -41,7 +44,7 @@ class Problems:
         self.revision = 0  # it goes up with each change
 
     def set(self, kind: str, message: str | None, subject: Subject = NODE) -> None:
-        """None closes it."""
+        """Open or reword the subject's problem of this kind. A message of None closes it."""
         if message is None:
             if (kinds := self._open.get(subject)) and kinds.pop(kind, None):
                 self.revision += 1
@@ -55,7 +58,7 @@ class Problems:
             log.warning("%s", message)
 
     def set_for_file(self, error: UnreadableFileError, consequence: str) -> None:
-        """It stays open until somebody removes or replaces the file."""
+        """Report an unreadable file, until somebody removes or replaces it."""
         self._files[error.path] = file_identity(error.path)
         kind = "newer_file" if error.newer else "damaged_file"
         self.set(kind, f"{error}; {consequence}", Subject("file", str(error.path)))
@@ -68,7 +71,7 @@ class Problems:
         self.revision += bool(self._open.pop(subject, None))
 
     def __iter__(self) -> Iterator[Problem]:
-        """A snapshot."""
+        """Iterate over a snapshot of the open problems."""
         for path in [path for path, was in self._files.items() if file_identity(path) != was]:
             del self._files[path]
             self.forget(Subject("file", str(path)))

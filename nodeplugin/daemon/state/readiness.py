@@ -1,4 +1,19 @@
-"""Whether containers can be given a pool: the runtime, the kubelet and the node's own faults."""
+"""Knows whether containers can be given a pool now, and why not.
+
+Each `why_` method returns the reason against something, or None if there is none.
+
+    Question           Who asks                      What follows from a reason
+    why_no_pools       Intake, for each applicant    The container is refused.
+    why_no_tickets     The device plugin; a move     No first offer of tickets; no cpuset changes.
+    why_gate_closed    The kubelet's gate            The container waits; the kubelet tries again.
+    why_no_seats       The DRA driver                Every pool is listed with no seats.
+    why_no_cdi         Preparing a claim             The claim waits.
+    why_unready        `status`, /readyz, metrics    The daemon is shown as not ready.
+    why_rollout_waits  /standbyz, `systemd/install`  The old daemon keeps serving.
+
+`why_no_tickets` includes `why_no_pools`, `why_gate_closed` includes both, and `why_unready`
+includes all three.
+"""
 
 import os
 from typing import Literal, NamedTuple
@@ -136,7 +151,10 @@ class Readiness:
             self._changes.publish(ClaimsChanged())
 
     def set_cdi(self, is_on: bool | None, fault: str = "") -> None:
-        """None keeps what was known."""
+        """Note whether the runtime has CDI on.
+
+        None, for a failed question, keeps what was known.
+        """
         if is_on is not None or self.cdi is None:
             self.cdi, self._cdi_fault = is_on, fault
         self._problems.set("cdi", fault or None)
@@ -149,7 +167,7 @@ class Readiness:
         self._offered = True
 
     def kubelet_answered(self, allocatable: CpuSet | None) -> None:
-        """None when it was asked in vain."""
+        """Note the CPUs that the kubelet can hand out. None means that it gave no answer."""
         self.kubelet_asked = True
         if allocatable is not None:
             self.kubelet_cpus = allocatable
@@ -158,20 +176,23 @@ class Readiness:
         self._changes.publish(KubeletAnswered())
 
     def recall_served(self, cpus: CpuSet) -> None:
-        """Any others may be those that the kubelet ruled out before we restarted."""
+        """Note the pool CPUs of the last good config.
+
+        Any others may be CPUs that the kubelet ruled out before we restarted.
+        """
         self._served_cpus = cpus
 
     def failed_to_lift_a_quota(self, pod_cgroups: str) -> None:
         self._pod_cgroups = pod_cgroups
 
     def system_cpus(self) -> CpuSet:
-        """The CPUs meant for host daemons, as far as we know them."""
+        """Return the CPUs that are meant for host daemons, as far as we know them."""
         configured = self._pools.configured
         reserved = self._pools.online - self.kubelet_cpus if self.kubelet_cpus else NO_CPUS
         return (configured.config.reserved_cpus or reserved) - configured.cpus
 
     def exposed_cpus(self, layout: Layout) -> CpuSet:
-        """The pool CPUs that the kubelet could give to a container."""
+        """Return the pool CPUs that the kubelet could give to a container."""
         return layout.cpus & (self.kubelet_cpus or NO_CPUS)
 
     def describe_exposure(self, layout: Layout) -> str | None:
@@ -185,7 +206,7 @@ class Readiness:
         )
 
     def why_no_pools(self) -> str | None:
-        """Why no container may be given any pool. Full or cordoned ones are no fault."""
+        """Say why no container may be given any pool. Full or cordoned pools are no fault."""
         configured = self._pools.configured
         if not configured.named_cpus:
             return "no SharedCpuPolicy is in force on this node yet"
@@ -200,17 +221,20 @@ class Readiness:
         return self.describe_exposure(configured)
 
     def why_no_seats(self) -> str | None:
-        """Why no seat may be listed: a pod would be bound here, and then wait for good."""
+        """Say why no seat may be listed.
+
+        A pod would be bound to this node, and then wait for good.
+        """
         return self.why_no_pools() or self._why_no_exclusive_cpus()
 
     def why_no_tickets(self) -> str | None:
-        """Why pods should not be sent here yet."""
+        """Say why pods should not be sent to this node yet."""
         if not self.connected:
             return self._link_fault
         return self.why_no_pools() or (self.why_no_cdi() if self._settings.fail_closed else None)
 
     def why_gate_closed(self) -> str | None:
-        """Why the gate holds containers back."""
+        """Say why the gate holds containers back."""
         if self.link == "standby":  # which writes nothing, not even to try
             return self._link_fault
         unwritable = self._run_dir.why_unwritable()
@@ -220,14 +244,17 @@ class Readiness:
         return self.why_no_tickets() or unwritable
 
     def why_unready(self) -> str | None:
-        """Adds the faults that keep pods from the gate, or refuse them after it."""
+        """Say why the daemon is not ready, counting faults before and after the gate too."""
         cgroups = self._why_no_quota_lifts()
         unknown = None if self._offered else _NOT_REGISTERED
         unregistered = next(filter(None, self._unregistered.values()), unknown)
         return self.why_gate_closed() or unregistered or self._why_no_exclusive_cpus() or cgroups
 
     def why_rollout_waits(self) -> str | None:
-        """Why a rollout should not go on. A daemon that stands by need only be able to serve."""
+        """Say why a rollout should not go on.
+
+        A daemon that stands by need only be able to serve.
+        """
         if self.link != "standby":
             # A node that no policy selects must not hold up the others.
             return self.why_unready() if self._pools.configured.named_cpus else None

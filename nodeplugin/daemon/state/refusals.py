@@ -1,6 +1,7 @@
-"""Who was refused, and since when. They are kept by pod and name, which outlive a container's id.
+"""Remembers which containers were refused, and since when.
 
-Each ends with a grant or with its pod, so the node's own containers bound their number.
+A refusal is kept under the pod's UID and the container's name, as each try has a new id. It ends
+with a grant or with its pod, so the node's own containers bound their number.
 """
 
 import time
@@ -62,7 +63,7 @@ class Refusals:
         self._by_slot.pop(request.slot, None)
 
     def lapse(self, refusal: Refusal) -> None:
-        """Unless it has been tried again since."""
+        """Forget a refusal, unless the creation has been tried again since."""
         if self._by_slot.get(refusal.request.slot) is refusal:
             del self._by_slot[refusal.request.slot]
             self._changes.publish(Lapsed())
@@ -74,5 +75,5 @@ class Refusals:
         self._by_slot = {slot: r for slot, r in self._by_slot.items() if slot[0] not in uids}
 
     def creations(self) -> Iterator[Refusal]:
-        """Those that the kubelet will try again."""
+        """Iterate over the refusals of creations, which the kubelet will try again."""
         return iter([refusal for refusal in self._by_slot.values() if refusal.of_creation])

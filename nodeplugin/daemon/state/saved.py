@@ -42,7 +42,10 @@ class SavedState:
         changes.follow(Moved, self._remember_pool)
 
     def load(self, has_api: bool) -> None:
-        """With no API access, nobody could lift a cordon that was made through it."""
+        """Read the state directory.
+
+        Without API access, its cordons are ignored, as nobody could lift them.
+        """
         for maker in _CORDON_FILES.keys() - (set() if has_api else {"api"}):
             read = partial(self._state.load_cordons, _CORDON_FILES[maker])
             self.cordoned_by[maker] = self._load(read, "cordons") or set()
@@ -67,7 +70,7 @@ class SavedState:
             await self._replace_cordons("api", pools)
 
     async def _replace_cordons(self, maker: Maker, pools: Set[str]) -> None:
-        """On disk before they take effect, so an acknowledged cordon outlasts a power cut."""
+        """Save the cordons before they take effect, so that they outlast a power cut."""
         if (before := self.cordoned_by[maker]) != pools:
             await self._write(partial(self._state.save_cordons, pools, _CORDON_FILES[maker]))
             self.cordoned_by[maker] = pools

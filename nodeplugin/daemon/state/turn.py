@@ -1,4 +1,4 @@
-"""Whether running containers may follow the config now, where a policy paces its nodes."""
+"""Knows whether it is this node's turn to move containers, where a policy paces its nodes."""
 
 from nodeplugin.daemon.state.changes import Changes, TurnChanged
 
