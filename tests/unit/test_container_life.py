@@ -41,6 +41,17 @@ def fooled(rig, pod):
     return rig.runtime.run(app)
 
 
+def test_a_disowned_container_never_sees_the_files_of_its_tickets_last_holder(rig, command):
+    rig.start(TWO_POOLS, prelude=kernel("6.12"))
+    rig.runtime.run(rig.container(rig.pod(), "4-5", ticket=0))  # its stop is never heard
+    app = rig.container(pod := rig.pod(), "12-13", ticket=0)
+    rig.list_pod(pod, app, [])
+    rig.runtime.run(app)
+    eventually(lambda: "without_pool" in rig.problems())
+    assert command("drain", "numa0", "--grace=0s")[0] == 0
+    assert rig.files(app) == {}
+
+
 def test_a_disowned_container_gets_its_quotas_back_for_good(rig):
     pod = rig.start().pod()
     app = fooled(rig, pod)

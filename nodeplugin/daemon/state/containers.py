@@ -110,6 +110,7 @@ class Containers:
             self._files.found(grant)
             if grant.request.slot in self._disowned:
                 self._files.remove(grant)
+                self._files.free_ticket(grant.site.ticket, grant.id)
             else:
                 grace = graces.pop(grant.id, None) if grant.leaving is not None else None
                 self._index(Entry.of(grant, grace))
@@ -360,6 +361,7 @@ class Containers:
             return
         if entry.grant:
             self._release(entry, entry.grant, why, for_good)
+        self._files.free_ticket(entry.site.ticket, container_id)
         self._problems.forget(of_container(container_id))
         if entry.request.exclusive.overlaps(self._pools.configured.cpus):
             self.withdraw_unusable_cpus()

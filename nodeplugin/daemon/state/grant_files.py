@@ -74,12 +74,20 @@ class GrantFiles:
             self._recorded.pop(container_id, None)
 
     def remove(self, grant: Grant) -> None:
+        """Delete the grant's record and files. Its container keeps the ticket until `free_ticket`.
+
+        A container can outlive its grant. It still has the ticket's directory mounted then, so an
+        earlier holder whose stop was never heard must not write there.
+        """
         self.doubt(grant.id, record_too=True)
         if self._owners.get(grant.site.ticket) == grant.id:
-            del self._owners[grant.site.ticket]
             self._clear(grant.site.ticket)
         with contextlib.suppress(OSError):  # the next Synchronize does not list it
             self._run_dir.remove_grant(grant.id)
+
+    def free_ticket(self, ticket: str, container_id: str) -> None:
+        if self._owners.get(ticket) == container_id:
+            del self._owners[ticket]
 
     def clear_unowned_tickets(self) -> None:
         for ticket in self._run_dir.used_tickets():
