@@ -32,13 +32,16 @@ def describe_runtime(process: Process | None, cri_socket: Path | None) -> Runtim
 
 
 def runtime_process(proc: Path, cri_socket: Path | None) -> Process | None:
+    """Find the process that listens on the kubelet's endpoint, or else is set to listen there."""
     behind = procfs.listener(proc, cri_socket) if cri_socket else None
     if behind and behind.name in ("containerd", "crio") and behind.is_node_service:
         return behind
-    running = procfs.services(proc, "containerd|crio")
-    return min(
-        running, key=lambda p: (p.name != "crio", not runtime_files.rancher(p)), default=None
-    )
+
+    def doubts(process: Process) -> tuple[bool, ...]:
+        is_named = cri_socket and runtime_files.is_set_to_serve(process, cri_socket)
+        return not is_named, process.name != "crio", not runtime_files.rancher(process)
+
+    return min(procfs.services(proc, "containerd|crio"), key=doubts, default=None)
 
 
 def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:

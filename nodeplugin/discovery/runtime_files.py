@@ -12,6 +12,8 @@ from nodeplugin.host.procfs import Process
 # The CRI plugin's name in versions 2 and 3 of the file.
 CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
 _MERGES_KEYS_SINCE = (2, 0)
+_CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+_CRIO_SOCKET = "/var/run/crio/crio.sock"
 
 
 def rancher(process: Process) -> str | None:
@@ -33,6 +35,21 @@ def config_path(process: Process) -> str:
         return "/etc/crio/crio.conf"
     data = rancher(process)
     return f"{data}/agent/etc/containerd/config.toml" if data else "/etc/containerd/config.toml"
+
+
+def is_set_to_serve(process: Process, socket: Path) -> bool:
+    """Tell whether the runtime's flags, or else its main config file, name this socket."""
+    flags = _flags(process)
+    try:
+        config = [_load(process.file(config_path(process)))]
+    except (OSError, ValueError):
+        config = []
+    if process.name == "crio":
+        address = flags.get("listen") or last(config, "crio", "api", "listen") or _CRIO_SOCKET
+    else:
+        named = flags.get("address") or flags.get("a") or last(config, "grpc", "address")
+        address = named or _CONTAINERD_SOCKET
+    return os.path.realpath(process.file(str(address))) == os.path.realpath(socket)
 
 
 def crio_drop_in_dir(process: Process) -> str:

@@ -171,7 +171,9 @@ def _disagreement(kubelet: KubeletFacts, state: CpuManagerState, online: CpuSet)
     withheld = settings.strict or kubelet.partitioned
     if withheld and (inside := settings.reserved & state.default):
         return f"lets pods run on CPU {inside}, which is now strictly reserved"
-    expected = online - settings.reserved if withheld else online
-    if (covered := state.default | state.assigned) != expected:
+    covered = state.default | state.assigned
+    if withheld and settings.reserves_by_amount and covered <= online:
+        raise CannotCheckError("the kubelet picks its reserved CPUs by amount when it starts")
+    if covered != (expected := online - settings.reserved if withheld else online):
         return f"covers CPUs {covered}, but the kubelet now has {expected} for pods"
     return None

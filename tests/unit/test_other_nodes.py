@@ -175,6 +175,35 @@ def test_the_runtime_behind_the_kubelets_endpoint_is_asked(doctor, host, tells, 
     assert "cri-unreachable" in doctor("--cri-socket", host.root / "run/odd.sock")["errors"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "config"),
+    [(["--address=/run/k.sock"], ""), (["-a", "/run/k.sock"], ""), ([], 'address = "/run/k.sock"')],
+)
+def test_a_runtime_that_cannot_be_asked_is_known_by_its_address(doctor, host, flags, config):
+    host.process("containerd", version="1.7.19")  # Docker's
+    host.file("/k.toml", f"[grpc]\n{config}")
+    host.process("containerd", "--config=/k.toml", *flags, version="1.7.28")
+    host.process("kubelet", "--container-runtime-endpoint=unix:///run/k.sock")
+    assert doctor()["runtime"]["version"] == "1.7.28"
+
+
+@pytest.mark.parametrize(
+    ("for_pods", "errors"),
+    [
+        ("2-15,18-31", set()),
+        ("1-15,17-31", {"pool-not-reserved"}),
+        ("2-15,18-35", {"stale-cpu-manager-state"}),
+    ],
+)
+def test_a_strict_reservation_by_amount_is_read_from_the_state(doctor, host, for_pods, errors):
+    strict = 'cpuManagerPolicyOptions: {strict-cpu-reservation: "true"}'
+    host.file("/k.yaml", f"{KUBELET_HEADER}{strict}\nkubeReserved: {{cpu: 4}}")
+    state = {"policyName": "static", "defaultCpuSet": for_pods}
+    host.file("/var/lib/kubelet/cpu_manager_state", json.dumps(state))
+    host.process("kubelet", "--config=/k.yaml", "--cpu-manager-policy=static")
+    assert doctor()["errors"] == errors
+
+
 WRAPPERS = {
     "template": {"kind": "Template", "objects": [PROFILE]},
     "text": {"kind": "ConfigMap", "data": {"a": "b", "c": yaml.dump(PROFILE)}},

@@ -71,6 +71,11 @@ class KubeletSettings:
     def strict(self) -> bool:
         return self.options.get(STRICT_OPTION, False)
 
+    @property
+    def reserves_by_amount(self) -> bool:
+        """Whether the kubelet picks its reserved CPUs, to cover kubeReserved and systemReserved."""
+        return self.policy == "static" and not self.reserved and RESERVED not in self.unknown
+
     def where(self, key: str) -> str:
         """The place in which a change to `key` would take effect."""
         return str(self.origins.get(key) or (self.sources or ("the kubelet's config",))[-1])

@@ -17,6 +17,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.kubelet import Kubelet
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet import pod_resources
+from nodeplugin.names import CPU_MANAGER_STATE
 
 POD_RESOURCES = "the pod resources API"
 _VALUES = (
@@ -39,8 +40,13 @@ def in_force(
                 keys = (POLICY, RESERVED)
                 return settings.told(POD_RESOURCES, keys, policy="static", reserved=reserved)
             return settings.told(POD_RESOURCES, [POLICY], policy="none")
-    if kubelet.runs and state and not state.damaged and POLICY in settings.unknown:
-        return settings.told("cpu_manager_state", [POLICY], policy=state.policy)
+    if not kubelet.runs or not state or state.damaged:
+        return settings
+    if POLICY in settings.unknown:
+        return settings.told(CPU_MANAGER_STATE, [POLICY], policy=state.policy)
+    if settings.reserves_by_amount and settings.strict and state.default:
+        withheld = online - state.default - state.assigned
+        return settings.told(CPU_MANAGER_STATE, [RESERVED], reserved=withheld)
     return settings
 
 
