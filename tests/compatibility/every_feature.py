@@ -9,7 +9,7 @@ from nodeplugin import names
 from tests.claims import selector
 from tests.compatibility import scenario
 from tests.fleet import policy
-from tests.machines import cpus
+from tests.machines import cpus, write
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.claims import ClaimRig
 from tests.standins.kernel import ALLOW_ALL, Kernel
@@ -67,7 +67,7 @@ class Node:
         """Set the kernel's counts of throttled periods."""
         cgroup = self.rig.runtime.cgroup(container)
         for directory, periods in ((cgroup, own), (cgroup.parent, pod)):
-            self.kernel.overwrite(directory / "cpu.stat", f"nr_periods 99\nnr_throttled {periods}")
+            write(directory / "cpu.stat", f"nr_periods 99\nnr_throttled {periods}")
 
     def refuse_updates(self):
         """The runtime fails every change of the container `disowned`."""

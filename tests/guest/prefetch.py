@@ -18,7 +18,7 @@ _BUILDER = pytest.StashKey[subprocess.Popen]()
 
 
 def _folder(item):
-    return item.path.parent.name
+    return item.path.relative_to(CHECKOUT / "tests").parts[0]
 
 
 def pytest_collection_finish(session):

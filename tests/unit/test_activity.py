@@ -4,7 +4,7 @@ import os
 import threading
 from pathlib import Path
 
-from nodeplugin.host import activity, threads
+from nodeplugin.host import activity, thread_stats, threads
 from tests.machines import write
 
 INTERRUPTS = """\
@@ -34,7 +34,7 @@ def test_a_threads_name_may_hold_anything():
     def read():
         Path("/proc/thread-self/comm").write_bytes(b") R 1 (\xff\nx")
         own = threading.get_native_id()
-        found.extend([activity.read_task(Path("/proc/self"), own), threads.name(own)])
+        found.extend([thread_stats.read_stat(own), threads.name(own)])
 
     found = []
     (thread := threading.Thread(target=read)).start()

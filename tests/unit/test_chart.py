@@ -10,6 +10,7 @@ from cryptography import x509
 
 from nodeplugin import config, names
 from nodeplugin.config.documents import parse_documents
+from nodeplugin.config.settings import parse_config
 from testbed import ClusterError
 from tests.admission_support import self_signed
 from tools import chart, image
@@ -37,7 +38,7 @@ def pod_spec(objects, kind="DaemonSet"):
 
 def daemon_config(*flags):
     [document] = parse_documents(only(render(*flags), "ConfigMap")["data"]["config.yaml"].encode())
-    return config.parse_config(document)
+    return parse_config(document)
 
 
 @pytest.mark.parametrize("name", chart.VARIANTS)

@@ -80,7 +80,7 @@ def test_the_reference_has_the_metrics(rig, port):
 
 
 def test_the_reference_has_every_finding():
-    source = "".join(path.read_text() for path in CHECKOUT.glob("nodeplugin/checks/*.py"))
+    source = "".join(path.read_text() for path in CHECKOUT.glob("nodeplugin/**/*.py"))
     codes = set(re.findall(r'Finding\(\s*"([a-z0-9-]+)"', source))
     assert len(codes) > 30
     assert codes <= first_column("Commands")

@@ -4,14 +4,17 @@ import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec import structs
 
 from nodeplugin.config import Config, Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.placement import score
 from nodeplugin.placement.annotations import Wishes
 from nodeplugin.placement.decide import decide
 from nodeplugin.placement.grant import Grant, Request, Site
@@ -34,6 +37,33 @@ WISHES = st.builds(
     exclusive_pool=st.sampled_from([False, False, False, True]),
     sticky_key=st.text(max_size=3),
 )
+
+
+MANY = [f"p{number}" for number in range(24)]
+
+
+@given(machine=st.builds(build_machine, st.just(2), SMALL, SMALL, st.just(16)), data=st.data())
+def test_ranking_pools_on_demand_decides_and_explains_as_ranking_them_all_does(machine, data):
+    online, some = data.draw(st.permutations(list(machine.online))), st.sampled_from(MANY)
+    kept, limits = st.sampled_from([(), (), ("ran",), ("other",)]), st.none() | st.just(1)
+    pools = [
+        Pool(name, CpuSet.of(online[at:28:24]), data.draw(limits), namespaces=data.draw(kept))
+        for at, name in enumerate(MANY)
+    ]
+    layout = resolve_layout(Config(pools=tuple(pools), allow_exclusive_pools=True), machine)
+    assert len(pools) > score.FEW_POOLS
+    ledger, cordoned = Ledger(), data.draw(st.sets(some, max_size=4))
+    for number, wishes in enumerate(data.draw(st.lists(WISHES, min_size=4, max_size=12))):
+        listed = data.draw(st.lists(some | st.just("*"), max_size=3, unique=True))
+        wishes, pod = structs.replace(wishes, pools=tuple(listed)), f"pod{number % 3}"
+        own = CpuSet.of([data.draw(st.sampled_from(online[28:]))])
+        request = Request(f"c{number}", "ran", pod, pod, f"c{number}", own, wishes, 0, NO_CPUS)
+        asked = layout, cordoned, ledger, request, data.draw(st.none() | some)
+        decisions = [decide(*asked, keep=keep) for keep in (None, 3)]
+        with mock.patch.object(score, "FEW_POOLS", len(pools)):
+            assert decisions == [decide(*asked, keep=keep) for keep in (None, 3)]
+        if pool := decisions[0].pool:
+            ledger.put(Grant(request, pool.name, pool.cpus, Site(ticket=f"t/{number}"), "", ()))
 
 
 class Node(RuleBasedStateMachine):
