@@ -5,7 +5,7 @@ the result to `Rig.start` as `prelude`, or to `daemon_program`.
 
 This is the only module of the tests whose strings patch the product. Each target is written out as
 one whole dotted path, and a prelude fails if its target does not exist. Each import costs the
-daemon memory, which benchmarks measure. `tests/unit/test_preludes.py` runs each of them.
+daemon memory, which benchmarks measure. `tests/unit/tooling/test_preludes.py` runs each of them.
 """
 
 import itertools
