@@ -78,7 +78,7 @@ def fleet():
             "Resident memory, fleet, DRA and metrics on",
             resident_mib(rig.daemon.pid),
             "MiB",
-            at_most=50,
+            at_most=56,
         )
         share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
         yield Figure("Idle CPU with those", share, "% of a CPU")

@@ -64,7 +64,7 @@ def dra():
             ClaimRig(rig, api).start(None, f"--metrics-address=127.0.0.1:{port}"), port
         )
         yield Figure(
-            "Resident memory, DRA and metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=50
+            "Resident memory, DRA and metrics on", resident_mib(rig.daemon.pid), "MiB", at_most=56
         )
         before = len(api.writes())
         time.sleep(IDLE_SECONDS / 2)

@@ -25,17 +25,25 @@ def timed(runtime, method, request, reply):
     return time.perf_counter() - began
 
 
+def null_runtime(stack, socket, *arguments):
+    """A runtime with the null plugin connected to it."""
+    runtime = stack.enter_context(contextlib.closing(Runtime(socket, socket.parent)))
+    runtime.listen()
+    command = [sys.executable, "-m", f"{__package__}.null_plugin", socket, *arguments]
+    stack.callback(subprocess.Popen(command).kill)
+    runtime.accept()
+    return runtime
+
+
 def create():
     """CreateContainer's round trip, against a null plugin on the same driver."""
     with large_rig() as rig, contextlib.ExitStack() as stack:
         run_lifelike(rig.start(), 100)
-        null = stack.enter_context(contextlib.closing(Runtime(rig.root / "null.sock", rig.root)))
-        null.listen()
-        plugin = subprocess.Popen([sys.executable, "-m", f"{__package__}.null_plugin", null.path])
-        stack.callback(plugin.kill)
-        null.accept()
+        null = null_runtime(stack, rig.root / "null.sock")
+        writer = null_runtime(stack, rig.root / "writer.sock", rig.root)
         gc.freeze()
         times = {(mixed, runtime): [] for mixed in (True, False) for runtime in (rig.runtime, null)}
+        times[True, writer] = []
         for number in range(ROUNDS):
             for (mixed, runtime), samples in times.items():
                 container = lifelike(rig, 100 + number % 100, mixed)
@@ -45,14 +53,15 @@ def create():
                 event = nri.Event(pod=pod, container=container)
                 samples.append(timed(runtime, "CreateContainer", event, nri.CreateReply))
                 runtime.event("StopContainer", container, pod)
-    for name, mixed, percentile, goal in [
-        ("CreateContainer, mixed, median", True, 50, 3),
-        ("CreateContainer, mixed, p99", True, 99, 3),
-        ("CreateContainer, did not ask, median", False, 50, 1.25),
+    for name, measured, mixed, percentile, goal in [
+        ("CreateContainer, mixed, median", rig.runtime, True, 50, 1.6),
+        ("CreateContainer, mixed, p99", rig.runtime, True, 99, 3),
+        ("The null plugin with the same writes, median", writer, True, 50, None),
+        ("CreateContainer, did not ask, median", rig.runtime, False, 50, 1.25),
     ]:
         ours, base = (
             statistics.quantiles(times[mixed, runtime], n=100)[percentile - 1] * 1e6
-            for runtime in (rig.runtime, null)
+            for runtime in (measured, null)
         )
         yield Figure(name, ours / base, "x", f"{ours:.0f} against {base:.0f} us", at_most=goal)
 
