@@ -191,6 +191,15 @@ def test_a_slice_that_vanishes_before_its_creation_is_answered_is_made_again(dra
     expect_seats(dra, numa0=[0, 1], numa1=[0, 1])
 
 
+def test_a_prepared_claim_outlasts_the_run_directory_with_no_api_server(rig, dra):
+    dra.start(SMALL).prepared("du", "numa0")
+    [record] = rig.run_dir.glob("prepared/*.json")
+    before, dra.api.refusal = record.read_text(), 403
+    dra.restart()
+    rig.remove(rig.run_dir)
+    eventually(lambda: record.exists() and record.read_text() == before)
+
+
 @pytest.mark.parametrize("fault", ["throttling", "refusing", "slow", "rotated", "no kubeconfig"])
 def test_a_troubled_api_server_is_reported_and_stops_no_container(rig, dra, fault):
     api, kubeconfig = dra.api, dra.api.kubeconfig.read_text()

@@ -9,7 +9,7 @@ from msgspec import structs
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.frontends import mounts
 from nodeplugin.daemon.frontends.fail_closed import FailClosed
-from nodeplugin.daemon.state.changes import Changes, Released, RunDirRemade
+from nodeplugin.daemon.state.changes import Changes, Connected, Released, RunDirRemade
 from nodeplugin.daemon.state.container_info import Proof
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
@@ -52,6 +52,7 @@ class Claims:
         self._prepared: list[Prepared] = []
         self._read_at: object = None
         self._unsure = True
+        changes.follow(Connected, self._remember_prepared)
         changes.follow(Released, self._remove_directory)
         changes.follow(RunDirRemade, self._rewrite)
 
@@ -125,6 +126,10 @@ class Claims:
         if released.for_good and released.grant.site.seat:
             with contextlib.suppress(OSError):
                 os.rmdir(self._run_dir.directory(released.grant.site.ticket))
+
+    def _remember_prepared(self, _: Connected) -> None:
+        """Read the records for `_rewrite`, as `seats` does so only once the API server answers."""
+        self._prepared = self._prepared or list(self._run_dir.prepared.peek_all())
 
     def _rewrite(self, _: RunDirRemade) -> None:
         for prepared in self._prepared:
