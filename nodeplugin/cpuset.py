@@ -35,7 +35,7 @@ class CpuSet:
 
     @classmethod
     def parse(cls, text: str) -> CpuSet:
-        """Read `0-3,8`. Spaces, leading zeros and a trailing comma are fine."""
+        """Read a CPU list such as `0-3,8`. Spaces, leading zeros and a trailing comma are fine."""
         if len(text) > MAX_LIST_LENGTH:
             raise BadInputError(f"CPU list {quote(text)} is over {MAX_LIST_LENGTH} characters")
         body = text.strip(" \t\r\n\0")  # some kernels end a sysfs list with a NUL
@@ -54,7 +54,7 @@ class CpuSet:
 
     @classmethod
     def parse_mask(cls, text: str) -> CpuSet:
-        """Read the kernel's other form: hexadecimal words, highest first."""
+        """Read a CPU mask as the kernel prints it: hexadecimal words, highest first."""
         digits = text.strip(" \t\r\n\0").replace(",", "")
         if not re.fullmatch(r"[0-9a-fA-F]{1,2048}", digits):
             raise BadInputError(f"{quote(text)} is not a hexadecimal CPU mask")
@@ -110,12 +110,15 @@ NO_CPUS = CpuSet()
 
 
 def _number(text: str) -> int | None:
-    """Read one CPU id. A regular expression would take a twentieth of a creation's time."""
+    """Read one CPU id.
+
+    A regular expression would add about 5% to the time that we take over a container's creation.
+    """
     digits = text.strip()
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None
 
 
-@lru_cache(maxsize=64)  # an answer to a creation spells each of its sets several times
+@lru_cache(maxsize=64)  # answering one CreateContainer prints each set several times
 def _as_list(bits: int) -> str:
     return ",".join([f"{a}" if a == b else f"{a}-{b}" for a, b in _runs(bits)])
 

@@ -1,10 +1,10 @@
-"""The kernel's arguments for low latency: what `plan` writes and `doctor` looks for."""
+"""The kernel's boot arguments for low latency, which `plan` writes and `doctor` looks for."""
 
 import re
 
 from nodeplugin.cpuset import CpuSet
 
-BOOT_CPU = CpuSet.of([0])  # it keeps the time for the others, so its tick never stops
+BOOT_CPU = CpuSet.of([0])  # it keeps time for the other CPUs, so its tick never stops
 
 
 def for_low_latency(system: CpuSet, exclusive: CpuSet, no_balancing: bool) -> dict[str, str]:
@@ -24,7 +24,11 @@ def as_text(arguments: dict[str, str]) -> str:
 
 
 def parse(command_line: str) -> dict[str, str]:
-    """As the kernel does: the last one counts, - is _ in a name, and after -- come init's."""
+    """Read the kernel's command line by the kernel's own rules.
+
+    The last of a repeated argument counts, `-` equals `_` in a name, and the words after `--`
+    belong to init.
+    """
     arguments = {}
     for word in re.findall(r'(?:"[^"]*"|\S)+', command_line):
         if word == "--":

@@ -9,13 +9,13 @@ GROUP_LABEL = PREFIX + "group"
 
 DRIVER = "shared-cpus.nodeplugin.io"
 DEVICE_CLASS = "shared-cpus"
-RESOURCE_CLASS = "shared-cpus-by-resource"  # behind a resource name that is served through DRA
+RESOURCE_CLASS = "shared-cpus-by-resource"  # the class of a resource served through DRA
 PERCENT = "percent"  # the capacity from which a claim takes its budget
 CDI_KIND = PREFIX + "shared-cpus"
 
 FLEET_API = PREFIX + "v1alpha1"
 POLICY_KIND = "SharedCpuPolicy"
-POLICY_FILE = "policy.json"  # in the state directory: the last one that selected the node
+POLICY_FILE = "policy.json"  # in the state directory: the last policy to select this node
 
 GRANT_FOLDERS = ("grants", "claim-grants")  # in the run directory: of tickets, and of claims
 CONTROL_SOCKET = "control.sock"  # in the run directory

@@ -1,4 +1,4 @@
-"""The pools that a config gives on one machine."""
+"""Works out the pools that a config gives on one machine."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,9 +15,10 @@ _MAX_CACHED = 1024
 
 
 class Tier(NamedTuple):
-    """Pools that are equally near to a container, and either all kept or all open to anyone.
+    """Pools that are equally near to a container, and alike in being kept or not.
 
-    The fields are columns with a row for each pool, so that loads are worked out in one go.
+    A pool is *kept* if only certain namespaces may use it. The fields are columns with a row for
+    each pool, so that loads are worked out in one go.
     """
 
     names: Sequence[str]

@@ -22,13 +22,19 @@ def reset_kubelet(service: str, root: str) -> str:
 
 
 def confine_daemons(cpus: CpuSet, units: Iterable[str] = HOST_UNITS) -> str:
-    """It lasts. Unlike CPUAffinity, a cpuset is not inherited by the containers they start."""
+    """Return a command that keeps the host's units on `cpus`, also after a reboot.
+
+    It sets a cpuset, because the containers that the units start would inherit a CPUAffinity.
+    """
     names = " ".join(units)
     return f"for unit in {names}; do systemctl set-property $unit AllowedCPUs={cpus}; done"
 
 
 def move_interrupts(cpus: CpuSet) -> str:
-    """The kernel refuses to move the interrupts that it manages, hence the `|| true`."""
+    """Return a command that moves every interrupt it can to `cpus`.
+
+    The kernel refuses to move the interrupts that it manages, hence the `|| true`.
+    """
     return (
         f"for irq in /proc/irq/*/smp_affinity_list; do echo {cpus} >$irq || true; done 2>/dev/null"
     )

@@ -37,7 +37,7 @@ class KnobReport(Report, frozen=True):
 
 class PoolReport(Report, frozen=True, kw_only=True):
     name: str
-    cpus: str  # those that can be used now
+    cpus: str  # the CPUs that can be used now
     configured_cpus: str
     cordoned: bool
     cordoned_by: Sequence[str] = ()  # "node", "api" or both

@@ -1,4 +1,4 @@
-"""Words for messages: text from pods and files made safe and short, and counts and lists."""
+"""Helpers for messages. They escape and shorten outside text, and put counts and lists in words."""
 
 import re
 from collections.abc import Iterable

@@ -37,7 +37,10 @@ class Machine:
 
     @cached_property
     def nodes(self) -> Mapping[int, CpuSet]:
-        """NUMA nodes that have CPUs. CPUs in no node form one more, at the first free id."""
+        """The NUMA nodes that have CPUs.
+
+        Any CPUs that are in no node form an extra node, which takes the first free id.
+        """
         nodes = {node: cpus for node, cpus in self.numa.items() if cpus}
         if unlisted := self.online - CpuSet.union(nodes.values()):
             nodes[next(node for node in count() if node not in self.numa)] = unlisted
@@ -45,7 +48,10 @@ class Machine:
 
     @cached_property
     def domains(self) -> Mapping[Level, Mapping[str, CpuSet]]:
-        """The parts of each level, under the names that pools split at that level take."""
+        """The domains of each level: its L3 caches, its NUMA nodes or its sockets.
+
+        Each domain has the name that its pool gets when the config splits at that level.
+        """
         return {
             "l3": {f"l3-{cpus.first}": cpus for cpus in self.l3},
             "numa": {f"numa{node}": cpus for node, cpus in self.nodes.items()},
@@ -53,12 +59,15 @@ class Machine:
         }
 
     def span(self, level: Level, cpus: CpuSet) -> CpuSet:
-        """Every CPU that shares `level` with one of `cpus`."""
+        """Return every CPU that shares a domain of `level` with one of `cpus`."""
         domain_of = self._domain_of[level]
         return CpuSet.union(domain_of[cpu] for cpu in cpus if cpu in domain_of)
 
     def surroundings(self, cpus: CpuSet) -> Surroundings:
-        """Worked out once for all sets that touch the same caches, nodes and sockets."""
+        """Return the span of `cpus` at each level, and the CPUs at each NUMA distance.
+
+        The answer is cached for all sets that touch the same caches, nodes and sockets.
+        """
         key = frozenset(map(self._cell_of.get, cpus))
         if key not in self._surroundings:
             if len(self._surroundings) >= _MAX_SURROUNDINGS:
@@ -82,7 +91,7 @@ class Machine:
 
     @cached_property
     def _cell_of(self) -> Mapping[int, int]:
-        """For each CPU, the first one with the same cache, node and socket."""
+        """For each CPU, the lowest CPU that has the same cache, node and socket."""
         first: dict[object, int] = {}
         levels = self._domain_of.values()
         return {c: first.setdefault(tuple(of.get(c) for of in levels), c) for c in self.online}

@@ -1,4 +1,4 @@
-"""`nodeplugin keep`."""
+"""`nodeplugin keep` holds running containers' pools while the daemon is down."""
 
 import argparse
 import contextlib
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     def log(level: str, message: str) -> None:
-        """A line is dropped rather than hold up the runtime behind a blocked pipe."""
+        """Write a log line, or drop it if a blocked pipe would hold up the runtime."""
         line = log_line(time.time(), level, message, args.log_format == "json")
         with contextlib.suppress(OSError):
             if select.select([], [sys.stderr], [], 0)[1]:

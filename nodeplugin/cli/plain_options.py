@@ -1,4 +1,4 @@
-"""The flags that the keeper or the kubectl plugin has too.
+"""The flags that the keeper or the kubectl plugin shares with the other commands.
 
 They are apart from `options.py`, which imports far more than those two should load.
 """

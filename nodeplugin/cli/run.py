@@ -1,4 +1,4 @@
-"""`nodeplugin run`."""
+"""`nodeplugin run` runs the daemon."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""Our config and other programs', read from bytes with no I/O."""
+"""Parses our config and those of other programs. It takes bytes, and does no I/O."""
 
 from nodeplugin.config.settings import Config, Pool
 

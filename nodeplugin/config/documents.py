@@ -1,4 +1,4 @@
-"""YAML and JSON as people save them, read into dicts, lists and strings.
+"""Reads YAML and JSON, as people save them, into dicts, lists and strings.
 
 Scalars stay text, because YAML would read the CPU list `010` as eight and `2.10` as 2.1.
 """
@@ -27,7 +27,10 @@ def decode(data: bytes) -> str:
 
 
 def parse_documents(data: bytes, last_wins: bool = False) -> list[Value]:
-    """Every non-empty document in the file. Go programs let the last of two equal keys win."""
+    """Return every non-empty document in the file.
+
+    A repeated key is an error, unless `last_wins` lets its last value count, as Go programs do.
+    """
     text = decode(data)
     try:
         reader = _Reader(last_wins)
@@ -48,14 +51,14 @@ def parse_documents(data: bytes, last_wins: bool = False) -> list[Value]:
 
 
 def dig(document: Value, *keys: str) -> Value:
-    """The value under nested keys, or None if any of them is missing."""
+    """Return the value under nested keys, or None if any of them is missing."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document
 
 
 def objects(documents: list[Value]) -> list[Value]:
-    """The documents, with each `List` that `kubectl get -o yaml` prints taken apart."""
+    """Return the documents, with the items of each Kubernetes `List` in the list's place."""
     found: list[Value] = []
     for document in documents:
         items = dig(document, "items")
@@ -65,7 +68,7 @@ def objects(documents: list[Value]) -> list[Value]:
 
 
 class _Reader:
-    """Nodes into values. An alias counts as all that it stands for, each time."""
+    """Turns YAML nodes into values. Each use of an alias counts in full towards the limits."""
 
     def __init__(self, last_wins: bool) -> None:
         self._tally, self._last_wins = yaml_loader.Tally(), last_wins
@@ -102,7 +105,10 @@ class _Reader:
 
 
 def _merge(value: Value) -> dict[str, Value] | None:
-    """The keys of a map, or of a list of maps in which the earlier wins. None for anything else."""
+    """Return the keys that a YAML merge (`<<`) brings in, or None if `value` cannot be merged.
+
+    The value must be a map, or a list of maps in which the earlier map wins.
+    """
     merged: dict[str, Value] = {}
     for source in value if isinstance(value, list) else [value]:
         if not isinstance(source, dict):

@@ -1,4 +1,4 @@
-"""The command lines of the kubelet, the runtimes, k3s and RKE2."""
+"""Parses the command lines of the kubelet, the runtimes, k3s and RKE2."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,10 @@ from nodeplugin.config.documents import Value, dig
 
 
 def parse_flags(argv: Iterable[str]) -> list[tuple[str, str]]:
-    """Each `--name=value` or `--name value`. Go programs take `_` for `-` in a name."""
+    """Return the name and value of each `--name=value` or `--name value`.
+
+    A `_` in a name becomes `-`, as these programs accept either.
+    """
     flags: list[tuple[str, str]] = []
     wants_value = False
     for word in argv:
@@ -21,7 +24,7 @@ def parse_flags(argv: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def rancher_flags(configs: Iterable[Value], argv: Iterable[str]) -> list[tuple[str, str]]:
-    """The kubelet's flags, from `kubelet-arg` in the config files and flags of k3s or RKE2."""
+    """Return the kubelet's flags from `kubelet-arg` in the config and flags of k3s or RKE2."""
     words: list[Value] = []
     for config in configs:
         for key in ("kubelet-arg", "kubelet-arg+"):

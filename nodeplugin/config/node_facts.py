@@ -45,8 +45,8 @@ class RuntimeFacts:
     cgroup_driver: str | None
     runc: Version | None = None  # of containerd's default runtime, if that is runc
     cdi: bool | None = None
-    crun: Version | None = None  # if it is crun
-    sources: Mapping[str, str] = field(default_factory=dict)  # who told each fact
+    crun: Version | None = None  # likewise, if that runtime is crun
+    sources: Mapping[str, str] = field(default_factory=dict)  # where each fact came from
 
     @property
     def answered(self) -> bool:
@@ -54,7 +54,10 @@ class RuntimeFacts:
 
     @property
     def resets_affinity(self) -> bool | None:
-        """Whether a container starts on its whole cpuset, whatever the runtime's own mask."""
+        """Whether a container starts on its whole cpuset, whatever the runtime's own affinity.
+
+        This is None if the version of runc or crun is unknown.
+        """
         if self.runc:
             return self.runc >= (1, 3, 1) or (1, 2, 7) <= self.runc < (1, 3)
         return self.crun >= (1, 9, 2) if self.crun else None

@@ -1,4 +1,4 @@
-"""A SharedCpuPolicy, read as a config."""
+"""Reads a SharedCpuPolicy as a config."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What an OpenShift `PerformanceProfile` means for us and for the kubelet."""
+"""Translates an OpenShift `PerformanceProfile` into our config and the kubelet's settings."""
 
 import re
 
@@ -10,7 +10,7 @@ from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, shorten
 
 KIND = "PerformanceProfile"
-# A profile has no field for these two.
+# These two annotations give settings of ours for which a profile has no field.
 SPLIT_ANNOTATION = names.PREFIX + "split-by"
 POOL_ANNOTATION = names.PREFIX + "shared-cpus"  # the part of spec.cpu.reserved that is the pool
 KUBELET_ANNOTATION = "kubeletconfig.experimental"
@@ -21,7 +21,8 @@ _EMBEDDED = re.compile(rf"""kind["']?\s*:\s*["']?{KIND}\b""")
 _OPERATOR = "performance.openshift.io/"
 _DRA_ANNOTATION = _OPERATOR + "dra-resource-management"
 _CPU_SETS = ("reserved", "isolated", "shared", "offlined", "ovsDpdk")
-# What is translated here, or leaves the kubelet's CPU settings alone. Any other may change them.
+# These fields and annotations are translated here, or leave the kubelet's CPU settings alone.
+# Any other may change those settings.
 _FIELDS = {
     "": (
         *("cpu", "numa", "workloadHints", "hardwareTuning", "hugepages", "net", "nodeSelector"),
@@ -43,19 +44,22 @@ def is_profile(document: Value) -> bool:
 
 
 def find_profiles(documents: list[Value]) -> list[Value]:
-    """Also inside what wraps them: lists, policies, templates, and YAML in a string."""
+    """Return the profiles in the documents, including those that another object wraps.
+
+    A wrapper may be a list, a policy or a template, and may hold the profile as YAML in a string.
+    """
     found = [document for document in documents if is_profile(document)]
     pending = [document for document in documents if not is_profile(document)]
     embedded = 0
     while pending:
         value = pending.pop()
         if is_profile(value):
-            found += [value] if dig(value, "spec") else []  # without, it only refers to one
+            found += [value] if dig(value, "spec") else []  # with no spec, it is a reference
         elif isinstance(value, list):
             pending += value
         elif isinstance(value, dict):
             if str(value.get("complianceType")).lower() != "mustnothave":
-                # Those two hold references, and copies of what was applied earlier.
+                # Metadata and status hold references, and copies of what was applied earlier.
                 pending += (
                     item for key, item in value.items() if key not in ("metadata", "status")
                 )
@@ -74,7 +78,7 @@ def _parse_embedded(text: str) -> list[Value]:
 
 
 def as_config(profile: Value) -> Value:
-    """The same pool, written as our own config."""
+    """Return the document of our own config that gives the same pool as the profile."""
     sets = _cpu_sets(profile)
     pool = sets["shared"] or _pool_inside(profile, sets["reserved"])
     if not pool:
@@ -113,7 +117,7 @@ def _annotation(profile: Value, name: str) -> Value:
 
 
 def as_kubelet_config(profile: Value) -> dict[str, Value]:
-    """The settings that OpenShift gives the kubelet for this profile."""
+    """Return the settings that OpenShift gives the kubelet for this profile."""
     sets = _cpu_sets(profile)
     extra = _kubelet_annotation(profile)
     if _leaves_cpus_to_dra(profile):
@@ -139,7 +143,7 @@ def _leaves_cpus_to_dra(profile: Value) -> bool:
 
 
 def untranslated(profile: Value) -> list[str]:
-    """The fields and annotations whose effect on the kubelet we do not know."""
+    """Return the profile's fields and annotations whose effect on the kubelet we do not know."""
     found = []
     for section, known in _FIELDS.items():
         path = ("spec", section) if section else ("spec",)

@@ -1,4 +1,4 @@
-"""The daemon's settings, checked for form. `pools.py` holds them against a machine."""
+"""Parses the daemon's config and checks its form. `pools.py` checks it against a machine."""
 
 import re
 import zlib
@@ -31,7 +31,7 @@ class Pool:
     name: str
     cpus: CpuSet
     max_containers: int | None = None
-    namespaces: tuple[str, ...] = ()  # it is kept for these; none is for all
+    namespaces: tuple[str, ...] = ()  # only these may use the pool; empty lets all in
 
     def admits(self, namespace: str) -> bool:
         return not self.namespaces or namespace in self.namespaces
@@ -64,12 +64,12 @@ class Config:
 
     @property
     def knobs(self) -> tuple[str, ...]:
-        """What a pod may have tuned. Each governor is a knob of its own."""
+        """The settings that a pod may ask to have tuned. Each governor is a knob of its own."""
         return (*self.allow_tuning, *(f"{names.GOVERNOR}:{g}" for g in self.allow_governors))
 
     @property
     def hash(self) -> str:
-        """Alike for configs that say the same, on any machine and from any source."""
+        """A checksum that is equal for configs that say the same, on any machine or source."""
         said = replace(
             self,
             shared_cpus=NO_CPUS if self.auto else self.shared_cpus,
@@ -80,10 +80,10 @@ class Config:
 
 
 def parse_config(document: Value) -> Config:
-    """Raise one BadInputError with a line for each of the first faults."""
+    """Read a config. Raises one BadInputError, with a line for each of the first few faults."""
     try:
         fields = read_fields(document, _CONFIG_KEYS)
-    except BadInputError as error:  # cut only here, so that the count takes in those of each pool
+    except BadInputError as error:  # shortened only here, so that the count covers all pools
         raise BadInputError("\n".join(first_faults(str(error).splitlines()))) from None
     if "pools" in fields and ("shared_cpus" in fields or fields.get("split_by", "none") != "none"):
         raise BadInputError('"pools" takes the place of "sharedCpus" and "splitBy"; keep one form')

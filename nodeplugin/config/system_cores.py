@@ -1,4 +1,4 @@
-"""`systemCores`: which of the kubelet's reserved cores are the system's, as `plan` chose them."""
+"""Applies `systemCores`: picks the system's cores among the reserved ones, as `plan` does."""
 
 from nodeplugin.config.settings import Config
 from nodeplugin.cpuset import NO_CPUS, CpuSet
@@ -8,14 +8,17 @@ from nodeplugin.topology import Machine
 
 
 def core_cost(machine: Machine, efficient: CpuSet, core: CpuSet) -> tuple[bool, bool]:
-    """How much a poller would miss this core."""
+    """Return a sort key that puts first the cores that a polling thread would miss least."""
     return bool(core & machine.nohz_full), not core & efficient
 
 
 def system_cpus(config: Config, machine: Machine, efficient: CpuSet, reserved: CpuSet) -> CpuSet:
-    """Each comes from the domain that has the most cores left, so the pools end up alike."""
+    """Choose the system's CPUs from those that the kubelet has reserved.
+
+    Each core comes from the domain that has the most cores left, so the pools end up alike.
+    """
     split, count = config.split_by, config.system_cores
-    if missing := reserved - machine.online:  # counting without it would redraw the pools
+    if missing := reserved - machine.online:  # leaving it out would redraw the pools
         raise BadInputError(
             f"systemCores needs every reserved CPU online; bring CPU {quote(missing)} back, "
             "or give reservedCpus"

@@ -1,4 +1,4 @@
-"""Readers for the kinds of value in our config, and for a map of them with all its faults."""
+"""Reads each kind of value in our config, and reports all the faults of a map together."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -67,13 +67,13 @@ def whole_number(most: int, unit: str = "") -> Callable[[Value], int]:
 
 
 def words(value: Value) -> tuple[str, ...]:
-    """A list, or text with commas."""
+    """Read a YAML list, or text with commas, as distinct words."""
     items = value if isinstance(value, list) else one_text(value).removesuffix(",").split(",")
     return tuple(dict.fromkeys(one_text(item) for item in items))
 
 
 def parse_cpus(value: Value) -> CpuSet:
-    """A CPU list, or a YAML list of them."""
+    """Read a CPU list, or a YAML list of CPU lists."""
     if isinstance(value, list):
         return CpuSet.union(CpuSet.parse(one_text(item)) for item in value)
     return CpuSet.parse("" if value is None else one_text(value))

@@ -17,7 +17,7 @@ _BLOCK_HEADER = re.compile(r"[|>][^\r\n]*")
 
 
 def lay_out_with_spaces(text: str) -> str:
-    """Return `text` with spaces in its layout. Its values and its lines' numbers stay."""
+    """Return `text` with only spaces in its layout. Values and line numbers do not change."""
     text = _INDENTATION.sub(lambda found: found[0].translate(_AS_INDENTATION), text)
     spaced = text.translate(_AS_SPACE)
     if spaced == text:

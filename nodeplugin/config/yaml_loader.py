@@ -13,7 +13,7 @@ MAX_DEPTH = 32
 
 
 class Tally:
-    """How much of a file has been read so far."""
+    """Counts how much of a file has been read, and raises BadInputError past a limit."""
 
     def __init__(self) -> None:
         self._values = self._characters = 0
@@ -56,7 +56,7 @@ class _BoundedLoader(yaml.BaseLoader):
         self._depth = 0
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        """Stop early, as composing is recursive and keeps every value and its tag."""
+        """Check the limits at each node, as composing recurses and keeps every value and tag."""
         event = self.peek_event()  # type: ignore[no-untyped-call]
         self._tally.add_value(self._depth)
         self._tally.add_text(getattr(event, "tag", None) or "")

@@ -1,4 +1,4 @@
-"""Where the config comes from: a file or flags. Start, reload and `pools` all read it here."""
+"""Loads the config from a file or from flags, for the daemon and for the commands."""
 
 import contextlib
 import os
@@ -43,7 +43,7 @@ class ConfigSource:
 
     @property
     def awaits_policy(self) -> bool:
-        """There is nothing to read yet."""
+        """Whether the config is to come from a policy that has not arrived yet."""
         return bool(self.policy) and not (self.file or self.shared_cpus)
 
     def load(
@@ -100,7 +100,10 @@ class ConfigSource:
         return reserved - system
 
     def _reserved(self, kubelet: Kubelet, machine: Machine) -> CpuSet:
-        """Files come first here, so that the pools are ready when the kubelet restarts on them."""
+        """Return the kubelet's reserved CPUs from its config, or failing that by asking it.
+
+        Its config comes first, so that the pools are ready when the kubelet restarts on a new one.
+        """
         if not (why := kubelet.settings.unknown.get(RESERVED)):
             return kubelet.settings.reserved
         if kubelet.answers_in and self.ask_allocatable:
@@ -113,7 +116,10 @@ class ConfigSource:
 
 
 def _choose(data: bytes) -> Value:
-    """A profile may come among other manifests; our own config comes alone, with no key twice."""
+    """Pick the config document out of a file, translating a PerformanceProfile if it has one.
+
+    A profile may come among other manifests. Our own config must come alone, with no key twice.
+    """
     may_hold_one = profile.KIND in decode(data)
     if profiles := may_hold_one and profile.find_profiles(parse_documents(data, last_wins=True)):
         if len(profiles) > 1:

@@ -1,4 +1,4 @@
-"""The flags of a kubelet that runs inside another program, and so has no command line."""
+"""Finds the flags of a kubelet that runs inside another program, and so has no command line."""
 
 import os
 import re
@@ -17,15 +17,18 @@ Flags = list[tuple[str, str]]
 
 
 def k3s_role(process: Process) -> str | None:
-    """The same program is also kubectl and crictl. It rewrites its command line as one string."""
+    """Return "server" or "agent" for a k3s process that runs a node, and otherwise None.
+
+    The k3s program also serves as kubectl and crictl, and rewrites its command line as one string.
+    """
     words = " ".join(process.argv).split() if process.name.startswith("k3s") else []
     return next((word for word in words if word in ("server", "agent")), None)
 
 
 def inside_k3s(process: Process, service: str) -> Flags:
-    """From its unit and its config files."""
+    """Return the kubelet's flags from the command line, the unit and the config files of k3s."""
     argv = process.argv[1:]
-    if not any(word.startswith("-") for word in argv):  # it wipes its command line, for the token
+    if not any(word.startswith("-") for word in argv):  # k3s wiped its flags to hide its token
         unit = read_text(process.file(f"/etc/systemd/system/{service}.service"))
         commands = re.findall("^ExecStart=(.*)", f"{unit}\n".replace("\\\n", " "), re.MULTILINE)
         argv = _words("".join(commands[-1:]))
@@ -42,13 +45,13 @@ def inside_k3s(process: Process, service: str) -> Flags:
     configured = (config.get("data-dir") for config in configs[::-1] if isinstance(config, dict))
     data = own.get("data-dir") or next(filter(None, configured), "/var/lib/rancher/k3s")
     flags, drop_ins = rancher_flags(configs, argv), f"{data}/agent/etc/kubelet.conf.d"
-    if os.path.isdir(process.file(drop_ins)):  # it has copied what those two name into there
+    if os.path.isdir(process.file(drop_ins)):  # k3s copies --config and --config-dir there
         return [*flags, ("config", ""), ("config-dir", drop_ins)]
     return flags
 
 
 def inside_kubelite(process: Process) -> Flags:
-    """MicroK8s keeps them in a file, with quotes and variables."""
+    """Return the kubelet's flags from MicroK8s's arguments file, with variables expanded."""
     name = dict(parse_flags(process.argv[1:])).get("kubelet-args-file")
     text = (read_text(process.file(name)) if name else None) or ""
     return parse_flags(_words(Template(text).safe_substitute(process.environment)))

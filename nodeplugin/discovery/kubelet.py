@@ -28,12 +28,12 @@ _PLACES = ("config", "config-dir", "kubeconfig", "root-dir", "hostname-override"
 @dataclass(frozen=True, slots=True)
 class Kubelet:
     settings: KubeletSettings
-    root: str  # its root directory, by its own name for it
+    root: str  # its root directory, as the kubelet sees it
     process: Process | None = None
     service: str = "kubelet"  # its systemd unit
     drop_in_dir: str | None = None
     places: dict[str, str] = field(default_factory=dict)  # the flags that say where things are
-    answers_in: Path | None = None  # our name for its root, if it listens there
+    answers_in: Path | None = None  # its root as we see it, if the kubelet listens there
 
     @property
     def runs(self) -> bool:
@@ -41,13 +41,13 @@ class Kubelet:
 
     @property
     def endpoint(self) -> str | None:
-        """The runtime's socket, by its own name for it."""
+        """The path of the runtime's socket as the kubelet sees it, or None if unknown."""
         path = self.settings.endpoint.removeprefix("unix://")
         return path if ENDPOINT not in self.settings.unknown and os.path.isabs(path) else None
 
     @property
     def runtime_socket(self) -> Path | None:
-        """Where we can open its endpoint, while it runs."""
+        """The path at which we can open the runtime's socket. It needs the kubelet's process."""
         return self.process.file(self.endpoint) if self.process and self.endpoint else None
 
     def file(self, path: str) -> Path:
@@ -64,7 +64,11 @@ def read_cpu_manager_state(path: Path) -> CpuManagerState | None:
 
 
 def find_kubelet(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
-    """Whoever answers in `root`, else a kubelet by its name, else the config that kubeadm left."""
+    """Find the kubelet whose root directory is `root`, or return None.
+
+    The process that listens in `root` comes first, then a process with a kubelet's name, and then
+    the config file that kubeadm left.
+    """
     listener = _listener(root, proc)
     if listener and listener.is_node_service and _is_known(listener):
         flags = _flags(listener)
@@ -88,14 +92,17 @@ def find_kubelet(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
 
 
 def only_asked(root: Path, proc: Path = procfs.PROCFS) -> Kubelet | None:
-    """For a kubelet whose files are of no use, if it answers."""
+    """Describe a kubelet whose files cannot be read, or return None if it does not listen.
+
+    Every setting is marked as unknown, and the caller can only ask the kubelet itself.
+    """
     settings = merge([], [], all_unknown("its config is unreadable"))
     answers = _listener(root, proc)
     return Kubelet(settings, str(root), answers_in=root) if answers else None
 
 
 def given_kubelet(root: Path, paths: Sequence[Path], argv: Sequence[str]) -> Kubelet:
-    """A kubelet described by hand: files and drop-in directories, in order, and its flags."""
+    """Describe a kubelet from the files, drop-in directories and flags that the user gave."""
     flags = parse_flags(argv) + rancher_flags([], argv)
     files = _own_files(flags, None)
     for start in paths:
@@ -129,7 +136,10 @@ def _is_known(process: Process) -> bool:
 
 
 def _is_plain(process: Process) -> bool:
-    """A script that is called kubelet has that name too, but its interpreter's command line."""
+    """Tell whether the process is the kubelet program itself.
+
+    A script called kubelet has the same process name, but its interpreter's command line.
+    """
     return Path(process.argv[0]).name.startswith("kubelet")
 
 
@@ -142,7 +152,7 @@ def _flags(process: Process) -> Flags:
 
 
 def _running(process: Process, flags: Flags, root: str, answers_in: Path | None) -> Kubelet:
-    # The program around it sets what it likes, so only what we saw is known.
+    # A program that embeds the kubelet may set anything, so only the settings we saw are known.
     unseen = None if _is_plain(process) else all_unknown(f"it runs inside {process.name}")
     places = {name: value for name, value in dict(flags).items() if name in _PLACES and value}
     settings, drop_ins = _read(flags, process, unseen), places.get("config-dir")
@@ -150,7 +160,10 @@ def _running(process: Process, flags: Flags, root: str, answers_in: Path | None)
 
 
 def _service(process: Process) -> str:
-    """Its parent's comes first: a kubelet can move itself to another service's cgroup."""
+    """Name the kubelet's systemd unit.
+
+    The parent's unit is tried first, as a kubelet can move itself to another service's cgroup.
+    """
     for unit in (process.parent.unit, process.unit):
         if re.search("kube|k3s|rke2|k0s", unit):  # and not that of the shell that started it
             return unit
@@ -173,12 +186,12 @@ def _own_files(flags: Flags, process: Process | None) -> list[tuple[str, Fields]
 
 
 def _drop_ins(directory: Path) -> list[Path]:
-    """The kubelet walks subdirectories too, and passes over any other suffix."""
+    """List the `.conf` files in a directory and its subdirectories, as the kubelet does."""
     return sorted(path for path in directory.rglob("*.conf") if os.path.isfile(path))
 
 
 def _kubeadm_flags(root: Path) -> Flags:
-    """kubeadm's own, then those that the node's owner, or `setup`, has added."""
+    """Return kubeadm's flags for the kubelet, and those that the node's owner or `setup` added."""
     files = [root / "kubeadm-flags.env", *(_EXTRA_ARGS_FILES if root == DEFAULT_ROOT else ())]
     text = "\n".join(read_text(file) or "" for file in files)
     assigned = dict(re.findall(r"(?m)^\s*KUBELET_(KUBEADM|EXTRA)_ARGS=(.*)", text))

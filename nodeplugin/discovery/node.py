@@ -1,4 +1,4 @@
-"""The facts about this node that `plan` and `setup` need as well as `doctor`."""
+"""Reads the facts about this node that `plan`, `setup` and `doctor` share."""
 
 import os
 from contextlib import suppress
@@ -18,7 +18,10 @@ _CLOCK_SLACK = 2.0
 
 
 def kubelet_version(kubelet: Kubelet) -> Version | None:
-    """Another program around it might take --version for anything."""
+    """Return the running kubelet's version, or None if it cannot be asked.
+
+    Only kubelet and k3s are run with --version, as another program might do anything with it.
+    """
     process = kubelet.process
     tells = process and process.name.startswith(("kubelet", "k3s"))
     return running_version(process) if process and tells else None

@@ -1,4 +1,4 @@
-"""The node's container runtime, and how it is set up. It is asked first; its files come second."""
+"""Finds the node's container runtime and its settings, by asking it or else from its files."""
 
 import os
 from contextlib import suppress
@@ -20,7 +20,11 @@ _CDI_BY_DEFAULT_SINCE = (2, 0)
 
 
 def find_runtime(proc: Path, cri_socket: Path | None = None) -> RuntimeFacts | None:
-    """`cri_socket` is the kubelet's endpoint. A machine with Docker has a second containerd."""
+    """Find and describe the runtime that the kubelet uses.
+
+    `cri_socket` is the kubelet's endpoint. It tells that runtime from the second containerd that a
+    machine with Docker has.
+    """
     return describe_runtime(runtime_process(proc, cri_socket), cri_socket)
 
 
@@ -90,7 +94,7 @@ def _read(process: Process, version: Version | None = None) -> RuntimeFacts:
 def _with_options(
     facts: RuntimeFacts, process: Process | None, options: Any, cdi: bool | None
 ) -> RuntimeFacts:
-    """`options` are those of containerd's default runtime."""
+    """Add to `facts` what follows from `options`, the options of containerd's default runtime."""
     systemd, binary = last([options], "SystemdCgroup"), str(last([options], "BinaryName") or "runc")
     # Left unset, containerd 2 chooses by whether systemd runs.
     is_sure = systemd is not None or (facts.version or (2,)) < (2,)

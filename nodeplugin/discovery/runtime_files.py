@@ -1,4 +1,4 @@
-"""The config files of containerd and CRI-O, each read by its owner's rules."""
+"""Reads the config files of containerd and CRI-O, each by that runtime's own rules."""
 
 import os
 import tomllib
@@ -17,7 +17,10 @@ _CRIO_SOCKET = "/var/run/crio/crio.sock"
 
 
 def rancher(process: Process) -> str | None:
-    """The data directory of the k3s or RKE2 that runs it. k3s wipes its command line."""
+    """Return the data directory of the k3s or RKE2 that runs this runtime, or None.
+
+    The command line is of no use for this, as k3s wipes it.
+    """
     program = os.path.realpath(process.directory / "exe")
     for name in ("k3s", "rke2"):
         if "/data/" in program and f"/{name}/" in program:
@@ -69,9 +72,9 @@ def crio_driver(process: Process, config: str) -> str | None:
 def containerd_options(
     process: Process, config: str, version: Version | None
 ) -> dict[str, object] | None:
-    """Those of its default runtime, and enable_cdi. None when the files cannot tell."""
+    """Return `enable_cdi` and the default runtime's options, or None if the files cannot tell."""
     if rancher(process) and not os.path.isfile(process.file(config)):
-        return None  # it always has one, so this is not the place
+        return None  # k3s and RKE2 always write a config, so this is the wrong path
     try:
         layers = [_load(process.file(config))]
         for pattern in layers[0].get("imports", []):
@@ -94,7 +97,7 @@ def containerd_options(
 
 
 def last(layers: list[Any], *keys: str) -> object:
-    """The value under `keys` in the last layer that has one."""
+    """Return the value under `keys` in the last layer that has one, or None."""
     for value in reversed(layers):
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None

@@ -1,4 +1,4 @@
-"""The versions of the node's programs, as they print them."""
+"""Learns the versions of the node's programs by running them with --version."""
 
 import re
 import shutil
@@ -15,7 +15,7 @@ def parse_version(text: str) -> Version | None:
 
 
 def running_version(process: Process) -> Version | None:
-    """Of the program in memory, which an upgrade may have left behind the one on disk."""
+    """Return the version of the running program, which may be older than the one on disk."""
     return version_of(process.name.partition("-")[0], process.directory / "exe")
 
 

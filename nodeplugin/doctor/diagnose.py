@@ -1,4 +1,4 @@
-"""Every check that `doctor` makes, in the order in which to fix what they find."""
+"""Runs every check of `doctor`, in the order in which their findings should be fixed."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

@@ -32,7 +32,7 @@ class DaemonFacts:
     has_budgets: bool = False
     config_fault: str | None = None  # why the daemon serves its last good config
     cdi_fault: str | None = None
-    missing_knobs: tuple[KnobReport, ...] = ()  # allowed by the config, but not to be had
+    missing_knobs: tuple[KnobReport, ...] = ()  # the config allows them; the node lacks them
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,7 +56,7 @@ class NodeFacts:
     # The container runtime.
     runtime: RuntimeFacts | None
     runtime_affinity: CpuSet | None  # if it is narrower than the runtime's cpuset
-    cri_socket: str | None  # the one that was tried
+    cri_socket: str | None  # the socket that was tried
     nri_socket: str
     nri_listens: bool | None
     # Our own daemon and its config.

@@ -1,4 +1,4 @@
-"""Whether the kubelet keeps the pools for us."""
+"""Checks that the kubelet can start, and that it keeps the pools' CPUs from other pods."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -30,7 +30,10 @@ def kubelet_of(facts: NodeFacts) -> KubeletFacts:
 
 
 def settings_with(facts: NodeFacts, *keys: str) -> KubeletSettings:
-    """No finding may rest on the default that stands in for an unknown key."""
+    """Return the kubelet's settings, or raise CannotCheckError if any of `keys` is unknown.
+
+    An unknown key holds a default, and no finding may rest on that.
+    """
     return _knowing(kubelet_of(facts).settings, keys)
 
 
@@ -158,7 +161,7 @@ def saved_state(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def _disagreement(kubelet: KubeletFacts, state: CpuManagerState, online: CpuSet) -> str | None:
-    """The tests that the kubelet makes as it starts."""
+    """Say why the kubelet would refuse its saved state as it starts, or return None."""
     if state.damaged:
         return "is damaged"
     settings = _knowing(kubelet.next_start or kubelet.settings, [POLICY])

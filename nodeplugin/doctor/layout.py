@@ -1,4 +1,4 @@
-"""Whether the pools suit the machine, and what else can run on them."""
+"""Checks that the pools suit the machine, and finds what else can run on them."""
 
 from collections.abc import Iterator
 
@@ -33,13 +33,16 @@ def system_cpus(facts: NodeFacts) -> CpuSet:
 
 
 def exclusive_cpus(facts: NodeFacts) -> CpuSet:
-    """Those that the kubelet can give to pods."""
+    """Return the CPUs that the kubelet can give to a container as its own."""
     layout = layout_of(facts)
     return facts.online - _reserved(facts) - layout.cpus - layout.config.reserved_cpus
 
 
 def reach(facts: NodeFacts) -> Iterator[Finding]:
-    """On cgroup v2 a container's cpuset is a request, which the cgroups above it narrow."""
+    """Check that the cgroups above the pods allow the pools' CPUs.
+
+    On cgroup v2 a container's cpuset is only a request, which those cgroups narrow.
+    """
     pool = layout_of(facts).cpus & facts.online
     for name, allowed in known(facts.cgroups, "found no cgroups").pod_limits.items():
         if barred := pool - allowed:

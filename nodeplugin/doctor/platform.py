@@ -1,4 +1,4 @@
-"""Whether the runtime, the cgroups, the kernel and the daemon are fit for the job."""
+"""Checks that the runtime, the cgroups, the kernel and the daemon are fit to serve pools."""
 
 from collections.abc import Iterator
 
@@ -76,7 +76,10 @@ def inherited_affinity(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def cdi(facts: NodeFacts) -> Iterator[Finding]:
-    """The daemon has asked the runtime itself, so its word comes first."""
+    """Check that the runtime has CDI on.
+
+    The daemon has asked the runtime itself, so a fault that it reports comes first.
+    """
     if fault := facts.daemon.cdi_fault:
         yield Finding("cdi-off", "error", fault, "do as the message says", "nodeplugin status")
     elif facts.needs_cdi:

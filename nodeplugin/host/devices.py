@@ -1,4 +1,4 @@
-"""From a PCI address, a device node, a mount or an interface to the NUMA nodes behind it."""
+"""Finds the NUMA nodes behind a PCI address, a device node, a mount or a network interface."""
 
 import json
 import re
@@ -24,7 +24,11 @@ class DeviceNode(NamedTuple):
 
 
 class Devices:
-    """Each lookup gives the nodes of the hardware it found, or none. All of them may block."""
+    """Looks up hardware in sysfs.
+
+    Each lookup returns the NUMA nodes of the hardware that it found, or an empty set. Any lookup
+    may block.
+    """
 
     def __init__(self, sysfs: Path, mountinfo: Path | None = None) -> None:
         self._sysfs = sysfs
@@ -38,13 +42,16 @@ class Devices:
         return self._nodes([self._sysfs / "bus/pci/devices" / address])
 
     def by_id(self, name: str) -> set[int]:
-        """A PCI address, or a device's name on another bus: a subfunction's, or a UUID."""
+        """Look up a PCI address, or a name on another bus, such as a subfunction's or a UUID."""
         if not re.fullmatch(r"\w[\w:.-]{0,254}", name, re.ASCII):
             return set()
         return self.pci(name) or self._nodes(self._sysfs.glob(f"bus/*/devices/{name}"))
 
     def resource(self, name: str, env: Mapping[str, str], nodes: Sequence[DeviceNode]) -> set[int]:
-        """Device plugins name what they gave in a variable, or else hand over only device nodes."""
+        """Look up the devices that a device plugin gave a container for the resource `name`.
+
+        A plugin names them in a PCIDEVICE_ variable, or else hands over only device nodes.
+        """
         wanted = _variable_form(f"PCIDEVICE_{name}")
         for key, ids in env.items():
             if _variable_form(key) == wanted:
@@ -52,7 +59,10 @@ class Devices:
         return self._nodes(path for node in nodes for path in self._behind_device_node(node))
 
     def volume(self, path: str, mounts: Mapping[str, str], nodes: Sequence[DeviceNode]) -> set[int]:
-        """`mounts` maps destinations in the container to sources on the host."""
+        """Look up the disks behind a path in a container.
+
+        `mounts` maps destinations in the container to sources on the host.
+        """
         wanted = PurePosixPath(path)
         if raw := [node for node in nodes if PurePosixPath(node.path) == wanted]:
             return self._nodes(self._behind_device_node(raw[0]))
@@ -63,7 +73,7 @@ class Devices:
         return self._nodes(self._behind_mount(source))
 
     def nic(self, name: str, netns: str | None) -> set[int]:
-        """The pod's interface of that name, or else the host's."""
+        """Look up the pod's network interface of this name, or else the host's."""
         interfaces = self._sysfs / "class/net"
         link = _describe_link(netns, name) if netns else None
         if link is None:
@@ -79,7 +89,10 @@ class Devices:
         return [self._sysfs / "dev" / ("block" if node.block else "char") / node.number]
 
     def _behind_mount(self, source: PurePosixPath) -> Iterable[Path]:
-        """By the mount table and not by stat, which hangs on a dead network file system."""
+        """Return the sysfs paths of the block devices that hold a path on the host.
+
+        This reads the mount table, because stat hangs on a dead network file system.
+        """
         rows = (line.split(" ") for line in (read_text(self._mountinfo) or "").split("\n"))
         table = {_unescape(row[4]): row for row in rows if len(row) > 9}  # the top mount is last
         point = _deepest(source, table)
@@ -129,7 +142,10 @@ def _variable_form(name: str) -> str:
 
 
 def _describe_link(netns: str, name: str) -> dict[str, object] | None:
-    """In a child, as pyroute2 would add a third to the daemon's memory."""
+    """Ask `netns_link.py` what is behind an interface in a pod's network namespace.
+
+    It runs as a child process, as pyroute2 would add a third to the daemon's memory.
+    """
     command = [sys.executable, "-P", str(Path(__file__).with_name("netns_link.py")), netns, name]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_NETNS_SECONDS)

@@ -1,4 +1,8 @@
-"""A running irqbalance, through its socket. A ban given there lasts as long as its process."""
+"""Talks to a running irqbalance through its socket.
+
+A *ban* is the set of CPUs that irqbalance keeps interrupts off. A ban given through the socket
+lasts only as long as the irqbalance process.
+"""
 
 import errno
 import os
@@ -13,11 +17,14 @@ from nodeplugin.host import procfs
 
 _NAME = "irqbalance"
 _ANSWER_SECONDS = 2.0
-_MAX_REQUEST_BYTES = 499  # it reads no more
+_MAX_REQUEST_BYTES = 499  # irqbalance reads no more than this
 
 
 def _directory(proc: Path) -> Path:
-    """Through the first process: a mount of this directory goes stale when irqbalance restarts."""
+    """Return the directory of irqbalance's socket, reached through the root of process 1.
+
+    A mount of this directory would go stale when irqbalance restarts.
+    """
     return proc / "1/root/run" / _NAME
 
 
@@ -26,14 +33,17 @@ def socket_path(proc: Path, pid: int) -> Path:
 
 
 def is_running(proc: Path, pid: int) -> bool:
-    """Raises OSError if `proc` cannot tell."""
+    """Tell whether `pid` is a running irqbalance. Raises OSError if `proc` cannot tell."""
     os.stat(procfs.init(proc).directory)
     process = procfs.Process(proc / str(pid))
     return process.name == _NAME and process.is_user_program
 
 
 def reachable(proc: Path) -> int | None:
-    """The id of the process that has a socket. One that was killed leaves its socket behind."""
+    """Return the pid of a running irqbalance that has a socket, or None.
+
+    A socket alone proves nothing, as a killed irqbalance leaves it behind.
+    """
     with suppress(OSError):
         for name in os.listdir(_directory(proc)):
             found = re.fullmatch(rf"{_NAME}([0-9]+)\.sock", name)
@@ -43,13 +53,13 @@ def reachable(proc: Path) -> int | None:
 
 
 def unreachable(proc: Path) -> int | None:
-    """The id of one that runs with no socket that we can find."""
+    """Return the pid of a running irqbalance if we can find no socket for any, or else None."""
     running = () if reachable(proc) else procfs.services(proc, _NAME)
     return next((process.pid for process in running if process.is_user_program), None)
 
 
 def read_ban(proc: Path, pid: int) -> CpuSet:
-    """It shows a new ban only after its next cycle. Raises OSError."""
+    """Ask irqbalance for its ban. A new ban shows only after its next cycle. Raises OSError."""
     try:
         return CpuSet.parse_mask(_ask(proc, pid, "setup").rpartition("BANNED ")[2])
     except BadInputError:
@@ -57,7 +67,7 @@ def read_ban(proc: Path, pid: int) -> CpuSet:
 
 
 def set_ban(proc: Path, pid: int, cpus: CpuSet | None) -> None:
-    """In place of the configured ban, which None brings back. Raises OSError."""
+    """Replace irqbalance's configured ban, or bring it back if `cpus` is None. Raises OSError."""
     _ask(proc, pid, f"settings cpus {cpus or 'NULL'}")
 
 

@@ -1,4 +1,4 @@
-"""A CPU's wake latency and frequency governor."""
+"""The sysfs files for a CPU's wake latency and frequency governor."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from nodeplugin.host.sysfs import CPU_DIR, read_text
 
 
 class CpufreqPolicy(NamedTuple):
-    cpus: CpuSet  # they all have one governor
+    cpus: CpuSet  # these CPUs share one governor
     governors: tuple[str, ...]
 
 
@@ -17,7 +17,7 @@ def latency_file(sysfs: Path, cpu: int) -> str:
 
 
 def latency_text(microseconds: int) -> str:
-    """A written 0 would lift the limit."""
+    """Spell a wake latency limit for the kernel. Zero is "n/a", as "0" would lift the limit."""
     return str(microseconds or "n/a")
 
 

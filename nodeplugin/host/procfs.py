@@ -1,4 +1,4 @@
-"""The node's own programs, found in /proc, and the files as each of them sees them."""
+"""Finds the node's own programs in /proc, and reaches files as each program sees them."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _POD_CGROUP = re.compile(r"kubepods|/\.\./(pod[0-9a-f]{8}|cri-containerd-|crio-|
 
 @dataclass(frozen=True, slots=True)
 class Process:
-    """Each property reads the kernel anew, and is empty once the process has gone."""
+    """A process in /proc. Each property reads the kernel anew, and is empty once it has gone."""
 
     directory: Path
 
@@ -42,7 +42,7 @@ class Process:
 
     @property
     def search_path(self) -> list[str]:
-        """The absolute directories in its PATH."""
+        """The absolute directories in the process's PATH."""
         return list(filter(os.path.isabs, self.environment.get("PATH", "").split(":")))
 
     @property
@@ -51,12 +51,12 @@ class Process:
 
     @property
     def cgroup(self) -> str:
-        """On cgroup v2."""
+        """The path of the process's cgroup on cgroup v2."""
         return "".join(re.findall(r"^0::(.*)$", self._read("cgroup"), re.MULTILINE))
 
     @property
     def unit(self) -> str:
-        """The systemd service whose cgroup it is in."""
+        """The systemd service whose cgroup holds the process, or "" if there is none."""
         found = re.search(r"/([^/\n]+)\.service(/.*)?$", self._read("cgroup"), re.MULTILINE)
         return found[1] if found else ""
 
@@ -72,19 +72,22 @@ class Process:
 
     @property
     def is_user_program(self) -> bool:
-        """Alive, and not a thread of the kernel."""
+        """Whether the process is alive, and is not a kernel thread."""
         fields = self._stat()
         return len(fields) > 6 and fields[0] != "Z" and not int(fields[6]) & _KERNEL_THREAD
 
     @property
     def is_node_service(self) -> bool:
-        """Root's, and in no container. A pod may call itself kubelet, and is not believed."""
+        """Whether the process runs as root, outside any container.
+
+        A name alone is not believed, as a program in a pod may call itself kubelet.
+        """
         nested = len(self._status("NSpid").split()) > 1
         return self._status("Uid").split()[:1] == ["0"] and not nested and not self.in_pod
 
     @property
     def started_at(self) -> float:
-        """On the wall clock, to compare with the times of files."""
+        """The process's start time on the wall clock, to compare with the times of files."""
         ticks = int("".join(self._stat()[19:20]) or 0)
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         return booted + ticks / os.sysconf("SC_CLK_TCK")
@@ -94,7 +97,7 @@ class Process:
         return CpuSet.parse(self._status("Cpus_allowed_list"))
 
     def file(self, path: str | Path) -> Path:
-        """Where we can open what this process calls `path`, even from inside a pod."""
+        """Return where we can open what this process calls `path`, even from inside a pod."""
         if not os.path.isabs(path):
             return self.directory / "cwd" / path
         with suppress(OSError):  # only root may look
@@ -108,7 +111,7 @@ class Process:
         return read_text(self.directory / name) or ""
 
     def _stat(self) -> list[str]:
-        """The fields after the name, which may hold anything."""
+        """Return the fields of `stat` after the process's name, which may hold any character."""
         return self._read("stat").rpartition(")")[2].split()
 
     def _status(self, key: str) -> str:
@@ -125,12 +128,15 @@ def processes(procfs: Path) -> Iterator[Process]:
 
 
 def services(procfs: Path, names: str) -> Iterator[Process]:
-    """The node's services whose name matches the pattern `names`, oldest first."""
+    """Yield the node's services whose name matches the pattern `names`, lowest pid first."""
     return (p for p in processes(procfs) if re.fullmatch(names, p.name) and p.is_node_service)
 
 
 def listener(procfs: Path, path: Path) -> Process | None:
-    """Who listens on a Unix socket. It has no name if it is outside our PID namespace."""
+    """Return the process that listens on a Unix socket, or None if we cannot connect.
+
+    The process has no name if it is outside our PID namespace.
+    """
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.settimeout(2)
         probe.connect(str(path))

@@ -1,4 +1,4 @@
-"""The third step of a move: threads bound to the old shared CPUs are bound to the new ones."""
+"""Pins threads that were bound to a container's old pool to its new one, as part of a move."""
 
 from nodeplugin.host import threads
 from nodeplugin.host.cgroups import Cgroups
@@ -10,7 +10,10 @@ MAX_PASSES = 5
 def repinned_mask(
     mask: set[int], exclusive: set[int], old: set[int], new: set[int]
 ) -> set[int] | None:
-    """None leaves the thread alone: it is a poller, is unpinned, or is fine as it is."""
+    """Return a thread's affinity for after the move, or None to leave the thread alone.
+
+    A thread is left alone if it is a poller, is unpinned, or has a mask that still serves.
+    """
     if not mask & old or mask >= exclusive | old | new:
         return None
     if mask & new and not mask >= old:
@@ -20,7 +23,10 @@ def repinned_mask(
 
 
 def repin(cgroups: Cgroups, grant: Grant) -> int:
-    """Left alone, the kernel would spill those threads onto the pollers' CPUs. Return how many."""
+    """Pin a moving container's threads from its old pool to the new, and return how many.
+
+    If they were left alone, the kernel would spill those threads onto the pollers' CPUs.
+    """
     exclusive, old, new = set(grant.request.exclusive), set(grant.leaving or ()), set(grant.shared)
     done: set[int] = set()
     if not (new and grant.site.cgroup):

@@ -1,4 +1,4 @@
-"""The machine's CPU topology, read from sysfs."""
+"""Reads the machine's CPU topology from sysfs."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -21,7 +21,10 @@ def read_text(path: Path) -> str | None:
 
 
 def read_cpus(directory: Path, lists: Iterable[str], masks: Iterable[str] = ()) -> CpuSet | None:
-    """The first of these files that exists: kernels differ in the names and forms they offer."""
+    """Read CPUs from the first of these files that exists, or return None if none does.
+
+    Kernels differ in the names that they offer, and in whether a file holds a list or a mask.
+    """
     for files, parse in ((lists, CpuSet.parse), (masks, CpuSet.parse_mask)):
         for name in files:
             text = read_text(directory / name)
@@ -69,7 +72,7 @@ def read_machine(sysfs: Path) -> Machine:
 
 
 def read_efficient_cpus(sysfs: Path, machine: Machine) -> CpuSet:
-    """The efficiency cores of a hybrid machine. Empty when all cores are alike."""
+    """Return the efficiency cores' CPUs on a hybrid machine, or none if all cores are alike."""
     root = sysfs / CPU_DIR
     found = (
         read_cpus(sysfs / "devices/cpu_atom", ["cpus"])
@@ -88,7 +91,10 @@ def _low_capacity(root: Path, online: CpuSet) -> CpuSet:
 
 
 def _clustered(root: Path, machine: Machine) -> CpuSet:
-    """Intel's efficiency cores come four to an L2 cache; a performance core has its own."""
+    """Find Intel's efficiency cores by their L2 cache, which four of them share.
+
+    A performance core has an L2 cache of its own.
+    """
     caches = ((core, _cache_siblings(root, core.first, "2")) for core in machine.cores)
     return CpuSet.union(
         core for core, cache in caches if cache and len(core) == 1 and len(cache) >= 4
@@ -101,7 +107,7 @@ def _numbered(directory: Path, prefix: str) -> dict[int, Path]:
 
 
 def _groups(online: CpuSet, siblings: Callable[[int], CpuSet | None]) -> tuple[CpuSet, ...]:
-    """Disjoint groups of online CPUs, ordered by their first CPU."""
+    """Split the online CPUs into disjoint groups of siblings, ordered by their first CPU."""
     groups = []
     left = online
     for cpu in online:

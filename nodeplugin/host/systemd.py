@@ -1,4 +1,4 @@
-"""systemd, as our service manager and as the owner of the kubelet's cgroups."""
+"""Talks to systemd, which manages our service and may own the kubelet's cgroups."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""YAML files on disk, with errors that name the file."""
+"""Reads YAML files from disk, and puts a file's name into the errors about it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ def read_documents(path: Path, last_wins: bool = False) -> list[Value]:
 
 
 def read_bounded(path: Path) -> bytes:
-    """One byte more than a document may have, so that the parser can refuse it."""
+    """Read a file up to one byte past the size limit, so that the parser can refuse a huge one."""
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)

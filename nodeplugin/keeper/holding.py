@@ -1,4 +1,4 @@
-"""What an update of a container has to become, going by the daemon's record of its grant."""
+"""Works out how to correct an update of a container, from the daemon's record of its grant."""
 
 import json
 import re

@@ -1,1 +1,1 @@
-"""The kubelet, as a device plugin and a client, and the CRI socket. All of it is gRPC."""
+"""Talks gRPC: with the kubelet as a plugin and as a client, and with the runtime over CRI."""

@@ -1,4 +1,7 @@
-"""Live changes go through CRI, because an unsolicited NRI update can deadlock the runtime."""
+"""Asks the runtime about itself, and updates running containers, through its CRI socket.
+
+Updates go through CRI because an unsolicited NRI update can deadlock the runtime.
+"""
 
 import json
 from pathlib import Path
@@ -27,7 +30,9 @@ def find_socket(runtime: str, version: str) -> Path:
 
 
 async def set_cpuset(socket: Path, container_id: str, cpus: CpuSet, quota: int = -1) -> None:
-    """The call comes back to us as UpdateContainer, so never make it from an NRI handler.
+    """Set a running container's cpuset and quota.
+
+    The runtime calls us back with UpdateContainer, so never call this from an NRI handler.
 
     `quota` is in microseconds; -1 lifts it and 0 leaves it as it is.
     """
@@ -37,19 +42,22 @@ async def set_cpuset(socket: Path, container_id: str, cpus: CpuSet, quota: int =
 
 
 async def containerd_has_cdi(socket: Path) -> bool:
-    """One that no longer tells has lost the switch, and always has it."""
+    """Tell whether containerd has CDI on. A release that omits the setting always has it on."""
     reply = await rpc.call(socket, _SERVICE + "Status", _VERBOSE, TIMEOUT_SECONDS)
     return bool(_config(socket, reply).get("enableCDI", True))
 
 
 def name_and_version(socket: Path) -> tuple[str, str]:
-    """This and the next two block."""
+    """Ask the runtime for its name and version. This call blocks."""
     reply = cri.VersionReply.FromString(_ask(socket, "Version"))
     return reply.runtime_name, reply.runtime_version
 
 
 def cgroup_driver(socket: Path) -> str | None:
-    """containerd tells from 2.0, and CRI-O from 1.28."""
+    """Ask the runtime for its cgroup driver, or return None if it does not say.
+
+    This call blocks. Runtimes answer it from containerd 2.0 and CRI-O 1.28.
+    """
     try:
         reply = cri.RuntimeConfigReply.FromString(_ask(socket, "RuntimeConfig"))
     except OperationError:
@@ -62,7 +70,7 @@ def cgroup_driver(socket: Path) -> str | None:
 
 
 def containerd_config(socket: Path) -> dict[str, Any]:
-    """What its CRI plugin runs on, with imports and defaults applied."""
+    """Ask containerd for its CRI plugin's config, with imports and defaults. This call blocks."""
     return _config(socket, _ask(socket, "Status", _VERBOSE))
 
 

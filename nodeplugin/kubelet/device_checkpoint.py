@@ -1,4 +1,4 @@
-"""The resource names that the kubelet takes for device plugins', even when those have left."""
+"""Reads which resource names the kubelet remembers as device plugins', even after they left."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ class _Checkpoint(Struct, rename="pascal"):
 
 
 def remembered_resources(device_plugin_dir: Path) -> set[str]:
-    """Raises OperationError."""
+    """Return the resource names in the kubelet's checkpoint. Raises OperationError."""
     path = device_plugin_dir / "kubelet_internal_checkpoint"
     try:
         return set(json.decode(read_file(path), type=_Checkpoint).data.registered_devices or ())

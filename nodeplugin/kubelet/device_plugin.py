@@ -16,7 +16,10 @@ _SLICE_DEVICES = 500
 
 
 class DevicePlugin:
-    """Devices are the numbers from 0, so their ids are the same after any restart."""
+    """Offers the kubelet a number of devices under one resource name.
+
+    The devices are numbered from 0, so their ids are the same after any restart.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class DevicePlugin:
             self.stream_ended.set()
 
     async def _prefer(self, request: api.PreferenceRequest, _context: _Context) -> bytes:
-        """Low ids first: the high ones are those that go when the offer shrinks."""
+        """Prefer low ids, as the high ids are those that go when fewer devices are offered."""
         reply = api.IdsPerContainer()
         for each in request.containers:
             rest = sorted(set(each.available) - set(each.must_include), key=lambda i: (len(i), i))
@@ -117,7 +120,10 @@ class DevicePlugin:
 
 
 async def _device_list(count: int) -> bytes:
-    """Always Healthy: the kubelet fails a pod for good over an Unhealthy device."""
+    """Encode a list of `count` devices.
+
+    All are Healthy, as the kubelet fails a pod for good over an Unhealthy device.
+    """
     parts = []
     for first in range(0, count, _SLICE_DEVICES):
         if first:

@@ -1,4 +1,4 @@
-"""A DRA driver's socket. The kubelet finds it by itself, also after its own restart."""
+"""Serves the DRA driver's socket. The kubelet finds it by itself, also after its own restart."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,10 @@ def socket_path(kubelet_dir: Path, instance: str = "00000000") -> Path:
 
 
 class DraPlugin:
-    """Each instance has a socket of its own, so that two can serve during an upgrade."""
+    """Answers the kubelet's calls to prepare and unprepare claims.
+
+    Each instance has a socket of its own, so that two can serve during an upgrade.
+    """
 
     def __init__(
         self,
@@ -48,7 +51,11 @@ class DraPlugin:
         unprepare: Callable[[str], None],
         on_change: Callable[[str | None], None],
     ) -> None:
-        """The first two raise OperationError. The last gets why it is not registered, or None."""
+        """Take the callbacks.
+
+        `prepare` and `unprepare` raise OperationError if they fail. `on_change` gets the reason why
+        the driver is not registered, or None once it is.
+        """
         self._kubelet_dir, self._on_change = kubelet_dir, on_change
         self._prepare, self._unprepare = prepare, unprepare
 

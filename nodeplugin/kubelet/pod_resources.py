@@ -1,4 +1,4 @@
-"""What the kubelet says it can hand out, and what it has handed out."""
+"""Asks the kubelet's pod resources API what it can hand out, and what it has handed out."""
 
 import asyncio
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _SLICE_PODS = 50
 
 class Allocation(NamedTuple):
     exclusive: CpuSet
-    devices: list[str]  # RESOURCE/ID, or the CDI id of a claim's
+    devices: list[str]  # RESOURCE/ID, or the CDI id of a claim's device
 
 
 class ListedPod(NamedTuple):
@@ -32,7 +32,7 @@ def socket_path(kubelet_dir: Path) -> Path:
 
 
 async def allocatable_cpus(kubelet_dir: Path) -> CpuSet:
-    """Empty under the CPU manager policy `none`."""
+    """Return the CPUs that can be given as exclusive. The CPU manager policy `none` has none."""
     reply = await rpc.call(socket_path(kubelet_dir), _ALLOCATABLE, None, _TIMEOUT_SECONDS)
     return CpuSet.of(api.Allocatable.FromString(reply).cpu_ids)
 

@@ -110,7 +110,10 @@ class Registration:
         return self._served is not None and file_identity(self._ours) == self._served
 
     async def _serve(self) -> None:
-        """Under a new name each time, as a kubelet can refuse a path that it has seen for good."""
+        """Serve the plugin on a socket with a new name.
+
+        A kubelet can refuse for good a path that it has seen before.
+        """
         self._ours = socket_path(self._ours.parent, self._plugin.resource, os.urandom(4).hex())
         server = grpc.aio.server(handlers=[self._plugin.handler()])
         try:

@@ -1,4 +1,4 @@
-"""One gRPC call on a Unix socket."""
+"""Makes single gRPC calls on a Unix socket."""
 
 from pathlib import Path
 
@@ -20,7 +20,11 @@ class NoAnswerError(OperationError):
 
 
 async def call(socket: Path, method: str, request: Message | None, timeout: float) -> bytes:
-    """A channel for each call: they are rare, and the peer may have restarted since the last."""
+    """Make one call and return the encoded reply.
+
+    Raises OperationError. Each call opens its own channel, as calls are rare and the peer may have
+    restarted meanwhile.
+    """
     try:
         async with grpc.aio.insecure_channel(f"unix:{socket}", _OPTIONS) as channel:
             send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
@@ -30,7 +34,7 @@ async def call(socket: Path, method: str, request: Message | None, timeout: floa
 
 
 def call_blocking(socket: Path, method: str, request: Message | None, timeout: float) -> bytes:
-    """The same, for a command or a thread that has no loop."""
+    """Do as `call` does, for a command or a thread that has no event loop."""
     try:
         with grpc.insecure_channel(f"unix:{socket}", _OPTIONS) as channel:
             send: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)

@@ -1,4 +1,4 @@
-"""The Unix sockets in the kubelet's plugin directories."""
+"""Probes Unix sockets, and clears dead ones out of the kubelet's plugin directories."""
 
 import contextlib
 import socket
@@ -23,7 +23,7 @@ def listens(path: Path) -> bool | None:
 
 
 def remove_dead(directory: Path, pattern: str) -> None:
-    """Those of a daemon that was killed."""
+    """Remove the matching sockets on which nothing listens, such as a killed daemon's."""
     for path in directory.glob(pattern):
         if not listens(path):
             with contextlib.suppress(OSError):

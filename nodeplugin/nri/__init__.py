@@ -1,1 +1,1 @@
-"""The container runtime, through its Node Resource Interface."""
+"""Talks to the container runtime through its Node Resource Interface (NRI)."""

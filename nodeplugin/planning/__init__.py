@@ -1,1 +1,1 @@
-"""What `plan` proposes. Pure: no I/O."""
+"""Works out what `plan` proposes: the cores, the files and the steps. It does no I/O."""

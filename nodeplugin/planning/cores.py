@@ -1,4 +1,4 @@
-"""Which cores go to the system, and which to the pools."""
+"""Chooses which cores go to the system, and which to the pools."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -48,14 +48,17 @@ class Plan:
 
     @property
     def split_by(self) -> str:
-        """The level, in the config's words."""
+        """The level at which the pools are split, as the config's `splitBy` spells it."""
         return "none" if self.request.split == "machine" else self.request.split
 
     def cores(self, cpus: CpuSet) -> int:
         return sum(1 for core in self.machine.cores if core & cpus)
 
     def cores_saved(self, pods: int) -> int:
-        """Against one more whole core in each pod. Negative while the pools cost more."""
+        """Count the cores that the pools save, compared with one more whole core in each pod.
+
+        The result is negative if the pools take more cores than there are pods.
+        """
         if pods > (room := self.cores(self.exclusive)):
             raise BadInputError(
                 f"--pods {pods} does not fit: this layout leaves {plural(room, 'core')} "
@@ -77,7 +80,11 @@ def propose(machine: Machine, efficient: CpuSet, request: CoreRequest) -> Plan:
     in_domain, in_socket = Counter[str](), Counter[CpuSet]()
 
     def burden(name: str) -> tuple[object, ...]:
-        """Of one more system core there. Spreading leaves every socket as much for pods."""
+        """Rank a domain as the place for one more system core.
+
+        The lowest rank is best. Spreading the system's cores leaves each socket about as many for
+        pods.
+        """
         taken = per_pool + in_domain[name]
         is_last = taken + 1 == len(usable[name])
         return is_last, cost(usable[name][taken]), in_socket[socket[name]], in_domain[name]
@@ -97,7 +104,10 @@ def propose(machine: Machine, efficient: CpuSet, request: CoreRequest) -> Plan:
 
 
 def _usable(machine: Machine, split: Split) -> dict[str, list[CpuSet]]:
-    """The cores that each pool could take. The scheduler spreads nothing over isolated CPUs."""
+    """Return the cores that each pool could take, by the pool's name.
+
+    Isolated CPUs are left out, as the scheduler does not spread threads over them.
+    """
     domains = {"default": machine.online} if split == "machine" else machine.domains[split]
     return {
         name: [core for core in machine.cores if core <= cpus - machine.isolated]
@@ -132,7 +142,10 @@ def _obstacle(machine: Machine, request: CoreRequest) -> str | None:
 
 
 def _what_fits(machine: Machine, request: CoreRequest) -> str:
-    """The nearest requests: fewer system cores, smaller pools, or failing that fewer pools."""
+    """Suggest the nearest requests that fit the machine.
+
+    They have fewer system cores or smaller pools, or failing that fewer pools.
+    """
     for split in SPLITS[SPLITS.index(request.split) :]:
         sizes = range(min(request.cores_per_pool, len(machine.cores)), 0, -1)
         options = [

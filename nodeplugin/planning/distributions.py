@@ -1,6 +1,7 @@
-"""Where each distribution keeps the kubelet, and how one of its settings is changed there.
+"""Where each Kubernetes distribution keeps the kubelet, and how its settings are changed there.
 
-Read from their sources. Of their kubelets only kubeadm's was run, and the settings of EKS and k0s.
+These facts were read from the distributions' sources. Only kubeadm's own kubelet was run; for EKS
+and k0s, only the settings were tried.
 """
 
 import re
@@ -23,7 +24,7 @@ class Distribution:
     nri: str
     root: str = KUBELET_DIR
     drop_in_dir: str | None = None
-    file: str | None = None  # the plan's file in its own form, where it generates the config
+    file: str | None = None  # the plan's file for it, if it generates the kubelet's config
     slices: tuple[str, ...] = ()  # of its daemons, beside systemd's usual ones
 
 
@@ -83,6 +84,6 @@ DISTRIBUTIONS = {each.name: each for each in _ALL}
 
 
 def recognise(program: str, places: dict[str, str]) -> Distribution | None:
-    """By the name of the kubelet's process, and its flags that say where things are."""
+    """Tell the distribution from the kubelet's process name and its flags that name paths."""
     evidence = " ".join([program, *(f"{flag}={path}" for flag, path in places.items())])
     return next((each for each in _ALL if re.search(each.mark, evidence)), None)

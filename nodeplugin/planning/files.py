@@ -1,4 +1,4 @@
-"""The files that put a plan into effect."""
+"""Renders the files that put a plan into effect."""
 
 from collections.abc import Mapping
 
@@ -72,8 +72,8 @@ def _dump(document: object) -> str:
 
 def kubelet_settings(plan: Plan, target: Target) -> dict[str, object]:
     settings: dict[str, object] = {POLICY: "static", RESERVED: str(plan.reserved)}
-    settings |= dict.fromkeys(RESERVED_CGROUPS, "")  # beside those, the kubelet would not start
-    kept = [each for each in target.enforced if "-reserved" not in each]  # these need those
+    settings |= dict.fromkeys(RESERVED_CGROUPS, "")  # they clash with reservedSystemCPUs
+    kept = [each for each in target.enforced if "-reserved" not in each]  # others need the cgroups
     if len(kept) < len(target.enforced):
         settings[ENFORCED] = kept or ["none"]
     version = target.version
@@ -97,7 +97,11 @@ def _chart_values(target: Target) -> dict[str, object]:
 
 
 def _profile(plan: Plan, mixed_cpus: bool) -> dict[str, object]:
-    """Without OpenShift's gate, spec.cpu.shared is accepted and not reserved."""
+    """Return the plan as a PerformanceProfile.
+
+    Without OpenShift's gate MixedCPUsAllocation, spec.cpu.shared is accepted but not reserved. So
+    unless `mixed_cpus` is set, the pool goes into spec.cpu.reserved and an annotation names it.
+    """
     annotations = {profile.SPLIT_ANNOTATION: plan.split_by}
     sets = {"reserved": plan.system, "shared": plan.shared}
     if not mixed_cpus:

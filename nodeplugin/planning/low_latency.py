@@ -19,7 +19,7 @@ ReadWritePaths=/sys/fs/cgroup /sys/devices/system/cpu
 
 
 def allowed(has_governor: bool) -> dict[str, list[str]]:
-    """The config's keys."""
+    """Return the keys of our config that let pods ask for tuning."""
     governors = {"allowGovernors": [GOVERNOR]} if has_governor else {}
     return {"allowTuning": [names.INTERRUPTS, names.WAKE_LATENCY], **governors}
 

@@ -1,4 +1,4 @@
-"""The kubelet's settings, as each distribution that generates its config takes them."""
+"""Writes the kubelet's settings in the form of each distribution that generates its config."""
 
 from collections.abc import Callable, Iterator, Mapping
 

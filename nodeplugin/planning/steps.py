@@ -1,4 +1,4 @@
-"""What the operator does with the files, and what to know beforehand."""
+"""The steps by which an operator applies a plan's files, and the notes to read beforehand."""
 
 import shlex
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ _DRA_STEP = Step(
 
 
 def steps(plan: Plan, target: Target) -> list[Step]:
-    """The commands run as root, in the directory that holds the files."""
+    """Return the plan's steps. Their commands run as root, in the directory of the plan's files."""
     checks = " --cdi" * target.dra + " --low-latency" * target.low_latency
     checks += " --no-balancing" * target.no_balancing
     drain = Step(
@@ -67,7 +67,10 @@ def steps(plan: Plan, target: Target) -> list[Step]:
 
 
 def _steps_with_no_shell(plan: Plan, target: Target, drain: Step, checks: str) -> list[Step]:
-    """These run wherever kubectl does."""
+    """Return the steps for Talos or OpenShift.
+
+    They need no shell on the node, and run wherever kubectl does.
+    """
     arguments = f"irqaffinity={plan.system}"
     if target.low_latency:
         arguments = low_latency.arguments(plan, target.no_balancing)

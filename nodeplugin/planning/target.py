@@ -16,13 +16,13 @@ class Target:
     root: str = KUBELET_DIR
     service: str = "kubelet"
     drop_in_dir: str | None = None
-    flags: tuple[str, ...] = ()  # those that would beat the plan's file
+    flags: tuple[str, ...] = ()  # the kubelet's flags that would override the plan's file
     dra: bool = False
     low_latency: bool = False
     no_balancing: bool = False
     distribution: Distribution | None = None
     reserved_cgroups: tuple[str, ...] = ()  # the kubelet's keys that the plan must blank
-    enforced: tuple[str, ...] = ()  # its enforceNodeAllocatable
+    enforced: tuple[str, ...] = ()  # the kubelet's enforceNodeAllocatable
     mixed_cpus: bool = False  # OpenShift has the gate MixedCPUsAllocation on
     cgroup_version: int | None = None
     resets_affinity: bool | None = None  # what RuntimeFacts says
@@ -32,7 +32,7 @@ class Target:
 
     @property
     def own_file(self) -> str | None:
-        """The plan's file for a distribution that takes no drop-in."""
+        """The name of the plan's file for a distribution that takes no drop-in, or else None."""
         if self.is_on("k3s", "rke2") and (self.version or (2,)) >= _RANCHER_DROP_INS_SINCE:
             return None
         return self.distribution.file if self.distribution else None

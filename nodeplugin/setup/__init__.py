@@ -1,1 +1,1 @@
-"""`setup`: carries a plan out on a node with systemd, so that it can be undone."""
+"""`setup` carries out a plan on a node with systemd, in a way that can be undone."""

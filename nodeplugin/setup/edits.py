@@ -1,4 +1,4 @@
-"""Changes to other programs' files. All else in them stays, comments too."""
+"""Edits the text of other programs' config files, and keeps the rest, comments included."""
 
 import re
 from typing import Any
@@ -12,11 +12,11 @@ _NRI_PLUGIN = "io.containerd.nri.v1.nri"
 
 
 class CannotActError(Exception):
-    """Why the plan is not carried out here. Nothing has been changed."""
+    """The plan cannot be carried out on this node. Nothing has been changed."""
 
 
 def containerd_config(text: str, nri: bool, cdi: bool) -> str:
-    """With those switched on."""
+    """Return containerd's config with NRI, CDI or both switched on."""
     try:
         config: Any = tomlkit.parse(text)
         if not config:
@@ -41,7 +41,7 @@ def containerd_config(text: str, nri: bool, cdi: bool) -> str:
 
 
 def environment_file(text: str, name: str, value: str) -> str:
-    """With one more assignment, as systemd takes the last."""
+    """Return a systemd environment file with an assignment added at the end, where it wins."""
     escaped = re.sub(r'(["\\$`])', r"\\\1", value)
     # The blank line ends a last line that has no newline, or that ends in a backslash.
     gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"

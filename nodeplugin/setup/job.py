@@ -1,4 +1,4 @@
-"""What is left to do on this node, for a plan or for `--undo`."""
+"""Works out what is left to do on this node, for a plan or for `--undo`."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What `setup` has replaced, and how far it has got. Each step is on disk before it starts."""
+"""Records what `setup` has replaced and how far it has got. Each step is saved before it starts."""
 
 import fcntl
 import os
@@ -21,7 +21,7 @@ _NAME = "journal.json"
 
 
 class Services(Struct, frozen=True):
-    """Kept, because a kubelet that does not start cannot be asked."""
+    """The node's units and paths. They are saved, as a kubelet that fails cannot be asked."""
 
     kubelet: str
     kubelet_root: str
@@ -37,7 +37,7 @@ class Unfinished(Struct):
 
 class Record(Struct):
     services: Services
-    boot: str  # that in which the kernel's values were read
+    boot: str  # the id of the boot in which the kernel's values were read
     version: Literal[1] = 1
     original: State = {}  # from before the first run
     written: dict[str, File | None] = {}
@@ -49,7 +49,10 @@ def boot_id() -> str:
 
 
 def for_this_run(record: Record | None, services: Services) -> Record:
-    """After a reboot, an interrupt's number may be another device's."""
+    """Return the saved record brought up to date for this run, or a new one if there is none.
+
+    After a reboot the saved interrupt masks are dropped, as a number may now be another device's.
+    """
     if record is None:
         return Record(services, boot_id())
     record.services = structs.replace(services, runtime=services.runtime or record.services.runtime)
@@ -66,7 +69,10 @@ class SetupJournal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """On the directory above, as ours comes and goes."""
+        """Keep other runs of `setup` out.
+
+        The lock is on the parent directory, as the journal's own comes and goes.
+        """
         descriptor = os.open(self.directory.parent, os.O_RDONLY)
         try:
             try:
@@ -93,7 +99,7 @@ class SetupJournal:
         else:
             for name in (_NAME, f".{_NAME}.new"):
                 (self.directory / name).unlink(missing_ok=True)
-            with suppress(OSError):  # it has copies
+            with suppress(OSError):  # it still holds copies of edited files
                 self.directory.rmdir()
         os.sync()
 

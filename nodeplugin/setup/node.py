@@ -1,4 +1,4 @@
-"""The node's services, as `setup` drives them through systemd."""
+"""Drives the node's services through systemd, for `setup`."""
 
 import asyncio
 import subprocess
@@ -40,7 +40,7 @@ def systemctl(*argv: str, timeout: float = 300) -> str:
 
 
 def show(unit: str, *properties: str) -> dict[str, str]:
-    """A property that comes more than once has a line for each."""
+    """Return a unit's properties. A property with several values has a line for each."""
     found: dict[str, str] = {}
     for line in systemctl("show", f"--property={','.join(properties)}", unit).splitlines():
         name, _, value = line.partition("=")
@@ -87,7 +87,7 @@ class LocalNode:
         self.restart(self.services.kubelet, self.allocatable)
 
     def restart(self, unit: str, probe: Callable[[], object]) -> None:
-        """Returns once one process has answered `probe` for a while."""
+        """Restart a unit, and wait until one process has answered `probe` for STEADY_SECONDS."""
         with suppress(OperationError):
             self.systemctl("reset-failed", unit)  # or a crash loop's start limit would refuse us
         self.systemctl("restart", "--no-block", unit)

@@ -1,4 +1,4 @@
-"""The part of a node that `setup` changes, as a value: read from the node, and put back on it."""
+"""Reads the parts of a node that `setup` changes into a value, and writes their files back."""
 
 import contextlib
 import os
@@ -9,22 +9,22 @@ from typing import Literal
 
 from msgspec import Struct
 
-# In the order in which they are done. The daemon is up before the kubelet comes back.
+# The stages run in this order. The daemon is up before the kubelet comes back.
 Stage = Literal["runtime", "host", "daemon", "kubelet"]
 STAGES: tuple[Stage, ...] = ("runtime", "host", "daemon", "kubelet")
 
 
 class File(Struct, frozen=True):
-    data: bytes  # of a link, where it points
+    data: bytes  # the content, or a link's target
     is_link: bool = False
     mode: int = 0o644
     owner: tuple[int, int] = (0, 0)
 
 
 class Part(Struct, frozen=True):
-    files: dict[str, File | None] = {}  # None is absent
+    files: dict[str, File | None] = {}  # None means that the file is absent
     knobs: dict[str, str] = {}  # the kernel's files
-    directories: list[str] = []  # those that were not there
+    directories: list[str] = []  # the files' directories that did not exist
 
     def over(self, other: "Part") -> "Part":
         directories = sorted({*self.directories, *other.directories})
@@ -66,7 +66,7 @@ def differing(part: Part) -> dict[str, File | None]:
 def write_files(part: Part) -> None:
     for name, file in differing(part).items():
         _write(Path(name), file)
-    for name in part.files:  # what a kill has left
+    for name in part.files:  # a killed run may have left temporary files
         _temporary(Path(name)).unlink(missing_ok=True)
     for directory in sorted(part.directories, reverse=True):
         with contextlib.suppress(OSError):  # somebody else has put a file there
@@ -94,6 +94,9 @@ def _write(path: Path, file: File | None) -> None:
 
 
 def _temporary(path: Path) -> Path:
-    """Beside the directory of drop-ins, as CRI-O reads every file inside it."""
+    """Return the path at which a file is written before it is renamed into place.
+
+    For a drop-in that is outside its `.d` directory, as CRI-O reads every file inside.
+    """
     directory = path.parent.parent if path.parent.suffix == ".d" else path.parent
     return directory / f".{path.name}.nodeplugin-new"

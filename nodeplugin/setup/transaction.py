@@ -1,6 +1,6 @@
-"""Takes the node to a state, stage by stage, or else back to where it was.
+"""Takes the node to a wanted state stage by stage, and rolls back if a stage fails.
 
-Setting up, undoing and rolling back are all this one walk, toward different states.
+Setting up, undoing and rolling back all apply the same stages, each toward a different state.
 """
 
 import os
@@ -50,7 +50,10 @@ class Transaction:
         self._finish()
 
     def roll_back(self) -> None:
-        """Each stage is tried, so that one bad service does not keep the others changed."""
+        """Put back the stages that an unfinished run began.
+
+        Every stage is tried, so that one failing service does not leave the others changed.
+        """
         if not (unfinished := self._record.unfinished):
             return
         if "kubelet" in unfinished.begun:
@@ -99,7 +102,10 @@ class Transaction:
                     self._say(f"{path} was changed after setup wrote it; a copy is {copy}")
 
     def _stop_idle_kubelet(self, unfinished: Unfinished) -> None:
-        """Only a stopped kubelet cannot admit one more pod after we have looked."""
+        """Stop the kubelet, and check again that no container holds exclusive CPUs.
+
+        A running kubelet could admit another pod just after the check.
+        """
         unfinished.stopped_kubelet = True
         self._journal.save(self._record)
         self._node.systemctl("stop", self._node.services.kubelet)

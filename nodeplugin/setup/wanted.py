@@ -1,4 +1,7 @@
-"""The state in which a plan leaves this node. Raises CannotActError where we could do harm."""
+"""Works out the state in which a plan should leave this node.
+
+Its functions raise CannotActError where `setup` could do harm.
+"""
 
 import os
 import shlex
@@ -42,7 +45,7 @@ _DROP_INS_SINCE = (1, 30)
 
 
 def unit_of(process: Process) -> str:
-    """The service that it is the main process of, or that a wrapper around it is."""
+    """Name the systemd service whose main process is this one, or the wrapper that started it."""
     for each in (process, process.parent):
         if each.unit and show(each.unit, "MainPID")["MainPID"] == str(each.pid):
             return each.unit
@@ -96,7 +99,10 @@ def runtime_part(runtime: RuntimeFacts, process: Process, dra: bool) -> Part | N
 
 
 def host_part(plan: Plan, target: Target, cgroup_root: Path) -> Part:
-    """On cgroup v1 the host's daemons are left alone, as confining them there takes a reboot."""
+    """Return the files and kernel settings that keep daemons and interrupts on the system CPUs.
+
+    On cgroup v1 the host's daemons are left alone, as confining them there takes a reboot.
+    """
     units = target.host_units if target.cgroup_version == 2 else ()
     texts = {}
     for unit in units:
@@ -108,7 +114,7 @@ def host_part(plan: Plan, target: Target, cgroup_root: Path) -> Part:
     interrupts = Interrupts(procfs.PROCFS / "irq")
     stray = (irq for irq in movable_interrupts(procfs.PROCFS) or () if irq.cpus - plan.system)
     knobs = [interrupts.mask_file(irq.number) for irq in stray]
-    # systemd sets these itself. They are named so that they are put back, which it does not do.
+    # systemd sets these cpusets itself but never puts them back, so they are listed for the undo.
     knobs += [str(path) for unit in units if (path := cgroup_root / unit / "cpuset.cpus").exists()]
     return Part(_part(texts).files, dict.fromkeys(knobs, str(plan.system)))
 
@@ -158,7 +164,11 @@ def _text(path: str) -> str:
 
 
 def _part(texts: Mapping[str, str | None]) -> Part:
-    """A file keeps its mode and its owner, and a link goes on pointing at it."""
+    """Turn texts, by their paths, into the files to write.
+
+    A text of None removes its file. A file that exists keeps its mode and its owner, and a link to
+    it stays a link.
+    """
     found: dict[str, File | None] = {}
     for name, text in texts.items():
         path = os.path.realpath(name)

@@ -1,6 +1,7 @@
 """The kubelet's keys and flags that bear on CPUs.
 
-Only those named here are kept, so a token in the same file or command line goes no further.
+Only the keys and flags named here are kept, so a secret in the same file or command line goes no
+further.
 """
 
 from nodeplugin.config.documents import Value
@@ -20,7 +21,7 @@ RESERVED = "reservedSystemCPUs"
 DRIVER = "cgroupDriver"
 ENDPOINT = "containerRuntimeEndpoint"
 ENFORCED = "enforceNodeAllocatable"
-# The kubelet does not start with one of these beside reservedSystemCPUs.
+# The kubelet does not start if either of these keys is set together with reservedSystemCPUs.
 RESERVED_CGROUPS = ("kubeReservedCgroup", "systemReservedCgroup")
 KEY_OF_FLAG = {
     "cpu-manager-policy": POLICY,
@@ -38,7 +39,7 @@ KEYS = frozenset(KEY_OF_FLAG.values())
 
 
 class Unknown(str):
-    """In place of a value that a file cannot tell. Its text says why."""
+    """Stands in for a setting whose value we cannot learn. Its text is the reason."""
 
 
 def all_unknown(why: str) -> Fields:
@@ -46,5 +47,5 @@ def all_unknown(why: str) -> Fields:
 
 
 def own_fields(config: Value) -> Fields:
-    """The settings in a KubeletConfiguration. The kubelet minds the case of a key."""
+    """Pick the keys that we use out of a KubeletConfiguration. As for the kubelet, case matters."""
     return {k: v for k, v in config.items() if k in KEYS} if isinstance(config, dict) else {}

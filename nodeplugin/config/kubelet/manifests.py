@@ -9,7 +9,7 @@ from nodeplugin.text import quote
 
 def file_fields(documents: list[Value]) -> Fields:
     given, profiles = objects(documents), profile.find_profiles(documents)
-    # Counted before they are read, as each embedded file may be as large as the limits allow.
+    # Count the configs before reading them, as each may be as large as the limits allow.
     _at_most_one(len(profiles) + sum(map(_is_kubeadms_map, given)))
     found = [own_fields(inner) for each in given if isinstance(inner := _unwrap(each), dict)]
     found += map(_profile_fields, profiles)
@@ -35,7 +35,7 @@ def _profile_fields(given: Value) -> Fields:
     fields = own_fields(profile.as_kubelet_config(given))
     if strange := profile.untranslated(given):
         return all_unknown(f"the profile has {quote(strange[0])}, which may change its settings")
-    # The cluster's own config lies under a profile, but does not set these.
+    # A profile is laid over the cluster's own kubelet config, which leaves these two keys unset.
     unset: Fields = {OPTIONS: None, "topologyManagerScope": None} if RESERVED in fields else {}
     return all_unknown("a profile does not say") | unset | fields
 

@@ -1,6 +1,6 @@
-"""Why a kubelet would refuse a file that our own, more forgiving reader takes.
+"""Finds why a kubelet would refuse a file that our own, more forgiving reader accepts.
 
-Go's YAML parser is a port of libyaml, so libyaml is asked.
+Go's YAML parser is a port of libyaml, so the file is parsed again with libyaml.
 """
 
 import re
@@ -12,7 +12,7 @@ from nodeplugin.config.kubelet.keys import ENFORCED, KEYS, OPTIONS
 from nodeplugin.config.kubelet.settings import KubeletFault, Origin
 from nodeplugin.text import quote, shorten
 
-# Unquoted, these are a boolean or a number, where the kubelet wants text.
+# Without quotes, these values read as a boolean or a number, where the kubelet wants text.
 _NOT_TEXT = re.compile(
     r"[yYnN]|[Yy]es|YES|[Nn]o|NO|[Tt]rue|TRUE|[Ff]alse|FALSE|[Oo]n|ON|[Oo]ff|OFF"
     r"|[-+]?[0-9][0-9_]*(\.[0-9]*)?"
@@ -21,7 +21,10 @@ _USE_SPACES = "lay it out with plain spaces"
 
 
 def refusals(path: str, data: bytes) -> Iterator[KubeletFault]:
-    """`data` is a KubeletConfiguration that `parse_documents` has found to be within the limits."""
+    """Yield each reason for which the kubelet would refuse this KubeletConfiguration file.
+
+    The caller must have passed `data` through `parse_documents`, which checks size and depth.
+    """
     origin = Origin(path)
     try:
         root = next(yaml.compose_all(data, yaml.CBaseLoader), None)

@@ -1,4 +1,4 @@
-"""The kubelet's CPU settings, merged from its files and flags as it merges them."""
+"""Merges the kubelet's CPU settings from its files and flags, as the kubelet does."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -50,7 +50,10 @@ class KubeletFault:
 
 @dataclass(frozen=True, slots=True)
 class KubeletSettings:
-    """The defaults are the kubelet's. A key in `unknown` has its default, which means nothing."""
+    """The kubelet's settings that bear on CPUs, with the kubelet's own defaults.
+
+    A key that is listed in `unknown` also holds its default, which must not be relied on.
+    """
 
     policy: str = "none"
     reserved: CpuSet = NO_CPUS
@@ -64,7 +67,7 @@ class KubeletSettings:
     reserved_cgroups: tuple[str, ...] = ()  # the keys that are set
     enforced: tuple[str, ...] = ("pods",)
     unknown: Mapping[str, str] = field(default_factory=dict)  # each key, with why
-    witnesses: Mapping[str, str] = field(default_factory=dict)  # who told a key, if no file did
+    witnesses: Mapping[str, str] = field(default_factory=dict)  # any source but a file or flag
     faults: tuple[KubeletFault, ...] = ()  # why a kubelet would not start with them
 
     @property
@@ -77,11 +80,11 @@ class KubeletSettings:
         return self.policy == "static" and not self.reserved and RESERVED not in self.unknown
 
     def where(self, key: str) -> str:
-        """The place in which a change to `key` would take effect."""
+        """Name the file or flag in which a change to `key` would take effect."""
         return str(self.origins.get(key) or (self.sources or ("the kubelet's config",))[-1])
 
     def source(self, key: str) -> str | None:
-        """How we know its value."""
+        """Say where we learnt the value of `key`, or return None if the value is unknown."""
         told = self.witnesses.get(key) or self.origins.get(key) or "the kubelet's default"
         return None if key in self.unknown else str(told)
 
@@ -89,7 +92,10 @@ class KubeletSettings:
         return [str(origin) for origin in self.origins.values() if origin.is_flag]
 
     def told(self, witness: str, keys: Collection[str], **values: Any) -> "KubeletSettings":
-        """With `values`, which `witness` gave for `keys`."""
+        """Return a copy with new `values`, and record `witness` as the source of their `keys`.
+
+        A witness is a source other than a file or flag, such as the running kubelet's /configz.
+        """
         return replace(
             self,
             unknown={key: why for key, why in self.unknown.items() if key not in keys},
@@ -103,7 +109,11 @@ def merge(
     flags: Sequence[tuple[str, str]] = (),
     under: Fields | None = None,
 ) -> KubeletSettings:
-    """Later files win, option by option. Flags beat them all, and replace the options whole."""
+    """Merge the kubelet's files and flags into its settings, starting from the fields in `under`.
+
+    A later file wins, and CPU manager options are merged one by one. Flags beat every file, and
+    options given as flags replace all those of the files.
+    """
     fields, origins = dict(under or {}), {}
     for name, layer in files:
         for key, value in layer.items():
@@ -166,7 +176,7 @@ def _settings(
 
 
 def _faults(fields: Fields, options: Fields, origins: dict[str, Origin]) -> Iterator[KubeletFault]:
-    """Those that no single file shows. `rules.py` has the others."""
+    """Yield the faults that only the merged settings show. `rules.py` checks each file alone."""
     if (policy := fields.get(POLICY)) and policy not in ("none", "static"):
         cause = f"{POLICY} {quote(policy)}"
         yield KubeletFault(origins[POLICY], cause, "write static, in lower case")

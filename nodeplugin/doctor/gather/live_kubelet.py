@@ -1,4 +1,4 @@
-"""What the running kubelet says of itself, which beats what its files say."""
+"""Asks the running kubelet for its settings, which take precedence over what its files say."""
 
 import asyncio
 import json
@@ -29,7 +29,11 @@ _VALUES = (
 def in_force(
     kubelet: Kubelet, state: CpuManagerState | None, online: CpuSet, served: KubeletSettings | None
 ) -> KubeletSettings:
-    """`served` is what /configz gave."""
+    """Return the settings that the kubelet runs with, as far as they can be learnt.
+
+    Its files are corrected by `served`, the answer of its /configz if that was asked, and then by
+    the pod resources API or else by the CPU manager's saved state.
+    """
     settings = kubelet.settings
     if served:
         settings = settings.told("/configz", KEYS, **{v: getattr(served, v) for v in _VALUES})
@@ -51,7 +55,10 @@ def in_force(
 
 
 def ask_configz(kubeconfig: Path, node: str) -> KubeletSettings:
-    """It takes the right to get nodes/proxy, which only an administrator should have."""
+    """Read the kubelet's settings from its /configz, through the API server.
+
+    This needs the right to get nodes/proxy, which only an administrator should have.
+    """
     access = read_access(kubeconfig)
 
     async def given() -> Access:
