@@ -15,7 +15,7 @@ BUDGET = names.BUDGET_RESOURCE
 
 
 def self_signed(host):
-    """A certificate for `host` and for loopback that is its own authority, and its key, in PEM."""
+    """Return a self-signed certificate for `host` and for loopback, and its key, both in PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name.from_rfc4514_string(f"CN=test {x509.random_serial_number()}")
     now = datetime.now(UTC)
@@ -50,7 +50,8 @@ def _with_sidecar(**fields):
     return pod("p", container(mixed=False), initContainers=[sidecar])
 
 
-# Pods that the API server itself accepts, the container that the refusal names, and its words.
+# Each case is a pod that the API server itself accepts, the container that the webhook's refusal
+# names, and some words of that refusal.
 REFUSED = {
     "burstable": (pod("p", _burstable()), "app", "not Guaranteed"),
     "best-effort": (pod("p", container(cpu=None)), "app", "not Guaranteed"),

@@ -44,7 +44,7 @@ def claim_pod(name, template="pool", mixed=False, **fields):
 
 @contextlib.contextmanager
 def applied(cluster, *manifests):
-    """The templates, and the class if it is among them."""
+    """Apply the manifests, such as claim templates and their class, and delete them afterwards."""
     text = "\n---\n".join(map(json.dumps, manifests))
     cluster.kubectl("apply", "-f", "-", stdin=text)
     try:
@@ -54,14 +54,14 @@ def applied(cluster, *manifests):
 
 
 def devices(cluster):
-    """By each pool's key."""
+    """Return the devices in the node's ResourceSlices, by each pool's key."""
     path = f"{API}/resourceslices?fieldSelector=spec.nodeName={NODE_NAME}"
     specs = (each["spec"] for each in cluster.api.get(path)["items"])
     return {spec["pool"]["name"].partition("/")[2]: spec["devices"] or [] for spec in specs}
 
 
 def seats(cluster):
-    """How many are listed, by each pool's key."""
+    """Return how many devices the node's ResourceSlices list, by each pool's key."""
     return {key: len(listed) for key, listed in devices(cluster).items()}
 
 
@@ -74,7 +74,7 @@ def wait_seats(cluster, **counts):
 
 
 def start_daemon(cluster, config=None, *flags):
-    """With the kubelet's own credentials, as under systemd."""
+    """Start a daemon that serves DRA with the kubelet's own credentials, as under systemd."""
     if config:
         real.write_config(cluster.node, config)
     cluster.node.start_daemon("--config", real.CONFIG, *FLAGS, *flags)

@@ -1,3 +1,5 @@
+"""The fixtures, hooks and Hypothesis settings that all the tests share."""
+
 import os
 import tempfile
 from pathlib import Path
@@ -11,7 +13,7 @@ from testbed import Cluster
 pytest_plugins = ["tests.guest.prefetch", "tests.guest.second_try"]
 pytest.register_assert_rewrite("tests.protection", "tests.real", "tests.releases", "tests.service")
 
-# Seeded: the same examples on every run, unless NODEPLUGIN_EXAMPLES asks for a deeper search.
+# Every run tries the same examples, unless NODEPLUGIN_EXAMPLES asks for a deeper search.
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -34,7 +36,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture
 def tidy(cluster):
-    from tests import real  # only after pytest knows to rewrite its assertions
+    from tests import real  # imported late, so that pytest rewrites its assertions
 
     with real.tidy(cluster):
         yield
@@ -42,14 +44,20 @@ def tidy(cluster):
 
 @pytest.fixture
 def short_path():
-    """For sockets, and for programs, which may not run from memory."""
+    """Yield a directory on disk whose path is short enough for a socket.
+
+    Programs can go there too, whereas a file system in memory may refuse to run them.
+    """
     with tempfile.TemporaryDirectory() as root:
         yield Path(root)
 
 
 @pytest.fixture
 def cli(capsys):
-    """Run a command in this process; return its exit code, output and errors."""
+    """Return a function that runs a command in this process.
+
+    The function returns the command's exit code, output and errors.
+    """
 
     def run(*argv):
         try:

@@ -36,7 +36,7 @@ class User:
         return self._cluster.spawn(["env", "COLUMNS=200", *plugin, *argv, self._as], **pipes)
 
     def run(self, *argv):
-        """Its exit code, and all that it printed."""
+        """Run the kubectl plugin, and return its exit code and all that it printed."""
         process = self.start(*argv)
         printed = "".join(process.communicate(timeout=180))
         return process.returncode, printed
@@ -53,7 +53,7 @@ class User:
 
 @contextlib.contextmanager
 def users(cluster):
-    """A viewer and an operator."""
+    """Yield two users, who hold the shipped viewer and operator roles."""
     for role in ("viewer", "operator"):
         flags = f"--clusterrole=nodeplugin-{role}", f"--user={role}"
         cluster.kubectl("create", "clusterrolebinding", role, *flags)
@@ -70,7 +70,7 @@ def remove_resources(cluster):
 
 
 def events(cluster, pod):
-    """Ours, as reasons and messages."""
+    """Return the reason and message of each Event that the daemon has written about the pod."""
     uid = cluster.pod(pod)["metadata"]["uid"]
     found = cluster.api.get(f"/api/v1/events?fieldSelector=involvedObject.uid={uid}")["items"]
     ours = (each for each in found if each["reason"].startswith("SharedCpus"))

@@ -6,7 +6,7 @@ KUBELET_HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfig
 
 
 def saved_ways(text):
-    """The same file, as Windows and editors save it."""
+    """Return the text as Windows and various editors would save it, by the name of each way."""
     crlf = text.replace("\n", "\r\n")
     return {
         "crlf": crlf.encode(),
@@ -31,7 +31,10 @@ class Host:
         return write(self.root / path.lstrip("/"), text)
 
     def process(self, *argv, cpus="0", cgroup="/system.slice", version="", kernel=False, **status):
-        """`status` overrides lines of /proc/PID/status."""
+        """Add a process to /proc, and return its directory.
+
+        `status` overrides lines of /proc/PID/status.
+        """
         pid = next(self._pids)
         directory, name = self.proc / str(pid), argv[0].split()[0].rpartition("/")[2]
         lines = {"Uid": "0\t0\t0\t0", "NSpid": pid, "Cpus_allowed_list": cpus} | status
@@ -39,7 +42,7 @@ class Host:
         write(directory / "comm", name)
         write(directory / "cmdline", "\0".join(argv))
         write(directory / "cgroup", f"0::{cgroup}")
-        flags, started = 0x200000 if kernel else 0, 10**12  # later than any file
+        flags, started = 0x200000 if kernel else 0, 10**12  # it started after any file changed
         write(directory / "stat", f"{pid} ({name}) S 0 0 0 0 0 {flags} {'0 ' * 12}{started}")
         write(directory / "exe", f"#!/bin/sh\necho '{version}'").chmod(0o755)
         write(directory / "ns/mnt", "")

@@ -6,7 +6,7 @@ from testbed.shell import CHECKOUT, run
 
 
 def package_source(way, scratch):
-    """What to give pip. A git URL has only what is committed."""
+    """Return a git URL or a new wheel for pip to install. A git URL has only what is committed."""
     if way == "git":
         return f"git+{CHECKOUT.as_uri()}"
     run([sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", scratch, CHECKOUT])

@@ -18,7 +18,7 @@ CAPTURES = sorted(p.name.removesuffix(".tar.xz") for p in SHARED.glob("topologie
 MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # far quicker for many small files
 _unpacked = tempfile.TemporaryDirectory(prefix="nodeplugin-captures-", dir=MEMORY)
 
-# One on each NUMA node, of the guest and of the default generated machine.
+# This config has a pool on each NUMA node, both in the guest and on the default generated machine.
 TWO_POOLS = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
 cpus = CpuSet.parse
 
@@ -32,7 +32,10 @@ def capture_sysfs(name):
 
 
 def build_machine(sockets=2, nodes=1, caches=1, cores=8, threads=1, interleaved=False):
-    """Each count is per unit of the level before it. The default is 0-7 and 8-15."""
+    """Generate a machine, by default with CPUs 0-7 on one socket and 8-15 on the other.
+
+    Each count is per unit of the level before it: `nodes` per socket, `caches` per node, and so on.
+    """
     total = sockets * nodes * caches * cores
 
     def group(size):
@@ -83,7 +86,10 @@ def write(path, text):
 
 
 def _write_by_way_of(directory, target, text, mode, rename=os.rename):
-    """`rename` is bound here, as some tests trap `os.rename` to count the product's calls."""
+    """Write a temporary file in `directory`, and rename it to `target`.
+
+    `rename` is bound here, as some tests trap `os.rename` to count the product's calls.
+    """
     temporary = f"{directory}/.nodeplugin-test-{uuid.uuid4().hex}"
     with open(temporary, "xb") as file:
         try:

@@ -8,7 +8,7 @@ from nodeplugin.names import BUDGET_RESOURCE
 from testbed import container, pod, wait_for
 from tests import real
 
-# Starts threads one by one, and prints how long each took to reach the pool.
+# This script starts threads one by one, and prints how long each took to reach the pool.
 _TIME_THE_GUARD = """
 import os, signal, sys, time
 pid, pool = int(sys.argv[1]), set(map(int, sys.argv[2:]))
@@ -48,7 +48,7 @@ def check_guard(cluster):
 def check_budget(cluster):
     command = ["/bin/threads", "poller:exclusive:spin", "runaway:any:spin"]
     spec = container(command=command, limits={BUDGET_RESOURCE: 20})
-    # None of this may widen the budget or put it off.
+    # Neither annotation may widen the budget or turn it off.
     annotations = {"nodeplugin.io/guard": "false", BUDGET_RESOURCE: "400"}
     [app] = real.run_pods(cluster, pod("budgeted", spec, annotations=annotations))
     app.wait_threads("poller", "runaway")

@@ -1,4 +1,4 @@
-"""What tests on real nodes share. They ask the kernel, and not the daemon, wherever they can."""
+"""Helpers for tests on real nodes. They ask the kernel, and not the daemon, wherever they can."""
 
 import contextlib
 import json
@@ -12,18 +12,19 @@ from testbed.api import pod_path
 from testbed.flavours import FLAVOURS
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
-# A bare interpreter: under emulation the real command takes seconds to start.
+# This client runs in a bare interpreter, as the real command takes seconds under emulation.
 _CALL = """
 import _socket, sys
 s = _socket.socket(_socket.AF_UNIX); s.connect(sys.argv[1]); s.sendall(sys.argv[2].encode())
 while data := s.recv(65536): sys.stdout.buffer.write(data)
 """
-# By pod UID. The sandbox starts under the kubelet's quota, before we hear of any container.
+# This holds each pod's nr_throttled when first seen, by UID. The sandbox starts under the kubelet's
+# quota, before the daemon hears of any container.
 _throttled_at_start = {}
 
 
 def control(node, command, run_dir="/run/nodeplugin", **arguments):
-    """The result of one call to the control socket, or {} when there is none."""
+    """Make one call to the control socket, and return its result, or {} if there is none."""
     request = json.dumps({"command": command, **arguments}) + "\n"
     done = node.run("python3", "-ISc", _CALL, f"{run_dir}/control.sock", request, check=False)
     last = json.loads(done.stdout.splitlines()[-1]) if done.stdout else {}
@@ -49,7 +50,7 @@ def write_config(node, config):
 
 
 def start_daemon(cluster, config=None):
-    """With no config, the last one serves again."""
+    """Start the daemon and wait until it is ready. With no `config`, the last config is reused."""
     if config:
         write_config(cluster.node, config)
     cluster.node.start_daemon("--config", CONFIG)
@@ -63,7 +64,7 @@ def reload(node, config):
 
 
 def hand_over(cluster, flags, sig):
-    """Start a second daemon, and end the first once that one is fit to take over."""
+    """Start a second daemon, and end the first once the second is fit to take over."""
     node = cluster.node
     node.rename("daemon", "old-daemon")
     with contextlib.ExitStack() as stack:
@@ -104,7 +105,7 @@ def wait_event(cluster, pod, text):
 
 
 def nudge(cluster, name):
-    """Any change makes the kubelet try again now, and not in ten seconds."""
+    """Change an annotation of the pod, so that the kubelet tries again now and not in 10 s."""
     body = {"metadata": {"annotations": {"nudge": str(time.monotonic())}}}
     cluster.api.call("PATCH", pod_path(name), body)
 
@@ -114,7 +115,7 @@ def resend_line(uid):
 
 
 def restart_kubelet(running):
-    """Return once the new kubelet has admitted the pod again and resent its exclusive CPUs."""
+    """Restart the kubelet, and wait until it has readmitted the pod and resent its cpuset."""
     node, line = running.node, resend_line(running.uid)
     node.stop("kubelet")
     before = node.log("kubelet").count(line)
@@ -159,7 +160,7 @@ class Running:
         wait_for(lambda: self.cpuset() == cpus, f"{self.pod} to be on {cpus}", 90)
 
     def exclusive(self):
-        """From the kubelet's own state."""
+        """Return the container's exclusive CPUs, from the kubelet's own state file."""
         state = json.loads(self.node.read("/var/lib/kubelet/cpu_manager_state"))
         return CpuSet.parse(state["entries"][self.uid][self.container])
 
@@ -173,13 +174,13 @@ class Running:
         return self.node.read(f"/proc/{self.pid}/root/run/shared-cpus/{name}").strip()
 
     def masks(self):
-        """Each thread's Cpus_allowed_list, by its name."""
+        """Return each thread's Cpus_allowed_list, by the thread's name."""
         script = f"grep -hE '^(Name|Cpus_allowed_list):' /proc/{self.pid}/task/*/status"
         values = [line.split("\t")[1] for line in self.node.sh(script).splitlines()]
         return dict(zip(values[::2], map(CpuSet.parse, values[1::2]), strict=True))
 
     def quotas(self):
-        """The container's and the pod's, with None for unlimited."""
+        """Return the container's CPU quota and the pod's, with None for unlimited."""
         name = "cpu.cfs_quota_us" if self.v1 else "cpu.max"
         words = (self.node.read(d / name).split()[0] for d in (self.cgroup, self.cgroup.parent))
         return [None if word in ("-1", "max") else int(word) for word in words]
@@ -189,12 +190,12 @@ class Running:
         return int(words[words.index("nr_throttled") + 1])
 
     def throttled(self):
-        """nr_throttled of the container ever, and of the pod since we first saw it run."""
+        """Return the container's nr_throttled, and the pod's since a test first saw it run."""
         pod = self.times_throttled(self.cgroup.parent) - _throttled_at_start[self.uid]
         return [self.times_throttled(self.cgroup), pod]
 
     def ticks(self):
-        """The node's uptime and each thread's CPU time by its name, in hundredths of a second."""
+        """Return the node's uptime and each thread's CPU time by name, in units of 10 ms."""
         uptime, *lines = self.node.sh(f"cat /proc/uptime /proc/{self.pid}/task/*/stat").splitlines()
         rows = [line.split() for line in lines]
         used = {row[1].strip("()"): int(row[13]) + int(row[14]) for row in rows}
@@ -204,7 +205,7 @@ class Running:
         wait_for(lambda: set(names) <= set(self.masks()), f"the threads {names}")
 
     def thread_cgroups(self):
-        """The last part of each thread's CPU cgroup, by its name."""
+        """Return the last part of each thread's CPU cgroup, by the thread's name."""
         line = "[:,]cpu[:,]" if self.v1 else "^0::"
         script = f"for t in /proc/{self.pid}/task/*; do cat $t/comm; grep '{line}' $t/cgroup; done"
         lines = self.node.sh(script).split()
@@ -214,7 +215,7 @@ class Running:
         }
 
     def cpus_seen(self, thread):
-        """Every CPU that a spinning or ticking thread has ever found itself on."""
+        """Return every CPU that a spinning or ticking thread has ever found itself on."""
         lines = (line.split() for line in self.cluster.logs(self.pod, self.container).splitlines())
         return CpuSet.of(int(words[2]) for words in lines if words[:2] == [thread, "cpu"])
 

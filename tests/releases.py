@@ -9,10 +9,10 @@ from testbed import ClusterError, wait_for
 from tests import real
 from tools import chart, image
 
-NAMESPACE = "kube-system"  # it is there already, and deleting one takes seconds
+NAMESPACE = "kube-system"  # it exists already, and deleting a namespace takes seconds
 REPOSITORY = "localhost/nodeplugin-test"  # leaves a developer's own image alone
 TAG = f"{REPOSITORY}:{image.VERSION}"
-# On two CPUs, any other request leaves no whole CPU for a workload.
+# The CPU requests are zero: on two CPUs, any other request leaves no whole CPU for a workload.
 _COMMON = (
     f"image.repository={REPOSITORY}",
     "image.pullPolicy=Never",
@@ -96,7 +96,7 @@ class Release:
         return self.cluster.logs(f"{NAMESPACE}/{newest['metadata']['name']}", self._container)
 
     def get(self, path):
-        """Ask the daemon's metrics port."""
+        """Return a page from the daemon's metrics port."""
         pod = self.pod_name().replace("/", "/pods/")
         return self.cluster.api.text("GET", f"/api/v1/namespaces/{pod}:9464/proxy{path}")
 
@@ -104,7 +104,7 @@ class Release:
         return self.pods()[0]["status"]["containerStatuses"][0]["restartCount"]
 
     def refresh_volumes(self):
-        """Any change to a pod has the kubelet look at its volumes now, and not in a minute."""
+        """Annotate the pod, so that the kubelet updates its volumes now, not in a minute."""
         pod = self.cluster.pod(self.pod_name())["metadata"]
         touched = {"metadata": {"annotations": {"touched": pod["resourceVersion"]}}}
         self.cluster.api.call(
@@ -118,7 +118,10 @@ def _flags(values):
 
 @contextmanager
 def installed(cluster, name, *values, source=chart.CHART):
-    """Each value is KEY=VALUE or a whole flag."""
+    """Install a release of the chart, and uninstall it afterwards.
+
+    Each value is KEY=VALUE or a whole Helm flag.
+    """
     load_image(cluster)
     release = Release(cluster, name, None if "daemon.enabled=false" in values else "daemon")
     try:
@@ -126,7 +129,7 @@ def installed(cluster, name, *values, source=chart.CHART):
         yield release
     finally:
         logs = ""
-        with suppress(ClusterError):  # a pod that never started has none
+        with suppress(ClusterError):  # a pod that never started has no log
             logs = release.newest_log() if release.pods() else ""
         print(logs)  # pytest shows this after a failure
         release.uninstall()
@@ -135,7 +138,7 @@ def installed(cluster, name, *values, source=chart.CHART):
 
 @contextmanager
 def daemonset(cluster, *values):
-    """The daemon, installed and ready. Afterwards the cluster is as it was."""
+    """Install the chart and wait until the daemon is ready. Afterwards the cluster is as it was."""
     with real.tidy(cluster), installed(cluster, "nodeplugin", *values) as release:
         release.wait_ready()
         real.wait_ready(cluster)

@@ -12,6 +12,6 @@ def report(node, *argv):
 
 
 def findings(result, severity=None):
-    """Each message, by its code."""
+    """Return the message of each finding in a report, by the finding's code."""
     chosen = (each for each in result["findings"] if severity in (None, each["severity"]))
     return {each["code"]: each["message"] for each in chosen}

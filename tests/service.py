@@ -11,7 +11,7 @@ from tests import real
 
 CLONE = "/root/nodeplugin"
 PROGRAM = "/usr/local/bin/nodeplugin"
-# It takes the daemon's privileges to serve: its threads are another user's, and must be moved.
+# Serving this pod takes the daemon's privileges: its threads are another user's, and must be moved.
 DEMANDING_POD = pod(
     "du",
     container(
@@ -43,7 +43,10 @@ def download_locked(directory, architecture, python="3.13"):
 
 @contextmanager
 def without_the_launcher(node, scratch):
-    """For a real installation. The guest has no network, so its pip gets wheels from a folder."""
+    """Set the testbed's launcher aside for a real installation, and yield pip's environment.
+
+    The guest has no network, so its pip gets wheels from a folder.
+    """
     download_locked(scratch / "wheels", "x86_64")
     node.copy_in(scratch, [scratch / "wheels"], "/opt")
     node.run("mv", PROGRAM, f"{PROGRAM}.testbed")

@@ -1,1 +1,1 @@
-"""Measurements, each beside its baseline in one run. `hack/bench` runs them."""
+"""The benchmarks, which `hack/bench` runs. Each measures its baseline in the same run."""

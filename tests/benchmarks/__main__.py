@@ -1,3 +1,5 @@
+"""The command line of `hack/bench`. Its help prints each benchmark's docstring."""
+
 import argparse
 import sys
 

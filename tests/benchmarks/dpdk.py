@@ -1,4 +1,4 @@
-"""Debian's dpdk-testpmd beside its housekeeping."""
+"""The packet rate of Debian's dpdk-testpmd while housekeeping runs beside it."""
 
 import json
 import statistics
@@ -9,7 +9,7 @@ from tests.benchmarks import ways
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.ways import OURS, OUTSIDE
 
-ROUNDS = {OURS: 120, OUTSIDE: 120}  # the others are far from any goal
+ROUNDS = {OURS: 120, OUTSIDE: 120}  # the other ways are far from any goal
 FEWER_ROUNDS = 30
 PHASE_SECONDS = 0.3  # three periods of the housekeeping
 TESTPMD = (
@@ -17,7 +17,7 @@ TESTPMD = (
     "--total-num-mbufs 2048 --auto-start --stats-period 60"
 )
 SOCKET = "root/var/run/dpdk/rte/dpdk_telemetry.v2"
-# It runs on the node. Every other round has its phases the other way round, to cancel a drift.
+# This script runs on the node. Every other round swaps its two phases, to cancel a drift.
 MEASURE = f"""
 import json, os, socket, sys, time
 pid, poller, stat, rounds, *switches = sys.argv[1:]
@@ -48,13 +48,13 @@ for number in range(int(rounds)):
 
 
 class Phase(NamedTuple):
-    packets: float  # each a second
+    packets: float  # all three fields are per second
     switches: float
     throttled_ms: float
 
 
 def _rounds(cluster, image, way):
-    """Pairs of phases in one pod: the poller alone, and with the housekeeping."""
+    """Measure pairs of phases in one pod: the poller alone, and then with the housekeeping."""
     node = cluster.node
     with ways.running(cluster, way, image, TESTPMD) as (app, alone, busy):
         testbed.wait_for(lambda: "Rx-pps" in cluster.logs(app.pod), "testpmd to forward")
@@ -65,7 +65,7 @@ def _rounds(cluster, image, way):
 
 
 def dpdk():
-    """testpmd's packet rate three ways, each against the poller alone."""
+    """Compare testpmd's packet rate with and without housekeeping, in each setup."""
     with ways.planned_node() as cluster:
         image = cluster.node.load_dpdk_image()
         results = {way: _rounds(cluster, image, way) for way in (*ways.WAYS, OUTSIDE)}

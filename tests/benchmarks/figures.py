@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""The result type, rigs and measuring helpers that the benchmarks share."""
 
 import contextlib
 import tempfile
@@ -27,7 +27,10 @@ class Figure(NamedTuple):
 
 @contextlib.contextmanager
 def large_rig(machine=None):
-    """By default, 512 CPUs on two sockets. The run directory is in memory, as /run is."""
+    """Yield a rig whose machine has, by default, 512 CPUs on two sockets.
+
+    The run directory is in memory, as /run is.
+    """
     with tempfile.TemporaryDirectory(prefix="bench-", dir=MEMORY) as root:
         rig = Rig(Path(root).resolve(), machine or build_machine(cores=256))
         rig.kubelet.allocatable = [cpu for cpu in range(512) if cpu % 256 > 3]
@@ -37,7 +40,10 @@ def large_rig(machine=None):
 
 
 def lifelike(rig, number, mixed=True):
-    """A container of the size that a kubelet sends, on a kubelet that lifts quotas itself."""
+    """Build a container whose NRI message is as large as a real one.
+
+    The container and its pod have no quota, as under a kubelet that lifts quotas itself.
+    """
     pod = rig.pod(quota="max 100000")
     pod.labels.update({f"app.kubernetes.io/label-{n}": "a-usual-value" for n in range(6)})
     pod.annotations.update({f"kubernetes.io/annotation-{n}": "x" * 40 for n in range(4)})
@@ -61,14 +67,14 @@ def run_lifelike(rig, count):
 
 
 def cpu_percent(pid, seconds):
-    """How much of one CPU the process takes over the next `seconds`."""
+    """Return the percentage of one CPU that the process uses over the next `seconds`."""
     before = _cpu_seconds(pid)
     time.sleep(seconds)
     return 100 * (_cpu_seconds(pid) - before) / seconds
 
 
 def _cpu_seconds(pid):
-    """The process's own clock: far finer than ticks, and it counts threads that have ended."""
+    """Read the process's CPU clock, which is far finer than ticks and counts ended threads."""
     return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid(3) gives
 
 

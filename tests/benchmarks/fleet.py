@@ -1,4 +1,4 @@
-"""What a fleet costs a node, and the kubectl plugin."""
+"""What the fleet features cost a node, and how the kubectl plugin scales."""
 
 import contextlib
 import gc
@@ -31,7 +31,8 @@ from tools import chart
 POLICY = real_fleet.policy(
     "all", {"sharedCpus": "2-3,258-259", "splitBy": "numa", "maxContainers": 2000}
 )
-IDLE_SECONDS = 65  # two heartbeats, and one look at the status that nothing prompts
+# This covers two heartbeats and one of the daemon's periodic looks at its status.
+IDLE_SECONDS = 65
 
 
 @contextlib.contextmanager
@@ -51,13 +52,13 @@ def _reported(server):
 
 
 def fleet():
-    """With a policy: writes to the API server, and memory with DRA and metrics on too."""
+    """Measure API writes under a policy, and memory with DRA and metrics on too."""
     with _rig_with_api() as (rig, server):
         _start(rig, server)
         eventually(lambda: _reported(server) == 0)
         time.sleep(2)
         before = len(server.writes())
-        for number in range(100):  # about as fast as a kubelet does it
+        for number in range(100):  # pods come about as fast as a kubelet starts them
             rig.runtime.create(container := lifelike(rig, number))
             rig.runtime.start(container)
             time.sleep(0.2)
@@ -72,7 +73,8 @@ def fleet():
     with _rig_with_api() as (rig, server):
         port = free_port()
         flags = "--policy", f"--metrics-address=127.0.0.1:{port}"
-        fill_with_claims(ClaimRig(rig, server).start(None, *flags), port)  # no prelude's imports
+        # This daemon gets no prelude, because a prelude's imports would add to its memory.
+        fill_with_claims(ClaimRig(rig, server).start(None, *flags), port)
         eventually(lambda: len(server.objects["events"]) == _reported(server), timeout=60)
         yield Figure(
             "Resident memory, fleet, DRA and metrics on",
@@ -85,7 +87,7 @@ def fleet():
 
 
 def fleet_create():
-    """CreateContainer with a policy, reports and Events, against the same with no API access."""
+    """Time CreateContainer with a policy, reports and Events, against no API access."""
     with _rig_with_api() as (ours, server), large_rig() as plain:
         samples = {_start(ours, server): [], plain.start(): []}
         for rig in samples:
@@ -108,7 +110,7 @@ def fleet_create():
 
 
 def kubectl_status():
-    """`kubectl nodeplugin status` against a real API server, with 1,000 nodes against 100."""
+    """Time `kubectl nodeplugin status` on a real API server, 1,000 nodes against 100."""
     entry = {"namespace": "ran", "container": "app", "pool": "numa0", "reason": "within its numa"}
     status = {
         "version": "0",

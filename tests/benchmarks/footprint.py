@@ -1,4 +1,4 @@
-"""What the daemon takes from the node."""
+"""The memory and CPU time that the daemon takes from the node."""
 
 import contextlib
 import subprocess
@@ -19,19 +19,20 @@ from tests.standins.pages import free_port, get
 from tests.standins.rig import eventually
 
 CONTAINERS = 250
-IDLE_SECONDS = 60  # two drift checks
+IDLE_SECONDS = 60  # long enough for two drift checks
 
 
 def _fill(rig, *flags):
     run_lifelike(rig.start(None, *flags), CONTAINERS)
     rig.runtime.link.close()
-    rig.runtime.accept()  # one Synchronize of them all, as after a restart of the runtime
+    # One Synchronize lists every container, as after a restart of the runtime.
+    rig.runtime.accept()
     rig.wait_ready()
     time.sleep(1)
 
 
 def memory():
-    """Resident memory with 250 mixed containers."""
+    """Measure resident memory with 250 mixed containers."""
     with large_rig() as rig:
         _fill(rig)
         yield Figure("Resident memory", resident_mib(rig.daemon.pid), "MiB", at_most=45)
@@ -57,7 +58,7 @@ def fill_with_claims(claims, port):
 
 
 def dra():
-    """With 250 containers that have claims: memory, writes to the API server, and the keeper."""
+    """Measure memory, API writes and the keeper with 250 containers that have claims."""
     port = free_port()
     with large_rig() as rig, contextlib.closing(ApiServer(rig.root)) as api:
         fill_with_claims(
@@ -80,7 +81,7 @@ def dra():
 
 
 def churn():
-    """Resident memory after 20,000 mixed containers have come and gone, against after 5,000."""
+    """Compare memory after 20,000 mixed containers have come and gone, and after 5,000."""
     resident = []
     with large_rig() as rig:
         rig.start(stderr=subprocess.DEVNULL)
@@ -89,7 +90,7 @@ def churn():
             rig.runtime.start(container)
             rig.runtime.stop(container)
             rig.runtime.event("RemovePodSandbox", container)
-            if not (number + 1) % 5000:  # by the first, the sticky history is full
+            if not (number + 1) % 5000:  # the sticky history is full by the first sample
                 resident.append(resident_mib(rig.daemon.pid))
     first, *_, last = resident
     detail = f"{last:.1f} against {first:.1f} MiB"
@@ -97,7 +98,7 @@ def churn():
 
 
 def idle():
-    """CPU time with 250 mixed containers and nothing to do."""
+    """Measure CPU time with 250 mixed containers and nothing to do."""
     with large_rig() as rig:
         _fill(rig)
         share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
@@ -105,7 +106,7 @@ def idle():
 
 
 def idle_tuned():
-    """CPU time with 50 tuned containers, 500 interrupts and irqbalance, all as plain files."""
+    """Measure CPU time with 50 tuned containers, 500 stand-in IRQs and irqbalance."""
     wishes = {"interrupts": "avoid", "wake_latency": "0us", "governor": "performance"}
     with large_rig() as rig:
         kernel = Kernel(rig.root / "proc", rig.sysfs, 512)
@@ -122,7 +123,7 @@ def idle_tuned():
 
 
 def registration():
-    """From a new kubelet's socket to its first list of tickets."""
+    """Time the wait from a new kubelet's socket to its first list of tickets."""
     with large_rig() as rig:
         rig.start()
         delays = []

@@ -1,4 +1,4 @@
-"""oslat, from Debian's rt-tests, beside its housekeeping."""
+"""The gaps that oslat, from Debian's rt-tests, sees while housekeeping runs beside it."""
 
 import json
 import math
@@ -11,10 +11,11 @@ from tests.benchmarks import ways
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.ways import OURS, OUTSIDE
 
-ROUNDS = {OURS: 36, OUTSIDE: 30}  # the others are far from any goal
+ROUNDS = {OURS: 36, OUTSIDE: 30}  # the other ways are far from any goal
 FEWER_ROUNDS = 3
 GAP_US = 20
-# With no work in a turn, there are so many turns that the percentile would show nothing.
+# Each turn of oslat's loop does some work. Empty turns would be so many that the percentile would
+# show nothing.
 OSLAT = (
     "oslat --cpu-list=1 --cpu-main-thread=1 --duration=1 --bucket-size=1024 --workload=memmove "
     "--workload-mem=64K --quiet --json=/tmp/result >/dev/null && cat /tmp/result"
@@ -22,15 +23,16 @@ OSLAT = (
 
 
 class Run(NamedTuple):
-    lost_ms: float  # a second, to turns that took over GAP_US
-    turns: Counter  # by their length in microseconds; the last bucket takes all longer ones
+    lost_ms: float  # the time lost each second to turns that took over GAP_US
+    # This counts turns by their length in microseconds. The last bucket takes all longer turns.
+    turns: Counter
 
 
 def _run(pod, switch):
     pod.app.node.sh(switch)
     [thread] = json.loads(pod.app.cluster.exec(pod.app.pod, "sh", "-c", OSLAT))["thread"].values()
     turns = Counter({int(length): count for length, count in thread["histogram"].items()})
-    # Only the mean has the whole length of the turns in the last bucket.
+    # The histogram cuts off the longest turns, so the total time has to come from the mean.
     short = sum(length * count for length, count in turns.items() if length <= GAP_US)
     return Run((thread["avg"] * turns.total() - short) / 1000 / thread["duration"], turns)
 
@@ -52,7 +54,7 @@ def _percentile(runs):
 
 
 def jitter():
-    """oslat's gaps three ways, each against oslat alone."""
+    """Compare oslat's gaps with and without housekeeping, in each setup."""
     with ways.planned_node() as cluster:
         cluster.node.load_image(images.oslat_archive())
         results = {way: list(_rounds(cluster, way)) for way in (*ways.WAYS, OUTSIDE)}
@@ -64,7 +66,8 @@ def jitter():
         goal, sides = 1.2 if way == OURS else None, list(zip(*pairs, strict=True))
         alone, busy = (statistics.median(run.lost_ms for run in side) for side in sides)
         detail = f"{busy:.2f} against {alone:.2f} ms a second"
-        # Round by round, as a virtual machine's own gaps drift by a factor of two.
+        # The ratio is taken round by round, as a virtual machine's own gaps drift by a factor of
+        # two.
         middle, margin = ways.mean_and_margin([math.log(b.lost_ms / a.lost_ms) for a, b in pairs])
         if way in ROUNDS:
             detail += f"; 95%: {math.exp(middle - margin):.2f} to {math.exp(middle + margin):.2f}"

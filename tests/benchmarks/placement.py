@@ -1,4 +1,4 @@
-"""The cost of one decision."""
+"""The cost of one placement decision."""
 
 import timeit
 
@@ -14,7 +14,7 @@ from tests.machines import build_machine
 
 
 def decision():
-    """One decision on 512 CPUs and 64 pools, with 1,000 containers against 100."""
+    """Time one decision on 512 CPUs and 64 pools, with 1,000 containers against 100."""
     machine = build_machine(sockets=4, nodes=2, caches=8, cores=4, threads=2)
     shared = CpuSet.of(cache.first for cache in machine.l3)
     layout = resolve_layout(Config(shared, "l3", max_containers=2000), machine)

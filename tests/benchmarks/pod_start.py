@@ -1,4 +1,4 @@
-"""How long a pod takes to start on a real node. It needs root."""
+"""How long a pod takes to start on a real node. These benchmarks need root."""
 
 import math
 import statistics
@@ -14,12 +14,12 @@ ROUNDS = 30
 
 
 def _seconds_to_start(cluster, mixed, claim=False):
-    """From the request to the workload's first line, by the runtime's own time stamp."""
+    """Time a pod from its creation to its first log line, by the runtime's own time stamp."""
     command = ["/bin/threads", "first:any:tick"]
     manifest = testbed.pod("timed", testbed.container(mixed=mixed, command=command))
     began = time.time()
     cluster.create(claims.claim_pod("timed", command=command) if claim else manifest)
-    time.sleep(1.5)  # asking meanwhile would slow it down
+    time.sleep(1.5)  # polling during the start would slow the start down
     cluster.wait_running("timed")
     stamp = cluster.api.text("GET", f"{pod_path('timed')}/log?timestamps=true").split()[0]
     cluster.delete_pods()
@@ -27,13 +27,13 @@ def _seconds_to_start(cluster, mixed, claim=False):
 
 
 def _uncertainty(samples):
-    """Half the 95% interval of their median, as a box plot's notch has it."""
+    """Return half the 95% interval of the samples' median, as in a box plot's notch."""
     low, _, high = statistics.quantiles(samples)
     return 1.58 * (high - low) / math.sqrt(len(samples))
 
 
 def pod_start():
-    """A mixed pod's start with the daemon, against a Guaranteed pod's with no plugin."""
+    """Time a mixed pod's start, against a Guaranteed pod's start with no plugin."""
     bare, ours = [], []
     with testbed.boot() as cluster:
         for _ in range(ROUNDS):
@@ -46,7 +46,7 @@ def pod_start():
 
 
 def claim_start():
-    """The start of a pod with a claim, against one with a ticket under the same daemon."""
+    """Time the start of a pod with a claim, against that of a pod with a ticket."""
     tickets, claimed, objects = [], [], (claims.CLASS, claims.claim_template("pool"))
     with testbed.boot() as cluster, claims.applied(cluster, *objects):
         claims.start_daemon(cluster, {"sharedCpus": "0"})

@@ -15,7 +15,7 @@ from tests.standins.runtime import Runtime
 ROUNDS = 1000
 PAUSE_SECONDS = 0.005  # creations never come back to back, so each finds the plugin asleep
 RUNTIME_LIMIT_MS = 2000
-PART = 1000  # containers
+PART = 1000  # containers in each part of a Synchronize
 
 
 def timed(runtime, method, request, reply):
@@ -26,7 +26,7 @@ def timed(runtime, method, request, reply):
 
 
 def null_runtime(stack, socket, *arguments):
-    """A runtime with the null plugin connected to it."""
+    """Return a stand-in runtime with the null plugin connected to it."""
     runtime = stack.enter_context(contextlib.closing(Runtime(socket, socket.parent)))
     runtime.listen()
     command = [sys.executable, "-m", f"{__package__}.null_plugin", socket, *arguments]
@@ -36,7 +36,7 @@ def null_runtime(stack, socket, *arguments):
 
 
 def create():
-    """CreateContainer's round trip, against a null plugin on the same driver."""
+    """Time CreateContainer's round trip, against a plugin that does nothing."""
     with large_rig() as rig, contextlib.ExitStack() as stack:
         run_lifelike(rig.start(), 100)
         null = null_runtime(stack, rig.root / "null.sock")
@@ -48,7 +48,7 @@ def create():
             for (mixed, runtime), samples in times.items():
                 container = lifelike(rig, 100 + number % 100, mixed)
                 pod = rig.runtime.pods[container.pod_sandbox_id]
-                if mixed:  # as the gate does
+                if mixed:  # make the ticket's directory, as the gate does
                     rig.run_dir.joinpath(container.mounts[0].source).mkdir(exist_ok=True)
                 event = nri.Event(pod=pod, container=container)
                 samples.append(timed(runtime, "CreateContainer", event, nri.CreateReply))
@@ -67,7 +67,10 @@ def create():
 
 
 def time_synchronize(rig, records=True):
-    """The median of seven restarts, in ms. Without `records`, no container has a pool yet."""
+    """Return Synchronize's median time over seven restarts of the daemon, in ms.
+
+    With `records` false, the grants are deleted first, so the daemon places every container anew.
+    """
     runtime, samples = rig.runtime, []
     state = nri.SynchronizeRequest(
         pods=runtime.pods.values(), containers=runtime.containers.values()
@@ -75,7 +78,7 @@ def time_synchronize(rig, records=True):
     for container in () if records else state.containers:
         cpu = container.linux.resources.cpu
         cpu.cpus = rig.files(container)["exclusive"]
-    # As a runtime does, in parts that stay under NRI's limit for one message.
+    # Send the state as a runtime does, in parts that stay under NRI's limit for one message.
     parts = [
         nri.SynchronizeRequest(
             pods=state.pods[at : at + PART], containers=state.containers[at : at + PART], more=True
@@ -90,7 +93,7 @@ def time_synchronize(rig, records=True):
             shutil.rmtree(rig.run_dir / "grants")
         rig.spawn()
         runtime.greet()
-        time.sleep(0.5)  # or its registration with the kubelet would be timed too
+        time.sleep(0.5)  # or the daemon's registration with the kubelet would be timed too
         began = time.perf_counter()
         for payload in payloads:
             runtime.link.ask("Synchronize", payload)
@@ -99,7 +102,7 @@ def time_synchronize(rig, records=True):
 
 
 def synchronize():
-    """Synchronize after a restart of the daemon, with every container mixed."""
+    """Time Synchronize after a restart of the daemon, with every container mixed."""
     medians = {}
     for count in (100, 1000):
         with large_rig() as rig:

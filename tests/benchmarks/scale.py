@@ -19,18 +19,22 @@ from tests.standins.preludes import kernel
 
 @contextlib.contextmanager
 def _rig_with_caches(count):
-    """1,024 CPUs on two sockets. The first of each cache is shared."""
+    """Yield a rig with 1,024 CPUs in `count` L3 caches on two sockets, and a config for it.
+
+    The config makes a pool of the first CPU of each cache.
+    """
     machine = build_machine(caches=count // 2, cores=1024 // count)
     shared = CpuSet.of(cache.first for cache in machine.l3)
     with large_rig(machine) as rig:
-        # In steps of a prime, so that the containers spread over the machine.
+        # The free CPUs are taken in steps of a prime, so that the containers spread over the
+        # machine.
         free = list(machine.online - shared)
         rig.kubelet.allocatable = [free[n * 101 % len(free)] for n in range(len(free))]
         yield rig, {"sharedCpus": str(shared), "splitBy": "l3", "maxContainers": 10_000}
 
 
 def growth():
-    """2,500 containers on 256 pools, against 250 on 16."""
+    """Compare the cost of 2,500 containers on 256 pools with that of 250 on 16."""
     rows = []
     for containers, pools in ((250, 16), (2500, 256)):
         with _rig_with_caches(pools) as (rig, config):
@@ -66,7 +70,7 @@ def _apply(rig, config, applied):
 
 
 def contention():
-    """A creation's longest wait while apply, status and a scrape run on 1,000 containers."""
+    """Time the slowest creation beside apply, status and a scrape, at 1,000 containers."""
     port, context = free_port(), multiprocessing.get_context("fork")
     with _rig_with_caches(128) as (rig, config):
         flag, prelude = f"--metrics-address=127.0.0.1:{port}", kernel("6.12")

@@ -1,4 +1,4 @@
-"""The cost of guard, pin and budget, on real threads in real cgroups. It needs root."""
+"""The cost of guard, pin and budget, on real threads in real cgroups. This benchmark needs root."""
 
 import contextlib
 import os
@@ -16,9 +16,9 @@ from tests.machines import MEMORY
 from tests.standins.rig import Rig, eventually
 
 CONTAINERS, THREADS = 20, 50
-SECONDS = 24  # each name is read twice
+SECONDS = 24  # long enough for the daemon to read each thread's name twice
 ROOT = Path("/sys/fs/cgroup")
-# It joins its cgroup, starts idle threads, and waits for the end of its input.
+# The workload joins its cgroup, starts idle threads, and waits for the end of its input.
 WORKLOAD = f"""
 import os, sys, threading
 open(sys.argv[1], "w").write(str(os.getpid()))
@@ -41,10 +41,11 @@ def _start_workload(stack, cgroups, path):
 
 
 def sweep():
-    """The daemon's CPU with 20 containers of 50 threads: plain, with names to match, budgeted."""
+    """Measure the daemon's CPU with 20 containers of 50 threads: plain, pinned, budgeted."""
     cgroups = Cgroups(ROOT)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(workspace.claim())  # for its cgroup, which it also clears away
+        # The sweep uses the testbed's cgroup, which the workspace also clears away.
+        stack.enter_context(workspace.claim())
         rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=MEMORY))))
         stack.callback(rig.close)
         rig.kubelet.allocatable = [1]
@@ -81,7 +82,8 @@ def sweep():
             os.sched_setaffinity(thread, {0, 1})
         for path in paths:
             run(path, budget=1)
-        eventually(lambda: not any(cgroups.threads(path) for path in paths))  # all are capped
+        # The containers' own cgroups are empty once every thread is in a cap.
+        eventually(lambda: not any(cgroups.threads(path) for path in paths))
         eventually(lambda: all(os.sched_getaffinity(each.pid) == {0} for each in workloads))
         time.sleep(2)
         used = cpu_percent(rig.daemon.pid, SECONDS)

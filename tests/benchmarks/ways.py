@@ -1,4 +1,7 @@
-"""A poller's pod, three ways, with housekeeping that works 30 ms in every 100. It needs root."""
+"""The three ways to run a poller's pod that the dpdk and jitter benchmarks compare.
+
+The pod's housekeeping works for 30 ms in every 100. Running it needs root.
+"""
 
 import contextlib
 import os
@@ -13,7 +16,7 @@ EXCLUSIVE_ONLY, FINITE_QUOTA, OURS = WAYS = (
     "pool with a finite quota",
     "nodeplugin",
 )
-# What the two CPUs do to each other by sharing a core, a cache or a hypervisor.
+# This control shows how the two CPUs slow each other by sharing a core, a cache or a hypervisor.
 OUTSIDE = "the same work in no pod"
 CHORES = "threads chores:${SHARED_CPUS:-any}:burst &"
 
@@ -26,7 +29,7 @@ class Pod(NamedTuple):
 
 @contextlib.contextmanager
 def planned_node():
-    """Everything but the poller stays off the exclusive CPU."""
+    """Boot a cluster on which everything but the poller stays off the exclusive CPU."""
     with testbed.boot() as cluster:
         cluster.node.sh("for p in /proc/[0-9]*; do taskset -apc 0 ${p#/proc/} || true; done")
         everywhere = os.sched_getaffinity(0)
@@ -51,7 +54,7 @@ def running(cluster, way, image, command):
     chores = testbed.wait_for(lambda: node.sh("pgrep -f '^[^ ]*threads chores'").strip(), "chores")
     alone, busy = f"kill -STOP {chores}", f"kill -CONT {chores}"
     if way == FINITE_QUOTA:
-        node.stop_daemon()  # or it would lift the quota again
+        node.stop_daemon()  # or the daemon would lift the quota again
         file, unlimited = ("cpu.cfs_quota_us", "-1") if app.v1 else ("cpu.max", "max")
         alone += f"; echo {unlimited} >{app.cgroup / file}"
         busy += f"; echo 100000 >{app.cgroup / file}"
@@ -62,12 +65,12 @@ def running(cluster, way, image, command):
 
 
 def mean_and_margin(values):
-    """The margin is half the 95% interval of the mean, for thirty values or more."""
+    """Return the mean and half its 95% interval. The interval needs thirty values or more."""
     return statistics.mean(values), 1.96 * statistics.stdev(values) / len(values) ** 0.5
 
 
 def plot(rounds, middle, label, name, scale="linear"):
-    """A bar and the single rounds for each way, if NODEPLUGIN_PLOTS names a folder."""
+    """Plot a bar and the single rounds for each way, if NODEPLUGIN_PLOTS names a folder."""
     if not (folder := os.environ.get("NODEPLUGIN_PLOTS")):
         return
     from matplotlib import pyplot

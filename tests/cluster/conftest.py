@@ -17,7 +17,7 @@ def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Boot each flavour once, also when some tests name their own list of flavours."""
+    """Sort the tests by flavour, so that each boots once even if tests list their own flavours."""
     places = [at for at, item in enumerate(items) if item.path.parent == Path(__file__).parent]
 
     def flavour(item: pytest.Item) -> int:

@@ -1,4 +1,4 @@
-"""The chart's alert rules, and Prometheus's tool. Fetching that takes root."""
+"""The chart's alert rules, and Prometheus's promtool. Fetching promtool needs root."""
 
 import yaml
 

@@ -1,4 +1,4 @@
-"""The chart's alert rules, evaluated by Prometheus's own tool. Fetching that takes root."""
+"""The chart's alert rules, evaluated by Prometheus's promtool. Fetching promtool needs root."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import pytest
 from testbed.shell import run
 from tests.cluster.monitoring import alert_rules, promtool
 
-# Each alert's series, one sample a minute: as on a sick node, and as on a healthy one.
+# Each alert's series have one sample a minute: first for a sick node, then for a healthy node.
 SERIES = {
     "Down": {"up": ("0x30", "1x27 0x2")},
     "Missing": {"nodeplugin_pool_containers": ("3x5 stale", "3x5 0x5 stale")},

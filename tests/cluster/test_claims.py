@@ -29,7 +29,10 @@ def _claims(cluster):
 
 
 def assert_waits_for_the_daemon(cluster, running, start_daemon):
-    """The daemon is dead, and the kubelet calls no gate."""
+    """Kill the container, and check that it restarts only once the daemon is back.
+
+    The caller has killed the daemon, and the kubelet calls no gate for this container.
+    """
     cluster.node.sh(f"kill -9 {running.pid}")
 
     def held():
@@ -86,7 +89,8 @@ def test_the_keeper_holds_a_claims_pool_through_a_kubelet_restart(cluster):
     claims.start_daemon(cluster, {"sharedCpus": "0"})
     command = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
     app = real.restart_container(cluster, *run_pods(cluster, claim_pod("du", command=command)))
-    real.restart_kubelet(app)  # with both, neither may fail the other's update
+    # Daemon and keeper both run here, and neither may fail the other's update.
+    real.restart_kubelet(app)
     wait_seats(cluster, default=128)
     real.kill_daemon(cluster)
     real.restart_kubelet(app)

@@ -73,7 +73,8 @@ def test_scenario_4_two_daemons_overlap(cluster):
             wait_for(lambda: cluster.allocatable(RESOURCE) == 256, "full capacity")
             assert_unchanged(app, before)
             cluster.delete_pods("du")
-            run_mixed_pod(cluster)  # through the second's sockets, which the first left alone
+            # This pod uses the second daemon's sockets, which the first daemon left alone.
+            run_mixed_pod(cluster)
 
 
 @pytest.fixture(scope="class")
@@ -115,7 +116,8 @@ class TestOneRelease:
 
     def test_scenario_25_the_config_changes_three_times(self, cluster, release):
         def configure(name, cpus):
-            # As text, to get a version that does not parse past the schema.
+            # The config is passed as text, so that a version that does not parse gets past the
+            # schema.
             text = json.dumps(f"pools: [{{name: {name}, cpus: {cpus}}}]")
             release.upgrade(f"--set-json=config={text}")
             release.refresh_volumes()

@@ -23,7 +23,7 @@ def _daemon(cluster):
 
 
 def test_a_container_that_slips_past_the_gate_is_repaired_and_reported(cluster):
-    """Scenario 2b. A kubelet that has not heard from us since its start skips the gate."""
+    """Scenario 2b. A kubelet that has not heard from the daemon since its start skips the gate."""
     [mixed] = run_pods(cluster, pod("mixed"))
     real.kill_daemon(cluster)
     real.restart_kubelet(mixed)
@@ -38,7 +38,7 @@ def test_a_container_that_slips_past_the_gate_is_repaired_and_reported(cluster):
 
 
 def test_a_frozen_daemon_stops_no_other_container(cluster):
-    """Scenario 17: the runtime hangs up on us, and we come back."""
+    """Scenario 17: the runtime hangs up on the frozen daemon, which later reconnects."""
     earlier = len(cluster.node.log("daemon"))
     cluster.node.signal_daemon(signal.SIGSTOP)
     run_pods(cluster, pod("other", container(cpu=None, mixed=False)))
@@ -69,12 +69,13 @@ def test_a_full_run_directory_holds_back_only_containers_that_ask(cluster):
 def test_a_container_whose_files_cannot_be_written_does_not_start_silently(cluster):
     node = cluster.node
     tickets = f"$(seq -f {RUN_DIR}/tickets/{RESOURCE}/%g/.shared.new 0 255)"
-    node.sh(f"mkdir -p {tickets}")  # in the way of one file, and unseen by the gate
+    # These directories block the write of one file, and the gate does not notice them.
+    node.sh(f"mkdir -p {tickets}")
     try:
         cluster.create(pod("mixed"))
         if node.runtime.name == "containerd":
             real.wait_event(cluster, "mixed", "cannot write its files")
-        else:  # CRI-O starts a container whatever we answer
+        else:  # CRI-O starts a container whatever the daemon answers
             cluster.wait_running("mixed")
             assert [each["kind"] for each in real.status(node)["problems"]] == ["run_dir"]
     finally:
@@ -124,7 +125,10 @@ def test_a_renamed_pool_is_followed_and_a_drain_with_nowhere_to_go_names_the_pod
 
 @pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
 def test_a_container_with_no_exclusive_cpus_after_all_gets_its_quotas_back(cluster):
-    """Pod-level resources, and a default cpuset that is just as large as its request."""
+    """Pod-level resources leave the container on the default cpuset.
+
+    That cpuset is just as large as the container's request, so it looks like exclusive CPUs.
+    """
     node = cluster.node
     node.configure_kubelet({"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}})
     try:

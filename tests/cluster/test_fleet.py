@@ -23,7 +23,7 @@ BASE = {"pools": [{"name": "base", "cpus": 0}], "onChange": "move"}
 def release(cluster):
     values = *fleet.VALUES, *WEBHOOK, "networkPolicy.enabled=true", "commonLabels.team=ran"
     with real.tidy(cluster), releases.installed(cluster, "nodeplugin", *values) as installed:
-        # With no policy yet, so that `helm install --wait` can return.
+        # The pods must be ready with no policy yet, so that `helm install --wait` can return.
         wait_for(lambda: sum(map(releases.is_ready, installed.pods())) == 2, "both pods", 240)
         yield installed
     assert cluster.api.get(api.NODES)["items"], "the uninstall took the resources with it"
@@ -38,7 +38,7 @@ def users(cluster, release):
 
 @pytest.fixture
 def operator(cluster, users):
-    """The node has the policy `base`."""
+    """Give the node the policy `base`, and yield the user who has the operator's role."""
     operator = users[1]
     operator.apply(policy("base", BASE))
     assert operator.run("rollout", "base")[0] == 0
@@ -172,7 +172,8 @@ def test_the_webhook_steers_tickets_and_warns_of_a_pool_that_is_nowhere(cluster,
     try:
         operator.run("cordon", "base", NODE_NAME)
         wait_for(lambda: said(pod("p"))[0], "the webhook to see the cordon")
-        for name, node in (("first", "other"), ("second", NODE_NAME)):  # it is only a preference
+        # Steering is only a preference, so the second pod still lands on the cordoned node.
+        for name, node in (("first", "other"), ("second", NODE_NAME)):
             cluster.create(pod(name, container()))
             assert wait_for(lambda n=name: cluster.pod(n)["spec"].get("nodeName"), "a node") == node
     finally:

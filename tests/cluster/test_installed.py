@@ -1,4 +1,4 @@
-"""The package as users get it, away from the checkout. tests/long has its `setup`."""
+"""The package as users get it, away from the checkout. tests/long/kubeadm covers `setup`."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from tools import chart
 
 
 def test_the_installed_commands_run_the_main_job_and_report_it(cluster, tmp_path):
-    """From a git URL on one flavour, and from a wheel on the others."""
+    """The package is installed from a git URL on one flavour, and from a wheel on the others."""
     source = package_source("git" if cluster.flavour == "1.32" else "wheel", tmp_path)
     run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"])
     programs = tmp_path / "venv/bin"

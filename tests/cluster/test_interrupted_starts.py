@@ -35,7 +35,7 @@ class Runc:
         self._node.write(f"{HOLDS}/{command}", "")
 
     def wait_held(self, command):
-        """Return the container's id."""
+        """Wait until runc is held at this command, and return the container's id."""
         return wait_for(lambda: self._node.read(f"{HOLDS}/{command}").strip(), f"runc {command}")
 
     def release(self, command):
@@ -63,7 +63,7 @@ def states(node):
 
 @pytest.mark.parametrize("cluster", ["1.32"], indirect=True)
 def test_a_container_whose_start_began_without_the_daemon_is_bound(cluster, runc):
-    """containerd 2 lets no plugin connect until the start is over."""
+    """This needs containerd 1.7: containerd 2 lets no plugin connect until the start is over."""
     runc.hold("create")
     runc.hold("start")
     cluster.create(pod("mixed"))
@@ -85,14 +85,16 @@ def test_a_container_that_a_killed_containerd_left_unstarted_takes_no_pool(clust
     runc.hold("create")
     cluster.create(pod("mixed"))
     leftover = runc.wait_held("create")
-    # A kubelet that wakes to both one plugin's end and the next's registration can lose track of
-    # the new one, and then offers its tickets after it has gone.
+    # A kubelet that wakes to both one plugin's end and the next plugin's registration can lose
+    # track of the new plugin, and then offers that plugin's tickets after it has gone.
     real.kill_daemon(cluster)
     wait_for(lambda: cluster.allocatable(RESOURCE) == 0, "the kubelet to notice")
-    node.signal_service("kubelet", signal.SIGSTOP)  # or it would replace the leftover at once
+    # The kubelet is stopped, or it would replace the leftover container at once.
+    node.signal_service("kubelet", signal.SIGSTOP)
     try:
         node.signal_service("containerd", signal.SIGKILL)
-        node.run("rm", f"{GRANTS}/{leftover}.json")  # as its pod's end or its successor does
+        # The grant's record goes, as it does when the pod ends or a successor is created.
+        node.run("rm", f"{GRANTS}/{leftover}.json")
         runc.release("create")
         node.restart("containerd")
         start = len(node.log("daemon"))

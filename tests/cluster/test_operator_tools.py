@@ -56,7 +56,7 @@ def test_verify_passes_a_good_pod_and_catches_each_breach(cluster):
     (used,) = report(node, "top", "--interval=1")["containers"]
     assert used["sharedUsed"] < used["exclusiveUsed"] <= 1
 
-    real.kill_daemon(cluster)  # or it would repair what follows
+    real.kill_daemon(cluster)  # or the daemon would repair the damage that follows
     poller = threads["poller"]["id"]
     node.sh(f"taskset -pc 0 {poller}")
     quota_file = "cpu.cfs_quota_us" if app.v1 else "cpu.max"
@@ -97,7 +97,7 @@ def test_verify_warns_of_neighbours_and_fails_what_has_no_pool(cluster):
     start_daemon(cluster)
     command = ["sh", "-c", "taskset -pc 0 $$$$; exec threads"]  # the kubelet halves the dollars
     (app,) = real.run_pods(cluster, pod("du", container(command=command)))
-    # With the pool taken by one, the other is all but sure to run on the exclusive CPU.
+    # With the hog on the pool, the roamer is all but sure to run on the exclusive CPU.
     spin = ["sh", "-c", "while :; do :; done"]
     node.spawn("hog", ["taskset", "-c", "0", *spin])
     node.spawn("roamer", ["taskset", "-c", str(app.cpuset()), *spin])
@@ -141,7 +141,7 @@ def test_doctor_finds_what_is_wrong_with_the_daemon_and_its_config(cluster):
 
 def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
     node = cluster.node
-    node.run("rm", "-f", "/run/nodeplugin/lock")  # as on a node where it has never run
+    node.run("rm", "-f", "/run/nodeplugin/lock")  # as on a node where the daemon has never run
     seen = report(node, "doctor", "--shared-cpus", "0")
     assert findings(seen, "error") == {}
     assert {"pods-on-pool", "daemons-on-pool"} <= set(findings(seen))
@@ -165,14 +165,16 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
         node.write(node_config.KUBELET, json.dumps(json.loads(kubelet) | changes))
         node.write(node_config.RUNTIME, runtime.replace(*NRI_OFF[node.runtime.name]))
         node.restart(node.runtime.name)
-        node.run("touch", "--date=5 seconds", node_config.KUBELET)  # it may have only just started
+        # The file must be newer than the kubelet, which may have only just started.
+        node.run("touch", "--date=5 seconds", node_config.KUBELET)
         found = findings(report(node, "doctor", "--shared-cpus", "1"))
         node.write(ADMINISTRATOR, KUBECONFIG.read_text())
         served = report(node, "doctor", "--shared-cpus=0", "--kubeconfig", ADMINISTRATOR)
-        # The kubelet bears out what was said of its state.
+        # The kubelet fails on its stale state, just as `doctor` said it would.
         node.write(node_config.KUBELET, json.dumps(json.loads(kubelet) | policy))
         logged = len(node.log("kubelet"))
-        with contextlib.suppress(ClusterError):  # it may listen for a moment first
+        # The kubelet may listen for a moment before it exits.
+        with contextlib.suppress(ClusterError):
             node.restart("kubelet")
         wait_for(lambda: "kubelet-stopped" in findings(report(node, "doctor")), "its exit", 20)
         assert "could not restore state from checkpoint" in node.log("kubelet")[logged:]
@@ -184,7 +186,7 @@ def test_doctor_finds_what_is_wrong_with_no_daemon(cluster):
         *("nri-off", "pool-not-reserved"),
         *("stale-cpu-manager-state", "kubelet-config-not-loaded"),
     } <= set(found)
-    assert "cpu-manager-policy" not in found  # it still runs on the old file
+    assert "cpu-manager-policy" not in found  # the kubelet still runs on the old file
     assert served["kubelet"]["cgroupDriver"] == "cgroupfs"
     assert served["kubelet"]["sources"]["cgroupDriver"] == "/configz"
     # With containerd 2 and CRI-O, the kubelet ignores its own setting.

@@ -1,4 +1,4 @@
-"""Pinning, noise and tuning under real runtimes. The tuned files are plain ones."""
+"""Pinning, noise and tuning under real runtimes. Plain files stand in for the tuned settings."""
 
 import os
 import signal

@@ -17,7 +17,7 @@ PINNED = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
 
 @pytest.fixture(scope="module")
 def _prompt_kubelet(cluster):
-    """A new kubelet resends each cpuset at its first reconcile, by default after 10 s."""
+    """Make a new kubelet resend each cpuset after 1 s, and not after the default 10 s."""
     cluster.node.configure_kubelet({"cpuManagerReconcilePeriod": "1s"})
     yield
     cluster.node.configure_kubelet({})
@@ -61,7 +61,8 @@ def test_the_cpuset_outlasts_each_restart(cluster, mixed):
 
     real.kill_daemon(cluster)
     restart_kubelet(mixed)
-    if node.runtime.name == "containerd":  # a stated limit, and proof that a repair is needed
+    # This loss is a stated limit, and it proves that the repair below is needed.
+    if node.runtime.name == "containerd":
         assert mixed.cpuset() == mixed.exclusive()
     real.start_daemon(cluster)
     mixed.wait_cpuset(mixed.exclusive() | POOL)

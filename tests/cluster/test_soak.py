@@ -1,3 +1,5 @@
+"""Short runs of the soak, and a limit of containerd that the soak has to allow for."""
+
 import pytest
 
 from testbed import container, pod, wait_for

@@ -1,4 +1,4 @@
-"""What each release offered to other programs, and what it stored. See hack/record-release."""
+"""Records of what each release offered to other programs and stored. See hack/record-release."""
 
 import json
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The command line of `hack/record-release`, which records this checkout as a release."""
+
 import argparse
 
 from tests.compatibility import RELEASES, flags, stored, surface

@@ -60,7 +60,7 @@ class Node:
         self.api.put("sharedcpupolicies", made)
 
     def reported(self):
-        """The status of its SharedCpuNode."""
+        """Return the status of the node's SharedCpuNode."""
         return self.api.objects["sharedcpunodes"].get(NODE, {}).get("status", {})
 
     def throttle(self, container, own, pod):
@@ -70,7 +70,7 @@ class Node:
             write(directory / "cpu.stat", f"nr_periods 99\nnr_throttled {periods}")
 
     def refuse_updates(self):
-        """The runtime fails every change of the container `disowned`."""
+        """Make the runtime fail every change of the container `disowned`."""
 
         def refuse(container_id, _):
             if container_id == "disowned":
@@ -113,11 +113,14 @@ def fresh_node():
                 raise
             finally:
                 if rig.daemon:
-                    rig.kill()  # first, as the API server waits for its clients
+                    rig.kill()  # the daemon goes first, as the API server waits for its clients
 
 
 def populate(node):
-    """Leaves exclusive CPUs 14 and 15 free, and the claim `unused` without a container."""
+    """Give the node a policy, and containers that use every feature.
+
+    Exclusive CPUs 14 and 15 stay free, and the claim `unused` has no container.
+    """
     rig, dra = node.rig, node.dra
     rig.configure(FILE_CONFIG)
     node.start("--fleet")
@@ -125,7 +128,7 @@ def populate(node):
     rig.kill()
     rig.kubelet.stop()
     node.set_policy(maxContainers=30)
-    node.set_policy()  # its generation is now 2, which is no default
+    node.set_policy()  # the policy's generation is now 2, which no default could give
     node.start("--policy")
     rig.wait_remembered('"own"')
     eventually(lambda: node.reported().get("config", {}).get("name") == "all")

@@ -1,4 +1,4 @@
-"""Commands and their flags, from the parser that would print each one's help."""
+"""Lists the commands and their flags, from the parsers that print their help."""
 
 import argparse
 import contextlib
@@ -19,7 +19,7 @@ def collect(with_kubectl_plugin=False):
 
 
 def required():
-    """A line is a command, and then the flags of which it needs one."""
+    """Yield a line for each required choice: the command, then the flags of which it needs one."""
     for command, parser in _parsers(with_kubectl_plugin=True).items():
         groups = [g._group_actions for g in parser._mutually_exclusive_groups if g.required]
         for group in groups + [[action] for action in parser._actions if action.required]:
@@ -28,7 +28,7 @@ def required():
 
 
 def newly_required(released_flags, released_required):
-    """The lines of `required` that a command line of the release may fail to meet."""
+    """Return the lines of `required` that a command line of the release may fail to meet."""
     earlier = [set(line.split()) for line in released_required]
     return [
         line

@@ -43,12 +43,16 @@ def _schema(schema, path):
 
 
 def written_objects(api):
-    """Of the kinds that have no schema of ours, all that the daemon has ever written."""
+    """Describe every slice, lease and Event that the daemon has written, as lines of a list.
+
+    These are the kinds for which this project has no schema of its own.
+    """
     for event in list(api.events):
         kind, found = event["of"], event["object"]
         if kind in ("resourceslices", "leases", "events"):
             own = {key: found["metadata"].get(key) for key in ("labels", "ownerReferences")}
-            metadata = {key: value for key, value in own.items() if value}  # the rest is ours
+            # The rest of the metadata is no promise to other programs.
+            metadata = {key: value for key, value in own.items() if value}
             yield from key_paths(found | {"metadata": metadata}, kind)
         if kind == "leases":
             yield f"lease {found['metadata']['name']}"
@@ -59,7 +63,7 @@ def written_objects(api):
 
 
 def plugin_report(api, *argv):
-    """What `kubectl nodeplugin` prints with --json. Its calls of kubectl go to the stand-in."""
+    """Return what `kubectl nodeplugin` prints with --json. Its kubectl calls go to the stand-in."""
 
     def run(command, **_):
         flags = dict(word.partition("=")[::2] for word in command)

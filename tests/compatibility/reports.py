@@ -61,13 +61,14 @@ def of_threads(rig):
         yield "top", report(rig, "top", "--interval=0.3", *paths)
         yield "top", _without_noise(report(rig, "top", "--noise", "--interval=0.3", *paths))
         write(cgroup / "cpuset.cpus.effective", "4")
-        write(cgroup.parents[1] / "cpu.max", "100000 100000")  # above the pod, so never lifted
+        # This quota is above the pod's cgroup, so the daemon never lifts it.
+        write(cgroup.parents[1] / "cpu.max", "100000 100000")
         yield "verify", _without_noise(report(rig, "verify", "--interval=1", *paths))
         write(cgroup / "cgroup.threads", "")
 
 
 def _without_noise(found):
-    """What disturbs a CPU depends on the machine that runs the tests."""
+    """Empty the report's lists of noise, which depend on the machine that runs the tests."""
     for cpu in found["noise"]:
         cpu["pollers"].clear()
         cpu["sources"].clear()
@@ -97,7 +98,7 @@ def of_doctor(rig):
     write(host.proc / "cmdline", "nohz_full=4-7")
     yield "doctor", report(rig, *doctor, "--bundle", bundle)
     content = json.loads(bundle.read_text())
-    # Those two reports are listed under their own names.
+    # The reports of `doctor` and `status` are listed under their own names.
     yield "bundle", content | {key: {} for key in content.keys() & {"doctor", "status"}}
 
 

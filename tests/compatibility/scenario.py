@@ -29,7 +29,7 @@ def fresh_rig():
 
 
 def report(rig, *argv):
-    """What a command that asks the daemon prints with --json."""
+    """Run a command against the rig's daemon, and return what it prints with --json."""
     return printed(*argv, "--run-dir", rig.run_dir)
 
 
@@ -44,7 +44,7 @@ def printed(*argv, program=main):
 
 
 def container(rig, name, exclusive, ticket, budget=0, mixed=True, **pod):
-    """Its id is its pod's name, so that a record has the same name in every release."""
+    """Build a container whose id is its pod's name, so its record has one name in every release."""
     made = rig.container(rig.pod(name, **pod), exclusive, mixed=mixed, ticket=ticket, budget=budget)
     made.id = name
     write(rig.runtime.cgroup(made) / "cgroup.threads", "")
@@ -59,7 +59,7 @@ def run(rig, *args, **options):
 
 
 def create(rig, made):
-    """On a busy machine, the first try can come before a device has been looked up."""
+    """Create the container, and try again while the daemon is still looking up a device."""
 
     def accepted():
         try:
@@ -72,7 +72,7 @@ def create(rig, made):
 
 
 def populate(rig):
-    """Leaves exclusive CPUs 14 and 15 free."""
+    """Give the node a grant of every kind. Exclusive CPUs 14 and 15 stay free."""
     rig.runtime.stop(run(rig, "gone", "4", 0, pool="a", sticky_key="cell"))
     run(rig, "plain", "4", 0)
     run(rig, "leader", "5", 1, group="du", pool="a", guard="true", typo="x")

@@ -11,7 +11,8 @@ from tests.machines import write
 from tests.standins.pages import get
 from tests.standins.webhook import serving
 
-_OPEN_LABELS = ("pool", "resource", "hash", "version")  # their values are no promise
+# The values of these labels may change between releases.
+_OPEN_LABELS = ("pool", "resource", "hash", "version")
 
 
 def metrics(port):
@@ -31,7 +32,7 @@ def daemon_routes(port, state):
 def webhook_routes(directory):
     write(directory / "token", "token")
     write(directory / "ca.crt", self_signed("localhost")[0])
-    with socket.socket() as api:  # these reviews need no lookup
+    with socket.socket() as api:  # the API server never answers, as these reviews need no lookup
         api.bind(("127.0.0.1", 0))
         flags = (f"--api-server=https://127.0.0.1:{api.getsockname()[1]}", "--any-namespace")
         with serving(directory, f"--service-account-dir={directory}", *flags) as webhook:

@@ -15,11 +15,11 @@ _SERVICES = Services("kubelet", "/var/lib/kubelet", "containerd", "/run/containe
 
 
 class _Killed(BaseException):
-    """Nothing catches it, so all stays as kill -9 would leave it."""
+    """Stands for kill -9: nothing catches this exception, so nothing is cleaned up."""
 
 
 class SetupNode:
-    """Its files are real, and its services do nothing."""
+    """A node for `setup` whose files are real and whose services do nothing."""
 
     def __init__(self, directory):
         self._root, self._journal = directory / "node", SetupJournal(directory / "journal")
@@ -41,7 +41,7 @@ class SetupNode:
         )
 
     def restore(self, folder):
-        """Put a recorded journal in the place of its own, as if this user had run that release."""
+        """Replace the node's journal with a recorded one, as if this user had run that release."""
         text = (folder / "journal.json").read_text().replace(_ROOT, str(self._root))
         owner = f'"owner":[{os.getuid()},{os.getgid()}]'
         write(self._file, re.sub(r'"owner":\[[0-9,]+]', owner, text))

@@ -1,4 +1,4 @@
-"""Nested values as lines of text."""
+"""Turns nested values into lines of text."""
 
 _TYPES = {
     dict: "object",
@@ -12,7 +12,7 @@ _TYPES = {
 
 
 def walk(value, path=""):
-    """Every value below this one, with its path as jq writes it."""
+    """Yield every value nested in `value`, with its path as jq writes it."""
     if isinstance(value, dict):
         children = [(f"{path}.{key}", child) for key, child in value.items()]
     else:

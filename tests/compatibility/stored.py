@@ -1,7 +1,7 @@
-"""A daemon's directories: recorded as it is killed in a move, and put back.
+"""Records a daemon's directories as it is killed in a move, and restores them.
 
-A release's folder holds the node of `scenario`. From 0.2.0 on, it also has a folder for the
-node of `every_feature`, and one for the journal of `setup`.
+A release's folder holds the node of `scenario`. From 0.2.0 on, it also has a folder for the node of
+`every_feature`, and a folder for the journal of `setup`.
 """
 
 import json
@@ -41,7 +41,10 @@ def record(release):
 
 
 def _record_in_a_move(rig, folder, last_started):
-    """Beside the directories go the config, the runtime's list, and what the daemon reported."""
+    """Kill the daemon in a drain, and copy its directories to `folder`.
+
+    The config, the runtime's list and the daemon's report are saved beside them.
+    """
     drain = ["drain", "d", "--grace=1h", "--force", f"--run-dir={rig.run_dir}"]
     with subprocess.Popen(
         [sys.executable, "-m", "nodeplugin", *drain],
@@ -66,7 +69,7 @@ def _record_in_a_move(rig, folder, last_started):
 
 
 def _record_kernel(node, folder):
-    """What the daemon has tuned, and the counters that it has read."""
+    """Record the settings that the daemon has tuned, and the counters that it has read."""
     root, counters = node.rig.root, node.rig.runtime.cgroup_root.rglob("cpu.stat")
     paths = sorted([*node.kernel.differences(node.untuned), *counters])
     settings = {str(path.relative_to(root)): path.read_text().strip() for path in paths}
@@ -75,7 +78,7 @@ def _record_kernel(node, folder):
 
 
 def files(root):
-    """The text of each stored file of a rig or a record, by its path. No socket or link counts."""
+    """Return the text of each regular file that a rig or a record stores, by its path."""
     paths = (path for name in DIRECTORIES for path in sorted((root / name).rglob("[!.]*")))
     return {
         str(path.relative_to(root)): path.read_text().replace(str(root), _ROOT)
@@ -104,7 +107,7 @@ def observe(rig):
 
 
 def restore(rig, folder):
-    """Leave the rig as the recorded node was, with no daemon."""
+    """Put the rig in the recorded node's state, with no daemon running."""
     texts = _in_this_boot(files(folder))
     _put(rig.root, {name: text.replace(_ROOT, str(rig.root)) for name, text in texts.items()})
     rig.configure((folder / "config.json").read_text())
@@ -137,7 +140,10 @@ def end_grace_times(rig):
 
 
 def _in_this_boot(texts):
-    """A run directory never outlasts its boot, so make its latest grant or start the present."""
+    """Shift the recorded monotonic times so that the latest grant or start is now.
+
+    A real run directory never outlasts its boot, so its times always fit the clock.
+    """
     found = _MONOTONIC.findall("".join(texts.values()))
     shift = time.monotonic() - max(float(at) for key, at in found if "ends" not in key)
     return {

@@ -1,4 +1,7 @@
-"""This checkout's lists. Each line of a release's list must be in the one of the same name."""
+"""Lists what this checkout offers to other programs.
+
+Each line of a release's list must be in this checkout's list of the same name.
+"""
 
 import contextlib
 import json
@@ -93,7 +96,8 @@ def _tour_every_feature(node, lists):
     ask_plugin("rebalance", "--dry-run")
     lists["json-keys"] |= key_paths(scenario.report(rig, "rebalance", "--grace=0"), "rebalance")
     first, *others = every_feature.POLICY_CONFIG["pools"]
-    node.set_policy(pools=[first | {"cpus": "1"}, *others])  # for this, the node takes a turn
+    # The node has to take a turn to apply this change.
+    node.set_policy(pools=[first | {"cpus": "1"}, *others])
     ask_plugin("rollout", "all", "--timeout=30s")
     told = {f"SharedCpus{word}" for word in ("Granted", "Waiting", "Moved", "Lost")}
     eventually(lambda: told <= {each["reason"] for each in list(api.objects["events"].values())})
@@ -101,7 +105,7 @@ def _tour_every_feature(node, lists):
 
 
 def _make_trouble(rig):
-    """A refusal, a split group, and containers that started while the daemon was cut off."""
+    """Cause a refusal and a split group, and start containers while the daemon is cut off."""
     with contextlib.suppress(RefusedError):
         scenario.run(rig, "refused", "14", 6, pool="absent")
     rig.runtime.slip_in(scenario.container(rig, "late", "14", 7, group="du", pool="b"))

@@ -1,3 +1,5 @@
+"""The command line of `hack/fuzz`."""
+
 import argparse
 import subprocess
 import sys
@@ -13,7 +15,10 @@ TARGETS = {target.__name__: target for target in SEEDS}
 
 
 def fuzz(name, seconds):
-    """libFuzzer ends the process. A slow input or a large allocation counts as a finding."""
+    """Fuzz one target until libFuzzer ends the process.
+
+    A slow input or a large allocation counts as a finding.
+    """
     corpus = Path(tempfile.mkdtemp(prefix="corpus-"))
     for number, seed in enumerate(SEEDS[TARGETS[name]]):
         (corpus / str(number)).write_bytes(seed)

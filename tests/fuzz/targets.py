@@ -1,4 +1,4 @@
-"""Each target takes any bytes, and may refuse them only with its parser's own error."""
+"""The fuzz targets. Each takes any bytes, and may refuse them only with its parser's own error."""
 
 import contextlib
 import json
@@ -93,7 +93,7 @@ def state(data):
 
 
 def admission(data):
-    # The same errors as the server turns into status 400.
+    # These are the errors that the server turns into status 400.
     with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, BadInputError):
         pod, policy = msgspec.json.decode(data, type=Review).request.object, rules.WebhookSettings()
         assert all(isinstance(fault, str) for fault in rules.spec_faults(pod, policy))
@@ -124,7 +124,7 @@ _POD = {
     },
 }
 
-# Good inputs, for mutation to start from.
+# The fuzzer starts its mutations from these good inputs.
 SEEDS = {
     frames: [wire.encode(wire.Packet(1, 1, wire.REQUEST, _CALL.SerializeToString()))],
     cpu_lists: [b"0-3, 8,010,", b"ffffffff,0000000f"],

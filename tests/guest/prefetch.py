@@ -1,4 +1,7 @@
-"""Builds the guest while the unit tests run, which mostly wait. It takes minutes the first time."""
+"""This plugin builds the guest while the unit tests run, as they mostly wait.
+
+The first build takes minutes.
+"""
 
 import os
 import subprocess
@@ -24,7 +27,7 @@ def _folder(item):
 def pytest_collection_finish(session):
     wanted = {"unit", "guest"} <= set(map(_folder, session.items))
     if wanted and os.geteuid() == 0 and not session.config.option.collectonly:
-        # If it fails, the guest's fixture does the same again and says why.
+        # If the build fails, the guest's fixture builds again and reports why.
         quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
         command = ["nice", "-n19", sys.executable, "-c", _BUILD]
         session.stash[_BUILDER] = subprocess.Popen(command, cwd=CHECKOUT / "hack", **quiet)

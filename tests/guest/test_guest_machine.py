@@ -1,4 +1,4 @@
-"""The other guest tests prove nothing unless the guest is the machine they take it for."""
+"""Checks that the guest is the machine that the other guest tests take it for."""
 
 import json
 from pathlib import PurePath

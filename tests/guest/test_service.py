@@ -50,7 +50,8 @@ def test_it_recovers_from_a_kill_and_from_a_hang(cluster, app, signal, result):
     node, cpus = cluster.node, app.cpuset()
     pid = service.show(node, "MainPID")
     node.sh(f"kill -{signal} {pid}")
-    node.write(app.cpuset_file, str(app.exclusive()))  # drift, which only a live daemon repairs
+    # This is drift, which only a live daemon repairs.
+    node.write(app.cpuset_file, str(app.exclusive()))
     app.wait_cpuset(cpus)
     real.wait_ready(cluster)
     assert service.show(node, "MainPID") not in (pid, "0")

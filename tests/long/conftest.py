@@ -1,4 +1,4 @@
-"""Tests that take too long for CI. Those with no `cluster` of their own share the guest."""
+"""Tests that take too long for CI. A test with no `cluster` of its own shares the guest."""
 
 from tests.guest.conftest import cluster
 

@@ -18,7 +18,8 @@ POOLS = {"numa0": CpuSet.parse("2-3"), "numa1": CpuSet.parse("10-11")}
 PINNED = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
 TRAP = "/run/nodeplugin-test/trap"
 
-# Prints the cpuset, the file and the poller's mask, read in that order, whenever they change.
+# This script prints the cpuset, the `shared` file and the poller's mask whenever they change. It
+# reads them in that order.
 SAMPLER = """
 import os, sys, time
 pid, cpuset = sys.argv[1:]

@@ -34,7 +34,7 @@ systemctl daemon-reload
 
 @pytest.fixture(scope="module")
 def node(cluster):
-    """The guest with the unit installed. It is put back as it was afterwards."""
+    """Yield the guest with the unit installed, and put the guest back as it was afterwards."""
     node = cluster.node
     node.sh(SAVE)
     unit = (CHECKOUT / "systemd/nodeplugin.service").read_text()
@@ -51,7 +51,7 @@ def node(cluster):
 
 def test_doctor_finds_a_layout_that_does_not_suit_the_machine(node):
     found = findings(report(node, "doctor", "--shared-cpus", "3"))
-    found.pop("daemon-down", None)  # if an earlier test has run one
+    found.pop("daemon-down", None)  # found only if an earlier test has run a daemon
     assert set(found) == {
         *("pool-splits-core", "numa-without-pool", "pods-on-pool"),
         *("daemons-on-pool", "irqs-off-system"),
@@ -81,7 +81,7 @@ def app(cluster, node):
     plan = report(node, "plan", "--system-cores=1", "--shared-cores-per=numa=1", "--out", OUT)
     assert (plan["systemCpus"], plan["reservedSystemCPUs"]) == ("0-1", "0-3,8-9")
     steps = {step["name"]: step for step in plan["steps"]}
-    # The one thing that a step asks for in words. The node has no pod to drain.
+    # This flag is the only thing that a step asks for in words. The node has no pod to drain.
     assert f"--config-dir={DROP_INS}" in steps["kubelet"]["text"]
     node.sh(f"sed -i 's|^ExecStart=.*|& --config-dir={DROP_INS}|' {UNIT}; systemctl daemon-reload")
     for name in ("kubelet", "systemd", "interrupts", "daemon"):

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("tidy")
 
 @pytest.fixture
 def stacked_volume(cluster):
-    """A file system on LVM, on md, on two partitions of the NVMe disk."""
+    """Mount a file system on LVM, on md, on two partitions of the NVMe disk, and yield its path."""
     partitions = " ".join(machine.NVME_SPARE_PARTITIONS[:2])
     cluster.node.sh(
         f"""
@@ -128,7 +128,7 @@ def test_a_nic_inside_the_pod_pulls_it_and_a_recreated_pod_returns(cluster):
     cluster.delete_pods()
     real.kill_daemon(cluster)
     real.start_daemon(cluster)
-    [sticky] = run_pods(cluster, pod("sticky"))  # with no history it would get a, by name
+    [sticky] = run_pods(cluster, pod("sticky"))  # with no history the pod would get pool a, by name
     assert (sticky.file("pool"), str(sticky.shared())) == ("b", "3")
 
 

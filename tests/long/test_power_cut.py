@@ -1,4 +1,4 @@
-"""Both ways of running, installed in full in the guest, through a power cut."""
+"""The unit and the DaemonSet, each installed in full in the guest, through a power cut."""
 
 import json
 from contextlib import contextmanager
@@ -51,7 +51,11 @@ def controller(kind, name, replicas, **spec):
 
 
 def three_mixed_containers(cluster, but=()):
-    """Until the kubelet reports again, pods still show the containers of the last boot."""
+    """Wait for three mixed containers to run, check their pools, and return them.
+
+    Ids in `but` do not count: until the kubelet reports again, pods still show the containers of
+    the last boot.
+    """
 
     def fresh():
         names = [
@@ -80,7 +84,7 @@ def test_the_daemon_may_look_into_a_pods_network(cluster, daemon):
     try:
         [app] = real.run_pods(cluster, pod("owner", annotations={"nodeplugin.io/near": "nic:eth0"}))
         assert app.exclusive() <= CpuSet.parse("0-7")
-        assert app.file("shared") == "10-11"  # the NIC's side, and not the container's
+        assert app.file("shared") == "10-11"  # the pool is near the NIC, and not near the container
         cluster.delete_pods("owner")
     finally:
         cluster.node.run("rm", f"{CNI_CONFIG_DIR}/0.conflist")

@@ -20,4 +20,5 @@ def test_a_cordon_and_a_sticky_pool_outlast_a_power_cut(cluster):
         node.power_cut()
         real.start_daemon(cluster, CONFIG)
         assert [pool["name"] for pool in real.status(node)["pools"] if pool["cordoned"]] == ["c"]
-        assert real.run_pods(cluster, pod("sticky"))[0].file("pool") == "b"  # a is first by name
+        # With no history the pod would get pool a, which is first by name.
+        assert real.run_pods(cluster, pod("sticky"))[0].file("pool") == "b"

@@ -1,3 +1,5 @@
+"""The command line of `hack/soak`."""
+
 import argparse
 import functools
 import sys

@@ -1,4 +1,4 @@
-"""The faults. Each leaves every service running again, though not yet recovered."""
+"""The soak's faults. Each leaves every service running again, though not yet recovered."""
 
 import contextlib
 import signal
@@ -20,7 +20,7 @@ WITH_THE_KEEPER = {"fault_kill_keeper", "fault_hand_over", "fault_freeze_api_ser
 
 
 class Way(NamedTuple):
-    """How pods ask, and what guards them."""
+    """How the soak's pods ask for a pool, and whether the keeper guards them."""
 
     flags: tuple = ()
     keeper: bool = False
@@ -39,10 +39,11 @@ class Faults:
         self.way = way
         self.cluster, self.node, self.random, self.layouts = cluster, cluster.node, random, layouts
         self.pools = layouts[0]
-        self.daemon_was_away = False  # which the stated limits depend on
+        self.daemon_was_away = False  # some stated limits apply only if this is true
         self.unguarded_kubelet_restart = False
         self.crashed = set()
-        self._resends = {}  # what a new kubelet will log, and how often its predecessors did
+        # This maps each line that a new kubelet will log to how often earlier kubelets logged it.
+        self._resends = {}
 
     def every(self, spare_daemon):
         names = {name for name in dir(self) if name.startswith("fault_")}
@@ -83,14 +84,18 @@ class Faults:
         self._resends = {line: log.count(line) for line in lines if line in log}
 
     def _let_kubelet_finish(self):
-        """Until it has resent each cpuset, a new one needs the daemon or the keeper."""
+        """Wait until a new kubelet has resent each cpuset.
+
+        Until then, it needs the daemon or the keeper to be up.
+        """
 
         def resent():
             log, pods = self.node.log("kubelet"), self.cluster.api.text("GET", "/api/v1/pods")
             due = (line for line, count in self._resends.items() if log.count(line) == count)
             return not any(line.split('"')[-2] in pods for line in due)
 
-        with contextlib.suppress(ClusterError):  # it resends nothing for one that is not running
+        # The kubelet resends nothing for a container that is not running.
+        with contextlib.suppress(ClusterError):
             wait_for(resent, "the kubelet's updates", 15)
         self._resends = {}
 
@@ -100,8 +105,8 @@ class Faults:
         self.daemon_was_away = True
 
     def _lose_runtime(self):
-        """That cuts off the daemon and the keeper alike."""
-        # Without the daemon, that runc leaks a budgeted container, which would spoil later rounds.
+        """Prepare for a fault of the runtime, which cuts off the daemon and the keeper alike."""
+        # Without the daemon, an old runc leaks a budgeted container and spoils later rounds.
         if real.has_old_runc(self.cluster):
             real.wait_ready(self.cluster)
         self._let_kubelet_finish()
@@ -125,7 +130,10 @@ class Faults:
         self.node.signal_service(service, signal.SIGCONT)
 
     def _wait_for_daemon(self):
-        """A kubelet that restarts while the daemon is still starting is one more stated limit."""
+        """Wait for the daemon before a kubelet restart, and note which cpusets will be resent.
+
+        A kubelet that restarts while the daemon is still starting would meet one more stated limit.
+        """
         real.wait_ready(self.cluster)
         self._expect_resends()
 
@@ -138,9 +146,9 @@ class Faults:
             pass
 
     def fault_hand_over(self):
-        """As in a rollout."""
+        """Replace the daemon with a second one that is standing by, as a rollout does."""
         real.wait_ready(self.cluster)
-        self._lose_daemon()  # the tickets keep a gap
+        self._lose_daemon()  # tickets still have a gap during a handover
         real.hand_over(
             self.cluster, self.way.flags, self.random.choice([signal.SIGTERM, signal.SIGKILL])
         )
@@ -160,7 +168,7 @@ class Faults:
     def fault_freeze_daemon(self):
         self._lose_daemon()
         self.node.signal_daemon(signal.SIGSTOP)
-        self._linger(4)  # the runtime gives up on it after 2 s
+        self._linger(4)  # the runtime gives up on the daemon after 2 s
         self.node.signal_daemon(signal.SIGCONT)
 
     def fault_kill_kubelet(self):
@@ -208,9 +216,12 @@ class Faults:
         real.control(self.node, "cordon", pool=self.random.choice(list(self.pools)))
 
     def fault_crash_container(self):
-        """Each pod at most once, as the kubelet's back-off would only waste time."""
+        """Kill a container.
+
+        No pod is hit twice, as the kubelet's back-off would only waste time.
+        """
         if names := sorted(set(self.cluster.pod_names()) - self.crashed):
             name = self.random.choice(names)
-            with contextlib.suppress(ClusterError):  # it is not running just now
+            with contextlib.suppress(ClusterError):  # the container is not running just now
                 self.node.sh(f"kill -9 {self.node.container_pid(name)}")
                 self.crashed.add(name)

@@ -6,13 +6,13 @@ import re
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import RESOURCE
 
-# The time that we have to register with a new kubelet. Emulation makes us several times slower.
+# The daemon has this long to register with a new kubelet. Emulation makes it several times slower.
 REGISTRATION_SECONDS = 0.25
 EMULATED_REGISTRATION_SECONDS = 1.5
 
 
 def behind_failure(faults, name, message, has_run):
-    # A pod's status can lose the reason, when the kubelet kills one that it did not admit again.
+    # A pod's status can lose the reason when the kubelet kills a pod that it did not admit again.
     denial, seconds_up = _denial(faults.node.log("kubelet"), name)
     message += denial
     ours = RESOURCE in message or BUDGET_RESOURCE in message
@@ -24,21 +24,25 @@ def behind_failure(faults, name, message, has_run):
     if ours and seconds_up < (EMULATED_REGISTRATION_SECONDS if guest else REGISTRATION_SECONDS):
         return "a new kubelet admitted it before the daemon could register"
     if "not enough cpus" in message and not has_run:
-        # Its CPU manager admits pods before it forgets those deleted just before its restart.
+        # The CPU manager admits pods before it forgets the pods deleted just before the restart.
         return "a new kubelet found no exclusive CPU for it"
     return None
 
 
 def has_second_shim(running):
-    """containerd makes one when the pod's takes 100 ms to dial. Its restart then ends the pod."""
+    """Tell whether the container runs under a different shim from its pod's sandbox.
+
+    When the pod's shim takes 100 ms to dial, containerd starts a second shim. The next restart of
+    containerd then ends the pod.
+    """
     if running.node.runtime.name != "containerd":
         return False
     siblings = running.node.sh(f"pgrep -P $(ps -o ppid= -p {running.pid})").split()
-    return siblings == [str(running.pid)]  # the sandbox's process is not among them
+    return siblings == [str(running.pid)]  # the sandbox's process is not a child of this shim
 
 
 def _denial(log, name):
-    """The kubelet's line about it, and for how long its socket had been open by then."""
+    """Return the kubelet's line that denies the pod, and how long its socket had been open then."""
     opened = None
     for line in log.splitlines():
         if '"Starting Kubelet Plugin Manager"' in line:

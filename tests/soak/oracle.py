@@ -1,4 +1,4 @@
-"""The documented promises, held against the kernel and the kubelet. It never asks the daemon."""
+"""Checks the documented promises against the kernel and the kubelet, and never asks the daemon."""
 
 import json
 
@@ -10,7 +10,10 @@ from tests.real import Running
 
 
 def violations(cluster, pods, pools):
-    """`pods` are those that should run now, and `pools` the config's, by name."""
+    """Return a line for each broken promise.
+
+    `pods` are the pods that should run now, and `pools` has the config's pools by name.
+    """
     node = cluster.node
     state = json.loads(node.read("/var/lib/kubelet/cpu_manager_state"))
     given_out = CpuSet.union(
@@ -72,7 +75,7 @@ def _mixed(running, pools, given_out, budgeted):
 
 
 def footprint(node):
-    """The daemon's resident KiB and open descriptors."""
+    """Return the daemon's resident KiB and its number of open descriptors."""
     pid = node.daemon_pid()
     resident = node.sh(f"grep VmRSS /proc/{pid}/status").split()[1]
     return int(resident), len(node.sh(f"ls /proc/{pid}/fd").split())

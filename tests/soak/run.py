@@ -1,4 +1,4 @@
-"""Rounds of pod changes and faults, each followed by a settling and a check."""
+"""The soak's rounds of pod changes and faults. After each, the node settles and is checked."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from tests import claims, real
 from tests.soak import limits, oracle
 from tests.soak.faults import STATE_DIR, WAYS, Faults
 
-# On the host CPU 0 is all that is reserved, so its layouts differ only in name.
+# The host reserves only CPU 0, so its layouts differ only in the pool's name.
 HOST_LAYOUTS = [{"a": "0"}, {"b": "0"}]
 GUEST_LAYOUTS = [
     {"a": "2-3", "b": "10-11"},
@@ -34,7 +34,7 @@ SETTLE_SECONDS = 240
 @dataclass
 class Outcome:
     faults: Counter = field(default_factory=Counter)
-    limits: Counter = field(default_factory=Counter)  # the documented limits, as they were met
+    limits: Counter = field(default_factory=Counter)  # how often each documented limit was met
     violations: list = field(default_factory=list)
     footprints: list = field(default_factory=list)
     pods: int = 0
@@ -90,7 +90,8 @@ class _Soak:
                 deck = deck or self.random.sample(every, len(every))
                 fault = deck.pop()
                 names.append(fault.__name__.removeprefix("fault_").replace("_", " "))
-                time.sleep(self.random.uniform(0, 0.6))  # to land inside a pod's start or end
+                # The pause lets the fault land inside a pod's start or end.
+                time.sleep(self.random.uniform(0, 0.6))
                 fault()
             outcome.faults.update(names)
             self.say(f"{outcome.faults.total():4} {', '.join(names)}")
@@ -127,7 +128,8 @@ class _Soak:
             return pod(name, container(cpu=None, mixed=False))
         if self.faults.way.claims and limits and FLAVOURS[self.cluster.flavour].gates:
             return claims.claim_pod(name, "budgeted", command=WORKLOAD)
-        if self.faults.way.claims:  # with the device plugin's budget, it has a ticket's limits
+        # Without the feature gates, a pod with a claim takes its budget from the device plugin.
+        if self.faults.way.claims:
             return claims.claim_pod(name, command=WORKLOAD, limits=limits)
         return pod(name, container(command=WORKLOAD, limits=limits))
 
@@ -170,7 +172,7 @@ class _Soak:
         faults.daemon_was_away = faults.unguarded_kubelet_restart = False
 
     def _running_pods(self):
-        """None until every live pod runs and every other is gone."""
+        """Return the pods once every live pod runs and every other is gone, and None until then."""
         pods = self.cluster.api.get("/api/v1/pods")["items"]
         for each in pods:
             name, status = each["metadata"]["name"], each["status"]
@@ -204,7 +206,7 @@ class _Soak:
             self.outcome.violations.append(f"{name} was restarted")
 
     def _check_history(self, pods):
-        """What must never have happened, even for a moment."""
+        """Check for what must never happen even briefly: a restart, or a displaced pool thread."""
         for each in pods:
             name = each["metadata"]["name"]
             running = real.Running(self.cluster, name)
@@ -226,7 +228,8 @@ class _Soak:
 
     def _check_footprint(self):
         resident, descriptors = zip(*self.outcome.footprints, strict=True)
-        # Generous for a lazy import or a call in flight, but far below a leak in every round.
+        # The margins allow for a lazy import or a call in flight, but not for a leak in every
+        # round.
         if max(resident) > min(resident) + 4096:
             self.outcome.violations.append(
                 f"memory went from {min(resident)} to {max(resident)} KiB"

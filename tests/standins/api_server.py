@@ -18,7 +18,7 @@ _PATH = r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/([^/]+)(?:/([^/]+)(?:/
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True  # as in Go
+    disable_nagle_algorithm = True  # as in Go, and so in the real API server
 
     def setup(self):
         super().setup()
@@ -85,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _selects(query, found):
-    """Only by the presence of a label."""
+    """Tell whether a query selects an object. A selector can only ask that a label be present."""
     return query.get("labelSelector") in (None, *found["metadata"].get("labels", ()))
 
 
@@ -136,7 +136,10 @@ class ApiServer:
         self.kubeconfig.write_text(json.dumps(config))
 
     def take_only_new_certificate(self):
-        """In place of a token. Returns it with its key, as a kubelet keeps the two."""
+        """Accept only a new client certificate from now on, in place of a token.
+
+        Return the certificate and its key in one text, as a kubelet keeps them.
+        """
         certificate, key = self_signed(f"client-{next(self._uids)}")
         self._tls.verify_mode = ssl.CERT_OPTIONAL
         self._tls.load_verify_locations(cadata=certificate)
@@ -150,7 +153,7 @@ class ApiServer:
         self._server.server_close()
 
     def send_to_watchers(self, event):
-        """None ends the watches."""
+        """Send an event to every watch. An event of None ends the watches."""
         for watcher in self.watchers:
             watcher.put(event)
 
@@ -208,7 +211,7 @@ class ApiServer:
             return self.put(resource, _merged(self.objects[resource][name], patch))
 
     def as_stored(self, body):
-        """As the real one has it."""
+        """Return a ResourceSlice as the real API server would store it."""
         for device in () if self.consumable else body["spec"]["devices"]:
             device.pop("allowMultipleAllocations", None)
         for device in body["spec"]["devices"]:
@@ -227,7 +230,7 @@ class ApiServer:
         return found
 
     def seats(self):
-        """The numbers, by each pool's key."""
+        """Return the numbers of the listed seats, by each pool's key."""
         specs = [each["spec"] for each in list(self.slices.values())]
         return {
             spec["pool"]["name"].partition("/")[2]: [
@@ -237,7 +240,7 @@ class ApiServer:
         }
 
     def devices(self):
-        """The first of each pool that has any, by the pool's key."""
+        """Return the first device of each pool that has any, by the pool's key."""
         specs = [each["spec"] for each in list(self.slices.values())]
         return {s["pool"]["name"].partition("/")[2]: s["devices"][0] for s in specs if s["devices"]}
 

@@ -26,7 +26,7 @@ class ClaimRig:
         return updates
 
     def meet(self):
-        """As the kubelet does with each new socket."""
+        """Connect to the driver's new socket as the kubelet does, and return the connection."""
         registry = self.rig.kubelet.root / "plugins_registry"
         [path] = eventually(lambda: set(registry.glob("*.sock")) - self._met)
         self._met.add(path)
@@ -56,7 +56,7 @@ class ClaimRig:
         }
 
     def prepared(self, name, pool, **how):
-        """Return its CDI id."""
+        """Allocate and prepare a claim, and return its CDI id."""
         self.allocate(name, pool, **how)
         result = self.driver.prepare(name)
         assert not result.error

@@ -16,12 +16,16 @@ from nodeplugin.nri.plugin import Plugin
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.stubs import nri_pb2 as nri
 
-# The others wait on sockets or on long timers. A test calls their passes when it wants them.
+# Only these background jobs run. The other jobs wait on sockets or on long timers, so a test calls
+# their passes when it wants them.
 JOBS = ("repairing containers", "restoring quotas", "moving containers")
 
 
 class InProcess:
-    """It takes the place of the stand-in runtime's link, and its CRI calls come straight back."""
+    """A daemon in this process, which takes the place of the stand-in runtime's link.
+
+    The daemon's CRI calls go straight to the stand-in runtime.
+    """
 
     def __init__(self, rig):
         self.rig, self.loop, self.errors = rig, asyncio.new_event_loop(), []
@@ -84,7 +88,7 @@ class InProcess:
         await asyncio.sleep(0)
 
     def close(self):
-        """As `kill -9` would, at whatever each task is waiting for."""
+        """End the daemon as `kill -9` would, wherever each task is waiting."""
         if self.loop.is_closed():
             return
         tasks = asyncio.all_tasks(self.loop)

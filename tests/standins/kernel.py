@@ -1,4 +1,7 @@
-"""What can be tuned, as plain files, and a stand-in irqbalance. No test tunes its own machine."""
+"""The kernel's tunable settings as plain files, and a stand-in irqbalance.
+
+With these, no test has to tune the machine that it runs on.
+"""
 
 import contextlib
 import os
@@ -12,7 +15,7 @@ ALLOW_ALL = {"allowTuning": ["interrupts", "wake-latency"], "allowGovernors": ["
 
 
 def hexadecimal(chosen, count):
-    """As a kernel with `count` CPUs prints it."""
+    """Format the CPUs as a mask, the way that a kernel with `count` CPUs prints it."""
     value = sum(1 << cpu for cpu in chosen)
     words = [
         f"{value >> at & 0xFFFFFFFF:0{min(8, -(-(count - at) // 4))}x}"
@@ -86,7 +89,8 @@ class Kernel:
             try:
                 yield served
             finally:
-                os.unlink(self.proc / f"{pid}/comm")  # its socket stays, as after a kill
+                # The process goes but its socket stays, as after a kill.
+                os.unlink(self.proc / f"{pid}/comm")
                 listener.shutdown(socket.SHUT_RDWR)
                 served.join()
 
@@ -96,7 +100,7 @@ class Irqbalance(threading.Thread):
         super().__init__(daemon=True)
         self._listener, self._count = listener, count
         self.configured = self.ban = configured
-        self.shown = None  # a ban that its answers lag on
+        self.shown = None  # if set, answers show this ban, as a lagging irqbalance's do
         self.orders = []
 
     def run(self):

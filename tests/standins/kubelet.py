@@ -12,7 +12,10 @@ from nodeplugin.stubs import podresources_pb2 as resources
 
 
 def serve(path, service, **methods):
-    """Each method takes the request's bytes and the context, and returns bytes."""
+    """Start a gRPC server on a Unix socket, and return it.
+
+    Each method takes the request's bytes and the context, and returns bytes.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     handlers = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in methods.items()}
     server = grpc.server(
@@ -57,7 +60,7 @@ class Plugin:
         return api.AllocateReply.FromString(reply).containers[0]
 
     def gate(self, *ids):
-        """None, or why the container has to wait."""
+        """Call PreStartContainer. Return None if it passes, or else why the container must wait."""
         try:
             self.call("PreStartContainer", api.Ids(ids=ids))
         except grpc.RpcError as error:
@@ -149,7 +152,7 @@ class Kubelet:
             context.abort(grpc.StatusCode.UNKNOWN, "not now")
         request = api.Registration.FromString(data)
         assert request.version == "v1beta1"
-        if request.endpoint in self.endpoints:  # as newer kubelets may, for good
+        if request.endpoint in self.endpoints:  # newer kubelets may refuse a reused one for good
             context.abort(grpc.StatusCode.UNKNOWN, "device plugin already connected")
         self.endpoints.add(request.endpoint)
         self.plugins[request.resource_name] = Plugin(self.plugin_dir / request.endpoint)

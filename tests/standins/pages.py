@@ -20,14 +20,14 @@ def get(port, path, method="GET"):
 
 
 def code(port, path):
-    """None while nothing listens."""
+    """Return a page's HTTP status, or None while nothing listens on the port."""
     with contextlib.suppress(ConnectionError):
         return get(port, path)[0]
     return None
 
 
 def scrape(port):
-    """Values by name, without the prefix, and by the values of the labels."""
+    """Return each metric's value, keyed by its name less the prefix and then its labels' values."""
     families = text_string_to_metric_families(get(port, "/metrics")[1])
     return {
         " ".join([s.name.removeprefix("nodeplugin_"), *s.labels.values()]): s.value

@@ -47,7 +47,10 @@ def eventually_equal(probe, wanted):
 
 
 class Rig:
-    """CPUs 0-7 are NUMA node 0 and 8-15 are node 1. The kubelet reserves 0-3 and 8-11."""
+    """A daemon's process, with its stand-in kubelet, runtime and machine.
+
+    By default, CPUs 0-7 are NUMA node 0 and 8-15 are node 1. The kubelet reserves 0-3 and 8-11.
+    """
 
     def __init__(self, root, machine=None):
         self.root, self.run_dir, self.state_dir = root, root / "run", root / "state"
@@ -58,7 +61,7 @@ class Rig:
         self.kubelet.allocatable = list(cpus("4-7,12-15"))
         self.before_cri_update = lambda container_id, cpus: None  # may raise, to fail the call
         self.daemon = None
-        self.wrap = lambda argv: argv  # to run the daemon elsewhere
+        self.wrap = lambda argv: argv  # a test replaces this to run the daemon elsewhere
         self._daemons = []
         self._numbers = itertools.count()
         self.cdi_is_on, self.cdi_dir = True, root / "cdi"
@@ -97,7 +100,10 @@ class Rig:
         return [f"{flag}={path}" for flag, path in paths.items()]
 
     def spawn(self, *args, prelude="", **options):
-        """`prelude` is Python to run first. They are all in `tests.standins.preludes`."""
+        """Start a daemon without waiting for it.
+
+        `prelude` is Python to run first. All preludes are in `tests.standins.preludes`.
+        """
         if not any(arg.partition("=")[0].endswith(("-cpus", "--policy")) for arg in args):
             args = (*args, f"--config={self.config_file}")
         program = daemon_program(prelude)
@@ -136,7 +142,7 @@ class Rig:
         self.daemon.wait()
 
     def restart(self, **options):
-        """kill -9 and start again; returns Synchronize's updates."""
+        """Kill the daemon with SIGKILL, start another, and return Synchronize's updates."""
         self.kill()
         self.spawn(**options)
         updates = self.runtime.accept()
@@ -144,7 +150,7 @@ class Rig:
         return updates
 
     def reboot(self):
-        """Only the state directory and the config are left."""
+        """Restart the daemon as after a reboot, keeping only its state directory and config."""
         self.kill()
         shutil.rmtree(self.run_dir)
         self.runtime.containers.clear()
@@ -158,14 +164,14 @@ class Rig:
         return first
 
     def reload(self, config):
-        """Return once the daemon has applied or turned down the config."""
+        """Write a config and send SIGHUP, then wait until the daemon applies or refuses it."""
         before = len(self.log())
         self.configure(config)
         self.daemon.send_signal(signal.SIGHUP)
         eventually(lambda: re.search("(reloaded the|last good) config", self.log()[before:]))
 
     def wait_remembered(self, text):
-        """Until the last good config on disk has it."""
+        """Wait until the last good config on disk contains `text`."""
         file = self.state_dir / "configs.json"
         eventually(lambda: file.exists() and text in file.read_text())
 
@@ -225,7 +231,10 @@ class Rig:
         return plugin.devices if plugin else []
 
     def pod(self, name=None, group=None, parent=None, quota="200000 100000", **wishes):
-        """Keyword arguments become annotations: sticky_key is nodeplugin.io/sticky-key."""
+        """Add a pod to the runtime, and return it.
+
+        Other keyword arguments become annotations: sticky_key is nodeplugin.io/sticky-key.
+        """
         number = next(self._numbers)
         pod = nri.Pod(
             id=f"sandbox{number}",
@@ -248,7 +257,7 @@ class Rig:
         return read_setting(self.pod_quota_file(pod))
 
     def container(self, pod=None, exclusive="4-5", name="app", mixed=True, ticket=None, budget=0):
-        """As the kubelet would ask for it."""
+        """Build a container as the kubelet would ask for it, without creating it."""
         pod, number, count = pod or self.pod(), next(self._numbers), len(cpus(exclusive))
         container = nri.Container(id=f"c{number}", pod_sandbox_id=pod.id, name=name)
         container.linux.cgroups_path = f"{pod.linux.cgroup_parent}/{container.id}"
@@ -266,7 +275,7 @@ class Rig:
         return self.runtime.run(self.container(pod, exclusive, **options))
 
     def list_pod(self, pod, container, exclusive, budget=0):
-        """Have the kubelet's pod resources API say so."""
+        """Make the kubelet's pod resources API list the container with these CPUs and budget."""
         ticket = container.mounts[0].source.rpartition("/")[2]
         devices = [
             {"resource_name": RESOURCE, "ids": [ticket]},
@@ -276,7 +285,7 @@ class Rig:
         self.kubelet.pods.pods.add(name=pod.name, namespace=pod.namespace, containers=[listed])
 
     def files(self, container):
-        """The files that a container sees in its mount, by name."""
+        """Return the files that a container sees in its mount, by name."""
         found = {}
         for file in Path(container.mounts[0].source).glob("[!.]*"):
             with contextlib.suppress(FileNotFoundError):  # the daemon has just removed it
@@ -284,7 +293,7 @@ class Rig:
         return found
 
     def inject(self, container, cdi_id):
-        """As containerd does with a CDI device, before NRI hears of the container."""
+        """Add a CDI device's mount to the container, as containerd does before NRI hears of it."""
         name = cdi_id.partition("=")[2]
         [device] = json.loads((self.cdi_dir / f"nodeplugin-{name}.json").read_text())["devices"]
         [mount], [node] = device["containerEdits"].values()
@@ -313,8 +322,8 @@ class Rig:
 
 @contextlib.contextmanager
 def temporary_rig():
-    """Closed at the end, by when no daemon may have logged a traceback."""
-    # Not in pytest's tmp_path, which can be too long for a socket.
+    """Yield a rig. At the end, close it and check that no daemon has logged a traceback."""
+    # The rig is not in pytest's tmp_path, which can be too long for a socket.
     with tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root:
         with contextlib.closing(Rig(Path(root).resolve())) as rig:
             yield rig

@@ -12,8 +12,8 @@ from nodeplugin.nri.plugin import EVENTS
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import write
 
-# Held while a container's cpuset, quota, history and cgroup files change. A test that reads one
-# of them under this lock can rely on the others having changed too.
+# This lock is held while a container's cpuset, quota, history and cgroup files change. A test that
+# reads one of them under the lock can rely on the others having changed too.
 APPLYING = threading.Lock()
 
 
@@ -53,7 +53,7 @@ class Link:
             self._buffers[source] += self._reader.read(size)
 
     def ask(self, method, payload, timeout=2.0):
-        """The raw answer, to a request that is already encoded."""
+        """Send a request whose payload is already encoded, and return the raw answer."""
         stream = next(self._streams)
         call = nri.Call(
             service="nri.pkg.api.v1alpha1.Plugin",
@@ -72,7 +72,9 @@ class Runtime:
         self.path, self.cgroup_root, self.name = path, cgroup_root, name
         self.pods, self.containers = {}, {}
         self.history = {}  # each container's cpusets, in order
-        self.named_events, self.events = False, -1  # the second is the plugin's mask
+        # With `named_events`, each event has a method of its own in place of StateChange. `events`
+        # is the mask of the events that the plugin wants.
+        self.named_events, self.events = False, -1
         self.link = self.registration = None
         self.lock = threading.RLock()
         self._listener = None
@@ -98,7 +100,10 @@ class Runtime:
         return self.synchronize(parts)
 
     def accept_beside(self):
-        """A second plugin, as a runtime of its own on the same containers. The first stays."""
+        """Accept a second plugin while the first stays connected.
+
+        Return a copy of this runtime that talks to the second plugin and shares the containers.
+        """
         other = copy.copy(self)
         other.link = None
         other.accept()

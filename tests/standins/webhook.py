@@ -45,7 +45,7 @@ class Webhook:
             return self.call("GET", "/healthz")[0] == 200
 
     def logged(self, words):
-        """The log, once `words` are in it. A thread of its own writes it."""
+        """Wait until `words` are in the log, which a separate thread writes, and return the log."""
         wait_for(lambda: words in self.log.read_text(), f"{words!r} in the log", 10, 0.02)
         return self.log.read_text()
 

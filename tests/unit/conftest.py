@@ -1,3 +1,5 @@
+"""The fixtures that the unit tests share."""
+
 import contextlib
 import json
 
@@ -32,7 +34,7 @@ def dra(rig):
 
 @pytest.fixture
 def command(rig, cli):
-    """As `cli`, for a command that asks the rig's daemon."""
+    """Return a function like that of `cli`, which runs a command against the rig's daemon."""
     return lambda *argv: cli(*argv, "--run-dir", rig.run_dir)
 
 
@@ -43,7 +45,7 @@ def host(tmp_path):
 
 @pytest.fixture
 def explain(rig, command):
-    """What `explain -f` says of the one pod among some manifests."""
+    """Return a function that gives the report of `explain -f` on the one pod in some manifests."""
 
     def run(*documents, flags=()):
         file = write(rig.root / "pod.yaml", "\n---\n".join(map(json.dumps, documents)))
@@ -56,7 +58,10 @@ def explain(rig, command):
 
 @pytest.fixture
 def pools(cli, sysfs, tmp_path):
-    """Run `pools` on a config's text or bytes, and on the `sysfs` of the test's own module."""
+    """Return a function that runs `pools` on a config's text or bytes.
+
+    The machine comes from the `sysfs` fixture of the test's own module.
+    """
 
     def run(content):
         path = tmp_path / "ours.yaml"

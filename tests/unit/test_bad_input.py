@@ -1,4 +1,4 @@
-"""The fuzz targets, quickly and with a fixed seed, and each parser's limit."""
+"""Runs the fuzz targets briefly with a fixed seed, and checks each parser's limit."""
 
 import json
 import tracemalloc

@@ -1,4 +1,4 @@
-"""A class's name leads to one class."""
+"""No two classes of the product have the same name."""
 
 import ast
 from collections import defaultdict

@@ -24,7 +24,7 @@ from tests.machines import cpus, write
 from tests.standins.pages import scrape
 from tests.standins.rig import cpuset, eventually, quota
 
-FILE_HASH, POLICY_HASH = "1fd4d9cf", "6beb27a9"  # of the two configs in `every_feature`
+FILE_HASH, POLICY_HASH = "1fd4d9cf", "6beb27a9"  # the hashes of `every_feature`'s two configs
 
 
 @pytest.fixture(scope="module", params=sorted(path.name for path in RELEASES.iterdir()))
@@ -45,7 +45,7 @@ def stored_today(tmp_path_factory):
 
 
 def having(name):
-    """That part of each release that has it. The latest has every part."""
+    """Return the path `name` in each release that has it. The latest release must have it."""
     return sorted({*RELEASES.glob(f"*/{name}"), RELEASES / LATEST / name})
 
 
@@ -60,7 +60,7 @@ def parsed(files):
 
 
 def released_part(today, released):
-    """Today's report, less the keys that were added since."""
+    """Return today's report, less the keys that were added since the release."""
     if isinstance(today, dict) and isinstance(released, dict):
         return {key: released_part(today[key], released[key]) for key in today if key in released}
     if isinstance(today, list) and isinstance(released, list) and len(today) == len(released):
@@ -114,7 +114,7 @@ def test_todays_daemon_takes_over_from_a_release(release, rig):
         before["grant"] |= times | {"leaving": None}
         assert after == before
 
-    # Only the history can put this one on the busier of its two local pools.
+    # Only the history can put this container on the busier of its two local pools.
     rig.runtime.stop(containers["plain"])
     returning = scenario.run(rig, "back", "4", 0, sticky_key="cell")
     assert rig.files(returning)["pool"] == "a"
@@ -157,8 +157,9 @@ class TestEveryFeature:
         before["run/counted/quiet.json"] |= {"own": 4, "pod": 9}
         assert released_part(parsed(stored.files(rig.root)), before) == before
 
-        # What it writes after the loss of its run directory comes from its memory.
-        eventually(lambda: node.api.slices)  # it reads the prepared claims to publish these
+        # What the daemon writes after the loss of its run directory comes from its memory.
+        # The daemon reads the prepared claims before it publishes slices.
+        eventually(lambda: node.api.slices)
         rig.run_dir.rename(rig.root / "lost")
         kept = {name: text for name, text in before.items() if not name.startswith("run/counted")}
         with contextlib.suppress(ClusterError):  # the next line shows what differs
@@ -211,7 +212,7 @@ class TestEveryFeature:
         assert pools == {"numa0": "1-3", "numa1": "9-11"}
         assert f"config_info {FILE_HASH}" in scrape(node.port)
 
-        # Once it has remembered another config, it has written the policy's again.
+        # Once the daemon has remembered another config, it has written the policy's config again.
         rig.reload({"sharedCpus": "1,3"})
         rig.wait_remembered("1,3")
         name, source = "state/configs.json", "/RIG/state/policy.json"
@@ -250,7 +251,8 @@ def test_the_latest_release_can_read_the_journal_of_todays_setup(stored_today):
     assert (now["version"], key_paths(now)) == (was["version"], key_paths(was))
 
 
-# As 0.2.0 computed them. Nodes report the hash, and operators compare it across a fleet.
+# These are the hashes that 0.2.0 computed. Nodes report the hash, and operators compare it across a
+# fleet.
 HASHES = {
     "b8eb1e7d": Config(shared_cpus=cpus("2-3")),
     "a2d5591d": Config(
@@ -275,7 +277,7 @@ HASHES = {
         pools=(Pool("fast", cpus("2-3"), 4, ("core", "ran")), Pool("slow", cpus("8"))),
         allow_tuning=("interrupts", "wake-latency"),
         allow_governors=("performance",),
-        policy=FromPolicy("all", 2, 3),  # nor does the source count
+        policy=FromPolicy("all", 2, 3),  # the config's source does not count either
     ),
 }
 

@@ -1,4 +1,4 @@
-"""The reference against the product, in both directions, and every link."""
+"""Checks the reference against the product in both directions, and every link in the docs."""
 
 import re
 
@@ -15,7 +15,7 @@ PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 BESIDE_THE_README = [CHECKOUT / "CHANGELOG.md", CHECKOUT / "CONTRIBUTING.md"]
 REFERENCE = (CHECKOUT / "docs/reference.md").read_text()
 FLAG = r"(?<![\w-])--[a-z][a-z-]*[a-z]"
-# Where a command's flags are told, if not under its own name.
+# These commands' flags are documented under another heading than the command's name.
 HEADINGS = dict.fromkeys(("cordon", "uncordon", "drain", "apply", "rebalance"), "Maintenance")
 
 
@@ -25,7 +25,10 @@ def section(level, title):
 
 
 def first_column(title):
-    """A name that starts with a dot has the stem of the one before it."""
+    """Return the names in the first column of the tables in a section of the reference.
+
+    A name that starts with a dot takes the stem of the name before it.
+    """
     names = []
     for cell in re.findall(r"(?m)^\| (`.*?) \|", section(2, title)):
         for name in re.findall("`(.*?)`", cell):
@@ -76,7 +79,8 @@ def test_the_reference_has_the_metrics(rig, port):
     rig.start(None, f"--metrics-address=127.0.0.1:{port}")
     page = get(port, "/metrics")[1]
     served_now = set(re.findall(r"(?m)^# TYPE nodeplugin_(\w+)", page))
-    assert first_column("Metrics") == served_now | {"findings"}  # which only a fleet has
+    # Only a daemon in a fleet serves `findings`.
+    assert first_column("Metrics") == served_now | {"findings"}
 
 
 def test_the_reference_has_every_finding():

@@ -34,7 +34,7 @@ def test_the_scheduler_counts_a_claims_budget_and_the_node_enforces_it(cluster):
         [device] = claims.devices(cluster)["default"]
         assert claims.capacity(device) == {"seats": "256", "percent": "100"}
 
-        # They ask for no CPU, so that only the budget can be lacking.
+        # These pods ask for no CPU, so that only the budget can be lacking.
         cluster.create(claim_pod("greedy", "percent-41", cpu=None))
         claims.assert_unbound(cluster, "greedy")
         cluster.create(claim_pod("modest", "percent-40", cpu=None))
@@ -57,7 +57,7 @@ def test_an_unchanged_manifest_is_served_through_dra_and_never_both_ways(cluster
     with releases.daemonset(cluster, *VALUES) as release:
         release.roll(f"dra.resource={RESOURCE}")
         fault("dra_resource", "five minutes")
-        node.stop("kubelet")  # in place of the wait
+        node.stop("kubelet")  # removing the kubelet's checkpoint saves the five minutes' wait
         node.run("rm", "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
         node.start("kubelet")
         remedy = fault("dra_resource", "the Node still lists it").partition("run kubectl ")[2]

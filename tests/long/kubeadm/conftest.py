@@ -1,4 +1,4 @@
-"""A guest of its own, which the real kubeadm has joined."""
+"""These tests get a guest of their own, which the real kubeadm has joined to the cluster."""
 
 import pytest
 
@@ -10,7 +10,8 @@ from testbed.guest import kubeadm
 @pytest.fixture(scope="package")
 def cluster():
     with fixtures.only_cluster(GUEST_FLAVOUR, guest=True) as running:
-        if running.node.run("test", "-f", kubeadm.CONFIG, check=False).returncode:  # if it is kept
+        # A guest that was kept from an earlier run has joined already.
+        if running.node.run("test", "-f", kubeadm.CONFIG, check=False).returncode:
             kubeadm.join(running)
         running.node.sync_code()
         yield running

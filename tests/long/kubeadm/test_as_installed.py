@@ -16,7 +16,7 @@ echo 'reader:*:1000:1000::{HOME}:/bin/sh' >>/etc/passwd
 echo 'reader:*:1000:' >>/etc/group
 printf 'Defaults env_keep += "PIP_*"\\nreader ALL=NOPASSWD: ALL\\n' >/etc/sudoers.d/reader
 """
-# Runs a command on a terminal, and says yes to what it asks.
+# This script runs a command on a terminal, and answers yes to its question.
 AT_A_TERMINAL = 'echo y | script -qec "$0" /dev/null'
 
 

@@ -1,4 +1,4 @@
-"""`setup` on a node as kubeadm leaves it. No test here names a CPU to it."""
+"""`setup` on a node as kubeadm leaves it. No test here tells `setup` which CPUs to use."""
 
 import json
 
@@ -49,7 +49,7 @@ STEPS = {
     "kubelet written": ("write_files", 4),
     "kubelet started": ("start_kubelet", 1),
 }
-# The keys that bear on a reservation, as each generates them.
+# These are the kubelet keys that bear on a reservation, as each distribution generates them.
 GENERATED = {
     "eks": {
         "kubeReserved": {"cpu": "110m", "memory": "442Mi"},
@@ -62,7 +62,7 @@ GENERATED = {
 
 @pytest.fixture
 def node(cluster):
-    """Each test leaves it as it was."""
+    """Yield the node, and check afterwards that the test has left it as it was."""
     before = cluster.node.sh(SNAPSHOT)
     yield cluster.node
     assert cluster.node.sh(SNAPSHOT).splitlines() == before.splitlines()
@@ -79,7 +79,7 @@ def test_it_changes_nothing_unasked(node):
     assert code == 0
     for change in ("+disable = false", '+KUBELET_EXTRA_ARGS="--config-dir=', "+AllowedCPUs=0-1"):
         assert change in said
-    assert setup(node)[0] == 2  # there is no terminal
+    assert setup(node)[0] == 2  # with no terminal, `setup` cannot ask
     code, said = setup(node, "--yes", "--distribution=k0s")
     assert (code, "k0s manages this kubelet" in said, "--profile=" in said) == (1, True, True)
 
@@ -119,7 +119,8 @@ def test_it_can_leave_the_daemon_to_the_chart(node):
         code, said = setup(node, "--yes", "--no-daemon")
         assert "numa0 (2-3), numa1 (8-9)" in said
         assert node.run("test", "-e", "/etc/nodeplugin", check=False).returncode == 1
-        assert code == ("daemon-down" in said)  # if an earlier test has run one
+        # `daemon-down` is found only if an earlier test has run a daemon.
+        assert code == ("daemon-down" in said)
     finally:
         assert setup(node, "--undo", "--yes")[0] == 0
 
@@ -135,7 +136,7 @@ def test_it_prepares_for_claims_and_tuning_too(node):
 
 
 def test_a_change_that_stops_the_kubelet_is_rolled_back(node):
-    """It has the strict reservation only with a gate, which a plan for 1.34 leaves out."""
+    """This kubelet needs a feature gate for the strict reservation, which a 1.34 plan omits."""
     code, said = setup(node, "--yes", "--kubelet-version=1.34")
     assert (code, "kubelet did not come back" in said, "has been put back" in said) == (
         1,

@@ -29,7 +29,7 @@ def cluster():
         node.write(f"{DROP_INS}/flags.conf", f'[Service]\nEnvironment="NODEPLUGIN_FLAGS={flags}"\n')
         with service.installed(running, CONFIG, "--unit-only"):
             yield running
-            running.delete_pods()  # they cannot end without the driver
+            running.delete_pods()  # pods with claims cannot end without the driver
 
 
 def near_pool(app):
@@ -44,7 +44,7 @@ def seat_pool(cluster, app):
 
 def test_floating_claims_get_the_pool_beside_them_and_the_seats_follow(cluster):
     wait_seats(cluster, numa0=2, numa1=2)
-    # Both get seats of one pool, and each fills a NUMA node of its own.
+    # Both pods get seats of one pool, and each fills a NUMA node of its own.
     real.control(cluster.node, "cordon", pool="numa1")
     wait_seats(cluster, numa0=2, numa1=0)
     cluster.node.signal_service("kubelet", signal.SIGSTOP)

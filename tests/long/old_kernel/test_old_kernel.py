@@ -1,4 +1,4 @@
-"""What the docs say of kernels before 6.2, on Debian 12's."""
+"""What the docs say of kernels before 6.2, checked on Debian 12's kernel."""
 
 import pytest
 
@@ -62,7 +62,7 @@ def test_a_thread_that_is_pinned_by_name_is_pinned_again(cluster):
 
 
 def test_a_container_does_not_inherit_the_runtimes_mask(cluster):
-    """Under runc 1.1, which would hand it on from Linux 6.2."""
+    """The guest has runc 1.1, which hands the runtime's mask on only from Linux 6.2."""
     runtime = "$(systemctl show --value -p MainPID containerd)"
     cluster.node.sh(f"taskset -apc 0 {runtime}")
     try:

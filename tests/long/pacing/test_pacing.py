@@ -39,7 +39,7 @@ def change(operator, cpus, **spec):
 
 @pytest.fixture
 def nodes(cluster, operator):
-    """Each has one container, on CPU 4 beside the pool 2."""
+    """Yield four nodes, each with one container on exclusive CPU 4 and pool CPU 2."""
     change(operator, "2,10")
     with contextlib.ExitStack() as stack:
         made = [
@@ -63,7 +63,7 @@ def turns(cluster):
 
 
 def moving(nodes):
-    """By the runtimes' word: those with two pools' CPUs."""
+    """Return the nodes whose runtime shows the container on the CPUs of both pools."""
     return [node for node in nodes if cpuset(node.app) == "2-4"]
 
 

@@ -1,4 +1,4 @@
-"""A guest of its own, as the last of these tests boots it with other kernel arguments."""
+"""These tests get their own guest, as the last of them boots it with other kernel arguments."""
 
 import pytest
 

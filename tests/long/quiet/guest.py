@@ -45,7 +45,7 @@ def snapshot(node):
 
 
 def interrupts(node):
-    """For each, its count on each CPU and its last word."""
+    """Return each interrupt's count on each CPU and the last word of its row, by its label."""
     rows = [line.split() for line in node.read("/proc/interrupts").splitlines()[1:]]
     return {row[0][:-1]: ([*map(int, row[1:17])], row[-1]) for row in rows if len(row) > 17}
 
@@ -56,7 +56,7 @@ def movable(node):
 
 
 def taken(node, wait, labels, *cpu_sets):
-    """How many of those interrupts each set of CPUs takes during `wait`."""
+    """Count how often each set of CPUs takes the interrupts in `labels` while `wait` runs."""
     before = interrupts(node)
     wait()
     after = interrupts(node)
@@ -67,7 +67,7 @@ def taken(node, wait, labels, *cpu_sets):
 
 
 def nic_interrupt(node):
-    """The receiving one of the NIC that the traffic comes in by."""
+    """Return the receive interrupt of the NIC through which the traffic comes in."""
     device = node.sh(f"basename $(readlink /sys/class/net/{machine.CONTROL_NIC}/device)").strip()
     return next(n for n, (_, name) in interrupts(node).items() if name == f"{device}-input.0")
 
@@ -97,7 +97,7 @@ def wait_ban(node, cpus):
 
 @contextlib.contextmanager
 def irqbalance(node, banned, arguments=""):
-    """Debian's own unit. Afterwards the masks are as they were."""
+    """Run irqbalance under Debian's own unit, and restore the interrupts' masks afterwards."""
     before = snapshot(node)
     settings = f'IRQBALANCE_BANNED_CPULIST={banned} "IRQBALANCE_ARGS={arguments}"'
     node.write(_DROP_IN, f"[Service]\nEnvironment={settings}\n")

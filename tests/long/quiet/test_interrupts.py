@@ -16,7 +16,7 @@ from tests.standins.preludes import daemon_program, kill_after_each_tuning_step
 
 DROP_IN = "/etc/systemd/system/nodeplugin.service.d/tuning.conf"
 KILLS = "/run/kills"
-# The imports take seconds, so each new daemon is a fork. It dies after its first step.
+# Each daemon dies after its first tuning step. The next is a fork, as the imports take seconds.
 ONE_STEP_EACH = daemon_program(f"""{kill_after_each_tuning_step(KILLS)}
 import os, sys
 while child := os.fork():
@@ -28,7 +28,7 @@ open("{KILLS}.pid", "w").write(str(os.getpid()))
 
 
 def reach(node, own):
-    """The movable interrupts whose masks meet these CPUs."""
+    """Return the movable interrupts whose masks include any of the CPUs in `own`."""
     now = snapshot(node)
     return [n for n in guest.movable(node) if CpuSet.parse(now[MASK.format(n)]) & own]
 
@@ -39,7 +39,8 @@ def latencies(node):
 
 
 def test_under_the_unit_a_tuned_container_takes_no_movable_interrupt(cluster):
-    node, configured = cluster.node, CpuSet.parse("0-3,8-15")  # it may use the pods' CPUs alone
+    # This ban leaves irqbalance only the pods' CPUs.
+    node, configured = cluster.node, CpuSet.parse("0-3,8-15")
     before, files = snapshot(node), "cat /etc/default/irqbalance"
     with contextlib.ExitStack() as stack:
         stack.enter_context(guest.irqbalance(node, configured))
@@ -68,7 +69,7 @@ def test_under_the_unit_a_tuned_container_takes_no_movable_interrupt(cluster):
         assert "knob-not-in-force" not in findings(report(node, "verify", "--interval=1"))
         assert (guest.irqbalance_pid(node), node.sh(files)) == (pid, its_config)
 
-        node.sh("systemctl restart irqbalance")  # which forgets our ban
+        node.sh("systemctl restart irqbalance")  # a new irqbalance forgets the daemon's ban
         guest.wait_ban(node, configured | own)
         node.run(f"{service.CLONE}/systemd/uninstall")  # with the pod still there
         guest.wait_ban(node, configured)

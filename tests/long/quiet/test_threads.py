@@ -1,4 +1,4 @@
-"""A program that knows nothing of us, pinned by name, and a lone poller with and without noise."""
+"""Pinning an unmodified program's threads by name, and a lone poller with and without noise."""
 
 import signal
 import time

@@ -27,7 +27,8 @@ def cluster():
 def test_a_release_is_upgraded_under_a_running_pod_with_its_own_values(cluster, tmp_path, version):
     run(["git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/old.tar", RELEASES[version]])
     run(["tar", "-C", tmp_path, "-xf", tmp_path / "old.tar"])
-    # The checkout has the latest release's version until the next release, and so its tag.
+    # Until the next release, the checkout has the latest release's version, and so the same image
+    # tag.
     tag = RELEASES[version] if version == image.VERSION else version
     pinned, unpinned = ([f"image.tag={tag}"], ["image.tag="]) if tag != version else ([], [])
     releases.build_and_load(cluster, f"{releases.REPOSITORY}:{tag}", source=tmp_path)
@@ -78,7 +79,7 @@ def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
         return next((p for p in pods if p["status"]["phase"] in ("Succeeded", "Failed")), None)
 
     def churn():
-        """One at a time, as the node has one exclusive CPU."""
+        """Run Jobs until the rollouts end, one at a time because the node has one exclusive CPU."""
         kinds = pod("x", container(command=REPORT)), claims.claim_pod("x", command=REPORT)
         outcomes = []
         for number, manifest in enumerate(itertools.cycle(kinds)):

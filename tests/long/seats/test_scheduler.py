@@ -25,7 +25,7 @@ def cluster():
 
 
 def test_the_scheduler_binds_no_claim_to_a_node_whose_pools_are_closed(cluster):
-    """The other node is an object and a slice, and is full until the test gives it a seat."""
+    """The other node exists only as API objects, and has no seat until the test gives it one."""
 
     def give_other_node(*seats):
         pool = {"name": "other/only", "generation": 1, "resourceSliceCount": 1}

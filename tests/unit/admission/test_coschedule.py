@@ -1,3 +1,5 @@
+"""The affinity that the webhook adds to keep the pods of a group on one node."""
+
 from copy import deepcopy
 
 import msgspec
@@ -52,7 +54,7 @@ def running(name, node, members=()):
 
 
 def follows(seeker, other):
-    """Whether the scheduler would count `other` towards the required affinity of `seeker`."""
+    """Tell whether the scheduler would count `other` towards the required affinity of `seeker`."""
     labels = other["metadata"]["labels"]
     tests = {
         "Exists": lambda clause: clause["key"] in labels,

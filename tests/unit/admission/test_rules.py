@@ -1,3 +1,5 @@
+"""The rules by which the webhook admits or refuses a pod."""
+
 from decimal import Decimal
 
 import msgspec

@@ -209,7 +209,8 @@ def test_a_member_of_a_group_is_steered_too(api, tmp_path, monkeypatch):
 def test_a_knob_that_the_daemons_do_not_allow_is_refused(webhook, api, tmp_path):
     tuned = pod("p", annotations={"nodeplugin.io/interrupts": "avoid"})
     fast = pod("p", annotations={"nodeplugin.io/governor": "performance"})
-    assert webhook.review("/validate", fast)["allowed"]  # it has not been told
+    # This webhook has not been told which knobs the daemons allow.
+    assert webhook.review("/validate", fast)["allowed"]
     with serving(tmp_path, *api.flags, "--allow-tuning=interrupts") as told:
         assert told.review("/validate", tuned)["allowed"]
         message = told.review("/validate", fast)["status"]["message"]

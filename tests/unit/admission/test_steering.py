@@ -81,7 +81,7 @@ def test_its_own_affinity_stays_and_a_second_pass_adds_nothing():
             "defualt for this namespace, so the pod would wait for good; there are a, b",
         ),
         ({"pool": "x,b"}, NODES, "x for this namespace; there are a, b"),
-        ({"pool": "a"}, NODES[1:4], ""),  # closed for now, but there
+        ({"pool": "a"}, NODES[1:4], ""),  # the pool is closed for now, but it exists
         ({"pool": "x"}, [], ""),
         ({"exclusive_pool": "true"}, NODES[:1], "no node has allowExclusivePools"),
         ({"exclusive_pool": "true"}, NODES, ""),

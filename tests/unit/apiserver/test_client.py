@@ -39,7 +39,8 @@ def ask_twice(api, between):
         return first, await ask()
 
     assert asyncio.run(both()) == (NODE, NODE)
-    eventually(lambda: all(each.fileno() < 0 for each in api.connections))  # none is left open
+    # No connection is left open.
+    eventually(lambda: all(each.fileno() < 0 for each in api.connections))
     return len(api.connections)
 
 

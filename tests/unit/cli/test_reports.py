@@ -99,7 +99,8 @@ def test_top_redraws_on_a_terminal_until_interrupted(rig):
     rig.start(TWO_POOLS)
     terminal, screen = os.openpty()
     argv = [sys.executable, "-m", "nodeplugin", "top", "--interval=0.1", f"--run-dir={rig.run_dir}"]
-    argv = ["env", "--default-signal=INT", *argv]  # tests run in the background would ignore it
+    # When the tests run in the background, `top` would otherwise inherit an ignored SIGINT.
+    argv = ["env", "--default-signal=INT", *argv]
     environment = os.environ | {"TERM": "xterm"}
     with (
         subprocess.Popen(argv, stdout=screen, env=environment) as top,

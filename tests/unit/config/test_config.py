@@ -1,3 +1,5 @@
+"""Reading the daemon's config and its CPU lists, and refusing bad ones."""
+
 import contextlib
 import json
 from dataclasses import replace

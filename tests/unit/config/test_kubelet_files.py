@@ -18,7 +18,7 @@ spec:
   workloadHints: {mixedCpus: true}
 """
 PLAIN = KUBELET_HEADER + "cpuManagerPolicy: static\nreservedSystemCPUs: 0,010\n"
-# Reserved CPUs, topology policy, topology scope and options, as each file states them.
+# Each sample file states these: reserved CPUs, topology policy, topology scope and options.
 SAMPLES = {
     "kubelet-plain": ("1,3", SINGLE, "container", {}),
     "kubelet-kind-patch": ("0", SINGLE, "container", {}),

@@ -22,7 +22,7 @@ SMALL = {
 
 
 def expect(dra, **wanted):
-    """Each pool's seats and percent."""
+    """Wait until the slices offer the wanted seats and percent for each pool."""
 
     def listed():
         found = dra.api.devices().items()
@@ -70,7 +70,8 @@ def test_an_amount_that_the_server_rewrites_is_not_written_again(rig, dra):
 def test_a_seated_budget_is_honoured_for_one_container_only(rig, dra):
     dra.api.consumable = True
     dra.start({"sharedCpus": "2"})
-    rig.run(exclusive="5", budget=80)  # between the scheduler and the claim's container
+    # A ticket takes budget after the scheduler has counted it, before the claim's container comes.
+    rig.run(exclusive="5", budget=80)
     cdi_id = dra.prepared("du", "default", percent="60", shared=True)
     with pytest.raises(RefusedError, match="keep one"):
         dra.run(cdi_id, budget=10)
@@ -83,7 +84,7 @@ def test_the_seats_change_form_with_the_gate_and_count_the_claims_of_the_other_f
     api = dra.api
     dra.start(SMALL).run(dra.prepared("du", "numa0"))
     eventually(lambda: api.seats() == {"numa0": [0, 1, 2], "numa1": [0, 1, 2]})
-    api.consumable, api.refusal = True, 503  # as it restarts
+    api.consumable, api.refusal = True, 503  # the API server restarts with the gate on
     api.send_to_watchers(None)
     eventually(lambda: rig.problems().get("api"))
     api.refusal = None
@@ -142,7 +143,7 @@ def test_tickets_come_back_only_once_no_claim_holds_their_name(rig, dra):
     dra.api.class_resource = RESOURCE
     dra.start(TWO_POOLS).restart(BY_NAME)
     app = dra.run(dra.prepared("du", "numa1", deviceClassName=names.RESOURCE_CLASS))
-    assert cpuset(app) == "2-4"  # it floats
+    assert cpuset(app) == "2-4"  # the claim floats, so it gets the pool near its CPUs
     dra.restart(prelude=QUICK_RESOURCE_HANDOVER)
     rig.wait_problem("held_by_claims", "drain the node")
     assert not offered()

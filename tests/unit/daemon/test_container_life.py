@@ -1,4 +1,4 @@
-"""Creation and adoption pass the same checks, and a container's end undoes what we did to it."""
+"""Creation and adoption pass the same checks, and a container's end undoes the daemon's changes."""
 
 import os
 import time
@@ -18,7 +18,7 @@ def test_a_container_that_started_unseen_falls_back_in_time(rig):
     rig.runtime.slip_in(app)
     rig.runtime.event("PostStartContainer", app)
     assert "waiting up to 1s" in rig.problems()["without_pool"]
-    assert rig.status()["waiting"] == []  # that list is for the kubelet's retries
+    assert rig.status()["waiting"] == []  # `waiting` lists only creations that the kubelet retries
     eventually(lambda: cpuset(app) == "2-5")
 
 
@@ -35,7 +35,10 @@ def test_adoption_gives_out_no_cpu_that_the_kubelet_could(rig):
 
 
 def fooled(rig, pod):
-    """Its share of the default cpuset looks like exclusive CPUs."""
+    """Run a container that seems to have exclusive CPUs, though the kubelet lists none for it.
+
+    Its cpuset is really the default cpuset, which happens to be as large as its request.
+    """
     app = rig.container(pod, "12-13")
     rig.list_pod(pod, app, [])
     return rig.runtime.run(app)
@@ -43,7 +46,8 @@ def fooled(rig, pod):
 
 def test_a_disowned_container_never_sees_the_files_of_its_tickets_last_holder(rig, command):
     rig.start(TWO_POOLS, prelude=kernel("6.12"))
-    rig.runtime.run(rig.container(rig.pod(), "4-5", ticket=0))  # its stop is never heard
+    # The daemon never hears of this container's stop.
+    rig.runtime.run(rig.container(rig.pod(), "4-5", ticket=0))
     app = rig.container(pod := rig.pod(), "12-13", ticket=0)
     rig.list_pod(pod, app, [])
     rig.runtime.run(app)
@@ -89,7 +93,7 @@ def test_a_pods_quota_stays_lifted_while_the_pod_needs_it(rig):
     true = rig.run(pod, name="true")
     app = fooled(rig, pod)
     eventually(lambda: quota(app) == 200_000)
-    rig.runtime.stop(true)  # the kubelet will restart it
+    rig.runtime.stop(true)  # the kubelet will restart this container
     rig.restart()
     assert rig.pod_quota(pod) == "max"
     rig.runtime.event("StopPodSandbox", pod=pod)
@@ -156,7 +160,7 @@ def test_no_container_starts_with_the_files_of_its_tickets_last_holder(rig, only
     rig.start(prelude=full_disk(rig.root / "full", only)).run(ticket=0)
     write(rig.root / "full", "")
     app = rig.container(exclusive="6-7", ticket=0)
-    if only:  # its record can be saved, so it is the start that is refused
+    if only:  # the container's record can be saved, so only its start is refused
         rig.runtime.create(app)
         assert rig.files(app) == {}
     with pytest.raises(RefusedError, match="No space left"):

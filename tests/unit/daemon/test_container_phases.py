@@ -65,7 +65,7 @@ class Node(RuleBasedStateMachine):
         return slots[number % len(slots)] if slots else None
 
     def send(self, name, slot, fate):
-        """Events carry the container as it was then."""
+        """Deliver, delay or lose an event, which carries the container as it is now."""
         then = nri.Container()
         then.CopyFrom(slot.container)
         if fate == "now" and self.daemon:
@@ -74,14 +74,17 @@ class Node(RuleBasedStateMachine):
             self.late.append((name, then, slot.pod))
 
     def deliver(self, event):
-        with contextlib.suppress(RefusedError):  # only that of a start can be
+        with contextlib.suppress(RefusedError):  # only a start event can be refused
             self.runtime.event(*event)
         self.heard.append(event)
         if event[0] in ("StopContainer", "RemoveContainer"):
             self.known_stopped.add(event[1].id)
 
     def end_starts_of(self, slot):
-        """A start is reported out of order, but never after the ticket's next creation."""
+        """Drop the start events still to come for the slot's container.
+
+        A start can be reported out of order, but never after the ticket's next creation.
+        """
         ended = slot.container.id if slot.container else None
         for events in (self.late, self.heard):
             events[:] = [e for e in events if e[1].id != ended or "Start" not in e[0]]
@@ -113,8 +116,9 @@ class Node(RuleBasedStateMachine):
         self.end_starts_of(slot)
         mixed = slot.ticket is not None
         new = self.rig.container(slot.pod, str(slot.cpu), mixed=mixed, ticket=slot.ticket)
-        slot.container = None  # one that was created stays in the runtime's list, and never runs
-        if not self.daemon:  # past the gate
+        # An earlier container that was only created stays in the runtime's list, and never runs.
+        slot.container = None
+        if not self.daemon:  # the container slips past the gate
             self.runtime.slip_in(new)
             new.state = CREATED
         else:
@@ -169,7 +173,11 @@ class Node(RuleBasedStateMachine):
     @precondition(lambda self: self.slots)
     @rule(number=PICK, where=PICK, fate=FATES, catch_up=st.booleans())
     def replace_pod(self, number, where, fate, catch_up):
-        """The new pod gets the ticket of the old one, whose end may not have been heard."""
+        """Replace a pod.
+
+        The new pod gets the old pod's ticket, perhaps before the daemon has heard of the old pod's
+        end.
+        """
         self.delete_pod(number, fate)
         self.admit_pod(mixed=True, where=where, finite=True)
         self.start(-1, "now", "now")
@@ -211,7 +219,7 @@ class Node(RuleBasedStateMachine):
     @precondition(lambda self: self.daemon)
     @rule(pool=st.sampled_from(list(POOLS)), turns=st.integers(1, 12))
     def begin_drain(self, pool, turns):
-        """The move is somewhere on its way when the next rule comes."""
+        """Begin a drain, and leave its move under way when the next rule comes."""
         parts = self.daemon.parts
         for name in POOLS:
             self.daemon.run(parts.saved.set_cordon(name, name == pool))
@@ -231,7 +239,7 @@ class Node(RuleBasedStateMachine):
 
     @rule()
     def start_daemon(self):
-        """Whatever has happened, the next start repairs it."""
+        """Start a new daemon, and check that it repairs whatever has happened."""
         if self.daemon:
             self.kill_daemon()
         self.daemon = daemon = InProcess(self.rig)
@@ -260,7 +268,7 @@ class Node(RuleBasedStateMachine):
     # The promises
 
     def held(self):
-        """Exclusively, by containers that run."""
+        """Return the CPUs that running containers hold exclusively."""
         return CpuSet.of(s.cpu for s in self.slots if s.is_in(RUNNING) and not s.disowned)
 
     def assert_served(self, slot, container):
@@ -322,7 +330,7 @@ class Node(RuleBasedStateMachine):
                 )
 
     def teardown(self):
-        """Once every pod has gone, nothing is left."""
+        """Remove every pod, and check that a new daemon leaves nothing behind."""
         with self.cleanup:
             self.cleanup.callback(lambda: self.daemon and self.daemon.close())
             self.slots.clear()

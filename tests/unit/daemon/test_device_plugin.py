@@ -1,3 +1,5 @@
+"""The daemon as a device plugin: its tickets, its gate and its registration with the kubelet."""
+
 import asyncio
 import itertools
 import json
@@ -23,7 +25,7 @@ def test_tickets_and_their_mount(rig):
     assert len({plugin.path for plugin in rig.kubelet.plugins.values()}) == 3
     plugin = rig.kubelet.plugins[RESOURCE]
     assert plugin.options.pre_start_required
-    # Scenario 16: byte for byte, so with no topology field at all.
+    # Scenario 16: the list is compared byte for byte, so it has no topology field at all.
     want = api.Devices(devices=[{"id": str(n), "health": "Healthy"} for n in range(3)])
     assert plugin.lists == [want.SerializeToString()]
     directory = rig.run_dir / "tickets" / RESOURCE / "1"
@@ -62,7 +64,7 @@ def test_starts_in_any_order(rig, order):
 
 def test_registers_again_after_every_way_of_losing_the_kubelet(rig):
     rig.start()
-    rig.runtime.close()  # none of this waits for NRI
+    rig.runtime.close()  # registration must not wait for NRI
     for lose in (
         rig.kubelet.restart,
         lambda: rig.kubelet.plugins[RESOURCE].stream.cancel(),
@@ -144,7 +146,10 @@ def test_systemd_hears_from_it_and_logs_can_be_json(rig):
 
 
 def test_our_calls_name_localhost_and_not_the_sockets_path(rig):
-    """Scenario 21, from the bytes sent. The real kubelets in tests/cluster cover the other way."""
+    """Scenario 21, checked on the bytes that the daemon sends.
+
+    The real kubelets in tests/cluster cover calls in the other direction.
+    """
     path = rig.root / "strict.sock"
     with socket.socket(socket.AF_UNIX) as server, ThreadPoolExecutor(1) as thread:
         server.bind(str(path))

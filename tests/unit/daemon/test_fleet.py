@@ -65,7 +65,7 @@ def test_a_daemon_waits_for_its_first_policy_without_holding_up_a_rollout(rig, a
     assert (code(port, "/standbyz"), "SharedCpuPolicy" in get(port, "/readyz")[1]) == (200, True)
     api.put("sharedcpupolicies", policy("all", {"sharedCpus": 999}))
     expect(api, Ready="NotReady", ConfigApplied="Refused")
-    restart(rig, api, "--policy")  # on a policy that has never fitted
+    restart(rig, api, "--policy")  # the daemon restarts on a policy that has never fitted
     api.put("sharedcpupolicies", policy("all", {"sharedCpus": 2, "allowExclusivePools": True}))
     expect(api, Ready="Ready", ConfigApplied="Applied")
     assert (cpuset(rig.run()), rig.problems()) == ("2,4-5", {})
@@ -82,7 +82,8 @@ def test_the_last_good_policy_and_the_cordons_outlast_a_reboot_with_no_api_serve
     api.put("sharedcpupolicies", policy("all", TWO_POOLS))
     start(rig, api, "--policy")
     order(api, cordon=["numa0"])
-    api.put("sharedcpupolicies", policy("all", {"sharedCpus": "4"}))  # the kubelet gives it out
+    # This policy is refused, because the kubelet gives CPU 4 out exclusively.
+    api.put("sharedcpupolicies", policy("all", {"sharedCpus": "4"}))
     expect(api, ConfigApplied="Refused")
     rig.wait_remembered("numa1")
     rig.kill()
@@ -95,7 +96,7 @@ def test_the_last_good_policy_and_the_cordons_outlast_a_reboot_with_no_api_serve
     api.refusal = None
     eventually(lambda: "api" not in rig.problems())
     rig.configure(TWO_POOLS)
-    rig.restart()  # with no API access, nobody could lift that cordon
+    rig.restart()  # with no API access nobody could lift the cordon, so the daemon drops it
     assert cpuset(rig.run(exclusive="6")) == "2-3,6"
 
 
@@ -137,7 +138,7 @@ def test_containers_move_only_in_the_nodes_turn(rig, api):
     assert cpuset(app) == "3-4"
     eventually(lambda: not turns(api))
 
-    # One that its predecessor left behind.
+    # A new daemon gives up a turn that its predecessor left behind.
     api.put("leases", {"metadata": taken, "spec": {"holderIdentity": NODE}})
     restart(rig, api, "--policy")
     eventually(lambda: not turns(api))

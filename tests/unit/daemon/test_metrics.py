@@ -46,7 +46,8 @@ def test_the_metrics_count_what_happens(rig, port):
         "pool_cordoned numa0": 1,
         "pool_containers numa1": 1,
         "pool_cpus numa1": 2,
-        "pool_throttled_periods_total numa0": 3,  # though its container has moved and ended
+        # numa0 keeps this count, though the throttled container has moved and ended.
+        "pool_throttled_periods_total numa0": 3,
         "pool_throttled_periods_total numa1": 0,
         "pool_budget_throttled_periods_total numa0": 7,
         "nri_request_duration_seconds_count CreateContainer": 2,

@@ -124,7 +124,8 @@ def test_a_move_that_cannot_narrow_shows_as_pending_until_it_can(rig, prelude):
 
     rig.before_cri_update = fail
     assert "will be tried again" in rig.call("drain", pool="numa0", grace=0)["stuck"][0]["reason"]
-    eventually(lambda: "move_pending" in rig.problems())  # the first retry, which comes at once
+    # The problem shows after the first retry, which comes at once.
+    eventually(lambda: "move_pending" in rig.problems())
     assert (cpuset(app), rig.status()["containers"][0]["state"]) == ("2-5,10-11", "moving")
     rig.before_cri_update = lambda *_: None
     eventually(lambda: cpuset(app) == "4-5,10-11" and not rig.problems())
@@ -193,7 +194,7 @@ def test_a_reload_serves_newcomers_at_once_and_the_rest_on_apply(rig, command, p
     assert (command("apply")[0], cpuset(rig.run(exclusive="6"))) == (1, "6,9")
     rig.reload({"sharedCpus": "2", "onChange": "move", "maxContainers": 9, "resources": ["a.b/c"]})
     eventually(lambda: cpuset(app) == "2,4-5" and rig.tickets("a.b/c"))
-    assert len(rig.tickets()) == 256  # pods may hold any of them
+    assert len(rig.tickets()) == 256  # the tickets stay, as pods may hold any of them
 
 
 def test_a_configmap_is_followed_through_its_swaps(rig):
@@ -226,7 +227,8 @@ def test_offline_cpus_leave_their_pool_and_a_stranded_container_moves(rig, prelu
     app = rig.start(TWO_POOLS, prelude=prelude).run()
     rig.set_online("0-2,4-15")
     eventually(lambda: cpuset(app) == "2,4-5")
-    rig.restart(prelude=prelude)  # an offline CPU in the config is bad input only at first
+    # An offline CPU in the config is bad input only until that config has served.
+    rig.restart(prelude=prelude)
     assert "CPU 3 is offline" in rig.problems()["cpu_offline"]
     rig.set_online("0-1,4-15")
     eventually(lambda: cpuset(app) == "4-5,10-11" and rig.files(app)["pool"] == "numa1")
@@ -238,8 +240,8 @@ def test_offline_cpus_leave_their_pool_and_a_stranded_container_moves(rig, prelu
     ("mask", "new", "want"),
     [
         ("4", "10-11", None),  # a poller
-        ("2-5,10-11", "10-11", None),  # never pinned
-        ("10", "10-11", None),  # it has moved itself
+        ("2-5,10-11", "10-11", None),  # a thread that was never pinned
+        ("10", "10-11", None),  # a thread that has moved itself
         ("2-3", "10-11", "10-11"),
         ("3", "10-11", "10-11"),
         ("2-5", "10-11", "4-5,10-11"),

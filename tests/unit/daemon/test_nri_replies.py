@@ -1,4 +1,7 @@
-"""What the daemon answers the runtime. Numbers are those of the scenarios: pool 2-3, own 4-5."""
+"""What the daemon answers the runtime.
+
+As in the scenarios, the pool is CPUs 2-3 and the container's exclusive CPUs are 4-5.
+"""
 
 import os
 import stat
@@ -79,7 +82,7 @@ def test_a_successor_keeps_the_files_when_its_predecessor_goes(rig):
         assert (cpuset(second), rig.files(second)["shared"]) == ("2-5", "2-3")
         assert [c["id"] for c in rig.status()["containers"]] == [second.id]
         rig.restart()
-    other = rig.run(exclusive="6-7", ticket=0)  # the ticket again, in another pod
+    other = rig.run(exclusive="6-7", ticket=0)  # another pod gets the same ticket
     rig.runtime.stop(second)
     assert rig.files(other)["exclusive"] == "6-7"
 
@@ -199,7 +202,8 @@ def test_a_creation_that_cannot_be_recorded_is_refused(rig):
     write(rig.root / "full", "")
     assert f"cannot write in {rig.run_dir}: No space left" in gate("0")
     with pytest.raises(RefusedError, match="No space left"):
-        rig.runtime.create(app := rig.container())  # it had passed the gate before
+        # This container passed the gate before the disk filled.
+        rig.runtime.create(app := rig.container())
     assert (rig.status()["containers"], rig.files(app)) == ([], {})
     rig.run(exclusive="6", mixed=False)
     (rig.root / "full").unlink()
@@ -267,6 +271,6 @@ def test_openshifts_variable_can_be_left_out(rig):
 
 
 def test_it_serves_where_protobuf_has_no_c_part(rig):
-    """The daemon puts off loading the module that stands in for it."""
+    """The variable makes protobuf use its pure-Python implementation."""
     rig.start(env=os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"})
     assert cpuset(rig.run()) == "2-5"

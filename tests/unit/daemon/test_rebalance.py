@@ -27,7 +27,7 @@ def rebalance(rig, cli):
 
 def drained_and_opened(rig):
     rig.call("drain", pool="numa0", grace=0)
-    assert rig.problems() == {}  # home has no room
+    assert rig.problems() == {}  # being away is no problem while the home pool has no room
     rig.call("uncordon", pool="numa0")
 
 

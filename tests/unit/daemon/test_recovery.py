@@ -27,7 +27,8 @@ def written(root):
 
 
 def wait_for_drift_check(rig):
-    rig.runtime.create(marker := rig.container(exclusive="6"))  # only that check rolls it back
+    # Only the drift check rolls back a container that never starts, so its end marks a check.
+    rig.runtime.create(marker := rig.container(exclusive="6"))
     eventually(lambda: marker.id not in [each["id"] for each in rig.status()["containers"]])
 
 
@@ -180,7 +181,7 @@ def test_a_grant_that_never_starts_is_rolled_back(rig):
     rig.runtime.create(slow)
     eventually(lambda: not rig.status()["containers"])
     assert rig.files(slow) == {}
-    rig.runtime.start(slow)  # it was only slow
+    rig.runtime.start(slow)  # the container was only slow to start
     assert (rig.files(slow)["shared"], rig.problems()) == ("2", {})
     with pytest.raises(RefusedError, match="one: full"):
         rig.run(exclusive="6")
@@ -248,13 +249,14 @@ def test_a_blocked_log_pipe_holds_up_nothing(rig):
 def test_the_kubelet_has_the_last_word_on_exclusive_cpus(rig):
     pod = rig.start().pod()
     app = rig.run(pod)
-    rig.list_pod(pod, app, [7, 6], budget=30)  # it lost its state and allocated afresh
+    rig.list_pod(pod, app, [7, 6], budget=30)  # the kubelet lost its state and allocated afresh
     rig.runtime.update(app, "6-7")
     eventually(lambda: cpuset(app) == "2-3,6-7")
     assert (rig.files(app)["exclusive"], rig.status()["containers"][0]["budget"]) == ("6-7", 30)
 
     fooled_pod = rig.pod()
-    fooled = rig.container(fooled_pod, "12-15")  # pod-level resources, and all that is left
+    # With pod-level resources, this container gets all that is left of the default cpuset.
+    fooled = rig.container(fooled_pod, "12-15")
     rig.list_pod(fooled_pod, fooled, [])
     rig.runtime.run(fooled)
     eventually(lambda: cpuset(fooled) == "12-15")
@@ -280,7 +282,8 @@ def test_exclusive_cpus_can_grow(rig):
     app = rig.container(own)
     rig.list_pod(own, app, [4, 5])
     rig.runtime.run(app)
-    settled = rig.container(other := rig.pod(), "12")  # once it is corrected, both were confirmed
+    # Once this second container is corrected, the daemon has confirmed both with the kubelet.
+    settled = rig.container(other := rig.pod(), "12")
     rig.list_pod(other, settled, [13])
     rig.runtime.create(settled)
     eventually(lambda: rig.files(settled).get("exclusive") == "13")

@@ -37,14 +37,15 @@ def test_it_reads_config_and_cpus_afresh_when_it_takes_over(rig):
     rig.configure({"sharedCpus": "1,3", "onChange": "move"})
     rig.call("apply", grace=0)
     eventually(lambda: cpuset(app) == "1,3-5")
-    rig.wait_remembered("1,3")  # or the next daemon would first ask the kubelet about them
+    rig.wait_remembered("1,3")  # or the next daemon would first ask the kubelet about these CPUs
     before = len(rig.runtime.history[app.id])
     rig.set_online("0,2-15")
     first.kill()
     rig.runtime.accept()
     assert cpuset(rig.run(exclusive="6")) == "3,6"
     rig.wait_ready()
-    assert rig.runtime.history[app.id][before:] in (["3-5"], [])  # on v1 the kernel does it
+    # On cgroup v1, the kernel itself takes an offline CPU out of the cpuset.
+    assert rig.runtime.history[app.id][before:] in (["3-5"], [])
 
 
 def test_it_touches_no_file(rig, port):
@@ -91,7 +92,7 @@ def test_it_passes_what_the_first_has_placed_and_takes_over_on_the_same_connecti
     second.stop(early)
     rig.runtime.link.close()
     rig.runtime.link = second.link
-    with ThreadPoolExecutor(1) as thread:  # the runtime has given up on the first
+    with ThreadPoolExecutor(1) as thread:  # the runtime has given up on the first daemon
         creating = thread.submit(second.create, late := rig.container(exclusive="6"))
         time.sleep(0.2)
         first.kill()

@@ -1,4 +1,4 @@
-"""What `status`, the probes, the metrics and the log say is so."""
+"""`status`, the probes, the metrics and the log all tell the truth about the daemon."""
 
 import pytest
 

@@ -34,7 +34,7 @@ def start(rig, config=CONFIG, prelude=QUICK_TUNING):
 
 
 def tuned(kernel):
-    """The CPUs that differ from how they were found, if all knobs agree."""
+    """Return the CPUs that are tuned, or None if the three knobs disagree about which they are."""
     now = kernel.snapshot()
     by_knob = {
         frozenset(cpu for cpu in range(16) if now[kernel.latency(cpu)] == "n/a"),
@@ -83,7 +83,7 @@ def test_a_start_does_not_wait_long_for_a_stuck_write(rig, kernel):
 def test_after_a_containers_restart_the_first_original_comes_back(rig, kernel):
     start(rig)
     rig.run(pod := rig.pod(**ALL))
-    second = rig.run(pod)  # the first has exited by itself, and we have not been told
+    second = rig.run(pod)  # the first container has exited, and the daemon has not been told
     assert tuned(kernel) == {4, 5}
     rig.runtime.stop(second)
     wait_untouched(rig, kernel)

@@ -268,7 +268,8 @@ def test_common_labels_the_strategy_and_the_network_policy():
     assert daemons["selector"] == only(render(POOL), "DaemonSet")["spec"]["selector"]
     assert daemons["template"]["metadata"]["labels"]["team"] == "ran"
     policies = [each["spec"] for each in objects if each["kind"] == "NetworkPolicy"]
-    assert ["egress" in each for each in policies] == [False, True]  # the daemon calls nobody
+    # Only the webhook has an egress rule, as this daemon calls nobody.
+    assert ["egress" in each for each in policies] == [False, True]
     assert "egress" in only(render(FLEET, extras), "NetworkPolicy")["spec"]
     [board] = [each["data"] for each in objects if "dashboard" in each["metadata"]["name"]]
     assert json.loads(board["nodeplugin.json"])["panels"]

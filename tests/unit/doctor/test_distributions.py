@@ -1,4 +1,7 @@
-"""`doctor` on nodes that we did not build: what runs is asked first, and no default is a fact."""
+"""`doctor` on other distributions' nodes.
+
+It asks what is running first, and never takes a default for a fact.
+"""
 
 import json
 import shutil
@@ -139,7 +142,7 @@ def test_options_are_not_split_at_commas(doctor, host):
 
 
 def test_the_containerd_of_k3s_has_no_command_line(host):
-    host.process("containerd", version="1.6.1")  # Docker's
+    host.process("containerd", version="1.6.1")  # this containerd is Docker's
     host.process("k3s-server", "server")
     host.process("containerd ", PPid=3, version="2.0.5")
     config = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"
@@ -152,7 +155,7 @@ def test_the_containerd_of_k3s_has_no_command_line(host):
 
 @pytest.mark.parametrize(("tells", "want"), [(False, "systemd"), (True, "cgroupfs")])
 def test_the_runtime_behind_the_kubelets_endpoint_is_asked(doctor, host, tells, want):
-    host.process("crio", version="1.30.0")  # not the kubelet's
+    host.process("crio", version="1.30.0")  # this runtime is not the kubelet's
     host.process("kubelet", "--container-runtime-endpoint=unix:///var/run/odd.sock")
     runtimes = {"defaultRuntimeName": "x", "runtimes": {"x": {"options": {"SystemdCgroup": True}}}}
     replies = {
@@ -180,7 +183,7 @@ def test_the_runtime_behind_the_kubelets_endpoint_is_asked(doctor, host, tells, 
     [(["--address=/run/k.sock"], ""), (["-a", "/run/k.sock"], ""), ([], 'address = "/run/k.sock"')],
 )
 def test_a_runtime_that_cannot_be_asked_is_known_by_its_address(doctor, host, flags, config):
-    host.process("containerd", version="1.7.19")  # Docker's
+    host.process("containerd", version="1.7.19")  # this containerd is Docker's
     host.file("/k.toml", f"[grpc]\n{config}")
     host.process("containerd", "--config=/k.toml", *flags, version="1.7.28")
     host.process("kubelet", "--container-runtime-endpoint=unix:///run/k.sock")
@@ -253,7 +256,10 @@ REPORTED = {"04": {"pool-not-reserved"}, "09": {"cgroup-driver-mismatch"}}
 
 
 def test_the_nodes_from_public_reports(doctor, host):
-    """With one of our own, as the others are not always there."""
+    """`doctor` finds the expected errors, and no others, on nodes rebuilt from public reports.
+
+    Those nodes are in ../shared, which is not always there, so a node made here is checked first.
+    """
     host.file("/k.yaml", STATIC + "cpuManagerPolicy: static")
     host.process("kubelet", "--config=/k.yaml")
     assert doctor()["errors"] == set()

@@ -1,4 +1,4 @@
-"""Each finding, provoked on a node made of files that is otherwise clean."""
+"""Each finding of `doctor`, provoked on a node made of files that is otherwise clean."""
 
 import json
 import os
@@ -15,7 +15,8 @@ from nodeplugin.doctor.facts import DaemonFacts
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import build_machine, cpus, write, write_sysfs
 
-MACHINE = build_machine(cores=4, threads=2)  # cores N and N+8; 0-3 on node 0 and 4-7 on node 1
+# CPUs N and N+8 are a core. Cores 0-3 are on NUMA node 0, and cores 4-7 on node 1.
+MACHINE = build_machine(cores=4, threads=2)
 EXCLUSIVE = "2-3,5-7,10-11,13-15"
 SYSTEMD_CGROUP = """\
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
@@ -74,13 +75,14 @@ def build_host(host, node):
     host.process("systemd", cpus="0,8", cgroup="/init.scope")
     host.process("kworker/1:0", cpus="1", kernel=True)
     host.process("app", cpus="0-15", cgroup="/kubepods.slice/x")
-    host.process("app", cpus="0-15", cgroup="/../../pod1a2b3c4d-5e/x")  # as a pod sees another
+    # This is how another pod's cgroup looks from inside a pod.
+    host.process("app", cpus="0-15", cgroup="/../../pod1a2b3c4d-5e/x")
     host.process("sshd", cpus=node["sshd"])
     for path, text in node["runtime_files"].items():
         host.file(path, text)
     if node["runtime"]:
         runtime = host.process(node["runtime"][0], version=node["runtime"][1])
-    if "oci" in node:  # under a containerd that has a mask of its own
+    if "oci" in node:  # the OCI runtime runs under a containerd that has a mask of its own
         name, version = node["oci"]
         write(runtime / "environ", "PATH=/bin\0")
         host.file(f"/bin/{name}", f"#!/bin/sh\necho version {version}").chmod(0o755)
@@ -126,7 +128,8 @@ ERRORS = {
     *("kubelet-stopped", "kubelet-config-unreadable", "config-invalid"),
     *("kubelet-config-invalid", "pool-out-of-reach"),
 }
-# What is changed, and for each finding that follows, some words of its message or its fix.
+# Each case is a change to the healthy node, and the findings that follow. Each finding has some
+# words of its message or its fix.
 CASES = [
     ({}, {}),
     ({"nri": "absent"}, {"nri-off": "disable = false"}),
@@ -168,7 +171,8 @@ CASES = [
     ({"cgroups": {"cpu/tasks": "", "cpuset/tasks": ""}}, {"cgroup-v1": "unified"}),
     ({"cgroups": {"cgroup.controllers": "cpu io"}}, {"cgroup-controller-missing": "cpuset"}),
     ({"driver": "cgroupfs"}, {"cgroup-driver-mismatch": "cgroupDriver: systemd"}),
-    ({"driver": "cgroupfs", "runtime": ("containerd", "v2.1.9")}, {}),  # the kubelet asks it
+    # This kubelet asks the runtime for the driver, so its own setting does not matter.
+    ({"driver": "cgroupfs", "runtime": ("containerd", "v2.1.9")}, {}),
     ({"driver": "cgroupfs", "runtime_files": {}}, {"cgroupfs-under-systemd": "SystemdCgroup"}),
     (
         {

@@ -1,4 +1,4 @@
-"""The kernel's counters, read by its rules."""
+"""Reading the kernel's counters of activity, such as /proc/interrupts."""
 
 import os
 import threading
@@ -22,7 +22,7 @@ def test_columns_are_those_of_the_header(tmp_path):
         "LOC": {0: 1000, 2: 15, 10: 16},
     }
     assert rows["24"].description.endswith("  eth0 rx 1")
-    assert activity.read_table(Path(os.devnull)) == {}  # as a pod's is masked
+    assert activity.read_table(Path(os.devnull)) == {}  # in a pod, the file is masked like this
 
 
 def test_steal_is_the_eighth_field(tmp_path):

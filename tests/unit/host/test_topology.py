@@ -1,3 +1,5 @@
+"""Reading a machine's topology from sysfs, on captured and generated machines."""
+
 import json
 import shutil
 import tempfile

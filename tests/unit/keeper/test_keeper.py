@@ -18,7 +18,7 @@ from tests.standins.rig import cpuset, eventually, quota
 
 @pytest.fixture
 def take_daemons_place(rig):
-    """The function returns the process."""
+    """Return a function that kills the daemon, starts a keeper and returns the keeper's process."""
 
     def start():
         rig.kill()
@@ -68,7 +68,8 @@ def test_a_record_of_no_use_lets_the_update_through(rig, take_daemons_place, rec
     app = rig.start().run()
     take_daemons_place()
     file = rig.run_dir / f"grants/{app.id}.json"
-    file.rename(rig.run_dir / "outside.json")  # a good record, which no id may lead to
+    # This good record is outside the grants, and no container id may lead to it.
+    file.rename(rig.run_dir / "outside.json")
     write(file, record)
     assert len(updates(rig, app, "4-5")) == 0
     assert len(updates(rig, nri.Container(id="../outside"), "4-5")) == 0
@@ -94,5 +95,5 @@ def test_its_encoding_is_protobufs(cpus, value, junk):
     assert nri.Resources.FromString(ours) == theirs
     read = Message(theirs.SerializeToString()).inner(2)
     assert (read.text(6), read.inner(2).number(1)) == (cpus, value)
-    with contextlib.suppress(WireError):  # and no other error
+    with contextlib.suppress(WireError):  # junk may raise this error and no other
         Message(junk).inner(1, 2).text(1)

@@ -1,3 +1,5 @@
+"""The framing of NRI's packets on the wire."""
+
 import struct
 
 import pytest

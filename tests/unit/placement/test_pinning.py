@@ -1,4 +1,4 @@
-"""Who gets which CPU for its name."""
+"""Which exclusive CPU each thread gets when it is pinned by name."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from nodeplugin.placement.annotations import parse_wishes
 from nodeplugin.placement.pinning import assign, matcher, shortfalls
 from tests.machines import build_machine, cpus
 
-CORES = build_machine(cores=4, threads=2).cores  # CPUs N and N+8
+CORES = build_machine(cores=4, threads=2).cores  # CPUs N and N+8 are a core
 POOL = "0"
 
 
@@ -22,7 +22,8 @@ def masks(listed):
         ("1-2,10", {}, {1: 2, 2: 1, 3: 10}),  # CPU 1's sibling is somebody else's
         ("2,10", {}, {1: 2, 2: 10}),
         ("2-3,10-11", {1: "10"}, {2: 3, 3: 2}),
-        ("2-3,10-11", {9: "2", 8: "3,11"}, {1: 10}),  # these match no name, and have pinned
+        # Threads 8 and 9 match no name, and have pinned themselves.
+        ("2-3,10-11", {9: "2", 8: "3,11"}, {1: 10}),
         ("2-3", {1: "2-3"}, {}),
     ],
 )
@@ -35,7 +36,7 @@ def test_whole_cores_come_first_and_pinned_threads_stay(exclusive, found, want):
     ("matching", "found", "want"),
     [
         ((1, 2), {1: "2", 2: "3"}, []),
-        ((1, 2), {1: "2", 2: POOL}, []),  # its turn is to come
+        ((1, 2), {1: "2", 2: POOL}, []),  # thread 2 is yet to be pinned
         ((), {1: POOL}, ["pin-no-match"]),
         ((1, 2, 3), {1: "2", 2: "3", 3: POOL}, ["pin-too-many"]),
         ((1,), {1: "2", 2: "2"}, ["pin-cpu-shared"]),

@@ -16,7 +16,8 @@ from nodeplugin.pools import resolve_layout
 from tests.machines import CAPTURES, build_machine, capture_sysfs, cpus
 from tests.placement import plan_moves
 
-# Two sockets of two nodes of two caches: 0-3 is a cache, 0-7 a node and 0-15 a socket.
+# The machine has two sockets, each with two NUMA nodes of two caches. CPUs 0-3 are a cache, 0-7 a
+# node and 0-15 a socket.
 MACHINE = build_machine(nodes=2, caches=2, cores=4)
 POOLS = (
     Pool("cache", cpus("0"), 2),
@@ -124,13 +125,14 @@ def test_the_operator_limits_exclusive_pools_and_the_total():
     assert "maxContainers 2" in decide(layout, set(), ledger_of(*FULL), ask()).reason
 
 
-# Machine, shared CPUs, split, exclusive CPUs, pool.
+# Each row is a machine, its shared CPUs, the split, the exclusive CPUs and the expected pool.
 ON_REAL_MACHINES = [
     ("intel-2s-cascadelake-interleaved", "2-3,42-43", "numa", "5,45", "numa1"),
     ("intel-2s-icelake-interleaved", "2-3", "socket", "6", "socket0"),
     ("amd-4s-sparse-nodes", "0,18,42", "numa", "19-20", "numa33"),
     ("amd-ryzen1600-nics", "0,3", "l3", "4,10", "l3-3"),
-    ("arm-2s-kunpeng920", "0,64", "numa", "100", "numa2"),  # node 3 has none; 2 is on its socket
+    # Node 3 has no pool, and node 2 is on the same socket.
+    ("arm-2s-kunpeng920", "0,64", "numa", "100", "numa2"),
     ("arm-2s-kunpeng920", "0,64", "socket", "100", "socket1"),
     ("intel-2s-offline-cpu0-node0", "4-5", "numa", "6", "numa0"),  # CPUs that no node lists
     ("power7-256-sparse-nodes", "0,224", "numa", "228", "numa13"),

@@ -1,4 +1,4 @@
-"""`plan` on other people's nodes: each gets steps and files in its own form."""
+"""`plan` on other distributions' nodes: each gets steps and files in its own form."""
 
 import json
 

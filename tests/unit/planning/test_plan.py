@@ -1,3 +1,5 @@
+"""The layouts that `plan` proposes, and the files and steps that it writes."""
+
 import json
 import re
 from dataclasses import replace
@@ -22,7 +24,8 @@ from testbed.shell import CHECKOUT
 from tests.machines import CAPTURES, build_machine, capture_sysfs, cpus, write, write_sysfs
 from tests.standins.kernel import Kernel
 
-SMT = build_machine(cores=4, threads=2)  # cores N and N+8; 0-3 on one socket and 4-7 on the other
+# CPUs N and N+8 are a core. Cores 0-3 are on one socket, and cores 4-7 on the other.
+SMT = build_machine(cores=4, threads=2)
 MACHINES = {
     "smt": SMT,
     "interleaved": build_machine(cores=4, interleaved=True),
@@ -46,7 +49,7 @@ def check_valid(machine, wanted, system, pools):
 
 
 def check_proposal(machine, wanted, efficient=NO_CPUS):
-    """Either the plan is valid, or every request that the refusal offers gives a valid one."""
+    """Check that the plan is valid, or that each request its refusal offers gives a valid plan."""
     try:
         plan = propose(machine, efficient, wanted)
     except BadInputError as error:
@@ -239,7 +242,7 @@ def test_low_latency_adds_the_kernels_arguments_and_the_rights_to_tune(cli, tmp_
         return parse_config(read_documents(out / "config.yaml")[0]).knobs
 
     assert knobs() == ("interrupts", "wake-latency")
-    Kernel(tmp_path / "proc", sysfs)  # with cpufreq
+    Kernel(tmp_path / "proc", sysfs)  # this gives the machine cpufreq
     report = json.loads(cli(*argv, "--no-balancing")[1])
     assert knobs() == ("interrupts", "wake-latency", "governor:performance")
     assert f"isolcpus=domain,managed_irq,{exclusive}" in report["kernelArguments"]

@@ -1,4 +1,4 @@
-"""`setup`'s walk, on the test's own files and a stand-in for systemd."""
+"""How `setup` applies and undoes its changes, on the test's own files and a stand-in systemd."""
 
 import itertools
 import os
@@ -16,11 +16,11 @@ OWNER = os.getuid(), os.getgid()
 
 
 class Killed(BaseException):
-    """Nothing catches it, so all stays as kill -9 would leave it."""
+    """Stands for kill -9: nothing catches this exception, so nothing is cleaned up."""
 
 
 class Machine:
-    """Its kubelet starts only when its saved state is absent, or is for its present config."""
+    """A node whose kubelet starts only if its saved state is absent or fits its present config."""
 
     services = Services("kubelet", "", "containerd")
 
@@ -155,7 +155,7 @@ def test_a_kill_at_any_call_is_rolled_back_by_the_next_run(tmp_path, monkeypatch
 
 @pytest.mark.parametrize("late", [False, True])
 def test_nobody_loses_exclusive_cpus(machine, late):
-    """`late` is a pod that the kubelet admits just before it stops."""
+    """With `late`, the kubelet admits the pod that holds the CPUs just before it stops."""
     before, state_file = machine.snapshot(), machine.cpu_manager_state.stat().st_mtime_ns
     (machine.admits if late else machine.holders).append("ran/du/l1 (CPUs 4-5)")
     with pytest.raises(OperationError, match=r"ran/du/l1 \(CPUs 4-5\); drain"):

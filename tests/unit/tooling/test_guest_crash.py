@@ -96,7 +96,7 @@ def test_a_command_on_a_kept_guest_that_has_crashed_is_explained(guest):
     assert ends_with_the_advice(raised.value)
 
 
-# The tests of the run below. The first two use up the new guests that one run may have.
+# These tests are for the pytest run below. The first two use up the new guests that a run may have.
 TESTS = """
 from unittest.mock import MagicMock
 import pytest

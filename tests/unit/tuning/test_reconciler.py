@@ -91,7 +91,7 @@ def test_an_interrupt_leaves_the_quiet_cpus_and_comes_back(node, irq, want):
 
 
 def test_masks_follow_from_the_original_as_the_quiet_cpus_change(node):
-    node.add_irq(30, "0-7,9")  # the operator keeps it off the rest
+    node.add_irq(30, "0-7,9")  # the operator keeps this interrupt off the other CPUs
     node.add_irq(31, "4-7", effective="4")
     for text, want in (
         ("4", ["0-3,5-7,9", "0,8"]),
@@ -124,7 +124,7 @@ def test_the_default_mask_gets_back_only_the_cpus_that_we_took(node):
     write(node.default, "ffdf")  # the operator has kept CPU 5 out
     node.run(quiet("4-5"))
     assert node.default.read_text() == "ffcf"
-    write(node.default, "0fcf")  # and CRI-O now 12-15
+    write(node.default, "0fcf")  # CRI-O now takes CPUs 12-15 out too
     node.restart()
     node.run(DesiredTuning())
     assert node.default.read_text() == "0fdf"
@@ -180,7 +180,7 @@ def test_a_number_that_passes_to_another_device_gets_no_old_mask(node):
     node.run(quiet("4"))
     write(node.sysfs / "kernel/irq/30/actions", "nvme0q0")
     shutil.rmtree(node.proc / "irq/31")
-    write(node.sysfs / "kernel/irq/32/actions", "")  # its link is down
+    write(node.sysfs / "kernel/irq/32/actions", "")  # the device's link is down
     node.run(DesiredTuning())
     assert (node.masks(30, 32), node.stored()) == (["0,8", "4"], [])
 

@@ -90,7 +90,7 @@ CASES = {
 
 @pytest.mark.parametrize(("observation", "want"), CASES.values(), ids=CASES)
 def test_each_breach_gives_its_finding_and_no_other(observation, want):
-    """A question mark stands for a warning."""
+    """In `want`, a question mark after a code stands for a warning."""
     found = [f.code + "?" * (f.severity == "warning") for f in judge(observation)]
     assert found == want
 
