@@ -131,10 +131,10 @@ def test_a_bad_interval_is_bad_input(cli, value):
 
 def test_only_commands_that_call_a_server_import_grpc():
     program = """
-import importlib, sys
-from nodeplugin.cli import COMMANDS
+import sys
+from nodeplugin.cli import COMMANDS, _parser
 for name in set(COMMANDS) - {"run", "webhook", "doctor", "plan", "setup"}:
-    importlib.import_module(f"nodeplugin.cli.{name}")
+    _parser([name])
 print(*{name.partition(".")[0] for name in sys.modules})
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
