@@ -233,6 +233,25 @@ def wrapper(real, *arguments):
     )
 
 
+def kill_in_setup(step, calls):
+    """The installed `setup` kills itself when the function `step` has returned so many times."""
+    source = f"""
+import itertools, os, sys
+sys.argv[0], returns = "/usr/local/bin/nodeplugin", itertools.count(1)
+def wrapper(real, *arguments):
+    result = real(*arguments)
+    if next(returns) == {calls}:
+        os.kill(os.getpid(), 9)
+    return result
+"""
+    paths = {
+        "write_files": "nodeplugin.setup.state.write_files",
+        "exclusive_holders": "nodeplugin.setup.node.LocalNode.exclusive_holders",
+        "start_kubelet": "nodeplugin.setup.node.LocalNode.start_kubelet",
+    }
+    return "".join(map(_need, paths.values())) + _wrap(paths[step], source)
+
+
 def kill_after_each_tuning_step(marks):
     """The daemon kills itself after the first setting that it changes or puts back.
 

@@ -10,6 +10,7 @@ from testbed import container, node_config, pod, wait_for
 from testbed.guest import kubeadm
 from tests import real
 from tests.reports import findings, report
+from tests.standins.preludes import daemon_program, kill_in_setup
 
 STATE = "/var/lib/kubelet/cpu_manager_state"
 SNAPSHOT = f"""
@@ -21,25 +22,6 @@ grep Cpus_allowed_list /proc/1/status /proc/self/status
 grep -o 'policyName":"[a-z]*' {STATE}
 grep -c nri.sock /proc/net/unix || true
 systemctl is-active kubelet containerd nodeplugin nodeplugin-keeper || true
-"""
-KILLED = """
-import os, signal, sys
-from nodeplugin.cli import main
-from nodeplugin.setup import node, state
-
-sys.argv[0], place, left = "/usr/local/bin/nodeplugin", sys.argv[1], int(sys.argv[2])
-owner = state if place == "write_files" else node.Node
-real = getattr(owner, place)
-
-def trapped(*arguments):
-    global left
-    result = real(*arguments)
-    if not (left := left - 1):
-        os.kill(os.getpid(), signal.SIGKILL)
-    return result
-
-setattr(owner, place, trapped)
-main(["setup", "--yes"])
 """
 STEPS = {
     "runtime written": ("write_files", 1),
@@ -147,7 +129,8 @@ def test_a_change_that_stops_the_kubelet_is_rolled_back(node):
 
 @pytest.mark.parametrize("step", STEPS)
 def test_the_next_run_rolls_back_a_kill(node, step):
-    done = node.run(*node.python, "-c", KILLED, *map(str, STEPS[step]), check=False, timeout=900)
+    program = daemon_program(kill_in_setup(*STEPS[step]))
+    done = node.run(*node.python, "-c", program, "setup", "--yes", check=False, timeout=900)
     assert done.returncode in (-9, 137), done.stdout + done.stderr
     code, said = setup(node, "--undo", "--yes")
     assert (code, "was cut off" in said, "nothing to undo" in said) == (0, True, True)

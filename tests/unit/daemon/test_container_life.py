@@ -1,5 +1,6 @@
 """Creation and adoption pass the same checks, and a container's end undoes the daemon's changes."""
 
+import json
 import os
 import time
 
@@ -92,7 +93,10 @@ def test_a_pods_quota_stays_lifted_while_the_pod_needs_it(rig):
     pod = rig.start().pod()
     true = rig.run(pod, name="true")
     app = fooled(rig, pod)
-    eventually(lambda: quota(app) == 200_000)
+    # The daemon decides on the pod's quota after the container's, and then owes it nothing more.
+    notes = rig.run_dir / "disowned"
+    eventually(lambda: [json.loads(p.read_text())["owed"] for p in notes.glob("*.json")] == [None])
+    assert (quota(app), rig.pod_quota(pod)) == (200_000, "max")
     rig.runtime.stop(true)  # the kubelet will restart this container
     rig.restart()
     assert rig.pod_quota(pod) == "max"

@@ -18,6 +18,7 @@ ARGUMENTS = {
     "kernel": ["6.12"],
     "kill_after_each_tuning_step": ["marks"],
     "kill_in_a_move": ["trap"],
+    "kill_in_setup": ["write_files", 1],
     "one_finding_each": [],
     "openshift_marker": ["marker"],
     "refusals_expire_after": [1],
