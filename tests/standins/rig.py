@@ -77,6 +77,8 @@ class Rig:
         for daemon in self._daemons:
             daemon.kill()
             daemon.wait()
+        with self.runtime.lock:  # a CRI call outlives its caller, and must write no more files
+            self.runtime.containers.clear()
         self.runtime.close()
         self.kubelet.stop()
         self._cri.stop(None).wait()
