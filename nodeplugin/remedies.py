@@ -7,6 +7,8 @@ from nodeplugin.cpuset import CpuSet
 
 CONFIG_PATH = "/etc/nodeplugin/config.yaml"
 HOST_UNITS = ("init.scope", "system.slice", "user.slice")
+DROP_IN = "90-nodeplugin.conf"
+_INIT_DROP_INS = "/etc/systemd/system/init.scope.d"
 MANAGER_DIR = "/etc/systemd/system.conf.d"
 # From Linux 6.2 a container inherits the affinity of the runtime, unless that resets it.
 FIXED_RUNTIMES = "runc 1.2.7, 1.3.1 or later, or crun 1.9.2 or later"
@@ -25,9 +27,14 @@ def confine_daemons(cpus: CpuSet, units: Iterable[str] = HOST_UNITS) -> str:
     """Return a command that keeps the host's units on `cpus`, also after a reboot.
 
     It sets a cpuset, because the containers that the units start would inherit a CPUAffinity.
+    systemd's own init.scope is transient and forgets `set-property`, so it also gets a drop-in.
     """
     names = " ".join(units)
-    return f"for unit in {names}; do systemctl set-property $unit AllowedCPUs={cpus}; done"
+    return (
+        f"for unit in {names}; do systemctl set-property $unit AllowedCPUs={cpus}; done && "
+        f"mkdir -p {_INIT_DROP_INS} && "
+        f"printf '[Scope]\\nAllowedCPUs={cpus}\\n' >{_INIT_DROP_INS}/{DROP_IN}"
+    )
 
 
 def move_interrupts(cpus: CpuSet) -> str:

@@ -11,8 +11,8 @@ from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.own_forms import K0S_PROFILE
 from nodeplugin.planning.target import Target
+from nodeplugin.remedies import DROP_IN
 
-DROP_IN = "90-nodeplugin.conf"
 DROP_IN_DIR = "/etc/kubernetes/kubelet.conf.d"  # for a kubelet that has none
 _HELM = f"helm install nodeplugin CHART -n nodeplugin --create-namespace -f {files.VALUES}"
 

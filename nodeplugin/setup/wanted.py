@@ -27,8 +27,9 @@ from nodeplugin.host.procfs import Process
 from nodeplugin.kubelet.sockets import listens
 from nodeplugin.planning import files, low_latency
 from nodeplugin.planning.cores import Plan
-from nodeplugin.planning.steps import DROP_IN, DROP_IN_DIR
+from nodeplugin.planning.steps import DROP_IN_DIR
 from nodeplugin.planning.target import Target
+from nodeplugin.remedies import DROP_IN
 from nodeplugin.setup import edits, state
 from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.node import show
