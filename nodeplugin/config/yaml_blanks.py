@@ -28,7 +28,7 @@ def lay_out_with_spaces(text: str) -> str:
         return spaced  # the caller's load reports the fault
     parts, done = [], 0
     for token in yaml.scan(spaced, yaml.BaseLoader):
-        if isinstance(token, yaml.ScalarToken):
+        if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark:
             start, end = token.start_mark.index, token.end_mark.index
             start = header.end() if (header := _BLOCK_HEADER.match(spaced, start)) else start
             value = text[start:end]
