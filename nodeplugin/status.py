@@ -78,6 +78,8 @@ class ContainerReport(AboutContainer, frozen=True, kw_only=True):
     guard: bool
     guard_active: bool  # the guard's start delay is over
     pin: Sequence[str] = ()
+    threads: str = "manual"  # or "auto", if the daemon gives its pollers their CPUs
+    housekeeping: Sequence[str] = ()
     avoid_interrupts: bool = False
     wake_latency: int | None = None  # in microseconds
     governor: str | None = None

@@ -11,7 +11,9 @@ from nodeplugin.cli import main
 from testbed import Cluster
 
 pytest_plugins = ["tests.guest.prefetch", "tests.guest.second_try"]
-pytest.register_assert_rewrite("tests.protection", "tests.real", "tests.releases", "tests.service")
+pytest.register_assert_rewrite(
+    *(f"tests.{name}" for name in ("programs", "protection", "real", "releases", "service"))
+)
 
 # Every run tries the same examples, unless NODEPLUGIN_EXAMPLES asks for a deeper search.
 settings.register_profile(

@@ -11,6 +11,8 @@ from testbed.control_plane import BOOT_TIMEOUT
 from testbed.shell import ClusterError, checked, say, tail, wait_for
 
 _POD = "mixed"
+_COMMAND = "sleep 1000000 & exec sha1sum /dev/zero"
+_MASKS = "grep -hE 'Name|Cpus_allowed_list' /proc/1/status /proc/$(pidof sleep)/status"
 _KEPT = """
 The cluster is still up. Try:
     hack/cluster kubectl describe pod mixed
@@ -45,7 +47,8 @@ def _toured(flavour: str | None) -> Iterator[Cluster]:
 
 def _tour(cluster: Cluster) -> None:
     say(f"creating a pod that asks for one exclusive CPU and for {manifests.RESOURCE}")
-    cluster.create(manifests.pod(_POD))
+    say(f"it has no annotation, and runs a poller beside a helper: {_COMMAND}")
+    cluster.create(manifests.pod(_POD, manifests.container(command=["sh", "-c", _COMMAND])))
     reasons = wait_for(lambda: cluster.events(_POD), "the scheduler's verdict", BOOT_TIMEOUT)
     _show("kubectl get pods", cluster.kubectl("get", "pods") + reasons[-1])
 
@@ -61,17 +64,21 @@ def _tour(cluster: Cluster) -> None:
     cluster.wait_running(_POD, BOOT_TIMEOUT)
     _show("kubectl get pods", cluster.kubectl("get", "pods"))
 
+    say("waiting for the daemon to find the poller, and to move the helper to the pool")
+    wait_for(
+        lambda: cluster.exec(_POD, "sh", "-c", _MASKS).split()[-1] == "0",
+        "the helper to leave the poller's CPU",
+        BOOT_TIMEOUT,
+        interval=1,
+    )
+
     say("looking from inside the pod")
-    for script in (
-        "grep Cpus_allowed_list /proc/1/status",
-        "env | grep _CPUS= | sort",
-        "grep . /run/shared-cpus/*",
-    ):
+    for script in (_MASKS, "env | grep _CPUS= | sort", "grep . /run/shared-cpus/*"):
         _show(script, cluster.exec(_POD, "sh", "-c", script))
 
     say("asking the node")
-    for command in ("status", "verify"):
-        done = cluster.node.nodeplugin(command, check=False)
+    for command in ("status", "verify --threads"):
+        done = cluster.node.nodeplugin(*command.split(), check=False)
         _show(f"nodeplugin {command}", done.stdout)
         checked(done)
 

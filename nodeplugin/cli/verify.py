@@ -11,9 +11,11 @@ from nodeplugin.finding import Finding
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.text import plural
 from nodeplugin.verify.gather.knobs import KnobFiles
+from nodeplugin.verify.gather.masks import with_reasons
 from nodeplugin.verify.gather.watched import Watched
 from nodeplugin.verify.noise import CpuNoise, judge_noise
 from nodeplugin.verify.observed import Observation, Promise, Seen, Thread
+from nodeplugin.verify.origins import origin
 from nodeplugin.verify.promises import judge, unseen, untuned, without_pool
 
 
@@ -28,7 +30,9 @@ def main(args: argparse.Namespace) -> int:
     watched = watch.whom(args)
     # A container that was moved or ended meanwhile was watched against a promise that is gone.
     held = [promise for promise in before.promises if _still(promise, watched)]
-    steady = tuple(seen for seen in observation.containers if seen.promise in held)
+    steady = tuple(
+        with_reasons(seen, args.run_dir) for seen in observation.containers if seen.promise in held
+    )
     observation = replace(observation, containers=steady)
     noise = [each for each in noise if each.promise in held]
     findings = [*map(without_pool, watched.without_pool)]
@@ -80,6 +84,8 @@ def _report(
                         "lastCpu": thread.last_cpu,
                         "busy": round(thread.busy, 2),
                         "realTime": thread.real_time,
+                        "maskFrom": origin(seen, thread).who,
+                        "maskReason": origin(seen, thread).code,
                     }
                     for thread in seen.threads
                 ],
@@ -107,10 +113,12 @@ def _print(
     for seen in containers if threads else ():
         print_item("", seen.promise.name)
         rows = (
-            (t.id, t.name, t.mask, _place(seen, t), t.last_cpu, f"{t.busy:.0%}")
+            (t.id, t.name, t.mask, _place(seen, t), t.last_cpu, f"{t.busy:.0%}", origin(seen, t))
             for t in seen.threads
         )
-        out.print(table(("Thread", "Name", "Mask", "Place", "Last CPU", "Busy"), rows))
+        out.print(table(("Thread", "Name", "Mask", "Place", "Last CPU", "Busy", "Mask from"), rows))
+        for each in dict.fromkeys(origin(seen, thread) for thread in seen.threads):
+            print_item(f"{each.code}: ", each.reason)
         out.print()
     out.print(draw_noise(noise))
     print_findings(findings, "violation")

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nodeplugin import names
@@ -61,6 +61,7 @@ class Config:
     policy: FromPolicy | None = None
     allow_tuning: tuple[str, ...] = ()
     allow_governors: tuple[str, ...] = ()
+    threads: Literal["auto", "manual"] = field(default="auto", repr=False)  # see `hash`
 
     @property
     def knobs(self) -> tuple[str, ...]:
@@ -76,7 +77,9 @@ class Config:
             reserved_cpus=NO_CPUS if self.system_cores else self.reserved_cpus,
             policy=None,
         )
-        return f"{zlib.crc32(repr(said).encode()):08x}"
+        # A key that is left at its default must not change the hash that older releases report.
+        text = repr(said) + ("" if self.threads == "auto" else self.threads)
+        return f"{zlib.crc32(text.encode()):08x}"
 
 
 def parse_config(document: Value) -> Config:
@@ -213,6 +216,7 @@ _CONFIG_KEYS: Keys = {
     "allowExclusivePools": ("allow_exclusive_pools", flag),
     "defaultBudget": ("default_budget", whole_number(100 * _MAX_CORES, "%")),
     "maxBudget": ("max_budget", whole_number(100 * _MAX_CORES, "%")),
+    "threads": ("threads", one_of("auto", "manual")),
     "allowTuning": ("allow_tuning", parse_tunings),
     "allowGovernors": ("allow_governors", parse_governors),
 }

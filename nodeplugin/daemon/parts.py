@@ -15,8 +15,8 @@ from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.enforcement.drift import DriftRepair
 from nodeplugin.daemon.enforcement.own_threads import OwnThreads
 from nodeplugin.daemon.enforcement.quotas import Quotas
+from nodeplugin.daemon.enforcement.sweep.sweep import Sweep
 from nodeplugin.daemon.enforcement.systemd_quotas import SystemdQuotas
-from nodeplugin.daemon.enforcement.threads import Sweep
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.frontends.device_plugin import Tickets
 from nodeplugin.daemon.frontends.dra.claims import Claims
@@ -79,6 +79,7 @@ class Parts:
         systemd_quotas = SystemdQuotas(cgroups, problems, changes)
         quotas = Quotas(cgroups, journal, systemd_quotas, ledger, readiness, changes)
         drift = DriftRepair(cgroups, containers, cpusets, quotas, problems, changes)
+        sweep = Sweep(cgroups, run_dir.masks, ledger, pools, readiness, problems, changes)
         new_batch = partial(Batch, cgroups, containers, cpusets, readiness, changes)
         self.mover = mover = Mover(containers, pools, saved, new_batch)
 
@@ -96,7 +97,7 @@ class Parts:
         )
         self.hooks = Hooks(
             [claims, tickets], containers, pools, readiness, refusals, changes,
-            intake, locality, confirmation, cpusets, quotas, drift, tuner,
+            intake, locality, confirmation, cpusets, quotas, drift, tuner, sweep,
             settings.shared_variables,
         )  # fmt: skip
         self.reloader = Reloader(
@@ -136,7 +137,7 @@ class Parts:
             "restoring quotas": quotas.run,
             "tuning": tuner.run,
             "telling systemd": systemd_quotas.run,
-            "sweeping threads": Sweep(cgroups, ledger, pools, readiness, problems, changes).run,
+            "sweeping threads": sweep.run,
             "moving containers": AutomaticMoves(
                 containers, pools, readiness, mover, turn, problems, changes
             ).run,

@@ -53,7 +53,7 @@ class Cgroups:
         self.root = root
         self.v2 = (root / "cgroup.controllers").exists()
         cpu = "cpu,cpuacct" if (root / "cpu,cpuacct").exists() else "cpu"
-        mounts = {"cpu": f"{root}/{cpu}", "cpuset": f"{root}/cpuset"}
+        mounts = {"cpu": f"{root}/{cpu}", "cpuset": f"{root}/cpuset", "cpuacct": f"{root}/cpuacct"}
         self._mounts = dict.fromkeys(mounts, str(root)) if self.v2 else mounts
         self.no_quota = "max" if self.v2 else "-1"
         self._threads_file = "cgroup.threads" if self.v2 else "tasks"
@@ -110,6 +110,15 @@ class Cgroups:
     def lift_quota(self, path: str) -> None:
         self.set_quota(path, self.no_quota)
 
+    def cpu_seconds(self, path: str) -> float | None:
+        """Read the CPU time of the cgroup and all below it, or return None if that fails."""
+        try:
+            if self.v2:  # the file begins with usage_usec
+                return int(read_start(self.directory("cpu", path) + "/cpu.stat").split()[1]) / 1e6
+            return int(read_start(self.directory("cpuacct", path) + "/cpuacct.usage")) / 1e9
+        except (OSError, ValueError, IndexError):
+            return None
+
     def threads(self, path: str) -> list[int]:
         """List the threads directly in the cgroup.
 
@@ -126,6 +135,11 @@ class Cgroups:
             with contextlib.suppress(OSError):
                 threads += self.threads(path + directory.removeprefix(top))
         return threads
+
+    def threads_nested(self, path: str) -> set[int]:
+        """List the threads in the cgroups that a container's program has made below its own."""
+        below = set(self.threads_below(path))
+        return below.difference(self.threads(path), self.threads_below(cap_of(path)))
 
     def move_thread(self, thread: int, path: str) -> None:
         with contextlib.suppress(ProcessLookupError):

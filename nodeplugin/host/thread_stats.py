@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nodeplugin.host.files import read_file
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags in the stat file
 
 
 class ThreadStat(NamedTuple):
@@ -18,6 +19,8 @@ class ThreadStat(NamedTuple):
     cpu_seconds: float  # user and system time, which the kernel counts in ticks
     started: float  # seconds after the boot; it tells a thread from an earlier one with its id
     last_cpu: int
+    parent: int  # of its process
+    forked: bool  # for a main thread: its process has not called exec
 
     @property
     def runnable(self) -> bool:
@@ -29,7 +32,10 @@ class Schedstat(NamedTuple):
     waited_ns: int  # for a CPU, while the thread was runnable
 
 
-class ContextSwitches(NamedTuple):
+class ThreadStatus(NamedTuple):
+    process: int
+    runnable: bool
+    caught_signals: int  # signal 1 is the lowest bit
     sleeps: int
     preemptions: int
 
@@ -53,6 +59,8 @@ def read_stat(thread: int) -> ThreadStat | None:
         cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND,
         started=int(fields[19]) / _TICKS_PER_SECOND,
         last_cpu=int(fields[36]),
+        parent=int(fields[1]),
+        forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
     )
 
 
@@ -64,11 +72,20 @@ def read_schedstat(thread: int) -> Schedstat | None:
     return Schedstat(ran, waited)
 
 
-def read_switches(thread: int) -> ContextSwitches | None:
+def read_status(thread: int) -> ThreadStatus | None:
     if not (data := _read(thread, "status")):
         return None
-    keys = b"\nvoluntary_ctxt_switches:", b"\nnonvoluntary_ctxt_switches:"
-    return ContextSwitches(*(int(data.rpartition(key)[2].split()[0]) for key in keys))
+
+    def value(key: bytes) -> bytes:
+        return data.rpartition(b"\n%s:" % key)[2].split(maxsplit=1)[0]
+
+    return ThreadStatus(
+        process=int(value(b"Tgid")),
+        runnable=value(b"State") == b"R",
+        caught_signals=int(value(b"SigCgt"), 16),
+        sleeps=int(value(b"voluntary_ctxt_switches")),
+        preemptions=int(value(b"nonvoluntary_ctxt_switches")),
+    )
 
 
 def _read(thread: int, file: str) -> bytes:

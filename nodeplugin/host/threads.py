@@ -6,12 +6,18 @@ Any thread can end at any moment, and that is no error here. `thread_stats` read
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterable
 
 from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE
 from nodeplugin.host.files import read_start
 
 _REAL_TIME = (os.SCHED_FIFO, os.SCHED_RR, 6)  # 6 is SCHED_DEADLINE
+
+
+def clock() -> float:
+    """Return the seconds since the boot. The kernel gives a thread's start on this clock."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def affinity(thread: int) -> set[int]:

@@ -52,6 +52,11 @@ class Wishes(Struct, frozen=True, omit_defaults=True):
     avoid_interrupts: bool = False
     wake_latency: int | None = None  # in microseconds
     governor: str = ""
+    housekeeping: tuple[str, ...] = ()  # patterns of thread names
+    threads: Literal["auto", "manual"] | None = None  # None leaves it to the node's config
+
+    def imply_guard(self, budget: int) -> bool:
+        return bool(budget or self.pin) or self.guard_after is not None
 
     @property
     def knobs(self) -> tuple[str, ...]:
@@ -230,6 +235,8 @@ _KEYS: Mapping[str, tuple[str, Callable[[str], object]]] = {
     "coschedule": ("coschedule", _one_of("preferred", "required", "isolate")),
     "guard": ("guard_after", _guard),
     "pin": ("pin", _patterns),
+    "housekeeping": ("housekeeping", _patterns),
+    "threads": ("threads", _one_of("auto", "manual")),
     names.INTERRUPTS: ("avoid_interrupts", lambda text: bool(_one_of("avoid")(text))),
     names.WAKE_LATENCY: ("wake_latency", _wake_latency),
     names.GOVERNOR: ("governor", _governor),

@@ -22,6 +22,7 @@ class Request(Struct, frozen=True):
     budget: int = 0  # hundredths of a CPU; 0 is uncapped
     device_cpus: CpuSet = NO_CPUS  # local to the `near` device; empty when that is unknown
     pinned: bool = False  # its claim's seat names the one pool in its wishes
+    auto: bool = False  # it starts on its exclusive CPUs, and its pollers get theirs to themselves
 
     @property
     def name(self) -> str:
@@ -43,7 +44,7 @@ class Request(Struct, frozen=True):
 
     @property
     def guarded(self) -> bool:
-        return bool(self.budget or self.wishes.pin) or self.wishes.guard_after is not None
+        return not self.auto and self.wishes.imply_guard(self.budget)
 
     @property
     def sticky_key(self) -> str:

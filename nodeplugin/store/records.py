@@ -8,7 +8,7 @@ import re
 from sys import intern
 from typing import Literal
 
-from msgspec import Struct, field, structs
+from msgspec import UNSET, Struct, UnsetType, field, structs
 
 from nodeplugin import names
 from nodeplugin.config import Config, Pool
@@ -304,6 +304,7 @@ class GoodConfig(Struct):
     policy: tuple[str, int, int] | None = None  # its name, generation and maxUnavailable
     allow_tuning: tuple[str, ...] = ()
     allow_governors: tuple[str, ...] = ()
+    threads: Literal["manual"] | UnsetType = UNSET  # it is left out for the default
 
     @classmethod
     def of(cls, layout: Layout) -> "GoodConfig":
@@ -316,7 +317,7 @@ class GoodConfig(Struct):
             c.shared_cpus, c.split_by, pools, c.reserved_cpus, c.resources, c.max_containers,
             c.on_change, c.allow_exclusive_pools, c.auto, dict(layout.domains),
             c.system_cores, c.default_budget, c.max_budget, policy,
-            c.allow_tuning, c.allow_governors,
+            c.allow_tuning, c.allow_governors, "manual" if c.threads == "manual" else UNSET,
         )  # fmt: skip
 
     def value(self) -> Config:
@@ -326,7 +327,7 @@ class GoodConfig(Struct):
             self.max_containers, self.on_change, self.allow_exclusive_pools, self.auto,
             self.system_cores, self.default_budget, self.max_budget,
             FromPolicy(*self.policy) if self.policy else None,
-            self.allow_tuning, self.allow_governors,
+            self.allow_tuning, self.allow_governors, "auto" if self.threads is UNSET else "manual",
         )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nodeplugin import names
@@ -27,10 +27,11 @@ from nodeplugin.store.records import (
     Quieting,
     Tuned,
 )
+from nodeplugin.store.thread_records import Masks, ThreadMode
 from nodeplugin.store.versioned import Folder
 
 _GRANTS, _CLAIM_GRANTS = names.GRANT_FOLDERS
-_QUIETING = "quieting"
+_QUIETING, _THREAD_MODES, _MASKS = "quieting", "thread-modes", "masks"
 _LIVE_FILES = ("exclusive", "pool", "shared")  # `shared` is last, as workloads watch that one
 _PROBES = [f".probe{number}" for number in range(len(_LIVE_FILES) + 1)]
 
@@ -49,6 +50,8 @@ class RunDir:
         self.journal = Folder(self.path / "journal", Overwritten)
         self.counted = Folder(self.path / "counted", Counted)
         self.quieting = Folder(self.path / _QUIETING, Quieting)
+        self.thread_modes = Folder(self.path / _THREAD_MODES, ThreadMode)
+        self.masks = Folder(self.path / _MASKS, Masks)
         self.tuned = Folder(self.path / "tuned", Tuned)
         self._folders = [each.path for each in vars(self).values() if isinstance(each, Folder)]
         self._lock = self._open_lock()
@@ -155,8 +158,12 @@ class RunDir:
         return [str(file.parent).removeprefix(self.tickets) for file in files]
 
     def save_grant(self, grant: Grant) -> None:
-        if grant.request.wishes.pin or grant.request.wishes.knobs:  # first, so no record lacks it
+        request = grant.request
+        # These come first, so that no grant's record lacks them.
+        if request.wishes.pin or request.wishes.knobs:
             self.quieting.save(grant.id, Quieting.of(grant))
+        if request.auto or request.wishes.housekeeping:
+            self.thread_modes.save(grant.id, ThreadMode.of(grant))
         if grant.site.seat:
             self.claim_grants.save(grant.id, ClaimGrantRecord.of(grant))
         else:
@@ -165,7 +172,8 @@ class RunDir:
     def remove_grant(self, container_id: str) -> None:
         self.grants.remove(container_id)
         self.claim_grants.remove(container_id)
-        self.quieting.remove(container_id)
+        for folder in (self.quieting, self.thread_modes, self.masks):
+            folder.remove(container_id)
 
     def peek_grant(self, container_id: str) -> Grant | None:
         record = self.grants.peek(container_id) or self.claim_grants.peek(container_id)
@@ -175,11 +183,16 @@ class RunDir:
         """Return every recorded grant, oldest first."""
         grants = [record.value() for record in self.grants.load(on_unreadable)]
         grants += [record.value() for record in self.claim_grants.load(on_unreadable)]
-        quieting = {each.container_id: each for each in self.quieting.load(on_unreadable)}
-        for orphan in quieting.keys() - {grant.id for grant in grants}:
+        parts: list[Quieting | ThreadMode] = []
+        parts += self.quieting.load(on_unreadable)
+        parts += self.thread_modes.load(on_unreadable)
+        named = {part.container_id for part in parts}
+        named |= {masks.container_id for masks in self.masks.load(on_unreadable)}
+        for orphan in named - {grant.id for grant in grants}:
             with contextlib.suppress(OSError):
-                self.quieting.remove(orphan)
-        return sorted(_whole(grants, quieting), key=lambda grant: grant.granted_at)
+                for folder in (self.quieting, self.thread_modes, self.masks):
+                    folder.remove(orphan)
+        return sorted(_whole(grants, parts), key=lambda grant: grant.granted_at)
 
     def save_offer(self, offer: Offer) -> None:
         versioned.save(self.path / "offer.json", offer)
@@ -197,12 +210,23 @@ def peek_grants(run_dir: Path) -> list[Grant] | None:
     except versioned.UnreadableFileError as error:
         raise OperationError(f"{error}; start the daemon") from None
     grants = (record.value() for record in records if record)  # a container may have just ended
-    quieting = {q.container_id: q for q in Folder(run_dir / _QUIETING, Quieting).peek_all()}
-    return sorted(_whole(grants, quieting), key=lambda grant: grant.request.name)
+    parts: list[Quieting | ThreadMode] = []
+    parts += Folder(run_dir / _QUIETING, Quieting).peek_all()
+    parts += Folder(run_dir / _THREAD_MODES, ThreadMode).peek_all()
+    return sorted(_whole(grants, parts), key=lambda grant: grant.request.name)
 
 
-def _whole(grants: Iterable[Grant], quieting: Mapping[str, Quieting]) -> list[Grant]:
-    return [quieting[g.id].added_to(g) if g.id in quieting else g for g in grants]
+def peek_masks(run_dir: Path, container_id: str) -> Masks | None:
+    return Folder(run_dir / _MASKS, Masks).peek(container_id)
+
+
+def _whole(grants: Iterable[Grant], parts: Iterable[Quieting | ThreadMode]) -> Iterable[Grant]:
+    """Add to each grant the parts of it that are stored in files of their own."""
+    by_id = {grant.id: grant for grant in grants}
+    for part in parts:
+        if grant := by_id.get(part.container_id):
+            by_id[grant.id] = part.added_to(grant)
+    return by_id.values()
 
 
 def load_offer(run_dir: Path) -> Offer | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.placement.threads.model import Why
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,7 @@ class Promise:
     avoid_interrupts: bool = False
     wake_latency: int | None = None
     governor: str = ""
+    auto: bool = False  # it started on its exclusive CPUs
 
     @property
     def cpuset(self) -> CpuSet:
@@ -46,6 +48,8 @@ class Thread:
     real_time: bool = False
     in_pod: bool = False
     settled: bool = True  # it had this mask all along, so a sweep has had time to see it
+    started: float = 0.0  # in seconds after the boot
+    why: Why | None = None  # why the daemon gave it its mask, if it did
 
     def __str__(self) -> str:
         return f"{self.name} ({self.id})"

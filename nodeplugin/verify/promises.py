@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.finding import Finding
-from nodeplugin.placement import pinning
+from nodeplugin.placement.threads import pinning
+from nodeplugin.placement.threads.model import DISPLACED, Why
+from nodeplugin.placement.threads.names import matcher
 from nodeplugin.text import plural, some
 from nodeplugin.verify.observed import Observation, Promise, Seen, Thread
 
@@ -99,6 +101,8 @@ def _masks(seen: Seen) -> Iterator[Finding]:
                 f"the guard keeps unpinned threads on the pool; name one in {names.PREFIX}pin, or "
                 "request fewer CPUs"
                 if promise.guarded
+                else "pin a thread there, or request fewer CPUs"
+                if promise.auto
                 else "pin a thread there; an old runc or crun hands down the runtime's own mask",
             )
 
@@ -107,14 +111,16 @@ def _pins(seen: Seen) -> Iterator[Finding]:
     promise = seen.promise
     if not (promise.pin and seen.threads):
         return
-    matches, exclusive = pinning.matcher(promise.pin), promise.exclusive & (seen.cpuset or NO_CPUS)
-    matching = {thread.id: thread.name for thread in seen.threads if matches(thread.name)}
+    matches, exclusive = matcher(promise.pin), promise.exclusive & (seen.cpuset or NO_CPUS)
+    named = {thread.id: thread.name for thread in seen.threads}
+    # A child that left a pinned thread's CPU may have its name, but nobody meant to pin it.
+    matching = {t.id for t in seen.threads if matches(t.name) and t.why != Why.INHERITED}
     masks = {thread.id: set(thread.mask) for thread in seen.threads}
     due = pinning.assign(matching, masks, exclusive, ())
     if late := [thread for thread in seen.threads if thread.id in due and thread.settled]:
         message = f"{promise.name}: pin matches {_threads(late)}, with no exclusive CPU so far"
         yield Finding("unpinned-thread", "error", message, _REPAIR)
-    for code, message, fix in pinning.shortfalls(promise.pin, matching, masks, exclusive):
+    for code, message, fix in pinning.shortfalls(promise.pin, matching, named, masks, exclusive):
         yield Finding(code, "warning", f"{promise.name}: {message}", fix)
 
 
@@ -146,7 +152,9 @@ def _pool_manners(seen: Seen) -> Iterator[Finding]:
             f"{promise.name}: real-time {_threads(urgent)} can starve the other users of {where}",
             "pin it inside $EXCLUSIVE_CPUS, or give it the normal scheduling class",
         )
-    if pollers := [t for t in seen.threads if t.never_slept and t.last_cpu in promise.shared]:
+    # A busy child or exec that gave way to a poller is where it should be.
+    stayers = (thread for thread in seen.threads if thread.why not in {*DISPLACED, Why.INHERITED})
+    if pollers := [t for t in stayers if t.never_slept and t.last_cpu in promise.shared]:
         capped = all(thread.id in seen.cap.throughout for thread in pollers)
         yield Finding(
             "poller-on-pool",

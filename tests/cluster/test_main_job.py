@@ -30,7 +30,7 @@ def test_a_pod_waits_for_the_daemon_and_then_runs_on_both_kinds_of_cpu(cluster):
     mixed = Running(cluster, "mixed")
     exclusive = mixed.exclusive()
     mixed.wait_threads("poller", "chores")
-    assert mixed.masks() == {"threads": exclusive | POOL, "poller": exclusive, "chores": POOL}
+    assert mixed.masks() == {"threads": exclusive, "poller": exclusive, "chores": POOL}
     assert sorted(entry for entry in mixed.environment() if "_CPUS=" in entry) == [
         f"EXCLUSIVE_CPUS={exclusive}",
         f"OPENSHIFT_ISOLATED_CPUS={exclusive}",

@@ -34,7 +34,7 @@ def assert_whole(running):
     running.assert_untouched()
     exclusive = running.exclusive()
     assert running.cpuset() == exclusive | POOL
-    assert running.masks() == {"threads": exclusive | POOL, "poller": exclusive, "chores": POOL}
+    assert running.masks() == {"threads": exclusive, "poller": exclusive, "chores": POOL}
     assert running.quotas() == [None, None]
     assert (running.file("shared"), running.file("exclusive")) == ("0", str(exclusive))
 

@@ -49,7 +49,7 @@ def assert_settled_on(app, pool):
     wait_for(lambda: real.status(app.node)["containers"][0]["state"] == "bound", "the move to end")
     exclusive = app.exclusive()
     app.wait_cpuset(exclusive | pool)
-    assert app.masks() == {"threads": exclusive | pool, "poller": exclusive, "chores": pool}
+    assert app.masks() == {"threads": exclusive, "poller": exclusive, "chores": pool}
     assert app.file("shared") == str(pool)
     app.assert_untouched()
 

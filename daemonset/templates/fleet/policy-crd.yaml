@@ -125,6 +125,7 @@ spec:
                       items: {type: string, pattern: '^[a-z0-9.-]+/[A-Za-z0-9_.-]+$'}
                     maxContainers: {type: integer, minimum: 1, maximum: 10000, description: How many containers a node takes.}
                     onChange: {type: string, enum: [keep, move], description: Whether running containers follow a change.}
+                    threads: {type: string, enum: [auto, manual], description: Whether the daemon places the threads of a pod that does not say.}
                     allowExclusivePools: {type: boolean, description: Lets a pod keep a pool to itself.}
                     allowTuning:
                       type: array

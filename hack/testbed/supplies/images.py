@@ -18,10 +18,16 @@ BUSYBOX = "localhost/testbed/busybox:1"
 DPDK = "localhost/testbed/dpdk:1"
 MEMCACHED = "localhost/testbed/memcached:1"
 OSLAT = "localhost/testbed/oslat:1"
+PROGRAMS = "localhost/testbed/programs:1"
+JAVA = "localhost/testbed/java:1"
+OVS = "localhost/testbed/ovs:1"
 
 _THREADS_SOURCE = Path(__file__).with_name("threads.c")
 _DPDK_PACKAGES = ("dpdk-dev", "librte-net-null25", "librte-mempool-ring25")
 _LIBRARIES = "usr/lib/x86_64-linux-gnu"
+_DPDK_DRIVERS = [
+    f"{_LIBRARIES}/dpdk/pmds-*/librte_{d}.so.*.*" for d in ("net_null", "mempool_ring")
+]
 
 
 def busybox_archive() -> Path:
@@ -40,6 +46,20 @@ def oslat_archive() -> Path:
     return _archive("image-oslat", OSLAT, _add_oslat)
 
 
+def programs_archive() -> Path:
+    """Return an image with valkey, HAProxy, nginx, wrk, gm (OpenMP) and gojq (Go)."""
+    return _archive("image-programs", PROGRAMS, _add_small_programs)
+
+
+def java_archive() -> Path:
+    """Return an image with a JVM, and the JavaScript engine Rhino as a program for it."""
+    return _archive("image-java", JAVA, _add_java)
+
+
+def ovs_archive() -> Path:
+    return _archive("image-ovs", OVS, _add_ovs)
+
+
 def _add_busybox(root: Path) -> None:
     debian.install("gcc", "libc6-dev")
     for directory in ("bin", "etc", "tmp", "var/run"):
@@ -54,8 +74,7 @@ def _add_busybox(root: Path) -> None:
 
 def _add_dpdk(root: Path) -> None:
     _add_busybox(root)
-    drivers = (f"{_LIBRARIES}/dpdk/pmds-*/librte_{d}.so.*.*" for d in ("net_null", "mempool_ring"))
-    _add_programs(root, _DPDK_PACKAGES, "usr/bin/dpdk-testpmd", *drivers)
+    _add_programs(root, _DPDK_PACKAGES, "usr/bin/dpdk-testpmd", *_DPDK_DRIVERS)
 
 
 def _add_memcached(root: Path) -> None:
@@ -68,8 +87,45 @@ def _add_oslat(root: Path) -> None:
     _add_programs(root, ["rt-tests"], "usr/bin/oslat")
 
 
-def _add_programs(root: Path, packages: Sequence[str], *patterns: str) -> None:
-    """Add the files of `packages` that match `patterns`, with the libraries that they need."""
+def _add_small_programs(root: Path) -> None:
+    _add_busybox(root)
+    packages = ["valkey-server", "haproxy", "nginx", "wrk", "graphicsmagick", "gojq"]
+    programs = [
+        "usr/bin/valkey-*",
+        "usr/sbin/haproxy",
+        "usr/sbin/nginx",
+        "usr/bin/wrk",
+        "usr/bin/gm",
+    ]
+    data = ["usr/bin/gojq", "usr/lib/GraphicsMagick-*", "usr/share/GraphicsMagick-*"]
+    _add_programs(root, packages, *programs, as_they_are=data)
+
+
+def _add_java(root: Path) -> None:
+    _add_busybox(root)
+    home = "usr/lib/jvm/java-21-openjdk-amd64"
+    programs = f"{home}/lib/jexec", f"{home}/lib/server/libjvm.so", f"{_LIBRARIES}/libz.so.1"
+    data = [home, "etc/java-21-openjdk", "usr/share/java/js*.jar", "usr/share/java/rhino*.jar"]
+    _add_programs(root, ["openjdk-21-jre-headless", "librhino-java"], *programs, as_they_are=data)
+    (root / "bin/java").symlink_to(f"/{home}/bin/java")
+
+
+def _add_ovs(root: Path) -> None:
+    _add_busybox(root)
+    packages = ["openvswitch-switch-dpdk", *_DPDK_PACKAGES[1:]]
+    programs = ["usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk", "usr/sbin/ovsdb-server"]
+    programs += [f"usr/bin/{name}" for name in ("ovsdb-tool", "ovs-vsctl", "ovs-appctl")]
+    schema = "usr/share/openvswitch/vswitch.ovsschema"
+    _add_programs(root, packages, *programs, *_DPDK_DRIVERS, as_they_are=[schema])
+
+
+def _add_programs(
+    root: Path, packages: Sequence[str], *patterns: str, as_they_are: Sequence[str] = ()
+) -> None:
+    """Add the files of `packages` that match `patterns`, with the libraries that they need.
+
+    `as_they_are` are patterns of files and directories that need no library.
+    """
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         source = Path(scratch)
         debian.bootstrap(debian.STABLE, "extract", packages, source)
@@ -82,6 +138,8 @@ def _add_programs(root: Path, packages: Sequence[str], *patterns: str) -> None:
         libraries = {*re.findall(r"(/\S+) (?:\(0x|=>)", listing), f"/{_LIBRARIES}/libgcc_s.so.1"}
         (root / "usr/lib").mkdir(parents=True)
         (root / "lib").symlink_to("usr/lib")
+        if others := [path.relative_to(source) for p in as_they_are for path in source.glob(p)]:
+            run(["env", f"--chdir={source}", "cp", "--archive", "--parents", *others, root])
         for path in {*wanted, *libraries}:
             _copy_with_links(source, root, path.lstrip("/"))
 
@@ -120,7 +178,7 @@ def _pack(root: Path, tag: str, target: Path) -> None:
     config = {
         "architecture": run(["dpkg", "--print-architecture"]).stdout.strip(),
         "os": "linux",
-        "config": {"Cmd": ["/bin/threads"], "Env": ["PATH=/bin:/usr/bin"]},
+        "config": {"Cmd": ["/bin/threads"], "Env": ["PATH=/bin:/usr/bin:/usr/sbin"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]

@@ -52,6 +52,7 @@ class PodEvents:
         changes.follow(change.Waiting, self._runs_without)
         changes.follow(change.Narrowed, self._narrowed)
         changes.follow(change.Repaired, self._repaired)
+        changes.follow(change.Harmed, self._harmed)
 
     def _granted(self, granted: change.Granted) -> None:
         grant = granted.grant
@@ -74,6 +75,9 @@ class PodEvents:
         if "cpuset" in repaired.kinds:
             back = f"its cpuset had been changed, and has pool {repaired.grant.pool} again"
             self._warn(repaired.grant.request, "Lost", back)
+
+    def _harmed(self, harmed: change.Harmed) -> None:
+        self._warn(harmed.grant.request, "WorkOnPool", harmed.message)
 
     def _tell(self, request: Request, word: str, message: str) -> None:
         self._warned.pop(request.slot, None)

@@ -108,7 +108,7 @@ class Intake:
             return None
 
     def _check(self, applicant: Applicant, cpus: str, exists: bool) -> Candidate:
-        candidate = validate(applicant, cpus, self._pools.configured.config.default_budget)
+        candidate = validate(applicant, cpus, self._pools.configured.config)
         if self._containers.disowning(candidate.request):
             raise RefusalError("not_exclusive", DISOWNED)
         if applicant.crio_aliases or (applicant.annotations and candidate.request.wishes.knobs):

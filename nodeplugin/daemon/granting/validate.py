@@ -7,6 +7,7 @@ from typing import Protocol
 from msgspec import Struct, structs
 
 from nodeplugin import names
+from nodeplugin.config import Config
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.state.container_info import Applicant, ContainerInfo, Proof
 from nodeplugin.daemon.state.refusals import RefusalError
@@ -61,7 +62,7 @@ def exclusive_part(applicant: Applicant, pool_cpus: CpuSet) -> CpuSet:
     )
 
 
-def validate(applicant: Applicant, cpus: str, default_budget: int) -> Candidate:
+def validate(applicant: Applicant, cpus: str, config: Config) -> Candidate:
     """Check the applicant, and read its request. Raises RefusalError.
 
     `cpus` is the cpuset that the kubelet gave it.
@@ -97,7 +98,8 @@ def validate(applicant: Applicant, cpus: str, default_budget: int) -> Candidate:
         request,
         exclusive=exclusive,
         wishes=wishes,
-        budget=proof.budget or default_budget,
+        budget=proof.budget or config.default_budget,
+        auto=(wishes.threads or config.threads) == "auto" and not wishes.imply_guard(proof.budget),
         pinned=proof.pinned,
     )
     return Candidate(request, structs.replace(info.site, ticket=proof.ticket), tuple(notes))

@@ -10,6 +10,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.enforcement.drift import DriftRepair
 from nodeplugin.daemon.enforcement.quotas import Quotas
+from nodeplugin.daemon.enforcement.sweep.sweep import Sweep
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake, as_found
@@ -45,6 +46,7 @@ class Hooks:
     quotas: Quotas
     drift: DriftRepair
     tuner: Tuner
+    sweep: Sweep
     shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
     on_answer: Callable[[str, float], None] | None = None  # takes the method and its seconds
 
@@ -113,6 +115,8 @@ class Hooks:
             if not containers.has_files(grant):  # CRI-O starts it all the same
                 why = error.strerror if error else "a newer container has its ticket"
                 raise OperationError(f"{grant.request.name}: cannot write its files ({why})")
+        if grant:
+            self.sweep.before_start(grant)
         containers.bind(container.id)
         return self._once_tuned(grant) if grant and grant.request.wishes.knobs else None
 

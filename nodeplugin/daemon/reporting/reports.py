@@ -277,6 +277,8 @@ def _container(entry: Entry) -> ContainerReport:
         guard=request.guarded,
         guard_active=grant.guard_is_due(time.monotonic()),
         pin=request.wishes.pin,
+        threads="auto" if request.auto else "manual",
+        housekeeping=request.wishes.housekeeping,
         avoid_interrupts=request.wishes.avoid_interrupts,
         wake_latency=request.wishes.wake_latency,
         governor=request.wishes.governor or None,

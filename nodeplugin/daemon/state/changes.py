@@ -11,7 +11,7 @@ node's status in the API follow most of them. This table has the followers that 
     Unattended       Containers     DriftRepair, AutomaticMoves
     Released         Containers     Quotas, Tuner, PoolUse, Claims, Turns, the seats
     Refused          Refusals       RefusalExpiry
-    Corrected        Confirmation   DriftRepair, Sweep, Tuner
+    Corrected        Confirmation   DriftRepair, Tuner
     Moved            Batch          SavedState, Turns, the seats
     PodsEnded        Hooks          Quotas, SystemdQuotas
     PoolsChanged     Pools and      Readiness, Tickets, AutomaticMoves, Tuner, OwnThreads, Orders,
@@ -29,7 +29,7 @@ node's status in the API follow most of them. This table has the followers that 
     ClaimsChanged    Readiness and  The seats
                      Preparer
     RunDirInDoubt    Readiness      RunDirLock
-    RunDirRemade     RunDirLock     Control, Tickets, Claims, FailClosed, Quotas, Tuner
+    RunDirRemade     RunDirLock     Control, Tickets, Claims, FailClosed, Quotas, Tuner, Sweep
 
 "The seats" are the ResourceSlices that the DRA driver publishes. The remaining changes are only
 reported.
@@ -101,6 +101,13 @@ class Corrected(Change, frozen=True):
 class Repaired(Change, frozen=True):
     grant: Grant
     kinds: tuple[str, ...]
+
+
+class Harmed(Change, frozen=True):
+    """A container's threads work on its pool while one of its exclusive CPUs is idle."""
+
+    grant: Grant
+    message: str  # with the remedy
 
 
 class Moved(Change, frozen=True):

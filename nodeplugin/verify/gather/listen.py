@@ -110,7 +110,7 @@ class Listener:
 
 def _read_task(thread: int) -> _Task | None:
     stat, times = thread_stats.read_stat(thread), thread_stats.read_schedstat(thread)
-    switches = thread_stats.read_switches(thread)
+    switches = thread_stats.read_status(thread)
     if not (stat and times and switches):
         return None
     return _Task(

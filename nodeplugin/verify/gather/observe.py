@@ -26,6 +26,7 @@ class _Reading(NamedTuple):
     preemptions: int
     real_time: bool
     in_pod: bool
+    started: float
 
 
 class _Group(NamedTuple):
@@ -120,7 +121,7 @@ def _read_process(pid: int, members: set[int], watched: CpuSet) -> Iterator[tupl
         mask = CpuSet.of(threads.affinity(tid))
         if not mask or not (tid in members or mask & watched):
             continue
-        stat, switches = thread_stats.read_stat(tid), thread_stats.read_switches(tid)
+        stat, switches = thread_stats.read_stat(tid), thread_stats.read_status(tid)
         if stat and switches:
             reading = _Reading(
                 at=time.monotonic(),
@@ -133,6 +134,7 @@ def _read_process(pid: int, members: set[int], watched: CpuSet) -> Iterator[tupl
                 preemptions=switches.preemptions,
                 real_time=threads.is_real_time(tid),
                 in_pod=in_pod,
+                started=stat.started,
             )
             yield tid, reading
 
@@ -154,5 +156,6 @@ def _thread(tid: int, before: _Reading | None, now: _Reading, seconds: float) ->
         never_slept=never_slept,
         real_time=now.real_time,
         in_pod=now.in_pod,
+        started=now.started,
         settled=before is not None and before.mask == now.mask,
     )

@@ -97,6 +97,7 @@ def _reported(entry: ContainerReport) -> Promise:
         avoid_interrupts=entry.avoid_interrupts,
         wake_latency=entry.wake_latency,
         governor=entry.governor or "",
+        auto=entry.threads == "auto",
     )
 
 
@@ -116,4 +117,5 @@ def _recorded(grant: Grant) -> Promise:
         avoid_interrupts=wishes.avoid_interrupts,
         wake_latency=wishes.wake_latency,
         governor=wishes.governor,
+        auto=grant.request.auto,
     )

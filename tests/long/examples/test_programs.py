@@ -6,7 +6,7 @@ import pytest
 
 from testbed import fixtures, wait_for
 from testbed.supplies import images
-from tests import claims, examples, real
+from tests import claims, examples, programs, real
 
 pytestmark = pytest.mark.usefixtures("tidy")
 
@@ -28,6 +28,14 @@ def test_testpmd_forwards_on_its_exclusive_cpu_alone(cluster, name):
         assert masks.pop(next(thread for thread in masks if "worker" in thread)) == app.exclusive()
         assert set(map(str, masks.values())) == {"0"}
         assert app.quotas() == [None, None]
+
+
+def test_the_first_examples_poller_gets_its_cpu(cluster):
+    real.start_daemon(cluster, {"sharedCpus": "0"})
+    with examples.applied(cluster, "poller"):
+        app = real.Running(cluster, "poller")
+        programs.wait_on(app, app.shared(), ["sleep"])
+        assert programs.on(app, app.exclusive()) == ["sha1sum"]
 
 
 def test_memcacheds_worker_is_pinned_by_name(cluster):

@@ -44,7 +44,7 @@ def test_a_user_with_sudo_can_follow_the_readme(cluster, tmp_path):
             node.sh(f"{HOME}/systemd/uninstall; rm -r {HOME} /etc/sudoers.d/reader")
             node.sh("sed -i /^reader:/d /etc/passwd /etc/group")
     assert "Make these changes?" in said
-    assert "default/follower/app" in said
+    assert "default/poller/app" in said
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

@@ -10,6 +10,7 @@ from tests.machines import TWO_POOLS
 from tests.reports import findings, report
 
 PINNED = ["/bin/threads", "poller:exclusive:idle", "chores:shared:idle"]
+ONE_POLLER = ["sh", "-c", "nproc; exec threads poller:${EXCLUSIVE_CPUS%%[-,]*}:spin"]
 OLD, NEW = CpuSet.parse("2-3"), CpuSet.parse("10-11")
 
 pytestmark = pytest.mark.usefixtures("tidy")
@@ -32,7 +33,7 @@ def run_pinned(cluster, **annotations):
 
 
 def test_only_force_moves_a_container_and_that_unpins_its_threads(cluster):
-    node, app = cluster.node, run_pinned(cluster)
+    node, app = cluster.node, run_pinned(cluster, threads="manual")
     before = app.masks()
     assert "Linux 6.1" in findings(report(node, "doctor"))["kernel-erases-pinning"]
     real.restart_kubelet(app)
@@ -44,6 +45,17 @@ def test_only_force_moves_a_container_and_that_unpins_its_threads(cluster):
     node.nodeplugin("drain", "numa0", "--grace=0", "--force")
     assert app.masks() == dict.fromkeys(before, app.exclusive() | NEW)
     app.assert_untouched()
+
+
+def test_a_poller_gets_its_cpu_and_after_a_forced_move_all_are_on_the_exclusive_cpus(cluster):
+    real.start_daemon(cluster, TWO_POOLS)
+    [app] = real.run_pods(cluster, pod("du", container(cpu="2", command=ONE_POLLER)))
+    first, second = (CpuSet.of([cpu]) for cpu in app.exclusive())
+    wait_for(lambda: app.masks() == {"threads": second, "poller": first}, "the poller's CPU")
+    assert cluster.logs("du").split()[0] == "2"
+    real.control(cluster.node, "drain", pool="numa0", grace=0, force=True)
+    assert app.shared() == NEW
+    wait_for(lambda: set(app.masks().values()) == {app.exclusive()}, "the sweep")
 
 
 def test_the_guard_then_takes_a_poller_for_a_stray(cluster):

@@ -46,6 +46,12 @@ def test_all_faults_come_together():
     ]
 
 
+@pytest.mark.parametrize(("key", "value"), [("threads", "off"), ("housekeeping", "a,,b")])
+def test_a_bad_wish_for_threads_is_refused_with_its_key_and_remedy(key, value):
+    [fault] = faults(pod("p", annotations={f"nodeplugin.io/{key}": value}))
+    assert f'annotation nodeplugin.io/{key}: bad "{value}"; use ' in fault
+
+
 def test_requests_are_compared_by_value():
     app = container(cpu="2", limits={"memory": "1Gi"})
     app["resources"]["requests"] = {"cpu": "2000m", "memory": "1073741824"}

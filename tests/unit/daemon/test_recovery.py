@@ -199,7 +199,7 @@ def test_damaged_files_are_set_aside_and_nothing_moves(rig, damage):
     for file in files:
         file.write_bytes(damage)
     assert rig.restart() == []
-    assert [file.with_suffix(".damaged").read_bytes() for file in files] == [damage] * 7
+    assert [file.with_suffix(".damaged").read_bytes() for file in files] == [damage] * 8
     [found] = rig.status()["containers"]
     assert (found["id"], found["pool"], found["exclusive"]) == (app.id, "numa1", "4-5")
     assert list(rig.problems()) == ["damaged_file"]

@@ -4,7 +4,9 @@ import pytest
 
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.annotations import parse_wishes
-from nodeplugin.placement.pinning import assign, matcher, shortfalls
+from nodeplugin.placement.threads.model import Cpus, Given, Thread, Why
+from nodeplugin.placement.threads.names import matcher
+from nodeplugin.placement.threads.pinning import assign, plan, shortfalls
 from tests.machines import build_machine, cpus
 
 CORES = build_machine(cores=4, threads=2).cores  # CPUs N and N+8 are a core
@@ -43,10 +45,44 @@ def test_whole_cores_come_first_and_pinned_threads_stay(exclusive, found, want):
     ],
 )
 def test_what_pinning_cannot_mend_is_told(matching, found, want):
-    named = dict.fromkeys(matching, "pmd\x1b[2J")
-    told = list(shortfalls(["pmd*"], named, masks(found), cpus("2-3")))
+    named = dict.fromkeys(found, "pmd\x1b[2J")
+    told = list(shortfalls(["pmd*"], matching, named, masks(found), cpus("2-3")))
     assert [code for code, _, _ in told] == want
     assert all(message.isprintable() for _, message, _ in told)
+
+
+def thread(number, mask, process=1, quiet=True, pinned=False, **facts):
+    made = Thread(number, process, number, "t", frozenset(cpus(mask)), **facts)
+    made.activity.quiet = 9 * quiet
+    made.given = Given(Why.PIN, made.mask, made.mask) if pinned else None
+    return made
+
+
+BORN = {"inherited": True}
+
+
+@pytest.mark.parametrize(
+    ("matching", "others", "nested", "want"),
+    [
+        # What is born on a pinned thread's CPU leaves it, for a free CPU if it matches.
+        ([thread(2, "2", pinned=True)], [thread(3, "2", quiet=False, **BORN)], {}, {3: ""}),
+        ([thread(2, "2", pinned=True), thread(3, "2", **BORN)], [], {}, {3: "3"}),
+        ([thread(2, "2", pinned=True), thread(3, "2", 3, **BORN)], [], {9: {3}}, {3: ""}),
+        ([thread(2, "2", pinned=True)], [thread(3, "2", real_time=True, **BORN)], {}, {}),
+        # The program has put both there itself.
+        ([thread(2, "2"), thread(3, "2", **BORN)], [], {}, {}),
+        ([thread(2, "2")], [thread(3, "2", quiet=False, **BORN)], {}, {}),
+        # Only a quiet thread that inherited its mask gives way, and only if it must.
+        ([thread(5, POOL)], [thread(2, "2"), thread(3, "3", **BORN)], {}, {3: "", 5: "3"}),
+        ([thread(5, POOL)], [thread(2, "2"), thread(3, "3", quiet=False, **BORN)], {}, {}),
+        ([thread(5, POOL)], [thread(3, "3", **BORN)], {}, {5: "2"}),
+    ],
+)
+def test_a_cpu_is_cleared_of_threads_that_only_inherited_it(matching, others, nested, want):
+    own = Cpus(frozenset({2, 3}), frozenset({0}))
+    inside = [each for each in matching + others if each.mask <= own.exclusive]
+    changes = plan(inside, matching, own, CORES, nested)
+    assert {t.id: wanted.mask for t, wanted in changes.items()} == masks(want)
 
 
 def pin(text):

@@ -7,13 +7,15 @@ container for running, and the kubelet never restarts it.
 """
 
 import contextlib
-from collections.abc import Set
+from collections.abc import Iterable, Mapping, Set
 from functools import partial
 
-from nodeplugin.daemon.background import Workers
+from nodeplugin.daemon.background import Workers, in_slices
 from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.host import threads
 from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.threads.model import Cpus, Mask, Thread
 
 
 class Caps:
@@ -45,6 +47,32 @@ class Caps:
             )
             self._budgets[grant.id] = budget
         return bool(budget)
+
+    async def sort(
+        self,
+        leaf: str,
+        known: Mapping[int, Thread],
+        free: Iterable[int],
+        capped: Iterable[int],
+        cpus: Cpus,
+    ) -> None:
+        """Put the threads that can use the pool into the cap, and take all others out of it."""
+        own = cpus.exclusive
+        leaving = [each for each in capped if each in known and known[each].mask <= own]
+        entering = [
+            each
+            async for each in in_slices(free)
+            if each in known and not known[each].mask <= own and not threads.is_real_time(each)
+        ]
+        if leaving or entering:
+            await self._writers.run(partial(self._transfer, leaf, leaving, entering, own))
+
+    def _transfer(self, leaf: str, leaving: list[int], entering: list[int], own: Mask) -> None:
+        for thread in leaving:
+            self._cgroups.move_thread(thread, leaf)
+        for thread in entering:
+            if not threads.affinity(thread) <= own:  # it may have pinned itself meanwhile
+                self._cgroups.move_thread(thread, cap_of(leaf))
 
     async def remove_others(self, container_ids: Set[str]) -> None:
         """Remove the caps of all containers but these.

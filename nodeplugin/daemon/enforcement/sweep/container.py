@@ -1,0 +1,227 @@
+"""Takes one container through the steps of a sweep."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from nodeplugin.daemon.background import Workers, in_slices
+from nodeplugin.daemon.enforcement.sweep.budgets import Caps
+from nodeplugin.daemon.enforcement.sweep.meter import Meter
+from nodeplugin.daemon.enforcement.sweep.pins import Pins
+from nodeplugin.daemon.enforcement.sweep.plan import Planner
+from nodeplugin.daemon.enforcement.sweep.record import MaskRecord
+from nodeplugin.daemon.enforcement.sweep.roster import Roster
+from nodeplugin.daemon.enforcement.sweep.warnings import Warnings
+from nodeplugin.daemon.state.changes import Changes
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problems
+from nodeplugin.host import threads
+from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.ledger import Ledger
+from nodeplugin.placement.threads.model import (
+    DISPLACED,
+    POOL,
+    Cpus,
+    Given,
+    Mask,
+    Thread,
+    Wanted,
+    Why,
+)
+from nodeplugin.store.thread_records import Masks
+from nodeplugin.store.versioned import Folder
+
+_Result = TypeVar("_Result")
+PIN_PATIENCE_SECONDS = 10.0  # for a program to start its threads
+MANY_THREADS = 1000  # the kernel takes over a millisecond to list more
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What the sweeps of all containers share."""
+
+    cgroups: Cgroups
+    ledger: Ledger
+    pools: Pools
+    problems: Problems
+    changes: Changes
+    records: Folder[Masks]
+    caps: Caps
+    workers: Workers
+
+
+class SweptContainer:
+    def __init__(self, around: Surroundings, grant: Grant) -> None:
+        self._around, self.grant = around, grant
+        self._leaf, self._exclusive = "", grant.request.exclusive
+        self.record = MaskRecord(around.records, grant.id)
+        self._roster = roster = Roster(self.record)
+        self._meter = Meter(roster)
+        self._planner = Planner(roster, self._meter)
+        self._pins = Pins(roster, grant.request.wishes.pin) if grant.request.wishes.pin else None
+        self._warnings = Warnings(around.problems, around.changes, roster, self._meter)
+        self._cpus_of: tuple[object, object, Cpus] | None = None
+        self._used: float | None = None
+        self._has_cap = False
+        self.is_resting = False  # nothing will change until it runs
+
+    def cpus(self) -> Cpus:
+        """Return the container's CPUs as they are now. They can change at each `await`."""
+        grant, online = self._around.ledger.get(self.grant.id), self._around.pools.online
+        grant = grant or self.grant
+        if not (self._cpus_of and self._cpus_of[0] is grant and self._cpus_of[1] is online):
+            exclusive, pool = grant.request.exclusive & online, grant.shared & online
+            cpus = Cpus(frozenset(exclusive), frozenset(pool), grant.leaving is not None)
+            self._cpus_of = grant, online, cpus
+        return self._cpus_of[2]
+
+    def has_run(self) -> bool:
+        """Say whether any thread has run since the last look. This costs one small read."""
+        used = self._around.cgroups.cpu_seconds(self.grant.site.cgroup)
+        if used is None or used != self._used:
+            return True
+        self._meter.skip(threads.clock())
+        return False
+
+    def forget_cgroup(self) -> None:
+        self._leaf = ""
+
+    async def look(self, nested: Mapping[int, Set[int]] = {}) -> dict[Thread, Wanted]:
+        """Look at the threads, apply the budget, and return the masks that are to change.
+
+        Raises OSError if the container's cgroup cannot be read or written.
+        """
+        around, grant, roster, now = self._around, self.grant, self._roster, threads.clock()
+        self._leaf = leaf = self._leaf or around.cgroups.leaf(grant.site.cgroup)
+        self._used = around.cgroups.cpu_seconds(grant.site.cgroup)
+        free, capped = await self._list(leaf)
+        self._has_cap = await around.caps.keep(grant, leaf, alive=bool(free or capped))
+        self._follow_exclusive_cpus()
+        await roster.look({*free, *capped}, self.cpus, now)
+        measured = await self._meter.measure(self._used, now, self.record.exists, bool(self._pins))
+
+        changes, cpus = await self._plan(nested, now), self.cpus()
+        if self._has_cap:
+            staying = {t.id for t, wanted in changes.items() if wanted.mask != POOL}
+            await around.caps.sort(leaf, roster.threads, set(free) - staying, capped, cpus)
+        if self._is_granted():
+            self._warnings.of_real_time(grant, cpus, changes.keys())
+            if measured:
+                self._warnings.of_harm(grant, cpus)
+        request = grant.request
+        self.is_resting = self._meter.is_idle and not (
+            request.guarded or request.budget or self.record.exists or self._is_unsettled(changes)
+        )
+        if not changes:
+            await self._save()
+        return changes
+
+    def _is_unsettled(self, changes: Mapping[Thread, Wanted]) -> bool:
+        return bool(changes or self._roster.young or self._warnings.has_suspects)
+
+    async def _plan(self, nested: Mapping[int, Set[int]], now: float) -> dict[Thread, Wanted]:
+        grant, cpus, pins = self.grant, self.cpus(), self._pins
+        is_early = time.monotonic() - (grant.started_at or 0) < PIN_PATIENCE_SECONDS
+        has_news = pins and await pins.update(cpus, is_early)
+        guard_is_due, pinned = (
+            grant.guard_is_due(time.monotonic()),
+            pins.matching if pins else set(),
+        )
+        changes = await self._planner.plan(grant.request, cpus, guard_is_due, pinned, now)
+        if pins and has_news:
+            cores, gone = self._around.pools.configured.machine.cores, changes.keys() - pinned
+            changes |= await self._run(partial(pins.plan, cpus, cores, nested, gone))
+            self._roster.due |= changes.keys()
+            if not changes:  # they may mend it
+                shortfall = await self._run(partial(pins.shortfall, cpus, is_early))
+                if self._is_granted():
+                    self._warnings.of_pin(grant, shortfall)
+        return changes
+
+    async def _list(self, leaf: str) -> tuple[list[int], list[int]]:
+        """List the threads outside the container's cap, and those in it."""
+        cgroups, caps = self._around.cgroups, self._around.caps
+        return await self._run(lambda: (cgroups.threads(leaf), caps.threads(self.grant, leaf)))
+
+    async def _run(self, work: Callable[[], _Result]) -> _Result:
+        """Do work that grows with the threads. If they are many, NRI calls go on meanwhile."""
+        is_large = len(self._roster.threads) > MANY_THREADS
+        return await self._around.workers.run(work) if is_large else work()
+
+    def _follow_exclusive_cpus(self) -> None:
+        """Give new exclusive CPUs to the threads that still have the mask of the start."""
+        before, request = self._exclusive, self.grant.request
+        self._exclusive = request.exclusive
+        if request.auto and request.exclusive != before:
+            first_mask = Mask(before)
+            for thread in self._roster.threads.values():
+                if thread.mask == first_mask and thread not in self._planner.pollers:
+                    with contextlib.suppress(OSError):  # it has none of them yet, and gets them all
+                        threads.pin(thread.id, request.exclusive)
+
+    async def change(self, first: Mapping[Thread, Wanted]) -> None:
+        """Look again, and make those changes that both looks asked for.
+
+        Raises OSError, but only once it has made all the changes that it can.
+        """
+        changes = await self.look(await self._nested_masks())
+        changes = {thread: wanted for thread, wanted in changes.items() if thread in first}
+        roster, cpus, failure = self._roster, self.cpus(), None
+        before = {thread: thread.given async for thread in in_slices(changes)}
+        async for thread, wanted in in_slices(changes.items()):
+            note = Given(wanted.why, cpus.own(thread), wanted.mask, cpus.symbol(thread.mask))
+            if (given := None if wanted.why == Why.START else note) != thread.given:
+                thread.given, self.record.is_stale = given, True
+        try:
+            await self._save()
+        except OSError as error:
+            failure = error
+        unrecorded = failure is not None
+        async for thread, wanted in in_slices(changes.items()):
+            if unrecorded and wanted.why in DISPLACED:  # the next daemon could not bring it back
+                thread.given = before[thread]
+                continue
+            try:
+                self._give(thread, wanted)
+            except OSError as error:
+                failure = error
+        if self._has_cap:  # at once, as a thread on an exclusive CPU must not stay capped
+            free, capped = await self._list(self._leaf)
+            await self._around.caps.sort(self._leaf, roster.threads, free, capped, self.cpus())
+        if failure:
+            raise failure
+
+    def _give(self, thread: Thread, wanted: Wanted) -> None:
+        roster = self._roster
+        roster.due.add(thread)
+        roster.unconfirmed.add(thread)
+        roster.note_class(thread)
+        may_be_real_time = wanted.why in (Why.START, Why.RETURNED, Why.PIN)
+        if thread.real_time and not may_be_real_time:
+            thread.given = None
+        elif self._is_granted() and threads.affinity(thread.id) == thread.mask:
+            threads.pin(thread.id, wanted.mask or self.cpus().pool)
+            roster.set_mask(thread, threads.affinity(thread.id) or thread.mask)
+            thread.inherited = False
+
+    async def _nested_masks(self) -> dict[int, set[int]]:
+        """Return the masks of the threads in cgroups that the program has made itself."""
+        if not self._pins:
+            return {}
+        cgroups, known = self._around.cgroups, self._roster.threads
+        listed = await self._around.workers.run(partial(cgroups.threads_nested, self._leaf))
+        others = (each for each in listed if each not in known)
+        return {each: mask async for each in in_slices(others) if (mask := threads.affinity(each))}
+
+    async def _save(self) -> None:
+        if self.record.is_stale:
+            masks = await self.record.collect(list(self._roster.threads.values()), self.cpus())
+            if self._is_granted():  # or the record would outlast the container
+                self.record.save(masks)
+
+    def _is_granted(self) -> bool:
+        return self._around.ledger.get(self.grant.id) is not None

@@ -1,0 +1,87 @@
+"""Measures how busy one container's threads are, window by window.
+
+Reading every thread's counters each time would cost too much. So the container's total comes
+first, and all threads are read only when the active ones do not explain it.
+"""
+
+import signal
+
+from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.enforcement.sweep.roster import Roster
+from nodeplugin.host import thread_stats, threads
+from nodeplugin.placement.threads.activity import WINDOW_SECONDS, Sample
+from nodeplugin.placement.threads.model import Thread
+
+# These are in CPUs. A poller that shares its CPU with two others still gets a third of it.
+IDLE_USE = 0.01
+MOVED_THREAD_USE = 0.08
+POLLER_USE = 0.25
+FULL_READING_WINDOWS = 4  # a capped or starved thread is busy, though it uses little
+# Go's runtime handles every real-time signal, and other programs hardly any.
+_GO_SIGNALS = sum(1 << number - 1 for number in range(signal.SIGRTMIN + 1, signal.SIGRTMAX + 1))
+
+
+class Meter:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self.windows = 0
+        self.use = 0.0  # in CPUs, of the whole container in the last window
+        self.active: set[Thread] = set()
+        self._began: float | None = None
+        self._used: float | None = None
+        self._follow_up = 0  # windows for which all threads are still to be read
+
+    @property
+    def is_idle(self) -> bool:
+        return self.use < MOVED_THREAD_USE and not (self.active or self._follow_up)
+
+    def skip(self, now: float) -> None:
+        """Begin the window anew, as the container has not run, so that new work stands out."""
+        self._began = now
+
+    async def measure(
+        self, used: float | None, now: float, has_moved: bool, judge_all: bool
+    ) -> bool:
+        """End the window if its time is up, and say whether it was.
+
+        `used` is the container's CPU time so far, or None if that is unknown. With `judge_all`,
+        threads are read until they are known to be quiet, even while nothing is active.
+        """
+        began, before = self._began, self._used
+        if began is not None and now - began < WINDOW_SECONDS:
+            return False
+        self._began, self._used, self.windows = now, used, self.windows + 1
+        known = self._roster.threads
+        self.active = {thread for thread in self.active if known.get(thread.id) is thread}
+        read = set(self.active)
+        async for thread in in_slices(read):
+            self._sample(thread)
+        explained = sum(thread.activity.share for thread in read)
+        if began is None or before is None or used is None:
+            self.use, unexplained = explained, True
+        else:
+            self.use = (used - before) / (now - began)
+            unexplained = self.use - explained >= (MOVED_THREAD_USE if has_moved else POLLER_USE)
+        is_turn = not self.windows % FULL_READING_WINDOWS and self.use >= IDLE_USE
+        if (everyone := unexplained or is_turn or self._follow_up) or judge_all or self.active:
+            async for thread in in_slices(list(known.values())):
+                if (everyone or not thread.activity.is_quiet) and thread not in read:
+                    self._sample(thread)
+        self._follow_up = int(unexplained)  # a thread's first sample tells nothing by itself
+        return True
+
+    def _sample(self, thread: Thread) -> None:
+        if not (times := thread_stats.read_schedstat(thread.id)):
+            return
+        roster, activity = self._roster, thread.activity
+        sample = Sample(threads.clock(), times.ran_ns / 1e9, times.waited_ns / 1e9)
+        if activity.needs_sleeps(sample) and (status := thread_stats.read_status(thread.id)):
+            sample = sample._replace(sleeps=status.sleeps, runnable=status.runnable)
+            roster.note_class(thread)
+            if status.caught_signals & _GO_SIGNALS == _GO_SIGNALS:
+                roster.processes[thread.process].schedules_itself = True
+        was_quiet = activity.is_quiet
+        activity.add(sample)
+        if activity.active or activity.is_quiet != was_quiet or thread in self.active:
+            roster.due.add(thread)
+        (self.active.add if activity.active else self.active.discard)(thread)

@@ -1,0 +1,137 @@
+"""Decides which containers to look at in each sweep, and gives a new container its first mask."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import NoReturn
+
+from nodeplugin.daemon.background import Workers, in_slices, until_tick, wait_for_event
+from nodeplugin.daemon.enforcement.sweep.budgets import Caps
+from nodeplugin.daemon.enforcement.sweep.container import Surroundings, SweptContainer
+from nodeplugin.daemon.state.changes import Changes, Disconnected, RunDirRemade, Started
+from nodeplugin.daemon.state.pools import Pools
+from nodeplugin.daemon.state.problems import Problems, of_container
+from nodeplugin.daemon.state.readiness import Readiness
+from nodeplugin.host import threads
+from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.placement.grant import Grant
+from nodeplugin.placement.ledger import Ledger
+from nodeplugin.store.thread_records import Masks
+from nodeplugin.store.versioned import Folder
+
+PERIOD_SECONDS = 0.75
+# Programs pin a thread just after they start it. A second look keeps us from overwriting that.
+SECOND_LOOK_SECONDS = 0.05
+# Containers that do little take turns once there are more than this many, of up to four sweeps.
+RESTING_PER_SWEEP = 64
+MAX_TURNS = 4
+
+
+class Sweep:
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        records: Folder[Masks],
+        ledger: Ledger,
+        pools: Pools,
+        readiness: Readiness,
+        problems: Problems,
+        changes: Changes,
+    ) -> None:
+        self._cgroups, self._ledger = cgroups, ledger
+        self._readiness, self._problems = readiness, problems
+        self._link_lost, self._started = changes.watch(Disconnected), changes.watch(Started)
+        changes.follow(RunDirRemade, self._record_again)
+        workers = Workers(4)
+        self._caps = caps = Caps(cgroups, readiness, workers)
+        self._around = Surroundings(
+            cgroups, ledger, pools, problems, changes, records, caps, workers
+        )
+        self._containers: dict[str, SweptContainer] = {}
+        self._sweeps = 0
+
+    def before_start(self, grant: Grant) -> None:
+        """Give the exclusive CPUs to the runtime's process, which then becomes the program."""
+        if grant.request.auto:
+            with contextlib.suppress(OSError):  # the sweep narrows it, or reports why it cannot
+                for thread in self._cgroups.threads(self._cgroups.leaf(grant.site.cgroup)):
+                    threads.pin(thread, grant.request.exclusive)
+
+    def _record_again(self, _: RunDirRemade) -> None:
+        for container in self._containers.values():
+            container.record.is_stale = container.record.exists
+
+    async def run(self) -> NoReturn:
+        while True:
+            if await self.sweep():
+                await wait_for_event(self._link_lost, until_tick(PERIOD_SECONDS))
+            else:
+                await wait_for_event(self._started, None)
+
+    async def sweep(self) -> bool:
+        """Pass over the threads once, and say whether there is any container."""
+        self._sweeps += 1
+        awake, resting = self._sort()
+        await self._caps.remove_others(self._containers.keys())
+        pending = []
+        async for container, must_look in in_slices(self._turns(awake, resting)):
+            if must_look or container.has_run():
+                with self._reporting(container):
+                    if changes := await container.look():
+                        pending.append((container, changes))
+                    else:
+                        self._problems.set("sweep", None, of_container(container.grant.id))
+        if pending:
+            await asyncio.sleep(SECOND_LOOK_SECONDS)
+        async for container, changes in in_slices(pending):
+            with self._reporting(container):
+                await container.change(changes)
+        return bool(self._containers)
+
+    def _sort(self) -> tuple[list[SweptContainer], list[SweptContainer]]:
+        """Follow the ledger, and return the containers that are awake and those that rest."""
+        known, self._containers = self._containers, {}
+        awake: list[SweptContainer] = []
+        resting: list[SweptContainer] = []
+        for grant in self._ledger:
+            if grant.started_at is not None:
+                container_id = grant.request.container_id
+                container = known.get(container_id) or SweptContainer(self._around, grant)
+                if container.grant is not grant:
+                    container.grant, container.is_resting = grant, False
+                self._containers[container_id] = container
+                (resting if container.is_resting else awake).append(container)
+        return awake, resting
+
+    def _turns(
+        self, awake: list[SweptContainer], resting: list[SweptContainer]
+    ) -> Iterator[tuple[SweptContainer, bool]]:
+        """Yield the containers of this sweep, each with whether to look even if it has not run."""
+        yield from ((container, True) for container in awake)
+        if resting:
+            # A mask can be changed from outside, so each gets a full look sooner or later.
+            yield (chosen := resting[self._sweeps % len(resting)]), True
+            turns = min(math.ceil(len(resting) / RESTING_PER_SWEEP), MAX_TURNS)
+            theirs = resting[self._sweeps % turns :: turns]
+            yield from ((container, False) for container in theirs if container is not chosen)
+
+    @contextlib.contextmanager
+    def _reporting(self, container: SweptContainer) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            container.forget_cgroup()
+            grant = container.grant
+            if self._ledger.get(grant.id) and not self._is_ending(grant, error):
+                message = f"{grant.request.name}: cannot place or cap its threads ({error})"
+                self._problems.set("sweep", f"{message}; trying again", of_container(grant.id))
+
+    def _is_ending(self, grant: Grant, error: OSError) -> bool:
+        if isinstance(error, FileNotFoundError) and not (
+            grant.request.guarded or grant.request.budget
+        ):
+            return True
+        # Its cgroup goes before we hear that it stopped, and its pod's too if we were down.
+        pod, own = map(self._cgroups.has_quota, (grant.site.pod_cgroup, grant.site.cgroup))
+        return own is None and (pod is not None or not self._readiness.connected)
