@@ -194,7 +194,7 @@ PROGRAMS = {
     "openmp": Program(
         images.programs_archive,
         images.PROGRAMS,
-        'yes "convert -size 300x300 xc:gray -blur 0x8 null:" >/tmp/jobs & sleep 0.01; kill $!\n'
+        'yes "convert -size 400x400 xc:gray -blur 0x8 null:" | head -n 50000 >/tmp/jobs\n'
         "export OMP_PROC_BIND=true; exec gm batch -feedback on /tmp/jobs",
         lambda app: _log(app).count("PASS"),
         _named("gm"),
@@ -211,7 +211,7 @@ PROGRAMS = {
         images.PROGRAMS,
         # The variable only makes Go print how many CPUs it has counted.
         "GODEBUG=schedtrace=60000 exec gojq -nr "
-        "'range(1; 1e9) | ([range(50000) | tostring] | length) as $n | \"turn \\(.)\"'",
+        "'range(1; 1e9) | ([range(10000) | tostring] | length) as $n | \"turn \\(.)\"'",
         lambda app: _number("turn ([0-9]+)", _log(app)),
         lambda app: _number("gomaxprocs=([0-9]+)", _log(app)),
     ),

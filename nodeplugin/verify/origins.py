@@ -18,7 +18,7 @@ _REASONS = {
 }
 
 
-class Origin(NamedTuple):
+class MaskOrigin(NamedTuple):
     who: str
     code: str
     reason: str
@@ -27,11 +27,11 @@ class Origin(NamedTuple):
         return f"{self.who}: {self.code}"
 
 
-def origin(seen: Seen, thread: Thread) -> Origin:
+def origin(seen: Seen, thread: Thread) -> MaskOrigin:
     promise, online = seen.promise, seen.cpuset or seen.promise.cpuset
     has_first_mask = promise.auto and thread.mask == promise.exclusive & online
     if why := thread.why or (Why.START if has_first_mask else None):
-        return Origin("nodeplugin", why.value, _REASONS[why])
+        return MaskOrigin("nodeplugin", why.value, _REASONS[why])
     if thread.mask >= online:
-        return Origin("runtime", "unpinned", "it has the whole cpuset")
-    return Origin("program", "chosen", "it chose or inherited this mask")
+        return MaskOrigin("runtime", "unpinned", "it has the whole cpuset")
+    return MaskOrigin("program", "chosen", "it chose or inherited this mask")

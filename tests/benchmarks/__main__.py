@@ -10,6 +10,7 @@ from tests.benchmarks import (
     jitter,
     placement,
     pod_start,
+    programs,
     replies,
     scale,
     sweep,
@@ -33,10 +34,13 @@ BENCHMARKS = {
         footprint.idle_tuned,
         footprint.registration,
         sweep.sweep,
+        sweep.crowd,
         pod_start.pod_start,
         pod_start.claim_start,
         dpdk.dpdk,
         jitter.jitter,
+        programs.programs,
+        programs.bgsave,
     )
 }
 

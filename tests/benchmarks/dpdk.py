@@ -5,6 +5,7 @@ import statistics
 from typing import NamedTuple
 
 import testbed
+from tests import programs
 from tests.benchmarks import ways
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.ways import OURS, OUTSIDE
@@ -58,6 +59,8 @@ def _rounds(cluster, image, way):
     node = cluster.node
     with ways.running(cluster, way, image, TESTPMD) as (app, alone, busy):
         testbed.wait_for(lambda: "Rx-pps" in cluster.logs(app.pod), "testpmd to forward")
+        if way == OURS:
+            programs.wait_on(app, app.exclusive(), ["dpdk-worker1"])
         poller = node.sh(f"grep -l worker /proc/{app.pid}/task/*/comm").split("/")[4]
         arguments = app.pid, poller, app.cgroup / "cpu.stat", ROUNDS.get(way, FEWER_ROUNDS)
         lines = node.run("python3", "-Ic", MEASURE, *arguments, alone, busy).stdout.splitlines()

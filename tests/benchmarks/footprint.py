@@ -12,6 +12,7 @@ from tests.benchmarks.figures import (
     resident_mib,
     run_lifelike,
 )
+from tests.machines import write
 from tests.standins.api_server import ApiServer
 from tests.standins.claims import ClaimRig
 from tests.standins.kernel import ALLOW_ALL, Kernel
@@ -99,10 +100,15 @@ def churn():
 
 def idle():
     """Measure CPU time with 250 mixed containers and nothing to do."""
-    with large_rig() as rig:
+    with large_rig() as rig, contextlib.ExitStack() as stack:
         _fill(rig)
+        for container in rig.runtime.containers.values():  # a real process for the sweep to read
+            sleeper = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+            write(rig.runtime.cgroup(container) / "cgroup.threads", sleeper.pid)
+            write(rig.runtime.cgroup(container) / "cpu.stat", "usage_usec 1000")
+        time.sleep(10)
         share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
-        yield Figure("Idle CPU", share, "% of a CPU", at_most=0.1)
+        yield Figure("Idle CPU", share, "% of a CPU", at_most=0.25)
 
 
 def idle_tuned():

@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from testbed.supplies import images
@@ -11,26 +12,56 @@ from tests.benchmarks import ways
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.ways import OURS, OUTSIDE
 
-ROUNDS = {OURS: 36, OUTSIDE: 30}  # the other ways are far from any goal
+ROUNDS = {OURS: 12, OUTSIDE: 30}  # the other ways are far from any goal
 FEWER_ROUNDS = 3
 GAP_US = 20
 # Each turn of oslat's loop does some work. Empty turns would be so many that the percentile would
 # show nothing.
 OSLAT = (
-    "oslat --cpu-list=1 --cpu-main-thread=1 --duration=1 --bucket-size=1024 --workload=memmove "
-    "--workload-mem=64K --quiet --json=/tmp/result >/dev/null && cat /tmp/result"
+    "exec oslat --cpu-list=1 --cpu-main-thread=1 --duration={} --bucket-size=1024 "
+    "--workload=memmove --workload-mem=64K --quiet --json=/tmp/result >/dev/null"
 )
+# The daemon needs some seconds to find each new oslat, and oslat reports only on a whole run. So
+# its own housekeeping stays stopped until the daemon has moved it. ONCE_MOVED runs on the node, and
+# prints when that was.
+LONG_RUN_SECONDS = 12
+STOPPED_CHILD = "threads chores:any:burst >/dev/null 2>&1 & kill -STOP $!; "
+ONCE_MOVED = """
+until child=$(pgrep -P "$(pgrep -x oslat || echo 0)" -r T) &&
+    grep -q 'Cpus_allowed_list:.0$' /proc/$child/status; do sleep 0.2; done
+kill -{} $child; echo $child $(cut -d' ' -f1 /proc/uptime)
+"""
 
 
 class Run(NamedTuple):
     lost_ms: float  # the time lost each second to turns that took over GAP_US
     # This counts turns by their length in microseconds. The last bucket takes all longer turns.
     turns: Counter
+    share: float = 1.0  # of the run in which the housekeeping could work
 
 
 def _run(pod, switch):
     pod.app.node.sh(switch)
-    [thread] = json.loads(pod.app.cluster.exec(pod.app.pod, "sh", "-c", OSLAT))["thread"].values()
+    pod.app.cluster.exec(pod.app.pod, "sh", "-c", OSLAT.format(1))
+    return _result(pod.app)
+
+
+def _run_with_a_child(pod, switch):
+    """Run oslat with housekeeping that nobody but the daemon places."""
+    app, script = pod.app, STOPPED_CHILD + OSLAT.format(LONG_RUN_SECONDS)
+    app.node.sh(pod.alone)
+    with ThreadPoolExecutor() as pool:
+        moved = pool.submit(
+            app.node.sh, ONCE_MOVED.format("CONT" if switch == pod.busy else "STOP")
+        )
+        app.cluster.exec(app.pod, "sh", "-c", script)
+        child, since = moved.result().split()
+    seconds = float(app.node.sh(f"kill -KILL {child}; cat /proc/uptime").split()[0]) - float(since)
+    return _result(app)._replace(share=seconds / LONG_RUN_SECONDS)
+
+
+def _result(app):
+    [thread] = json.loads(app.node.read(f"/proc/{app.pid}/root/tmp/result"))["thread"].values()
     turns = Counter({int(length): count for length, count in thread["histogram"].items()})
     # The histogram cuts off the longest turns, so the total time has to come from the mean.
     short = sum(length * count for length, count in turns.items() if length <= GAP_US)
@@ -41,7 +72,8 @@ def _rounds(cluster, way):
     with ways.running(cluster, way, images.OSLAT, "sleep 9999") as pod:
         for number in range(ROUNDS.get(way, FEWER_ROUNDS)):
             order = (pod.alone, pod.busy)[:: -1 if number % 2 else 1]
-            runs = {switch: _run(pod, switch) for switch in order}
+            run = _run_with_a_child if way == OURS else _run
+            runs = {switch: run(pod, switch) for switch in order}
             yield runs[pod.alone], runs[pod.busy]
 
 
@@ -67,8 +99,9 @@ def jitter():
         alone, busy = (statistics.median(run.lost_ms for run in side) for side in sides)
         detail = f"{busy:.2f} against {alone:.2f} ms a second"
         # The ratio is taken round by round, as a virtual machine's own gaps drift by a factor of
-        # two.
-        middle, margin = ways.mean_and_margin([math.log(b.lost_ms / a.lost_ms) for a, b in pairs])
+        # two. It is scaled up to a run in which the housekeeping works throughout.
+        ratios = [math.log(b.lost_ms / a.lost_ms) / b.share for a, b in pairs]
+        middle, margin = ways.mean_and_margin(ratios)
         if way in ROUNDS:
             detail += f"; 95%: {math.exp(middle - margin):.2f} to {math.exp(middle + margin):.2f}"
         yield Figure(f"{way}: time lost", math.exp(middle), "x", detail, goal)

@@ -18,7 +18,13 @@ EXCLUSIVE_ONLY, FINITE_QUOTA, OURS = WAYS = (
 )
 # This control shows how the two CPUs slow each other by sharing a core, a cache or a hypervisor.
 OUTSIDE = "the same work in no pod"
-CHORES = "threads chores:${SHARED_CPUS:-any}:burst &"
+# With a finite quota the daemon is stopped, so the housekeeping has to take the pool by itself.
+CHORES = {
+    EXCLUSIVE_ONLY: "threads chores:any:burst &",
+    FINITE_QUOTA: "threads chores:shared:burst &",
+    OURS: "threads chores:any:burst &",
+    OUTSIDE: "",
+}
 
 
 class Pod(NamedTuple):
@@ -44,7 +50,7 @@ def planned_node():
 def running(cluster, way, image, command):
     node, mixed = cluster.node, way in (FINITE_QUOTA, OURS)
     real.start_daemon(cluster, {"sharedCpus": "0"})
-    script = f"{'' if way == OUTSIDE else CHORES}\nexec {command}"
+    script = f"{CHORES[way]}\nexec {command}"
     limits = {"memory": "600Mi"}
     spec = testbed.container(mixed=mixed, command=["sh", "-c", script], image=image, limits=limits)
     spec["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}  # oslat locks its memory
@@ -65,8 +71,9 @@ def running(cluster, way, image, command):
 
 
 def mean_and_margin(values):
-    """Return the mean and half its 95% interval. The interval needs thirty values or more."""
-    return statistics.mean(values), 1.96 * statistics.stdev(values) / len(values) ** 0.5
+    """Return the mean and half its 95% interval."""
+    students_t = 1.96 + 2.4 / (len(values) - 2.05)  # within 1% of the true one from five values on
+    return statistics.mean(values), students_t * statistics.stdev(values) / len(values) ** 0.5
 
 
 def plot(rounds, middle, label, name, scale="linear"):

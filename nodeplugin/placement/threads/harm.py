@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 
 from nodeplugin import names
 from nodeplugin.placement.threads.activity import ACTIVE_SHARE, BUSY_SHARE
-from nodeplugin.placement.threads.model import Cpus, Thread, Why
+from nodeplugin.placement.threads.model import Cpus, KnownThread, Why
 from nodeplugin.placement.threads.names import listed
 
 _REMEDIES: dict[Why | None, str] = {
@@ -21,7 +21,7 @@ _REMEDIES: dict[Why | None, str] = {
 }
 
 
-def misplaced(threads: Iterable[Thread], cpus: Cpus) -> list[Thread]:
+def misplaced(threads: Iterable[KnownThread], cpus: Cpus) -> list[KnownThread]:
     """Return the busy and the real-time threads on the pool, but for those that gave way."""
     return [
         thread
@@ -32,7 +32,7 @@ def misplaced(threads: Iterable[Thread], cpus: Cpus) -> list[Thread]:
     ]
 
 
-def has_idle_cpu(active: Collection[Thread], use: float, cpus: Cpus) -> bool:
+def has_idle_cpu(active: Collection[KnownThread], use: float, cpus: Cpus) -> bool:
     """Say whether an exclusive CPU is idle, given the active threads and the container's whole use.
 
     `use` is in CPUs. What the active threads do not explain is taken to be on the exclusive CPUs.
@@ -45,7 +45,7 @@ def has_idle_cpu(active: Collection[Thread], use: float, cpus: Cpus) -> bool:
     return len(free) > roaming + max(math.ceil(rest - 2 * ACTIVE_SHARE), 0)
 
 
-def describe(threads: Collection[Thread], pool: str) -> str:
+def describe(threads: Collection[KnownThread], pool: str) -> str:
     kinds = sorted({"real-time" if thread.real_time else "busy" for thread in threads})
     who = listed((thread.id, thread.name) for thread in threads)
     subject = f"thread {who} is" if len(threads) == 1 else f"threads {who} are"

@@ -1,7 +1,7 @@
 """The rule that sends threads to the pool by their names."""
 
 from nodeplugin.placement.grant import Request
-from nodeplugin.placement.threads.model import POOL, Cpus, Thread, Wanted, Why
+from nodeplugin.placement.threads.model import POOL, Cpus, KnownThread, Wanted, Why
 from nodeplugin.placement.threads.names import matcher
 
 # DPDK puts its control threads on its main lcore's CPU, where no poller may be to displace them.
@@ -17,7 +17,7 @@ def patterns(request: Request) -> tuple[str, ...]:
     return request.wishes.housekeeping + (DPDK_CONTROL_THREADS if by_default else ())
 
 
-def wanted(thread: Thread, patterns: tuple[str, ...], cpus: Cpus) -> Wanted | None:
+def wanted(thread: KnownThread, patterns: tuple[str, ...], cpus: Cpus) -> Wanted | None:
     """Return the pool for a housekeeping thread, and None for a thread that other rules decide."""
     if thread.real_time or not (patterns and cpus.pool):
         return None

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from string import digits
 
-from nodeplugin.placement.threads.model import Cpus, Given, Mask, Process, Thread, Why
+from nodeplugin.placement.threads.model import Cpus, Given, KnownProcess, KnownThread, Mask, Why
 
 
 class Kin:
     """A container's threads, by process and mask."""
 
-    def __init__(self, processes: Mapping[int, Process]) -> None:
+    def __init__(self, processes: Mapping[int, KnownProcess]) -> None:
         self._processes = processes
-        self._likeliest: dict[tuple[int, Mask], Thread] = {}
-        self._choosers: dict[tuple[int, Mask, str], Thread] = {}  # by the stem of the name too
+        self._likeliest: dict[tuple[int, Mask], KnownThread] = {}
+        self._choosers: dict[tuple[int, Mask, str], KnownThread] = {}  # by the stem of the name too
 
-    def add(self, thread: Thread, cpus: Cpus) -> None:
+    def add(self, thread: KnownThread, cpus: Cpus) -> None:
         masks = [cpus.symbol(thread.mask)]
         if not thread.given:
             self._choosers.setdefault((thread.process, masks[0], _stem(thread)), thread)
@@ -25,7 +25,7 @@ class Kin:
             if _rank(thread) < _rank(other):
                 self._likeliest[thread.process, mask] = thread
 
-    def giver(self, thread: Thread, cpus: Cpus) -> Thread | None:
+    def giver(self, thread: KnownThread, cpus: Cpus) -> KnownThread | None:
         """Return an older thread with the same mask, of the thread's process or of its parent.
 
         A namesake that chose the mask comes first, as the new thread will have done the same.
@@ -39,7 +39,7 @@ class Kin:
         return None
 
 
-def inherit(thread: Thread, giver: Thread, cpus: Cpus) -> Given | None:
+def inherit(thread: KnownThread, giver: KnownThread, cpus: Cpus) -> Given | None:
     """Return what a new thread has from us, by way of the thread whose mask it was born with."""
     given = giver.given
     if not given or given.why == Why.PIN or thread.mask == given.own:
@@ -51,11 +51,11 @@ def inherit(thread: Thread, giver: Thread, cpus: Cpus) -> Given | None:
     return Given(given.why, given.own, cpus.symbol(thread.mask))
 
 
-def _stem(thread: Thread) -> str:
+def _stem(thread: KnownThread) -> str:
     return thread.name.rstrip(digits)
 
 
-def _rank(thread: Thread) -> tuple[bool, bool]:
+def _rank(thread: KnownThread) -> tuple[bool, bool]:
     """Sort the main thread first, as it starts most others.
 
     If it has another mask, a new thread is taken to have chosen its own when a relative did so.

@@ -42,16 +42,17 @@ class Given(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Process:
+class KnownProcess:
     parent: int
     started: float  # in seconds after the boot, as are all times here
     threads: int = 0
     forked: bool = False  # it still runs its parent's program
-    schedules_itself: bool = False  # it is Go or Java
+    is_go: bool = False
+    is_java: bool = False
 
 
 @dataclass(slots=True, eq=False)
-class Thread:
+class KnownThread:
     id: int
     process: int
     started: float
@@ -96,7 +97,7 @@ class Cpus(NamedTuple):
     def symbol(self, mask: Mask) -> Mask:
         return POOL if self.matches(mask, POOL) else mask
 
-    def own(self, thread: Thread) -> Mask:
+    def own(self, thread: KnownThread) -> Mask:
         """Return the mask that a thread would have in a container with no pool and no sweep."""
         if self.is_whole(thread.mask):
             return self.exclusive

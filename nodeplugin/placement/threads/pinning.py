@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.placement.threads.model import POOL, Cpus, Mask, Thread, Wanted, Why
+from nodeplugin.placement.threads.model import POOL, Cpus, KnownThread, Mask, Wanted, Why
 from nodeplugin.placement.threads.names import listed
 from nodeplugin.text import plural, quote
 
 
 def plan(
-    inside: Collection[Thread],
-    matching: Collection[Thread],
+    inside: Collection[KnownThread],
+    matching: Collection[KnownThread],
     cpus: Cpus,
     cores: Sequence[CpuSet],
     nested: Mapping[int, Set[int]],
-) -> dict[Thread, Wanted]:
+) -> dict[KnownThread, Wanted]:
     """Return the changes that `pin` asks for.
 
     `inside` are the threads that are bound within the exclusive CPUs. `nested` has the masks of
@@ -39,12 +39,14 @@ def plan(
     return wanted | {t: Wanted(frozenset({pins[t.id]}), Why.PIN) for t in matching if t.id in pins}
 
 
-def _offspring(inside: Iterable[Thread], matching: Collection[Thread]) -> set[Thread]:
+def _offspring(
+    inside: Iterable[KnownThread], matching: Collection[KnownThread]
+) -> set[KnownThread]:
     """Return the threads that were born on the CPU of a thread that matches.
 
     Where the program pinned that thread itself, it may have put its other threads there on purpose.
     """
-    holders: dict[Mask, Thread] = {}
+    holders: dict[Mask, KnownThread] = {}
     for thread in sorted(matching, key=lambda thread: thread.birth):
         holders.setdefault(thread.mask, thread)
     return {
@@ -59,7 +61,9 @@ def _offspring(inside: Iterable[Thread], matching: Collection[Thread]) -> set[Th
     }
 
 
-def _idlers(inside: Iterable[Thread], matching: Collection[Thread], needed: Mask) -> set[Thread]:
+def _idlers(
+    inside: Iterable[KnownThread], matching: Collection[KnownThread], needed: Mask
+) -> set[KnownThread]:
     """Return the quiet threads that hold a needed CPU only because they inherited their mask.
 
     So has a main thread that `taskset` started, if a thread that matches was born with its mask.

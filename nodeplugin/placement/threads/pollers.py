@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 
-from nodeplugin.placement.threads.model import POOL, Cpus, Mask, Process, Thread, Wanted, Why
+from nodeplugin.placement.threads.model import (
+    POOL,
+    Cpus,
+    KnownProcess,
+    KnownThread,
+    Mask,
+    Wanted,
+    Why,
+)
 
 # A new program gets time to count its CPUs and pin itself. A forked copy of its parent has counted.
 PROGRAM_START_SECONDS = 1.5
@@ -10,7 +18,7 @@ FORK_START_SECONDS = 0.1
 _NONE: Mask = frozenset()
 
 
-def is_poller(thread: Thread, process: Process, cpus: Cpus) -> bool:
+def is_poller(thread: KnownThread, process: KnownProcess, cpus: Cpus) -> bool:
     """Say whether a thread polls on one exclusive CPU.
 
     Go and Java pass their work from thread to thread, so the quiet ones are no housekeeping there.
@@ -21,7 +29,7 @@ def is_poller(thread: Thread, process: Process, cpus: Cpus) -> bool:
         and len(thread.mask) == 1
         and thread.mask <= cpus.exclusive
         and thread.why != Why.DESCENDANT
-        and not process.schedules_itself
+        and not (process.is_go or process.is_java)
     )
 
 
@@ -29,7 +37,11 @@ class PollerRule:
     """Decides each thread's mask, for one set of pollers."""
 
     def __init__(
-        self, pollers: Iterable[Thread], processes: Mapping[int, Process], cpus: Cpus, now: float
+        self,
+        pollers: Iterable[KnownThread],
+        processes: Mapping[int, KnownProcess],
+        cpus: Cpus,
+        now: float,
     ) -> None:
         self._processes, self._cpus, self._now = processes, cpus, now
         self._pollers = set(pollers)
@@ -48,7 +60,7 @@ class PollerRule:
         ages = ((process.started, pid) for pid, process in processes.items())
         self._command = min(ages)[1] if self._pollers else 0
 
-    def wanted(self, thread: Thread) -> Wanted | None:
+    def wanted(self, thread: KnownThread) -> Wanted | None:
         """Return the mask that the thread is to have, or None if it is to keep the one it has."""
         cpus, own = self._cpus, self._cpus.own(thread)
         if not own <= cpus.exclusive:  # it chose the pool
@@ -67,7 +79,7 @@ class PollerRule:
             return None
         return Wanted(own, Why.RETURNED)
 
-    def _why_it_leaves(self, thread: Thread, own: Mask) -> Why | None:
+    def _why_it_leaves(self, thread: KnownThread, own: Mask) -> Why | None:
         if own.isdisjoint(self._taken):
             return None
         process = self._processes[thread.process]
@@ -91,7 +103,7 @@ class PollerRule:
             return None if thread.activity.active else Why.QUIET
         return Why.QUIET if thread.activity.is_quiet and self._now >= thread.held_until else None
 
-    def _may_have_pinned_itself(self, thread: Thread) -> bool:
+    def _may_have_pinned_itself(self, thread: KnownThread) -> bool:
         """Say whether a moved thread seems to begin polling on the one CPU that we gave it.
 
         If it had pinned itself to that CPU we could not tell, so we do not risk unpinning it.

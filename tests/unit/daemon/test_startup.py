@@ -137,7 +137,7 @@ def test_files_of_a_newer_release_are_reported_and_never_touched(rig):
     rig.runtime.event("StopPodSandbox", app)
     rig.daemon.terminate()
     assert rig.daemon.wait(10) == 0
-    assert [file.read_text() for file in files] == ['{"version": 2}'] * 7
+    assert [file.read_text() for file in files] == ['{"version": 2}'] * 8
     assert not list(rig.root.rglob("*.damaged"))
 
 

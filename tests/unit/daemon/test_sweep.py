@@ -17,12 +17,16 @@ from tests.standins.runtime import RefusedError
 POOL, OWN, BOTH = {0}, {1}, {0, 1}
 # The main thread polls, and a helper sleeps.
 PROGRAM = """
-import sys, threading
+import select, signal, sys, threading
 helper = threading.Thread(target=threading.Event().wait, daemon=True)
 helper.start()
 open(f"/proc/self/task/{helper.native_id}/comm", "w").write("helper")
+if sys.argv[1] == "go":  # it handles signals as Go does, until it gets some input
+    for number in range(signal.SIGRTMIN, signal.SIGRTMAX + 1): signal.signal(number, print)
 print(helper.native_id, flush=True)
-while sys.argv[1] == "spin": pass
+while sys.argv[1] == "go" and not select.select([0], [], [], 0)[0]: pass
+for number in range(signal.SIGRTMIN, signal.SIGRTMAX + 1): signal.signal(number, signal.SIG_DFL)
+while sys.argv[1] != "idle": pass
 sys.stdin.read()
 """
 
@@ -67,6 +71,17 @@ def test_a_container_that_an_older_release_started_is_not_narrowed(rig, run):
     eventually_equal(lambda: os.sched_getaffinity(new_main), OWN)
     assert os.sched_getaffinity(old_main) == BOTH
     assert [each["threads"] for each in rig.status()["containers"]] == ["manual", "auto"]
+
+
+def test_a_process_is_spared_as_go_only_for_as_long_as_it_is_go(rig, run):
+    """A container's first process is runc, a Go program, until it calls exec."""
+    rig.start({"sharedCpus": "0"})
+    _, main, helper = run("go")
+    time.sleep(8)
+    assert os.sched_getaffinity(helper) == OWN
+    with open(f"/proc/{main}/fd/0", "w") as its_input:
+        its_input.write("\n")
+    eventually_equal(lambda: os.sched_getaffinity(helper), POOL)
 
 
 def test_nothing_gives_way_until_it_can_be_recorded(rig, run):

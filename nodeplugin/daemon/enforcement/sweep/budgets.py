@@ -15,7 +15,7 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.host import threads
 from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.placement.grant import Grant
-from nodeplugin.placement.threads.model import Cpus, Mask, Thread
+from nodeplugin.placement.threads.model import Cpus, KnownThread, Mask
 
 
 class Caps:
@@ -51,7 +51,7 @@ class Caps:
     async def sort(
         self,
         leaf: str,
-        known: Mapping[int, Thread],
+        known: Mapping[int, KnownThread],
         free: Iterable[int],
         capped: Iterable[int],
         cpus: Cpus,

@@ -27,8 +27,8 @@ from nodeplugin.placement.threads.model import (
     POOL,
     Cpus,
     Given,
+    KnownThread,
     Mask,
-    Thread,
     Wanted,
     Why,
 )
@@ -41,7 +41,7 @@ MANY_THREADS = 1000  # the kernel takes over a millisecond to list more
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class SweepContext:
     """What the sweeps of all containers share."""
 
     cgroups: Cgroups
@@ -55,15 +55,15 @@ class Surroundings:
 
 
 class SweptContainer:
-    def __init__(self, around: Surroundings, grant: Grant) -> None:
-        self._around, self.grant = around, grant
+    def __init__(self, context: SweepContext, grant: Grant) -> None:
+        self._context, self.grant = context, grant
         self._leaf, self._exclusive = "", grant.request.exclusive
-        self.record = MaskRecord(around.records, grant.id)
+        self.record = MaskRecord(context.records, grant.id)
         self._roster = roster = Roster(self.record)
         self._meter = Meter(roster)
         self._planner = Planner(roster, self._meter)
         self._pins = Pins(roster, grant.request.wishes.pin) if grant.request.wishes.pin else None
-        self._warnings = Warnings(around.problems, around.changes, roster, self._meter)
+        self._warnings = Warnings(context.problems, context.changes, roster, self._meter)
         self._cpus_of: tuple[object, object, Cpus] | None = None
         self._used: float | None = None
         self._has_cap = False
@@ -71,7 +71,7 @@ class SweptContainer:
 
     def cpus(self) -> Cpus:
         """Return the container's CPUs as they are now. They can change at each `await`."""
-        grant, online = self._around.ledger.get(self.grant.id), self._around.pools.online
+        grant, online = self._context.ledger.get(self.grant.id), self._context.pools.online
         grant = grant or self.grant
         if not (self._cpus_of and self._cpus_of[0] is grant and self._cpus_of[1] is online):
             exclusive, pool = grant.request.exclusive & online, grant.shared & online
@@ -81,7 +81,7 @@ class SweptContainer:
 
     def has_run(self) -> bool:
         """Say whether any thread has run since the last look. This costs one small read."""
-        used = self._around.cgroups.cpu_seconds(self.grant.site.cgroup)
+        used = self._context.cgroups.cpu_seconds(self.grant.site.cgroup)
         if used is None or used != self._used:
             return True
         self._meter.skip(threads.clock())
@@ -90,16 +90,16 @@ class SweptContainer:
     def forget_cgroup(self) -> None:
         self._leaf = ""
 
-    async def look(self, nested: Mapping[int, Set[int]] = {}) -> dict[Thread, Wanted]:
+    async def look(self, nested: Mapping[int, Set[int]] = {}) -> dict[KnownThread, Wanted]:
         """Look at the threads, apply the budget, and return the masks that are to change.
 
         Raises OSError if the container's cgroup cannot be read or written.
         """
-        around, grant, roster, now = self._around, self.grant, self._roster, threads.clock()
-        self._leaf = leaf = self._leaf or around.cgroups.leaf(grant.site.cgroup)
-        self._used = around.cgroups.cpu_seconds(grant.site.cgroup)
+        context, grant, roster, now = self._context, self.grant, self._roster, threads.clock()
+        self._leaf = leaf = self._leaf or context.cgroups.leaf(grant.site.cgroup)
+        self._used = context.cgroups.cpu_seconds(grant.site.cgroup)
         free, capped = await self._list(leaf)
-        self._has_cap = await around.caps.keep(grant, leaf, alive=bool(free or capped))
+        self._has_cap = await context.caps.keep(grant, leaf, alive=bool(free or capped))
         self._follow_exclusive_cpus()
         await roster.look({*free, *capped}, self.cpus, now)
         measured = await self._meter.measure(self._used, now, self.record.exists, bool(self._pins))
@@ -107,7 +107,7 @@ class SweptContainer:
         changes, cpus = await self._plan(nested, now), self.cpus()
         if self._has_cap:
             staying = {t.id for t, wanted in changes.items() if wanted.mask != POOL}
-            await around.caps.sort(leaf, roster.threads, set(free) - staying, capped, cpus)
+            await context.caps.sort(leaf, roster.threads, set(free) - staying, capped, cpus)
         if self._is_granted():
             self._warnings.of_real_time(grant, cpus, changes.keys())
             if measured:
@@ -120,10 +120,10 @@ class SweptContainer:
             await self._save()
         return changes
 
-    def _is_unsettled(self, changes: Mapping[Thread, Wanted]) -> bool:
+    def _is_unsettled(self, changes: Mapping[KnownThread, Wanted]) -> bool:
         return bool(changes or self._roster.young or self._warnings.has_suspects)
 
-    async def _plan(self, nested: Mapping[int, Set[int]], now: float) -> dict[Thread, Wanted]:
+    async def _plan(self, nested: Mapping[int, Set[int]], now: float) -> dict[KnownThread, Wanted]:
         grant, cpus, pins = self.grant, self.cpus(), self._pins
         is_early = time.monotonic() - (grant.started_at or 0) < PIN_PATIENCE_SECONDS
         has_news = pins and await pins.update(cpus, is_early)
@@ -133,7 +133,7 @@ class SweptContainer:
         )
         changes = await self._planner.plan(grant.request, cpus, guard_is_due, pinned, now)
         if pins and has_news:
-            cores, gone = self._around.pools.configured.machine.cores, changes.keys() - pinned
+            cores, gone = self._context.pools.configured.machine.cores, changes.keys() - pinned
             changes |= await self._run(partial(pins.plan, cpus, cores, nested, gone))
             self._roster.due |= changes.keys()
             if not changes:  # they may mend it
@@ -144,13 +144,13 @@ class SweptContainer:
 
     async def _list(self, leaf: str) -> tuple[list[int], list[int]]:
         """List the threads outside the container's cap, and those in it."""
-        cgroups, caps = self._around.cgroups, self._around.caps
+        cgroups, caps = self._context.cgroups, self._context.caps
         return await self._run(lambda: (cgroups.threads(leaf), caps.threads(self.grant, leaf)))
 
     async def _run(self, work: Callable[[], _Result]) -> _Result:
         """Do work that grows with the threads. If they are many, NRI calls go on meanwhile."""
         is_large = len(self._roster.threads) > MANY_THREADS
-        return await self._around.workers.run(work) if is_large else work()
+        return await self._context.workers.run(work) if is_large else work()
 
     def _follow_exclusive_cpus(self) -> None:
         """Give new exclusive CPUs to the threads that still have the mask of the start."""
@@ -163,7 +163,7 @@ class SweptContainer:
                     with contextlib.suppress(OSError):  # it has none of them yet, and gets them all
                         threads.pin(thread.id, request.exclusive)
 
-    async def change(self, first: Mapping[Thread, Wanted]) -> None:
+    async def change(self, first: Mapping[KnownThread, Wanted]) -> None:
         """Look again, and make those changes that both looks asked for.
 
         Raises OSError, but only once it has made all the changes that it can.
@@ -191,11 +191,11 @@ class SweptContainer:
                 failure = error
         if self._has_cap:  # at once, as a thread on an exclusive CPU must not stay capped
             free, capped = await self._list(self._leaf)
-            await self._around.caps.sort(self._leaf, roster.threads, free, capped, self.cpus())
+            await self._context.caps.sort(self._leaf, roster.threads, free, capped, self.cpus())
         if failure:
             raise failure
 
-    def _give(self, thread: Thread, wanted: Wanted) -> None:
+    def _give(self, thread: KnownThread, wanted: Wanted) -> None:
         roster = self._roster
         roster.due.add(thread)
         roster.unconfirmed.add(thread)
@@ -212,8 +212,8 @@ class SweptContainer:
         """Return the masks of the threads in cgroups that the program has made itself."""
         if not self._pins:
             return {}
-        cgroups, known = self._around.cgroups, self._roster.threads
-        listed = await self._around.workers.run(partial(cgroups.threads_nested, self._leaf))
+        cgroups, known = self._context.cgroups, self._roster.threads
+        listed = await self._context.workers.run(partial(cgroups.threads_nested, self._leaf))
         others = (each for each in listed if each not in known)
         return {each: mask async for each in in_slices(others) if (mask := threads.affinity(each))}
 
@@ -224,4 +224,4 @@ class SweptContainer:
                 self.record.save(masks)
 
     def _is_granted(self) -> bool:
-        return self._around.ledger.get(self.grant.id) is not None
+        return self._context.ledger.get(self.grant.id) is not None

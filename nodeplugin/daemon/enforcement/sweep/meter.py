@@ -10,7 +10,7 @@ from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.placement.threads.activity import WINDOW_SECONDS, Sample
-from nodeplugin.placement.threads.model import Thread
+from nodeplugin.placement.threads.model import KnownThread
 
 # These are in CPUs. A poller that shares its CPU with two others still gets a third of it.
 IDLE_USE = 0.01
@@ -26,7 +26,7 @@ class Meter:
         self._roster = roster
         self.windows = 0
         self.use = 0.0  # in CPUs, of the whole container in the last window
-        self.active: set[Thread] = set()
+        self.active: set[KnownThread] = set()
         self._began: float | None = None
         self._used: float | None = None
         self._follow_up = 0  # windows for which all threads are still to be read
@@ -70,7 +70,7 @@ class Meter:
         self._follow_up = int(unexplained)  # a thread's first sample tells nothing by itself
         return True
 
-    def _sample(self, thread: Thread) -> None:
+    def _sample(self, thread: KnownThread) -> None:
         if not (times := thread_stats.read_schedstat(thread.id)):
             return
         roster, activity = self._roster, thread.activity
@@ -78,8 +78,9 @@ class Meter:
         if activity.needs_sleeps(sample) and (status := thread_stats.read_status(thread.id)):
             sample = sample._replace(sleeps=status.sleeps, runnable=status.runnable)
             roster.note_class(thread)
-            if status.caught_signals & _GO_SIGNALS == _GO_SIGNALS:
-                roster.processes[thread.process].schedules_itself = True
+            # This is read each time, as a container's first process is runc until it calls exec.
+            is_go = status.caught_signals & _GO_SIGNALS == _GO_SIGNALS
+            roster.processes[thread.process].is_go = is_go
         was_quiet = activity.is_quiet
         activity.add(sample)
         if activity.active or activity.is_quiet != was_quiet or thread in self.active:

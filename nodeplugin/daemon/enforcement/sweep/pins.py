@@ -6,15 +6,15 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.placement.threads import pinning
-from nodeplugin.placement.threads.model import Cpus, Thread, Wanted, Why
+from nodeplugin.placement.threads.model import Cpus, KnownThread, Wanted, Why
 from nodeplugin.placement.threads.names import matcher
 
 
 class Pins:
     def __init__(self, roster: Roster, patterns: tuple[str, ...]) -> None:
         self._roster, self._patterns = roster, patterns
-        self.matching: set[Thread] = set()
-        self._inside: set[Thread] = set()  # those that are bound within the exclusive CPUs
+        self.matching: set[KnownThread] = set()
+        self._inside: set[KnownThread] = set()  # those that are bound within the exclusive CPUs
         self._situation: tuple[Cpus, bool, int] | None = None
 
     async def update(self, cpus: Cpus, is_early: bool) -> bool:
@@ -35,8 +35,12 @@ class Pins:
         return True
 
     def plan(
-        self, cpus: Cpus, cores: Sequence[CpuSet], nested: Mapping[int, Set[int]], gone: Set[Thread]
-    ) -> dict[Thread, Wanted]:
+        self,
+        cpus: Cpus,
+        cores: Sequence[CpuSet],
+        nested: Mapping[int, Set[int]],
+        gone: Set[KnownThread],
+    ) -> dict[KnownThread, Wanted]:
         """Return the changes. `gone` are threads that another rule is sending to the pool."""
         return pinning.plan(self._inside - gone, self.matching, cpus, cores, nested)
 

@@ -7,7 +7,7 @@ from nodeplugin.daemon.enforcement.sweep.meter import Meter
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.placement.grant import Request
 from nodeplugin.placement.threads import housekeeping
-from nodeplugin.placement.threads.model import DISPLACED, POOL, Cpus, Thread, Wanted, Why
+from nodeplugin.placement.threads.model import DISPLACED, POOL, Cpus, KnownThread, Wanted, Why
 from nodeplugin.placement.threads.pollers import PollerRule, is_poller
 
 # A new daemon gives nothing back until it has had time to find the pollers again.
@@ -19,12 +19,12 @@ class Planner:
     def __init__(self, roster: Roster, meter: Meter) -> None:
         self._roster, self._meter = roster, meter
         self._situation: object = None
-        self._held: set[Thread] = set()
-        self.pollers: list[Thread] = []
+        self._held: set[KnownThread] = set()
+        self.pollers: list[KnownThread] = []
 
     async def plan(
-        self, request: Request, cpus: Cpus, guard_is_due: bool, pinned: Set[Thread], now: float
-    ) -> dict[Thread, Wanted]:
+        self, request: Request, cpus: Cpus, guard_is_due: bool, pinned: Set[KnownThread], now: float
+    ) -> dict[KnownThread, Wanted]:
         """Judge the threads that are due. A thread stays due until it has what it should.
 
         `pinned` are the threads that `pin` names, which no other name makes housekeeping.
@@ -68,6 +68,6 @@ class Planner:
         return changes
 
 
-def _is_settled_aside(thread: Thread, cpus: Cpus) -> bool:
+def _is_settled_aside(thread: KnownThread, cpus: Cpus) -> bool:
     given = thread.given
     return given is not None and given.why in DISPLACED and cpus.matches(thread.mask, given.ours)

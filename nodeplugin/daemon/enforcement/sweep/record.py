@@ -6,7 +6,7 @@ Without it, the next daemon would take a thread that we moved for one that chose
 from collections.abc import Iterable
 
 from nodeplugin.daemon.background import in_slices
-from nodeplugin.placement.threads.model import Cpus, Given, Thread
+from nodeplugin.placement.threads.model import Cpus, Given, KnownThread
 from nodeplugin.store.thread_records import Masks, ThreadGroup
 from nodeplugin.store.versioned import Folder
 
@@ -19,7 +19,7 @@ class MaskRecord:
         self.exists = stored is not None
         self.is_stale = self.exists
 
-    def recall(self, thread: Thread, cpus: Cpus) -> bool:
+    def recall(self, thread: KnownThread, cpus: Cpus) -> bool:
         """Give a thread what an earlier daemon noted of it, and say whether that daemon knew it."""
         started, given = self._recalled.pop(thread.id, (None, None))
         if started != thread.started:
@@ -32,7 +32,7 @@ class MaskRecord:
         """Note that a thread has chosen a mask, which the next daemon must not take for ours."""
         self.is_stale |= self.exists
 
-    async def collect(self, threads: Iterable[Thread], cpus: Cpus) -> Masks | None:
+    async def collect(self, threads: Iterable[KnownThread], cpus: Cpus) -> Masks | None:
         """Return the record as it should be, or None if no thread has a mask of ours."""
         groups: dict[Given | None, dict[int, float]] = {}
         async for thread in in_slices(threads):

@@ -8,7 +8,7 @@ from nodeplugin.daemon.enforcement.sweep.record import MaskRecord
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.placement.threads.activity import Activity
 from nodeplugin.placement.threads.inheritance import Kin, inherit
-from nodeplugin.placement.threads.model import POOL, Cpus, Mask, Process, Thread, Why
+from nodeplugin.placement.threads.model import POOL, Cpus, KnownProcess, KnownThread, Mask, Why
 
 # A thread names itself as it starts. Reading every name at every look would double the cost.
 YOUNG_SECONDS = 2.0
@@ -26,12 +26,14 @@ def _shared(mask: Mask) -> Mask:
 class Roster:
     def __init__(self, record: MaskRecord) -> None:
         self._record = record
-        self.threads: dict[int, Thread] = {}
-        self.processes: dict[int, Process] = {}
-        self.young: set[Thread] = set()
-        self.real_time: set[Thread] = set()
-        self.due: set[Thread] = set()  # the rules must judge these again
-        self.unconfirmed: set[Thread] = set()  # we changed their masks, and have not looked since
+        self.threads: dict[int, KnownThread] = {}
+        self.processes: dict[int, KnownProcess] = {}
+        self.young: dict[KnownThread, float] = {}  # each with the time of our first look at it
+        self.real_time: set[KnownThread] = set()
+        self.due: set[KnownThread] = set()  # the rules must judge these again
+        self.unconfirmed: set[KnownThread] = (
+            set()
+        )  # we changed their masks, and have not looked since
         self._looks = 0
 
     def all_are_due(self) -> None:
@@ -55,17 +57,17 @@ class Roster:
                 self._note_name(thread, threads.name(thread.id))
                 self.note_class(thread)
 
-    def note_class(self, thread: Thread) -> None:
+    def note_class(self, thread: KnownThread) -> None:
         """Read whether the thread is real-time."""
         if threads.is_real_time(thread.id) != thread.real_time:
             thread.real_time = not thread.real_time
             (self.real_time.add if thread.real_time else self.real_time.discard)(thread)
             self.due.add(thread)
 
-    def set_mask(self, thread: Thread, mask: Set[int]) -> None:
+    def set_mask(self, thread: KnownThread, mask: Set[int]) -> None:
         thread.mask = _shared(frozenset(mask))
 
-    async def _read_masks(self, listed: Set[int]) -> list[tuple[Thread, set[int]]]:
+    async def _read_masks(self, listed: Set[int]) -> list[tuple[KnownThread, set[int]]]:
         known, changed = list(self.threads.values()), []
         async for start in in_slices(range(0, len(known), _SLICE_THREADS)):
             for thread in known[start : start + _SLICE_THREADS]:
@@ -73,7 +75,7 @@ class Roster:
                     changed.append((thread, mask))
         return changed
 
-    def _note_mask(self, thread: Thread, mask: Set[int], cpus: Cpus) -> None:
+    def _note_mask(self, thread: KnownThread, mask: Set[int], cpus: Cpus) -> None:
         """Take in a mask that has changed, by the thread's own choice or with its pool."""
         if not mask:  # it has just ended
             return
@@ -118,8 +120,7 @@ class Roster:
             self._note_name(thread, thread.name)
             self.note_class(thread)
             self.due.add(thread)
-            if now - thread.started < YOUNG_SECONDS:
-                self.young.add(thread)
+            self.young[thread] = now
             if thread.given and thread.given.was is not None:
                 self.unconfirmed.add(thread)
         async for thread in in_slices(strangers):
@@ -128,20 +129,23 @@ class Roster:
                 self._record.is_stale |= thread.given is not None
             kin.add(thread, cpus())
 
-    def _read(self, thread: int) -> Thread | None:
+    def _read(self, thread: int) -> KnownThread | None:
         stat, status = thread_stats.read_stat(thread), thread_stats.read_status(thread)
         if not (stat and status and (mask := threads.affinity(thread))):
             return None
-        process = self.processes.setdefault(status.process, Process(stat.parent, stat.started))
+        process = self.processes.setdefault(status.process, KnownProcess(stat.parent, stat.started))
         if thread == status.process:
             process.started, process.forked = stat.started, stat.forked
-        return Thread(thread, status.process, stat.started, stat.name, _shared(frozenset(mask)))
+        return KnownThread(
+            thread, status.process, stat.started, stat.name, _shared(frozenset(mask))
+        )
 
-    async def _remove(self, ended: Iterable[Thread]) -> None:
+    async def _remove(self, ended: Iterable[KnownThread]) -> None:
         gone = set()
         async for thread in in_slices(ended):
             del self.threads[thread.id]
-            for each in (self.young, self.real_time, self.due, self.unconfirmed):
+            self.young.pop(thread, None)
+            for each in (self.real_time, self.due, self.unconfirmed):
                 each.discard(thread)
             self._record.is_stale |= thread.given is not None
             process = self.processes[thread.process]
@@ -155,19 +159,21 @@ class Roster:
                     process.parent = stat.parent
                     self.all_are_due()
 
-    def _reread_young(self, thread: Thread, now: float) -> None:
+    def _reread_young(self, thread: KnownThread, now: float) -> None:
+        if self.young[thread] == now:  # it has just been read
+            return
         self.due.add(thread)
         self.note_class(thread)
         if stat := thread_stats.read_stat(thread.id):
             self._note_name(thread, stat.name)
             if thread.id == thread.process:
                 self.processes[thread.id].forked = stat.forked
-        if now - thread.started >= YOUNG_SECONDS:
-            self.young.discard(thread)
+        if now - self.young[thread] >= YOUNG_SECONDS:
+            del self.young[thread]
 
-    def _note_name(self, thread: Thread, name: str) -> None:
+    def _note_name(self, thread: KnownThread, name: str) -> None:
         if name and name != thread.name:
             thread.name = name
             self.due.add(thread)
         if name == _JAVA_THREAD:
-            self.processes[thread.process].schedules_itself = True
+            self.processes[thread.process].is_java = True

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from nodeplugin.daemon.background import Workers, in_slices, until_tick, wait_for_event
 from nodeplugin.daemon.enforcement.sweep.budgets import Caps
-from nodeplugin.daemon.enforcement.sweep.container import Surroundings, SweptContainer
+from nodeplugin.daemon.enforcement.sweep.container import SweepContext, SweptContainer
 from nodeplugin.daemon.state.changes import Changes, Disconnected, RunDirRemade, Started
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
@@ -45,7 +45,7 @@ class Sweep:
         changes.follow(RunDirRemade, self._record_again)
         workers = Workers(4)
         self._caps = caps = Caps(cgroups, readiness, workers)
-        self._around = Surroundings(
+        self._context = SweepContext(
             cgroups, ledger, pools, problems, changes, records, caps, workers
         )
         self._containers: dict[str, SweptContainer] = {}
@@ -97,7 +97,7 @@ class Sweep:
         for grant in self._ledger:
             if grant.started_at is not None:
                 container_id = grant.request.container_id
-                container = known.get(container_id) or SweptContainer(self._around, grant)
+                container = known.get(container_id) or SweptContainer(self._context, grant)
                 if container.grant is not grant:
                     container.grant, container.is_resting = grant, False
                 self._containers[container_id] = container

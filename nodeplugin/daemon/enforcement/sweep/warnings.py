@@ -8,7 +8,7 @@ from nodeplugin.daemon.state.changes import Changes, Harmed
 from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.threads import harm
-from nodeplugin.placement.threads.model import Cpus, Thread
+from nodeplugin.placement.threads.model import Cpus, KnownThread
 
 # These count windows in a row, so that a burst of work or a short pause changes no report.
 WINDOWS_TO_TELL = 5
@@ -19,7 +19,7 @@ class Warnings:
     def __init__(self, problems: Problems, changes: Changes, roster: Roster, meter: Meter) -> None:
         self._problems, self._changes, self._roster, self._meter = problems, changes, roster, meter
         self._harmful = self._harmless = 0
-        self._told: set[Thread] = set()
+        self._told: set[KnownThread] = set()
 
     @property
     def has_suspects(self) -> bool:
@@ -28,7 +28,7 @@ class Warnings:
     def of_pin(self, grant: Grant, shortfall: str | None) -> None:
         self._set("pin", grant, shortfall)
 
-    def of_real_time(self, grant: Grant, cpus: Cpus, changing: Set[Thread]) -> None:
+    def of_real_time(self, grant: Grant, cpus: Cpus, changing: Set[KnownThread]) -> None:
         """Report a real-time thread that escapes the guard or the budget."""
         request = grant.request
         escaping = [

@@ -3,16 +3,16 @@
 import pytest
 
 from nodeplugin.placement.threads.inheritance import Kin, inherit
-from nodeplugin.placement.threads.model import POOL, Cpus, Given, Process, Thread, Why
+from nodeplugin.placement.threads.model import POOL, Cpus, Given, KnownProcess, KnownThread, Why
 
 CPUS = Cpus(frozenset({4, 5}), frozenset({0}))
-PROCESSES = {1: Process(0, 1), 9: Process(1, 9)}
+PROCESSES = {1: KnownProcess(0, 1), 9: KnownProcess(1, 9)}
 
 
 def thread(number, name, cpu=0, why=None, process=1):
     mask = frozenset({cpu})
     given = why and Given(why, CPUS.exclusive, CPUS.symbol(mask))
-    return Thread(number, process, number, name, mask, given=given)
+    return KnownThread(number, process, number, name, mask, given=given)
 
 
 MOVED_MAIN, MOVED_HELPER = thread(1, "app", why=Why.QUIET), thread(3, "timer", why=Why.QUIET)

@@ -4,7 +4,7 @@ import pytest
 
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.annotations import parse_wishes
-from nodeplugin.placement.threads.model import Cpus, Given, Thread, Why
+from nodeplugin.placement.threads.model import Cpus, Given, KnownThread, Why
 from nodeplugin.placement.threads.names import matcher
 from nodeplugin.placement.threads.pinning import assign, plan, shortfalls
 from tests.machines import build_machine, cpus
@@ -52,7 +52,7 @@ def test_what_pinning_cannot_mend_is_told(matching, found, want):
 
 
 def thread(number, mask, process=1, quiet=True, pinned=False, **facts):
-    made = Thread(number, process, number, "t", frozenset(cpus(mask)), **facts)
+    made = KnownThread(number, process, number, "t", frozenset(cpus(mask)), **facts)
     made.activity.quiet = 9 * quiet
     made.given = Given(Why.PIN, made.mask, made.mask) if pinned else None
     return made

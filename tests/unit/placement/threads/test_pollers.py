@@ -4,7 +4,15 @@ import pytest
 
 from nodeplugin.placement.threads import harm
 from nodeplugin.placement.threads.activity import Activity, Sample
-from nodeplugin.placement.threads.model import POOL, Cpus, Given, Process, Thread, Wanted, Why
+from nodeplugin.placement.threads.model import (
+    POOL,
+    Cpus,
+    Given,
+    KnownProcess,
+    KnownThread,
+    Wanted,
+    Why,
+)
 from nodeplugin.placement.threads.pollers import PollerRule, is_poller
 
 NOW = 1000.0
@@ -57,16 +65,16 @@ class Container:
 
     def __init__(self, *exclusive):
         self.cpus, self.threads = Cpus(frozenset(exclusive), frozenset({0, 1})), []
-        self.processes = {1: Process(parent=0, started=1)}
+        self.processes = {1: KnownProcess(parent=0, started=1)}
 
     def process(self, parent, age=100, **facts):
-        self.processes[pid := len(self.processes) + 1] = Process(parent, NOW - age, **facts)
+        self.processes[pid := len(self.processes) + 1] = KnownProcess(parent, NOW - age, **facts)
         return pid
 
     def thread(self, does=IDLES, mask=None, process=1, **facts):
         mask, number = frozenset(mask or self.cpus.exclusive), 100 + len(self.threads)
         self.threads.append(
-            Thread(number, process, 1, "t", mask, activity=after(*[does] * 3), **facts)
+            KnownThread(number, process, 1, "t", mask, activity=after(*[does] * 3), **facts)
         )
         return self.threads[-1]
 
@@ -112,12 +120,13 @@ def test_busy_real_time_held_and_pool_threads_stay():
         assert app.wanted(thread) is None
 
 
-def test_an_unbound_busy_thread_and_go_and_java_are_no_pollers():
+@pytest.mark.parametrize("language", ["is_go", "is_java"])
+def test_an_unbound_busy_thread_and_go_and_java_are_no_pollers(language):
     app = Container(4, 5)
     app.thread(POLLS)
     assert app.wanted(app.thread()) is None
     app.thread(POLLS, {4})
-    app.processes[1].schedules_itself = True
+    setattr(app.processes[1], language, True)
     assert app.wanted(app.thread()) is None
 
 
