@@ -4,12 +4,13 @@ Reading every thread's counters each time would cost too much. So the container'
 first, and all threads are read only when the active ones do not explain it.
 """
 
+import math
 import signal
 
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.host import thread_stats, threads
-from nodeplugin.placement.threads.activity import WINDOW_SECONDS, Sample
+from nodeplugin.placement.threads.activity import QUIET_WINDOWS, WINDOW_SECONDS, Sample
 from nodeplugin.placement.threads.model import KnownThread
 
 # These are in CPUs. A poller that shares its CPU with two others still gets a third of it.
@@ -58,14 +59,16 @@ class Meter:
             self._sample(thread)
         explained = sum(thread.activity.share for thread in read)
         if began is None or before is None or used is None:
-            self.use, unexplained = explained, True
+            self.use, rest = explained, math.inf
         else:
             self.use = (used - before) / (now - began)
-            unexplained = self.use - explained >= (MOVED_THREAD_USE if has_moved else POLLER_USE)
-        is_turn = not self.windows % FULL_READING_WINDOWS and self.use >= IDLE_USE
+            rest = self.use - explained
+        unexplained = rest >= (MOVED_THREAD_USE if has_moved else POLLER_USE)
+        is_turn = not self.windows % FULL_READING_WINDOWS and rest >= IDLE_USE
         if (everyone := unexplained or is_turn or self._follow_up) or judge_all or self.active:
-            async for thread in in_slices(list(known.values())):
-                if (everyone or not thread.activity.is_quiet) and thread not in read:
+            unread = [t for t in known.values() if everyone or t.activity.quiet < QUIET_WINDOWS]
+            async for thread in in_slices(unread):
+                if thread not in read:
                     self._sample(thread)
         self._follow_up = int(unexplained)  # a thread's first sample tells nothing by itself
         return True

@@ -1,7 +1,9 @@
 """Keeps the list of one container's threads and processes, and where each mask came from."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Set
 from functools import lru_cache
+from operator import attrgetter
 
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.record import MaskRecord
@@ -42,16 +44,18 @@ class Roster:
     async def look(self, listed: Set[int], cpus: Callable[[], Cpus], now: float) -> None:
         """Bring the roster up to date, given the ids of the threads that are there now."""
         self._looks += 1
-        async for thread, mask in in_slices(await self._read_masks(listed)):
-            self._note_mask(thread, mask, cpus())
+        if changed := await self._read_masks(listed):
+            async for thread, mask in in_slices(changed):
+                self._note_mask(thread, mask, cpus())
         if listed != self.threads.keys():
             ended = [self.threads[each] for each in self.threads.keys() - listed]
             await self._add(listed - self.threads.keys(), cpus, now)
             await self._remove(ended)
         if self.unconfirmed:
             await self._confirm(cpus)
-        async for thread in in_slices(list(self.young)):
-            self._reread_young(thread, now)
+        if self.young:
+            async for thread in in_slices(list(self.young)):
+                self._reread_young(thread, now)
         if not self._looks % REREAD_LOOKS:
             async for thread in in_slices(list(self.threads.values())):
                 self._note_name(thread, threads.name(thread.id))
@@ -69,7 +73,9 @@ class Roster:
 
     async def _read_masks(self, listed: Set[int]) -> list[tuple[KnownThread, set[int]]]:
         known, changed = list(self.threads.values()), []
-        async for start in in_slices(range(0, len(known), _SLICE_THREADS)):
+        for start in range(0, len(known), _SLICE_THREADS):
+            if start:
+                await asyncio.sleep(0)
             for thread in known[start : start + _SLICE_THREADS]:
                 if (mask := threads.affinity(thread.id)) != thread.mask and thread.id in listed:
                     changed.append((thread, mask))
@@ -109,7 +115,7 @@ class Roster:
         async for thread in in_slices(list(self.threads.values())):
             kin.add(thread, cpus())
         strangers = []
-        async for thread in in_slices(sorted(born, key=lambda thread: thread.birth)):
+        async for thread in in_slices(sorted(born, key=attrgetter("started", "id"))):
             self.threads[thread.id] = thread
             self.processes[thread.process].threads += 1
             if self._record.recall(thread, cpus()):

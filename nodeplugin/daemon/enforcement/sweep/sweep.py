@@ -41,7 +41,9 @@ class Sweep:
     ) -> None:
         self._cgroups, self._ledger = cgroups, ledger
         self._readiness, self._problems = readiness, problems
-        self._link_lost, self._started = changes.watch(Disconnected), changes.watch(Started)
+        self._news = changes.watch(Disconnected)  # on which the caps must go at once
+        self._is_dozing = True
+        changes.follow(Started, self._wake)
         changes.follow(RunDirRemade, self._record_again)
         workers = Workers(4)
         self._caps = caps = Caps(cgroups, readiness, workers)
@@ -58,24 +60,31 @@ class Sweep:
                 for thread in self._cgroups.threads(self._cgroups.leaf(grant.site.cgroup)):
                     threads.pin(thread, grant.request.exclusive)
 
+    def _wake(self, _: Started) -> None:
+        if self._is_dozing:
+            self._news.set()
+
     def _record_again(self, _: RunDirRemade) -> None:
         for container in self._containers.values():
             container.record.is_stale = container.record.exists
 
     async def run(self) -> NoReturn:
         while True:
-            if await self.sweep():
-                await wait_for_event(self._link_lost, until_tick(PERIOD_SECONDS))
-            else:
-                await wait_for_event(self._started, None)
+            period = await self.sweep()
+            await wait_for_event(self._news, period and until_tick(period))
 
-    async def sweep(self) -> bool:
-        """Pass over the threads once, and say whether there is any container."""
+    async def sweep(self) -> float | None:
+        """Pass over the threads once, and return the time to the next sweep, if one is needed."""
         self._sweeps += 1
         awake, resting = self._sort()
+        turns = min(math.ceil(len(resting) / RESTING_PER_SWEEP), MAX_TURNS)
+        # If all of them rest, one long sweep wakes the daemon less often than several short ones.
+        self._is_dozing = not awake and turns != 1
         await self._caps.remove_others(self._containers.keys())
         pending = []
-        async for container, must_look in in_slices(self._turns(awake, resting)):
+        async for container, must_look in in_slices(
+            self._turns(awake, resting, turns if awake else 1)
+        ):
             if must_look or container.has_run():
                 with self._reporting(container):
                     if changes := await container.look():
@@ -87,7 +96,9 @@ class Sweep:
         async for container, changes in in_slices(pending):
             with self._reporting(container):
                 await container.change(changes)
-        return bool(self._containers)
+        if self._is_dozing and all(container.is_resting for container in resting):
+            return turns * PERIOD_SECONDS or None
+        return PERIOD_SECONDS
 
     def _sort(self) -> tuple[list[SweptContainer], list[SweptContainer]]:
         """Follow the ledger, and return the containers that are awake and those that rest."""
@@ -105,14 +116,13 @@ class Sweep:
         return awake, resting
 
     def _turns(
-        self, awake: list[SweptContainer], resting: list[SweptContainer]
+        self, awake: list[SweptContainer], resting: list[SweptContainer], turns: int
     ) -> Iterator[tuple[SweptContainer, bool]]:
         """Yield the containers of this sweep, each with whether to look even if it has not run."""
         yield from ((container, True) for container in awake)
         if resting:
             # A mask can be changed from outside, so each gets a full look sooner or later.
             yield (chosen := resting[self._sweeps % len(resting)]), True
-            turns = min(math.ceil(len(resting) / RESTING_PER_SWEEP), MAX_TURNS)
             theirs = resting[self._sweeps % turns :: turns]
             yield from ((container, False) for container in theirs if container is not chosen)
 
