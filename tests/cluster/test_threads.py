@@ -80,6 +80,19 @@ def test_a_poller_gets_its_cpu_and_gives_it_back(cluster):
 
 
 @LATEST
+def test_a_busy_thread_stays_beside_the_poller_and_top_names_it(cluster):
+    real.start_daemon(cluster, CONFIG)
+    app = run(cluster, "exec threads poller:any:spin chores:any:burst")
+    wait_on(app, OWN, ["chores", "poller"])
+    [noise] = report(cluster.node, "top", "--noise", "--interval=1")["noise"]
+    assert [each["name"] for each in noise["pollers"]] == ["poller"]
+    assert (noise["sources"][0]["kind"], noise["sources"][0]["name"].split()[0]) == (
+        "own",
+        "chores",
+    )
+
+
+@LATEST
 @pytest.mark.parametrize("name", ["haproxy", "openmp", "go"])
 def test_a_program_fares_as_in_a_plain_pod(cluster, name):
     real.start_daemon(cluster, CONFIG)

@@ -132,7 +132,9 @@ def _pollers(seen: Seen, ran: Sequence[_Activity]) -> tuple[Poller, ...]:
     """
     masks: dict[int, CpuSet] = {thread.id: thread.mask for thread in seen.threads}
     own = [each for each in ran if each.id in masks]
-    pinned = [each for each in own if masks[each.id] <= seen.promise.exclusive]
+    exclusive = seen.promise.exclusive
+    first_mask = exclusive if seen.promise.auto else None  # a thread has it without being pinned
+    pinned = [each for each in own if first_mask != masks[each.id] <= exclusive]
     return tuple(
         Poller(each.id, each.gained.name, each.gained.waited_ns / 1e9, each.gained.preemptions)
         for each in pinned or own[:1]

@@ -73,6 +73,17 @@ def test_a_container_that_an_older_release_started_is_not_narrowed(rig, run):
     assert [each["threads"] for each in rig.status()["containers"]] == ["manual", "auto"]
 
 
+def test_threads_with_the_first_mask_follow_new_exclusive_cpus(rig, run):
+    """A kubelet that has lost its state allocates afresh."""
+    rig.kubelet.allocatable = [0, 1]
+    rig.start({"sharedCpus": "2"})
+    app, main, _ = run()
+    time.sleep(1)
+    rig.list_pod(rig.runtime.pods[app.pod_sandbox_id], app, [0, 1])
+    rig.runtime.update(app, "0-1")
+    eventually_equal(lambda: os.sched_getaffinity(main), BOTH)
+
+
 def test_a_process_is_spared_as_go_only_for_as_long_as_it_is_go(rig, run):
     """A container's first process is runc, a Go program, until it calls exec."""
     rig.start({"sharedCpus": "0"})

@@ -127,10 +127,8 @@ class SweptContainer:
         grant, cpus, pins = self.grant, self.cpus(), self._pins
         is_early = time.monotonic() - (grant.started_at or 0) < PIN_PATIENCE_SECONDS
         has_news = pins and await pins.update(cpus, is_early)
-        guard_is_due, pinned = (
-            grant.guard_is_due(time.monotonic()),
-            pins.matching if pins else set(),
-        )
+        guard_is_due = grant.guard_is_due(time.monotonic())
+        pinned = pins.matching if pins else set()
         changes = await self._planner.plan(grant.request, cpus, guard_is_due, pinned, now)
         if pins and has_news:
             cores, gone = self._context.pools.configured.machine.cores, changes.keys() - pinned
