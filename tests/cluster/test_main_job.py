@@ -106,7 +106,7 @@ def test_a_pool_that_the_kubelet_could_hand_out_is_never_offered(cluster):
 def test_an_init_container_gets_the_pool_with_a_warning(cluster):
     """Scenario 12. The app container, which did not ask, then takes over the exclusive CPU."""
     real.start_daemon(cluster, CONFIG)
-    report = "cat /run/shared-cpus/shared; grep Cpus_allowed_list /proc/self/status"
+    report = "cat /run/shared-cpus/shared; taskset -c 0-1 grep Cpus_allowed_list /proc/self/status"
     first = container("first", command=["sh", "-c", report])
     [app] = run_pods(cluster, pod("shapes", container(mixed=False), initContainers=[first]))
     shared, _, allowed = cluster.logs("shapes", "first").split()
