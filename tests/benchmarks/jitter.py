@@ -25,7 +25,7 @@ OSLAT = (
 # its own housekeeping stays stopped until the daemon has moved it. ONCE_MOVED runs on the node, and
 # prints when that was.
 LONG_RUN_SECONDS = 12
-STOPPED_CHILD = "threads chores:any:burst >/dev/null 2>&1 & kill -STOP $!; "
+STOPPED_CHILD = "exec >/dev/null 2>&1; threads chores:any:burst & kill -STOP $!; "
 ONCE_MOVED = """
 until child=$(pgrep -P "$(pgrep -x oslat || echo 0)" -r T) &&
     grep -q 'Cpus_allowed_list:.0$' /proc/$child/status; do sleep 0.2; done
