@@ -10,7 +10,15 @@ from nodeplugin.daemon.enforcement.sweep.record import MaskRecord
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.placement.threads.activity import Activity
 from nodeplugin.placement.threads.inheritance import Kin, inherit
-from nodeplugin.placement.threads.model import POOL, Cpus, KnownProcess, KnownThread, Mask, Why
+from nodeplugin.placement.threads.model import (
+    DISPLACED,
+    POOL,
+    Cpus,
+    KnownProcess,
+    KnownThread,
+    Mask,
+    Why,
+)
 
 # A thread names itself as it starts. Reading every name at every look would double the cost.
 YOUNG_SECONDS = 2.0
@@ -89,8 +97,9 @@ class Roster:
         self.due.add(thread)
         if (given := thread.given) and cpus.holds(thread.mask, given):
             return
-        if given and given.ours == POOL and thread.mask == cpus.exclusive:
-            # The cpuset may have lost the pool. The kernel would send it back there with the pool.
+        if given and given.why in DISPLACED and given.ours == POOL and mask == cpus.exclusive:
+            # If the cpuset has lost the pool, the kernel will send the thread back there once the
+            # pool returns. That would look like its own choice, and we could never undo it.
             threads.pin(thread.id, cpus.exclusive)
         thread.given, thread.inherited, thread.activity = None, False, Activity()
         self._record.note_choice()
