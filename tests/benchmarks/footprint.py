@@ -32,6 +32,12 @@ def _fill(rig, *flags):
     time.sleep(1)
 
 
+def _show_threads(rig, container, threads):
+    """Write the files that the sweep reads, as for a container that sleeps."""
+    write(rig.runtime.cgroup(container) / "cgroup.threads", threads)
+    write(rig.runtime.cgroup(container) / "cpu.stat", "usage_usec 1000")
+
+
 def memory():
     """Measure resident memory with 250 mixed containers."""
     with large_rig() as rig:
@@ -50,6 +56,7 @@ def fill_with_claims(claims, port):
     for number in range(CONTAINERS):
         cdi_id = claims.prepared(f"c{number}", f"numa{number % 2}", seat=number // 2)
         rig.runtime.create(container := rig.inject(lifelike(rig, number, mixed=False), cdi_id))
+        _show_threads(rig, container, "")
         rig.runtime.start(container)
     rig.runtime.link.close()
     rig.runtime.accept()
@@ -104,8 +111,7 @@ def idle():
         _fill(rig)
         for container in rig.runtime.containers.values():  # a real process for the sweep to read
             sleeper = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
-            write(rig.runtime.cgroup(container) / "cgroup.threads", sleeper.pid)
-            write(rig.runtime.cgroup(container) / "cpu.stat", "usage_usec 1000")
+            _show_threads(rig, container, sleeper.pid)
         time.sleep(10)
         share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
         yield Figure("Idle CPU", share, "% of a CPU", at_most=0.25)
