@@ -172,6 +172,9 @@ class RunDir:
     def remove_grant(self, container_id: str) -> None:
         self.grants.remove(container_id)
         self.claim_grants.remove(container_id)
+        self._remove_beside_grant(container_id)
+
+    def _remove_beside_grant(self, container_id: str) -> None:
         for folder in (self.quieting, self.thread_modes, self.masks):
             folder.remove(container_id)
 
@@ -190,8 +193,7 @@ class RunDir:
         named |= {masks.container_id for masks in self.masks.load(on_unreadable)}
         for orphan in named - {grant.id for grant in grants}:
             with contextlib.suppress(OSError):
-                for folder in (self.quieting, self.thread_modes, self.masks):
-                    folder.remove(orphan)
+                self._remove_beside_grant(orphan)
         return sorted(_whole(grants, parts), key=lambda grant: grant.granted_at)
 
     def save_offer(self, offer: Offer) -> None:

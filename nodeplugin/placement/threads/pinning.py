@@ -21,6 +21,8 @@ def plan(
     `inside` are the threads that are bound within the exclusive CPUs. `nested` has the masks of
     threads in cgroups that the program made, which hold their CPUs but are never moved.
     """
+    if not cpus.pool:
+        return {}
     leaving = _offspring(inside, matching)
     masks: dict[int, Set[int]] = {**nested, **{t.id: t.mask for t in (*inside, *matching)}}
 
@@ -28,12 +30,10 @@ def plan(
         masks.update({thread.id: cpus.exclusive | cpus.pool for thread in leaving})
         return assign((t.id for t in matching), masks, CpuSet.of(cpus.exclusive), cores)
 
-    if not cpus.pool:
-        return {}
     pins = choose()
     lacking = any(t.id not in pins and not masks[t.id] <= cpus.exclusive for t in matching)
     used = (t.mask for t in matching if t.mask <= cpus.exclusive)
-    leaving |= _idlers(inside, matching, cpus.exclusive if lacking else POOL.union(*used))
+    leaving |= _idlers(inside, matching, cpus.exclusive if lacking else Mask().union(*used))
     pins = choose()
     wanted = {thread: Wanted(POOL, Why.INHERITED) for thread in leaving if not thread.real_time}
     return wanted | {t: Wanted(frozenset({pins[t.id]}), Why.PIN) for t in matching if t.id in pins}

@@ -49,8 +49,10 @@ class PollerRule:
         self._of_process: dict[int, Mask] = {}
         self._real_time: dict[int, Mask] = {}
         for poller in self._pollers:
-            for taken in (self._of_process, self._real_time)[: 1 + poller.real_time]:
-                taken[poller.process] = taken.get(poller.process, _NONE) | poller.mask
+            pid = poller.process
+            self._of_process[pid] = self._of_process.get(pid, _NONE) | poller.mask
+            if poller.real_time:
+                self._real_time[pid] = self._real_time.get(pid, _NONE) | poller.mask
         self._lineages: dict[int, tuple[int, Mask]] = {}
         self._of_root: dict[int, Mask] = {}
         for process, mask in self._of_process.items():

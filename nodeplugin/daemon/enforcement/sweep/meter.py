@@ -30,7 +30,7 @@ class Meter:
         self.active: set[KnownThread] = set()
         self._began: float | None = None
         self._used: float | None = None
-        self._follow_up = 0  # windows for which all threads are still to be read
+        self._follow_up = False  # all threads are to be read in the next window too
 
     @property
     def is_idle(self) -> bool:
@@ -70,7 +70,7 @@ class Meter:
             async for thread in in_slices(unread):
                 if thread not in read:
                     self._sample(thread)
-        self._follow_up = int(unexplained)  # a thread's first sample tells nothing by itself
+        self._follow_up = unexplained  # a thread's first sample tells nothing by itself
         return True
 
     def _sample(self, thread: KnownThread) -> None:

@@ -41,9 +41,7 @@ class Roster:
         self.young: dict[KnownThread, float] = {}  # each with the time of our first look at it
         self.real_time: set[KnownThread] = set()
         self.due: set[KnownThread] = set()  # the rules must judge these again
-        self.unconfirmed: set[KnownThread] = (
-            set()
-        )  # we changed their masks, and have not looked since
+        self.unconfirmed: set[KnownThread] = set()  # their new masks are yet to be seen to hold
         self._looks = 0
 
     def all_are_due(self) -> None:
