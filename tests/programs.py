@@ -186,7 +186,7 @@ PROGRAMS = {
         _HAPROXY,
         lambda app: _number(
             r"\.req_tot\.[^:]*:[^:]*:[^:]*:([0-9]+)",
-            ask(app, "wget", "-qO-", "http://127.0.0.1:8080/stats;typed"),
+            ask(app, "/bin/wget", "-qO-", "http://127.0.0.1:8080/stats;typed"),
         ),
         _named("haproxy"),
         ("wrk", "-t1", "-c50", "-d1h", "http://127.0.0.1:8080/"),
@@ -249,20 +249,21 @@ def working(cluster, program, **options):
     cluster.delete_pods("program")
 
 
-def check_fares_as_in_a_plain_pod(cluster, program, seconds=7):
+def check_fares_as_in_a_plain_pod(cluster, program, seconds=7, cpu="1"):
     """Check that the program starts the same workers in a mixed pod, and none on the pool."""
     load(cluster, program)
-    with working(cluster, program, mixed=False) as app:
+    with working(cluster, program, cpu=cpu, mixed=False) as app:
         counted = program.workers(app)
         assert app.cpuset() == app.exclusive()
-    with working(cluster, program) as app:
+    with working(cluster, program, cpu=cpu) as app:
         assert program.workers(app) == counted > 0
         done, end, pool = program.work(app), time.monotonic() + seconds, app.shared()
         assert pool
         while time.monotonic() < end:
             assert on(app, pool) == []
             time.sleep(0.5)
-        assert program.work(app) > done
+        wait_for(lambda: program.work(app) > done, "more work")
+    return counted
 
 
 @contextlib.contextmanager

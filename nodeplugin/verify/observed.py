@@ -47,6 +47,7 @@ class Thread:
     never_slept: bool = False
     real_time: bool = False
     in_pod: bool = False
+    is_main: bool = False  # the first thread of its process
     settled: bool = True  # it had this mask all along, so a sweep has had time to see it
     started: float = 0.0  # in seconds after the boot
     why: Why | None = None  # why the daemon gave it its mask, if it did

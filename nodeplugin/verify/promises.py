@@ -113,8 +113,9 @@ def _pins(seen: Seen) -> Iterator[Finding]:
         return
     matches, exclusive = matcher(promise.pin), promise.exclusive & (seen.cpuset or NO_CPUS)
     named = {thread.id: thread.name for thread in seen.threads}
-    # A child that left a pinned thread's CPU may have its name, but nobody meant to pin it.
-    matching = {t.id for t in seen.threads if matches(t.name) and t.why != Why.INHERITED}
+    matching = {
+        t.id for t in seen.threads if matches(t.name) and pinning.is_meant(t.why, t.is_main)
+    }
     masks = {thread.id: set(thread.mask) for thread in seen.threads}
     due = pinning.assign(matching, masks, exclusive, ())
     if late := [thread for thread in seen.threads if thread.id in due and thread.settled]:

@@ -7,7 +7,7 @@ import pytest
 from nodeplugin.cpuset import CpuSet
 from testbed import node_config, pod, wait_for
 from testbed.node import LOGS
-from tests import claims, real
+from tests import claims, programs, real
 from tests.claims import claim_pod, wait_seats
 from tests.real import Running, run_pods
 from tests.reports import findings, report
@@ -64,6 +64,16 @@ def test_a_claim_gets_the_pool_and_never_starts_without_it(cluster):
     assert_waits_for_the_daemon(cluster, app, lambda: claims.start_daemon(cluster))
     cluster.delete_pods()
     assert node.sh("cd /run; find cdi nodeplugin/claim* nodeplugin/prepared -mindepth 1") == ""
+
+
+@LATEST
+@pytest.mark.usefixtures("_claims")
+def test_with_a_claim_alone_a_program_counts_its_own_cpu_and_its_poller_gets_that(cluster):
+    claims.start_daemon(cluster, {"sharedCpus": "0"})
+    command = ["sh", "-c", "nproc; exec threads poller:any:spin timer:any:tick"]
+    [app] = run_pods(cluster, claim_pod("du", command=command))
+    programs.wait_on(app, app.exclusive(), ["poller"])
+    assert (cluster.logs("du").split()[0], programs.on(app, POOL)) == ("1", ["threads", "timer"])
 
 
 @LATEST

@@ -126,6 +126,8 @@ def test_a_pool_that_the_pods_cgroup_withholds_is_reported(node, app):
     finally:
         node.write(limit, before)
     wait_for(lambda: set(app.masks().values()) == {app.shared(), app.exclusive()}, "its threads")
+    [seen] = report(node, "verify", "--interval=1")["containers"]
+    assert {t["name"]: t["maskReason"] for t in seen["threads"]}["stray"] == "guard"
 
 
 def test_verify_catches_threads_that_are_out_of_place(node, app):

@@ -53,6 +53,33 @@ def test_testpmd_with_no_list_of_cpus_takes_the_exclusive_ones(cluster, count):
         assert {t.mask for t in tasks(app) if t.name not in lcores} == {app.shared()}
 
 
+@pytest.mark.parametrize(("name", "count"), [("haproxy", 4), ("go", 4), ("java", 2)])
+def test_a_program_counts_its_exclusive_cpus_and_stays_on_them(cluster, name, count):
+    assert programs.check_fares_as_in_a_plain_pod(cluster, PROGRAMS[name], cpu=str(count)) == count
+
+
+def test_saturated_valkey_on_two_cpus_leaves_the_pool_alone(cluster):
+    programs.check_fares_as_in_a_plain_pod(cluster, PROGRAMS["valkey"], seconds=15, cpu="2")
+
+
+def test_open_vswitchs_quiet_threads_take_its_second_cpu_once_its_poller_is_pinned(cluster):
+    """By itself it aims at the host's last CPU of each NUMA node, and fails as in a plain pod."""
+    programs.load(cluster, PROGRAMS["ovs"])
+    with programs.working(cluster, PROGRAMS["ovs"], cpu="2") as app:
+
+        def pollers():
+            return {task.name: task.mask for task in tasks(app) if task.name.startswith("pmd-")}
+
+        assert set(pollers().values()) == {app.exclusive()}
+        first = CpuSet.of([app.exclusive().first])
+        setting = f"other_config:pmd-cpu-mask={1 << first.first:x}"
+        cluster.exec("program", "ovs-vsctl", "set", "Open_vSwitch", ".", setting)
+        wait_for(lambda: list(pollers().values()) == [first], "one pinned poller", PATIENCE)
+        # The database's process is no descendant of the poller's.
+        wait_on(app, first, [*pollers(), "ovsdb-server"], PATIENCE)
+        assert on(app, app.shared()) == ["dpdk-intr", "dpdk-mp-msg", "dpdk-telemet-v2"]
+
+
 def test_moved_threads_follow_a_move_and_come_back_under_the_next_daemon(cluster):
     node, second_cpu = cluster.node, "${EXCLUSIVE_CPUS##*[-,]}"
     pollers = f"one:{FIRST_CPU}:spin two:{second_cpu}:spin"

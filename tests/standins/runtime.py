@@ -227,5 +227,7 @@ class Runtime:
             history.append(cpu.cpus)
         if container.linux.cgroups_path:
             quota = cpu.quota.value if cpu.quota.value > 0 else "max"
+            if not (threads := self.cgroup(container) / "cgroup.threads").exists():
+                write(threads, "")
             for name, text in (("cpuset.cpus", cpu.cpus), ("cpu.max", f"{quota} 100000")):
                 write(self.cgroup(container) / name, text)

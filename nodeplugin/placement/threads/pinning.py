@@ -79,6 +79,11 @@ def _idlers(
     }
 
 
+def is_meant(why: Why | None, is_main: bool) -> bool:
+    """Say whether a thread that matches wants a CPU. A forked child only has its parent's name."""
+    return not (why == Why.INHERITED and is_main)
+
+
 def assign(
     matching: Iterable[int],
     masks: Mapping[int, Set[int]],

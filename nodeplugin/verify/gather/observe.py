@@ -26,6 +26,7 @@ class _Reading(NamedTuple):
     preemptions: int
     real_time: bool
     in_pod: bool
+    is_main: bool
     started: float
 
 
@@ -134,6 +135,7 @@ def _read_process(pid: int, members: set[int], watched: CpuSet) -> Iterator[tupl
                 preemptions=switches.preemptions,
                 real_time=threads.is_real_time(tid),
                 in_pod=in_pod,
+                is_main=pid == tid,
                 started=stat.started,
             )
             yield tid, reading
@@ -156,6 +158,7 @@ def _thread(tid: int, before: _Reading | None, now: _Reading, seconds: float) ->
         never_slept=never_slept,
         real_time=now.real_time,
         in_pod=now.in_pod,
+        is_main=now.is_main,
         started=now.started,
         settled=before is not None and before.mask == now.mask,
     )

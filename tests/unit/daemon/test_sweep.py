@@ -60,6 +60,15 @@ def test_the_start_has_its_mask_before_the_reply_though_a_thread_has_ended(rig, 
     assert [os.sched_getaffinity(each) for each in (main, helper)] == [OWN, OWN]
 
 
+def test_threads_that_cannot_be_listed_are_a_problem_until_the_container_ends(rig, run):
+    rig.start({"sharedCpus": "0"})
+    app, _, _ = run()
+    (rig.runtime.cgroup(app) / "cgroup.threads").unlink()
+    rig.wait_problem("sweep", "No such file")
+    rig.runtime.stop(app)
+    eventually_equal(rig.problems, {})
+
+
 def test_a_container_that_an_older_release_started_is_not_narrowed(rig, run):
     rig.start({"sharedCpus": "0"})
     (old, old_main, _), (_, new_main, _) = run(), run()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from nodeplugin.placement.threads.model import Why
 from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread, usage
 from nodeplugin.verify.promises import judge
 from tests.machines import cpus
@@ -31,7 +32,7 @@ def observed(*more, others=(), promise=None, **facts):
     return Observation(2.0, ONLINE, (seen,), tuple(others))
 
 
-BUDGET, GUARD = {"budget": 50}, {"guarded": True}
+BUDGET, GUARD, PIN = {"budget": 50}, {"guarded": True}, {"pin": ("poll*",)}
 SPINNING = {"ran": True, "never_slept": True}
 CASES = {
     "clean": (observed(), []),
@@ -49,9 +50,17 @@ CASES = {
     "guard": (observed(thread("x", "2-5"), promise=GUARD), ["unguarded-thread"]),
     "guard, new thread": (observed(thread("x", "2-5", settled=False), promise=GUARD), []),
     "guard, nothing pinned": (observed(threads=(LOGGER,), promise=GUARD), ["exclusive-unreached?"]),
-    "pin": (observed(promise={"pin": ("poll*",)}), []),
+    "pin": (observed(promise=PIN), []),
     "pin, no match": (observed(promise={"pin": ("pmd*",)}), ["pin-no-match?"]),
     "pin, too many": (observed(promise={"pin": ("*er",)}), ["pin-too-many?"]),
+    "pin, a forked child of the same name": (
+        observed(thread("pollers", "2-3", why=Why.INHERITED, is_main=True), promise=PIN),
+        [],
+    ),
+    "pin, a new thread that found no CPU": (
+        observed(thread("pollers", "2-3", why=Why.INHERITED), promise=PIN),
+        ["pin-too-many?"],
+    ),
     "pin, not done": (
         observed(threads=(thread("x", "4"), LOGGER), promise={"pin": ("logger",)}),
         ["unpinned-thread", "exclusive-unreached?"],

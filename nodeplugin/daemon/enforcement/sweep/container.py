@@ -59,7 +59,7 @@ class SweptContainer:
         self._context, self.grant = context, grant
         self._leaf, self._exclusive = "", grant.request.exclusive
         self.record = MaskRecord(context.records, grant.id)
-        self._roster = roster = Roster(self.record)
+        self._roster = roster = Roster(self.record, self._lacks_pool)
         self._meter = Meter(roster)
         self._planner = Planner(roster, self._meter)
         self._pins = Pins(roster, grant.request.wishes.pin) if grant.request.wishes.pin else None
@@ -78,6 +78,10 @@ class SweptContainer:
             cpus = Cpus(frozenset(exclusive), frozenset(pool), grant.leaving is not None)
             self._cpus_of = grant, online, cpus
         return self._cpus_of[2]
+
+    def _lacks_pool(self) -> bool:
+        has = self._context.cgroups.effective_cpuset(self.grant.site.cgroup, on_v1=True)
+        return has is not None and self.cpus().pool.isdisjoint(has)
 
     def has_run(self) -> bool:
         """Say whether any thread has run since the last look. This costs one small read."""

@@ -6,7 +6,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.placement.threads import pinning
-from nodeplugin.placement.threads.model import Cpus, KnownThread, Wanted, Why
+from nodeplugin.placement.threads.model import Cpus, KnownThread, Wanted
 from nodeplugin.placement.threads.names import matcher
 
 
@@ -48,8 +48,7 @@ class Pins:
         """Say what the container's threads lack. While it is early, they may be yet to start."""
         if not self._roster.threads or (is_early and not self.matching):
             return None
-        # A forked child has its parent's name, but nobody meant to pin it.
-        wanting = {t.id for t in self.matching if t.why != Why.INHERITED or t.id != t.process}
+        wanting = {t.id for t in self.matching if pinning.is_meant(t.why, t.id == t.process)}
         threads = self._inside | self.matching
         names, masks = {t.id: t.name for t in threads}, {t.id: t.mask for t in threads}
         found = pinning.shortfalls(self._patterns, wanting, names, masks, CpuSet.of(cpus.exclusive))

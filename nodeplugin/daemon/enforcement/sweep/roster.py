@@ -34,8 +34,8 @@ def _shared(mask: Mask) -> Mask:
 
 
 class Roster:
-    def __init__(self, record: MaskRecord) -> None:
-        self._record = record
+    def __init__(self, record: MaskRecord, lacks_pool: Callable[[], bool]) -> None:
+        self._record, self._lacks_pool = record, lacks_pool
         self.threads: dict[int, KnownThread] = {}
         self.processes: dict[int, KnownProcess] = {}
         self.young: dict[KnownThread, float] = {}  # each with the time of our first look at it
@@ -95,10 +95,12 @@ class Roster:
         self.due.add(thread)
         if (given := thread.given) and cpus.holds(thread.mask, given):
             return
-        if given and given.why in DISPLACED and given.ours == POOL and mask == cpus.exclusive:
-            # If the cpuset has lost the pool, the kernel will send the thread back there once the
-            # pool returns. That would look like its own choice, and we could never undo it.
-            threads.pin(thread.id, cpus.exclusive)
+        if given and given.ours == POOL and mask == cpus.exclusive:
+            # If the cpuset has lost the pool, the kernel sends the thread back once it returns.
+            if given.why in DISPLACED:  # by then its poller may be gone
+                threads.pin(thread.id, cpus.exclusive)
+            elif self._lacks_pool():
+                return
         thread.given, thread.inherited, thread.activity = None, False, Activity()
         self._record.note_choice()
 

@@ -133,15 +133,11 @@ class Sweep:
         except OSError as error:
             container.forget_cgroup()
             grant = container.grant
-            if self._ledger.get(grant.id) and not self._is_ending(grant, error):
+            if self._ledger.get(grant.id) and not self._is_ending(grant):
                 message = f"{grant.request.name}: cannot place or cap its threads ({error})"
                 self._problems.set("sweep", f"{message}; trying again", of_container(grant.id))
 
-    def _is_ending(self, grant: Grant, error: OSError) -> bool:
-        if isinstance(error, FileNotFoundError) and not (
-            grant.request.guarded or grant.request.budget
-        ):
-            return True
+    def _is_ending(self, grant: Grant) -> bool:
         # Its cgroup goes before we hear that it stopped, and its pod's too if we were down.
         pod, own = map(self._cgroups.has_quota, (grant.site.pod_cgroup, grant.site.cgroup))
         return own is None and (pod is not None or not self._readiness.connected)
