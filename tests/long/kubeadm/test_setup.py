@@ -78,6 +78,7 @@ def test_from_setup_to_a_verified_pod_and_back(cluster, node):
     [app] = real.run_pods(cluster, pod("du", container(cpu="2", command=command)))
     app.wait_threads("poller", "logger")
     assert app.shared() in map(CpuSet.parse, ("2-3", "8-9"))
+    wait_for(lambda: not plain.cpuset() & app.exclusive(), "the kubelet to narrow the other pod")
     assert findings(report(node, "verify"), "error") == {}
     plain.assert_untouched()
 
