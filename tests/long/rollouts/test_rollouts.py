@@ -14,7 +14,11 @@ from tools import image
 
 POOL = "config.sharedCpus=0"
 RELEASES = {"0.1.0": "bce1cbb", "0.2.0": "89a1780"}
-REPORT = ["sh", "-c", "cat /run/shared-cpus/shared; grep Cpus_allowed_list /proc/self/status"]
+# A container starts on its exclusive CPU, and gets the wider mask only if its cpuset has the pool.
+REPORT = [
+    *("sh", "-c"),
+    "cat /run/shared-cpus/shared; taskset -c 0-1 grep Cpus_allowed_list /proc/self/status",
+]
 
 
 @pytest.fixture(scope="module")
