@@ -75,8 +75,8 @@ def test_open_vswitchs_quiet_threads_take_its_second_cpu_once_its_poller_is_pinn
         setting = f"other_config:pmd-cpu-mask={1 << first.first:x}"
         cluster.exec("program", "ovs-vsctl", "set", "Open_vSwitch", ".", setting)
         wait_for(lambda: list(pollers().values()) == [first], "one pinned poller", PATIENCE)
-        # The database's process is no descendant of the poller's.
-        wait_on(app, first, [*pollers(), "ovsdb-server"], PATIENCE)
+        # The database has detached, which makes it a child of the switch, so it leaves too.
+        wait_on(app, first, pollers(), PATIENCE)
         assert on(app, app.shared()) == ["dpdk-intr", "dpdk-mp-msg", "dpdk-telemet-v2"]
 
 
