@@ -15,6 +15,8 @@ SETTLING_SECONDS = dict.fromkeys(("testpmd", "ovs", "valkey", "java"), 6)
 VALKEY = debian.PROGRAMS["valkey"]._replace(client=())
 SAVING_ROUNDS = 3
 SAVED_KEYS = 1_000_000
+SAVING_CLIENTS = (200, 16)
+PLAIN, OURS, BY_HAND = SAVING_WAYS = ("a plain pod", "the one line", "bgsave-cpulist")
 # This client starts a save, and prints in ms how long each of its requests takes until the end.
 _PROBE = """
 import socket, time
@@ -58,16 +60,20 @@ def programs():
             yield Figure(f"{name}: work", share, "%", detail, at_least=99)
 
 
-def _saving_latency(cluster, mixed):
-    """Return the p99 latency in ms of a saturated valkey, over the whole of one BGSAVE."""
-    with debian.working(cluster, VALKEY, mixed=mixed) as app:
+def _saving_latency(cluster, way, clients):
+    """Return the p99 latency in ms of a saturated valkey over a BGSAVE, and the save's seconds."""
+    # The control tells valkey where to save, so that its child leaves as it is born.
+    told = ' --bgsave-cpulist "$SHARED_CPUS"' if way == BY_HAND else ""
+    valkey = VALKEY._replace(script=VALKEY.script + told)
+    with debian.working(cluster, valkey, mixed=way != PLAIN) as app:
         debian.ask(app, "valkey-cli", "debug", "populate", str(SAVED_KEYS), "key", "200")
-        load = debian.PROGRAMS["valkey"].client
-        with debian.client(app, load):
+        load = "valkey-benchmark", "-q", "-c", str(clients), "-n", "1000000000"
+        with debian.client(app, (*load, *debian.VALKEY_REQUEST)):
             time.sleep(SETTLING_SECONDS["valkey"])
             enter = "nsenter", f"--target={app.pid}", "--net"
-            latencies = app.node.run(*enter, "nice", "-n-20", "python3", "-ISc", _PROBE).stdout
-    return statistics.quantiles(map(float, latencies.split()), n=100, method="inclusive")[98]
+            printed = app.node.run(*enter, "nice", "-n-20", "python3", "-ISc", _PROBE).stdout
+    latencies = list(map(float, printed.split()))
+    return statistics.quantiles(latencies, n=100, method="inclusive")[98], sum(latencies) / 1000
 
 
 def bgsave():
@@ -75,7 +81,15 @@ def bgsave():
     with ways.planned_node() as cluster:
         real.start_daemon(cluster, {"sharedCpus": "0"})
         debian.load(cluster, VALKEY)
-        pairs = _in_turn(SAVING_ROUNDS, lambda mixed: _saving_latency(cluster, mixed))
-    plain, ours = map(statistics.median, zip(*pairs, strict=True))
-    detail = f"{ours:.1f} against {plain:.1f} ms"
-    yield Figure("p99 latency during BGSAVE", ours / plain, "x", detail, at_most=0.5)
+        for clients in SAVING_CLIENTS:
+            runs = {way: [] for way in SAVING_WAYS}
+            for number in range(SAVING_ROUNDS):  # each way goes first once, to cancel a drift
+                for way in SAVING_WAYS[number:] + SAVING_WAYS[:number]:
+                    runs[way].append(_saving_latency(cluster, way, clients))
+            medians = {w: [*map(statistics.median, zip(*runs[w], strict=True))] for w in runs}
+            plain = medians[PLAIN][0]
+            for way in (OURS, BY_HAND):
+                latency, seconds = medians[way]
+                name = f"p99, {clients} clients, {way}"
+                detail = f"{latency:.1f} against {plain:.1f} ms, in a save of {seconds:.1f} s"
+                yield Figure(name, latency / plain, "x", detail, 0.5 if way == OURS else None)
