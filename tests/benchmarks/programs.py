@@ -8,7 +8,7 @@ from tests import real
 from tests.benchmarks import ways
 from tests.benchmarks.figures import Figure
 
-ROUNDS = 5
+ROUNDS = 10
 MEASURED_SECONDS = 3
 # The daemon needs this long to give a poller its CPU, and a JVM to compile its loop.
 SETTLING_SECONDS = dict.fromkeys(("testpmd", "ovs", "valkey", "java"), 6)
