@@ -145,8 +145,12 @@ for (var turn = 1; ; turn++) {
     print("turn " + turn);
 }
 """
-# Each request keeps the server busy for much longer than the client, so the server never sleeps.
-VALKEY_REQUEST = ("eval", "for i = 1, 20000 do end", "0")
+
+
+def valkey_load(clients):
+    # Each request keeps the server busy for much longer than the client, so it never sleeps.
+    request = "eval", "for i = 1, 20000 do end", "0"
+    return "valkey-benchmark", "-q", "-c", str(clients), "-n", "1000000000", *request
 
 
 def _named(pattern):
@@ -178,7 +182,7 @@ PROGRAMS = {
         "cd /tmp; exec valkey-server --enable-debug-command yes",
         lambda app: _number("total_commands_processed:([0-9]+)", ask(app, "valkey-cli", "info")),
         _named("valkey-server|bio_|io_thd"),
-        ("valkey-benchmark", "-q", "-c", "200", "-n", "1000000000", *VALKEY_REQUEST),
+        valkey_load(200),
     ),
     "haproxy": Program(
         images.programs_archive,

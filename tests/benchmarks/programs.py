@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from functools import partial
 
 from tests import programs as debian
 from tests import real
@@ -30,10 +31,14 @@ while True:
 """
 
 
-def _in_turn(rounds, measure):
-    """Return pairs of a plain and a mixed pod's figure. The order swaps, to cancel a drift."""
-    found = [{m: measure(m) for m in (bool(n % 2), not n % 2)} for n in range(rounds)]
-    return [(pair[False], pair[True]) for pair in found]
+def _in_turn(rounds, choices, measure):
+    """Return each choice's results, round by round. The order rotates, to cancel a drift."""
+    found = {choice: [] for choice in choices}
+    for number in range(rounds):
+        first = number % len(choices)
+        for choice in choices[first:] + choices[:first]:
+            found[choice].append(measure(choice))
+    return found
 
 
 def _rate(cluster, name, mixed):
@@ -54,21 +59,21 @@ def programs():
         real.start_daemon(cluster, {"sharedCpus": "0"})
         debian.load(cluster, *debian.PROGRAMS.values())
         for name in debian.PROGRAMS:
-            pairs = _in_turn(ROUNDS, lambda mixed, name=name: _rate(cluster, name, mixed))
+            rates = _in_turn(ROUNDS, (False, True), partial(_rate, cluster, name))
+            pairs = zip(rates[False], rates[True], strict=True)
             share, margin = ways.mean_and_margin([100 * ours / plain for plain, ours in pairs])
             detail = f"95%: {margin:.1f} each way"
             yield Figure(f"{name}: work", share, "%", detail, at_least=99)
 
 
-def _saving_latency(cluster, way, clients):
+def _saving_latency(cluster, clients, way):
     """Return the p99 latency in ms of a saturated valkey over a BGSAVE, and the save's seconds."""
     # The control tells valkey where to save, so that its child leaves as it is born.
     told = ' --bgsave-cpulist "$SHARED_CPUS"' if way == BY_HAND else ""
     valkey = VALKEY._replace(script=VALKEY.script + told)
     with debian.working(cluster, valkey, mixed=way != PLAIN) as app:
         debian.ask(app, "valkey-cli", "debug", "populate", str(SAVED_KEYS), "key", "200")
-        load = "valkey-benchmark", "-q", "-c", str(clients), "-n", "1000000000"
-        with debian.client(app, (*load, *debian.VALKEY_REQUEST)):
+        with debian.client(app, debian.valkey_load(clients)):
             time.sleep(SETTLING_SECONDS["valkey"])
             enter = "nsenter", f"--target={app.pid}", "--net"
             printed = app.node.run(*enter, "nice", "-n-20", "python3", "-ISc", _PROBE).stdout
@@ -82,10 +87,7 @@ def bgsave():
         real.start_daemon(cluster, {"sharedCpus": "0"})
         debian.load(cluster, VALKEY)
         for clients in SAVING_CLIENTS:
-            runs = {way: [] for way in SAVING_WAYS}
-            for number in range(SAVING_ROUNDS):  # each way goes first once, to cancel a drift
-                for way in SAVING_WAYS[number:] + SAVING_WAYS[:number]:
-                    runs[way].append(_saving_latency(cluster, way, clients))
+            runs = _in_turn(SAVING_ROUNDS, SAVING_WAYS, partial(_saving_latency, cluster, clients))
             medians = {w: [*map(statistics.median, zip(*runs[w], strict=True))] for w in runs}
             plain = medians[PLAIN][0]
             for way in (OURS, BY_HAND):
