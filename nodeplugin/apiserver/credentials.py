@@ -4,7 +4,9 @@ Tokens and certificates rotate, so callers read them again for each new connecti
 """
 
 import base64
+import contextlib
 import os
+import re
 import ssl
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +19,9 @@ from nodeplugin.host.yaml_files import blaming, read_documents
 from nodeplugin.text import quote
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_CERTIFICATE = re.compile(
+    rb"(?m)^-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]*-----END CERTIFICATE-----"
+)
 
 
 class CredentialsError(BadInputError):
@@ -113,11 +118,13 @@ def _read(path: Path) -> bytes:
 @lru_cache(maxsize=1)
 def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # As for kubectl, an intermediate authority needs no root above it.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     try:
         if not verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         elif authority:
-            context.load_verify_locations(cadata=authority.decode())
+            _trust(context, authority)
         else:
             context.load_default_certs()
         if identity:  # ssl takes a key only from a file
@@ -127,3 +134,12 @@ def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
     except (ssl.SSLError, ValueError, TypeError) as error:
         raise CredentialsError("its certificates or its key are not usable PEM", error) from None
     return context
+
+
+def _trust(context: ssl.SSLContext, authority: bytes) -> None:
+    """Trust each certificate in a file. Like kubectl, skip other text and broken blocks."""
+    for block in _CERTIFICATE.findall(authority):
+        with contextlib.suppress(ssl.SSLError):
+            context.load_verify_locations(cadata=block.decode())
+    if not context.cert_store_stats()["x509"]:
+        raise ValueError("no certificate of an authority")

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from tests.admission_support import self_signed
 
 NODE = "node-1"
+CUT = {"type": "CUT"}  # sent to the watchers, it closes their connections in mid-answer
 _PATH = r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/([^/]+)(?:/([^/]+)(?:/status)?)?"
 
 
@@ -66,12 +67,19 @@ class _Handler(BaseHTTPRequestHandler):
     def watch(self, api, resource, query):
         with api.lock:
             api.watchers.append(events := queue.SimpleQueue())
+            api.watch_queries.append(query)
             for event in api.events[int(query["resourceVersion"]) :]:
                 events.put(event)
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         while event := events.get():
+            if event is CUT:
+                self.wfile.write(b'4\r\n{"ty\r\n')
+                self.close_connection = True
+                return
+            if event["type"] == "BOOKMARK" and query.get("allowWatchBookmarks") != "true":
+                continue
             if event["type"] == "ERROR" or (
                 event["of"] == resource and _selects(query, event["object"])
             ):
@@ -106,7 +114,7 @@ class ApiServer:
         self.slices = self.objects["resourceslices"]
         self.objects["nodes"][NODE] = {"metadata": {"name": NODE, "uid": "node-uid"}}
         self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
-        self.client, self.connections = None, []
+        self.client, self.connections, self.watch_queries = None, [], []
         self.consumable, self.capacity, self.class_resource = False, {}, None
         self.lock, self.closing, self._uids = (
             threading.RLock(),
@@ -134,6 +142,10 @@ class ApiServer:
             "users": [{"name": "u", "user": {"tokenFile": "token"}}],
         }
         self.kubeconfig.write_text(json.dumps(config))
+
+    def present(self, file):
+        """Show clients the certificate in `file`, which also holds its key, from now on."""
+        self._tls.load_cert_chain(file)
 
     def take_only_new_certificate(self):
         """Accept only a new client certificate from now on, in place of a token.
@@ -223,6 +235,13 @@ class ApiServer:
     def delete(self, name, resource="resourceslices"):
         with self.lock:
             return self._announce("DELETED", resource, self.objects[resource].pop(name))
+
+    def bookmark(self, resource):
+        """Move the version on, and tell the watches of `resource` that have asked for bookmarks."""
+        with self.lock:
+            version = str(len(self.events) + 1)
+            self._announce("BOOKMARK", resource, {"metadata": {"resourceVersion": version}})
+            return version
 
     def _announce(self, kind, resource, found):
         self.events.append(event := {"type": kind, "of": resource, "object": found})

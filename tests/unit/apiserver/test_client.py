@@ -10,14 +10,8 @@ from nodeplugin.apiserver import connections
 from nodeplugin.apiserver.client import ApiError, Client
 from nodeplugin.apiserver.credentials import read_access
 from nodeplugin.apiserver.objects import Named
-from tests.standins.api_server import NODE, ApiServer
+from tests.standins.api_server import NODE
 from tests.standins.rig import eventually
-
-
-@pytest.fixture
-def api(tmp_path):
-    with contextlib.closing(ApiServer(tmp_path)) as server:
-        yield server
 
 
 def asker(api, **changed):
