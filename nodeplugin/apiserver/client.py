@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from http import HTTPStatus
@@ -13,13 +14,14 @@ import msgspec
 
 from nodeplugin.apiserver.connections import Connections
 from nodeplugin.apiserver.credentials import Access
-from nodeplugin.apiserver.objects import Metadata
+from nodeplugin.apiserver.objects import Metadata, Named
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import shorten
 
 _Object = TypeVar("_Object")
 REQUEST_SECONDS = 10.0
 WATCH_SECONDS = 300
+STOOD_SECONDS = 1.0  # a watch that is cut sooner has not worked
 MAX_BODY_BYTES = 32 * 1024 * 1024
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 30.0
@@ -37,6 +39,10 @@ class ApiError(OperationError):
 
 class WatchExpiredError(ApiError):
     """The API server cannot go on with a watch, so the caller has to list again."""
+
+
+class _CutError(ApiError):
+    """The connection was lost in an answer that had stood for a while."""
 
 
 class BackOff:
@@ -111,9 +117,30 @@ class Client:
     async def _watch(
         self, path: str, kind: type[_Object], version: str
     ) -> AsyncGenerator[tuple[_Object, bool], None]:
-        url = f"{path}&resourceVersion={escape(version)}&watch=true&timeoutSeconds={WATCH_SECONDS}"
-        pending, seconds = bytearray(), WATCH_SECONDS + REQUEST_SECONDS
-        async with contextlib.aclosing(self._chunks("GET", url, None, seconds)) as chunks:
+        """Yield the changes after `version`, and resume the watch whenever it is cut.
+
+        Balancers cut idle connections. In a real outage, the request to resume fails.
+        """
+        clock, seconds = asyncio.get_running_loop().time, WATCH_SECONDS
+        ends_at = clock() + seconds
+        while seconds > 0:
+            try:
+                async with contextlib.aclosing(self._events(path, version, seconds)) as events:
+                    async for event in events:
+                        version = decode(event.object, Named, path).metadata.resource_version
+                        if event.type != "BOOKMARK":
+                            yield decode(event.object, kind, path), event.type == "DELETED"
+                return
+            except _CutError:
+                seconds = int(ends_at - clock())
+
+    async def _events(
+        self, path: str, version: str, seconds: int
+    ) -> AsyncGenerator[_WatchEvent, None]:
+        url = f"{path}&watch=true&allowWatchBookmarks=true"
+        url += f"&resourceVersion={escape(version)}&timeoutSeconds={seconds}"
+        pending, patience = bytearray(), seconds + REQUEST_SECONDS
+        async with contextlib.aclosing(self._chunks("GET", url, None, patience)) as chunks:
             async for chunk in chunks:
                 pending += chunk
                 self._check_size(pending, url)
@@ -124,7 +151,7 @@ class Client:
                     event = decode(line, _WatchEvent, url)
                     if event.type == "ERROR":
                         raise WatchExpiredError("the API server ended the watch", HTTPStatus.GONE)
-                    yield decode(event.object, kind, path), event.type == "DELETED"
+                    yield event
 
     def _check_size(self, data: bytearray, path: str) -> None:
         if self._limits_size and len(data) > MAX_BODY_BYTES:
@@ -134,12 +161,14 @@ class Client:
         self, method: str, path: str, body: object, seconds: float
     ) -> AsyncGenerator[bytes, None]:
         what, connection = f"{method} {shorten(path.partition('?')[0], 400)}", None
-        deadline = asyncio.get_running_loop().time() + seconds
+        clock = asyncio.get_running_loop().time
+        deadline, stands_at = clock() + seconds, math.inf
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
                 connection, head = await self._connections.ask(method, path, body)
                 if head.status_code >= HTTPStatus.MULTIPLE_CHOICES:
                     raise _refusal(what, head, await connection.next_event())
+            stands_at = clock() + STOOD_SECONDS
             while True:
                 async with asyncio.timeout_at(deadline):
                     event = await connection.next_event()
@@ -152,7 +181,8 @@ class Client:
             # The text of an error in our own request could hold the token.
             ours = isinstance(error, h11.LocalProtocolError)
             why = "bad token or URL" if ours else shorten(error, 400) or "no answer in time"
-            raise ApiError(f"cannot reach the API server for {what} ({why})", cause=why) from None
+            fault = _CutError if clock() >= stands_at else ApiError
+            raise fault(f"cannot reach the API server for {what} ({why})", cause=why) from None
         finally:
             if connection:
                 self._connections.release(connection)
@@ -166,7 +196,8 @@ def _refusal(what: str, head: h11.Response, body: object) -> ApiError:
     wait = dict(head.headers).get(b"retry-after", b"")
     message = f"the API server answered {what} with {head.status_code} ({shorten(said, 600)})"
     seconds = float(wait) if wait.isdigit() else 0
-    return ApiError(message, head.status_code, seconds, cause=f"status {head.status_code}")
+    fault = WatchExpiredError if head.status_code == HTTPStatus.GONE else ApiError
+    return fault(message, head.status_code, seconds, cause=f"status {head.status_code}")
 
 
 def decode(data: bytearray | msgspec.Raw, kind: type[_Object], path: str) -> _Object:

@@ -6,6 +6,7 @@ runtime's calls on the same event loop.
 
 import asyncio
 import contextlib
+import socket
 import time
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
@@ -17,6 +18,8 @@ from nodeplugin.apiserver.credentials import Access
 
 IDLE_SECONDS = 1.0
 LIFE_SECONDS = 10.0  # an older connection is not reused, so the credentials are read afresh
+# Probes keep a silent watch in a firewall's table, and show within 30 s that it has been dropped.
+KEEP_ALIVE = {socket.TCP_KEEPIDLE: 15, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 3}
 
 
 class Connection:
@@ -30,10 +33,14 @@ class Connection:
     async def open(cls, access: Access) -> "Connection":
         url = urlsplit(access.url)
         name = access.server_name or url.hostname or ""
-        streams = await asyncio.open_connection(
+        reader, writer = await asyncio.open_connection(
             url.hostname, url.port or 443, ssl=access.tls, server_hostname=name
         )
-        return cls(access, *streams)
+        if tcp := writer.get_extra_info("socket"):  # None if the server has hung up already
+            tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in KEEP_ALIVE.items():
+                tcp.setsockopt(socket.IPPROTO_TCP, option, value)
+        return cls(access, reader, writer)
 
     async def ask(self, method: str, path: str, body: object) -> h11.Response:
         """Send a request and return the head of the answer. Any failure closes the connection."""

@@ -10,7 +10,7 @@ import yaml
 from nodeplugin.apiserver import fleet
 from tests.fleet import conditions, policy
 from tests.machines import TWO_POOLS, write
-from tests.standins.api_server import NODE, ApiServer
+from tests.standins.api_server import CUT, NODE, ApiServer
 from tests.standins.pages import code, get, scrape
 from tests.standins.preludes import QUICK_FLEET_REPORTS, in_a_fleet, one_finding_each
 from tests.standins.rig import cpuset, eventually, eventually_equal
@@ -204,6 +204,19 @@ def test_an_idle_node_writes_only_its_heartbeat(rig, api):
     assert {path.rpartition("/")[2] for _, path in api.writes()[before:]} == {
         fleet.heartbeat_name(NODE)
     }
+
+
+def test_a_balancer_that_cuts_idle_watches_causes_no_problem_and_no_new_list(rig, api):
+    api.put("sharedcpupolicies", policy("all", TWO_POOLS))
+    start(rig, api, "--policy")
+    expect(api, ConfigApplied="Applied")
+    time.sleep(2)  # a watch that is cut in its first second has not worked
+    api.send_to_watchers(CUT)
+    api.put("sharedcpupolicies", policy("all", {"sharedCpus": "2"}))
+    eventually(lambda: status(api)["config"]["generation"] == 2)
+    order(api, cordon=["default"])
+    assert "cannot reach" not in rig.log()
+    assert api.requests.count(("GET", fleet.POLICIES)) == 3  # one list and two watches
 
 
 def test_findings_reach_the_status_and_the_metrics(rig, api, port):
