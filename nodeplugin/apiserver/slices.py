@@ -57,7 +57,6 @@ class Slices:
             except ApiError as error:
                 if error.status not in _OUT_OF_DATE or self._back_off.has_failed_often:
                     self._report(str(error))
-                    self._consumable = None  # the server may come back with other feature gates
                 await self._back_off.wait(error)
 
     async def _list_and_keep(self) -> None:
@@ -65,6 +64,8 @@ class Slices:
         selector = escape(f"spec.nodeName={self._node},spec.driver={names.DRIVER}")
         items, watch = await self._client.list_and_watch(f"{PATH}?fieldSelector={selector}", Slice)
         self._known, self._deleted = {}, set()
+        # Behind a balancer, servers with other feature gates can take over with no outage.
+        self._consumable = None
         for item in items:
             self._note(item)
             await asyncio.sleep(0)  # lets an NRI call in

@@ -66,7 +66,8 @@ class DraPlugin:
             with contextlib.suppress(OSError):  # listening there says what is wrong
                 path.parent.mkdir(parents=True, exist_ok=True)
                 remove_dead(path.parent, f"{_PREFIX}*.sock")
-            server = grpc.aio.server(handlers=self._handlers())
+            stopping = asyncio.Event()
+            server = grpc.aio.server(handlers=self._handlers(stopping))
             try:
                 server.add_insecure_port(f"unix:{path}")
             except RuntimeError:
@@ -76,9 +77,18 @@ class DraPlugin:
                 while file_identity(path):
                     await asyncio.sleep(CHECK_SECONDS)
             finally:
+                stopping.set()
                 await server.stop(FINISH_SECONDS)
 
-    def _handlers(self) -> list[grpc.GenericRpcHandler]:
+    def _handlers(self, stopping: asyncio.Event) -> list[grpc.GenericRpcHandler]:
+        async def report_no_health(_request: bytes, _context: object) -> None:
+            """Hold the stream open, and send nothing.
+
+            Kubelet 1.36 opens it although we do not announce it, and logs an error every 5 s if
+            it is not served.
+            """
+            await stopping.wait()
+
         unary = grpc.unary_unary_rpc_method_handler
         services: dict[str, dict[str, Any]] = {
             "pluginregistration.Registration": {
@@ -88,6 +98,9 @@ class DraPlugin:
             "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin": {
                 "NodePrepareResources": unary(self._prepare_all, api.Claims.FromString),
                 "NodeUnprepareResources": unary(self._unprepare_all, api.Claims.FromString),
+            },
+            "v1alpha1.DRAResourceHealth": {
+                "NodeWatchResources": grpc.unary_stream_rpc_method_handler(report_no_health),
             },
         }
         return [grpc.method_handlers_generic_handler(*service) for service in services.items()]

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import islice
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 from nodeplugin import names
@@ -15,7 +15,7 @@ from nodeplugin.pools import Layout
 
 MAX_SEATS = 128  # the devices in one slice
 SEATS = tuple(f"seat-{number}" for number in range(MAX_SEATS))
-SHARED_DEVICE = "seats"  # with consumable capacity, a pool's one device
+SHARED_DEVICE = "seats"  # with consumable capacity, the usual name of a pool's one device
 SEAT_CAPACITY = "seats"
 MAX_ATTRIBUTE_LENGTH = 64
 
@@ -27,6 +27,7 @@ class Held(NamedTuple):
     device: str
     budget: int
     placed: bool  # a container has a grant by it, on this pool or another
+    is_share: bool  # if not, the claim has the device to itself
 
 
 class Terms(NamedTuple):
@@ -93,12 +94,25 @@ def _one_shared_device(held: list[Held], room: int, budget_left: int) -> Listing
     The scheduler subtracts what it gave out of this device, even if the container was placed in
     another pool. So the capacity includes those shares.
     """
-    shares = [each.budget for each in held if each.device == SHARED_DEVICE]
+    device = _device_to_share(held)
+    shares = [each.budget for each in held if each.device == device]
     capacity = {SEAT_CAPACITY: len(shares) + room, names.PERCENT: sum(shares) + budget_left}
     if not capacity[SEAT_CAPACITY]:
         return Listing()
     # The API server refuses a capacity that is too small for its policy.
-    return Listing((SHARED_DEVICE,), capacity={k: v for k, v in capacity.items() if v})
+    return Listing((device,), capacity={k: v for k, v in capacity.items() if v})
+
+
+def _device_to_share(held: list[Held]) -> str:
+    """Name a device that no claim has to itself, and prefer one that has shares already.
+
+    A scheduler that lacks the API server's feature gate, as during an upgrade, gives the shared
+    device away whole. No scheduler then gives out a share of it for as long as that claim lasts.
+    """
+    whole = {each.device for each in held if not each.is_share}
+    shared = sorted({each.device for each in held if each.is_share})
+    spare = (f"{SHARED_DEVICE}-{number}" for number in count(1))
+    return next(name for name in chain(shared, [SHARED_DEVICE], spare) if name not in whole)
 
 
 def _attributes(layout: Layout, pool: Pool) -> dict[str, str | int]:

@@ -107,7 +107,7 @@ class Claims:
             return None
         placed = {grant.site.seat async for grant in in_slices(self._ledger)}
         held = [
-            Held(_key(seat), seat.device, seat.budget, name in placed)
+            Held(_key(seat), seat.device, seat.budget, name in placed, bool(seat.share_id))
             for prepared in self._prepared
             for name, seat in seat_names(prepared).items()
         ]
