@@ -27,13 +27,15 @@ def conditions(status):
 
 
 class User:
-    def __init__(self, cluster, role):
+    def __init__(self, cluster, role, kubectl=""):
+        """The plugin runs the program `kubectl`, or else the cluster's own."""
         self._cluster, self._as = cluster, f"--as={role}"
+        self._env = "env", "COLUMNS=200", f"KUBECTL_PATH={kubectl}"
 
     def start(self, *argv):
         plugin = [sys.executable, "-c", "from nodeplugin.kubectl import main; exit(main())"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return self._cluster.spawn(["env", "COLUMNS=200", *plugin, *argv, self._as], **pipes)
+        return self._cluster.spawn([*self._env, *plugin, *argv, self._as], **pipes)
 
     def run(self, *argv):
         """Run the kubectl plugin, and return its exit code and all that it printed."""

@@ -4,10 +4,8 @@ import argparse
 from collections.abc import Sequence
 
 from nodeplugin.cli import run_command
-from nodeplugin.cli.plain_options import add_json
 from nodeplugin.kubectl import maintenance, reports, rollout
-from nodeplugin.kubectl.cluster import KUBECTL_FLAGS
-from nodeplugin.kubectl.options import add_nodes, add_pod, add_timeout
+from nodeplugin.kubectl.options import add_common, add_nodes, add_pod, add_timeout, in_parsing_order
 from nodeplugin.version import __version__
 
 
@@ -23,9 +21,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     def command(name: str, summary: str, main: object) -> argparse.ArgumentParser:
         made = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         made.set_defaults(main=main)
-        add_json(made)
-        for flag in KUBECTL_FLAGS:
-            made.add_argument(flag, action="append", metavar="VALUE", help="as for kubectl")
+        add_common(made)
         return made
 
     add_nodes(command("status", "show each node's config, pools and problems", reports.status))
@@ -50,7 +46,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     made.add_argument("policy", metavar="POLICY")
     add_nodes(made)
     add_timeout(made, "30m")
-    return parser.parse_args(argv)
+    args = parser.parse_args(in_parsing_order(argv))
+    args.json |= args.output == "json"
+    return args
 
 
 def main(argv: Sequence[str] | None = None) -> int:

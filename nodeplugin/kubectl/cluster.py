@@ -1,12 +1,12 @@
 """Reads and patches the cluster's objects by running kubectl."""
 
 import argparse
+import os
 import subprocess
 import time
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote as escape
-from urllib.parse import urlencode
 
 import msgspec
 
@@ -14,13 +14,15 @@ from nodeplugin.apiserver import fleet
 from nodeplugin.apiserver.objects import Listed, Named
 from nodeplugin.cli.plain_options import split_pod
 from nodeplugin.errors import BadInputError, OperationError
+from nodeplugin.kubectl.options import kubectl_flags
+from nodeplugin.names import FLEET_API
 from nodeplugin.text import quote, shorten
 
 _Item = TypeVar("_Item")
-KUBECTL_FLAGS = (
-    *("--kubeconfig", "--context", "--cluster", "--user", "--as", "--as-group"),
-    "--request-timeout",
-)
+_GROUP, _VERSION = FLEET_API.split("/")
+_NODES, _POLICIES = (f"sharedcpu{each}.{_VERSION}.{_GROUP}" for each in ("nodes", "policies"))
+_LEASES = "leases.v1.coordination.k8s.io"
+_NO_SUCH_KIND = ("doesn't have a resource type", "(NotFound)")  # the second, if kubectl cached it
 LOOK_SECONDS = 1.0
 
 
@@ -33,38 +35,51 @@ class FleetNode(NamedTuple):
 
 class Cluster:
     def __init__(self, args: argparse.Namespace) -> None:
-        given = ((flag, getattr(args, flag[2:].replace("-", "_"))) for flag in KUBECTL_FLAGS)
-        self._flags = [f"{flag}={value}" for flag, values in given for value in values or ()]
-        self._args = args
+        self._flags, self._args = kubectl_flags(args), args
 
     def kubectl(self, *argv: str) -> bytes:
+        own = os.environ.get("KUBECTL_PATH")  # from 1.37, kubectl names itself to its plugins
         try:
-            done = subprocess.run(["kubectl", *self._flags, *argv], capture_output=True)
+            done = subprocess.run([own or "kubectl", *self._flags, *argv], capture_output=True)
         except OSError as error:
-            raise OperationError(f"cannot run kubectl ({error.strerror}); is it on PATH?") from None
+            name = quote(own, 400) if own else "kubectl"
+            advice = "check KUBECTL_PATH" if own else "is it on PATH?"
+            raise OperationError(f"cannot run {name} ({error.strerror}); {advice}") from None
         if done.returncode:
             raise OperationError(shorten(done.stderr.decode(errors="replace").strip(), 1000))
         return done.stdout
 
-    def listed(self, path: str, kind: type[_Item], **query: str) -> list[_Item]:
+    def _listed(
+        self, resource: str, kind: type[_Item], name: str | None = None, labels: str | None = None
+    ) -> list[_Item]:
+        """List the objects of a resource, or only those with this name and these labels.
+
+        Up to kubectl 1.33, `get --raw` would drop the path of the server's URL. A name goes in a
+        selector, because a viewer may only list Nodes and Leases.
+        """
+        flags = ["--all-namespaces", "--output=json"]
+        flags += [f"--field-selector=metadata.name={name}"] if name else []
+        flags += [f"--selector={labels}"] if labels else []
         try:
-            data = self.kubectl("get", f"--raw={path}?{urlencode(query)}")
+            data = self.kubectl("get", resource, *flags)
             items = msgspec.json.decode(data, type=Listed[msgspec.Raw]).items or ()
             return [msgspec.json.decode(item, type=kind) for item in items]
         except msgspec.DecodeError as error:
-            raise OperationError(f"cannot read {path} ({shorten(error)})") from None
+            raise OperationError(f"cannot read {resource} ({shorten(error)})") from None
         except OperationError as error:
-            if path in (fleet.NODES, fleet.POLICIES) and "(NotFound)" in str(error):
+            if resource in (_NODES, _POLICIES) and any(w in str(error) for w in _NO_SUCH_KIND):
                 raise OperationError(
-                    f"the cluster has no {path}; set fleet.enabled in the chart"
+                    f"the cluster has no {resource}; set fleet.enabled in the chart"
                 ) from None
             raise
+
+    def policies(self) -> list[fleet.SharedCpuPolicy]:
+        return self._listed(_POLICIES, fleet.SharedCpuPolicy)
 
     def labels(self) -> dict[str, dict[str, str]]:
         """Return the labels of each Node that the command names, or of all if it names none."""
         name, selector = self._args.node, self._args.selector
-        query = _by_name(name) | ({"labelSelector": selector} if selector else {})
-        found = self.listed("/api/v1/nodes", Named, **query)
+        found = self._listed("nodes", Named, name, selector)
         if not found:
             raise BadInputError(f"no node matches {quote(name or selector)}; see kubectl get nodes")
         return {each.metadata.name: each.metadata.labels for each in found}
@@ -80,12 +95,10 @@ class Cluster:
 
     def nodes(self, names: list[str] | None = None) -> list[FleetNode]:
         only = names[0] if names and len(names) == 1 else None
-        objects = self.listed(fleet.NODES, fleet.SharedCpuNode, **_by_name(only))
-        query = {
-            "labelSelector": fleet.HEARTBEAT_LABEL,
-            **_by_name(only and fleet.heartbeat_name(only)),
-        }
-        living = fleet.living(objects, self.listed(fleet.leases_path(), fleet.Lease, **query))
+        objects = self._listed(_NODES, fleet.SharedCpuNode, only)
+        heartbeat = only and fleet.heartbeat_name(only)
+        leases = self._listed(_LEASES, fleet.Lease, heartbeat, fleet.HEARTBEAT_LABEL)
+        living = fleet.living(objects, leases)
         by_name = {each.metadata.name: each for each in objects}
         dead = f"its daemon has not been heard from for over {fleet.DEAD_SECONDS} s"
         return [
@@ -103,7 +116,7 @@ class Cluster:
     def patch(self, node: str, patch: object) -> fleet.SharedCpuNode:
         kind = "json" if isinstance(patch, list) else "merge"
         flags = f"--type={kind}", f"--patch={msgspec.json.encode(patch).decode()}", "--output=json"
-        patched = self.kubectl("patch", "sharedcpunodes.nodeplugin.io", escape(node), *flags)
+        patched = self.kubectl("patch", _NODES, escape(node), *flags)
         return msgspec.json.decode(patched, type=fleet.SharedCpuNode)
 
     def pod(self) -> tuple[str, str]:
@@ -111,12 +124,16 @@ class Cluster:
         given = self._args.pod
         if "/" in given:
             return split_pod(given)
-        namespace = self._args.namespace
-        namespace = (
-            namespace
-            or self.kubectl("config", "view", "--minify", "-o=jsonpath={..namespace}").decode()
-        )
-        return split_pod(f"{namespace or 'default'}/{given}")
+        namespace = self._args.namespace or self._namespace_of_context() or "default"
+        return split_pod(f"{namespace}/{given}")
+
+    def _namespace_of_context(self) -> str:
+        try:
+            return self.kubectl("config", "view", "--minify", "-o=jsonpath={..namespace}").decode()
+        except OperationError as error:
+            if "current-context must exist" in str(error):  # --server and --token need no context
+                return ""
+            raise
 
     def looks(self) -> Iterator[None]:
         """Yield at once, and then every second until the command's --timeout is over."""
@@ -125,7 +142,3 @@ class Cluster:
         while time.monotonic() < deadline:
             time.sleep(LOOK_SECONDS)
             yield
-
-
-def _by_name(name: str | None) -> dict[str, str]:
-    return {"fieldSelector": f"metadata.name={name}"} if name else {}

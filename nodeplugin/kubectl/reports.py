@@ -123,6 +123,9 @@ def pods(args: argparse.Namespace) -> int:
     nodes = Cluster(args).chosen()
     running = [(node, each) for node in nodes for each in node.status.containers]
     waiting = [(node, each) for node in nodes for each in node.status.waiting]
+    if only := None if args.all_namespaces else args.namespace:
+        running = [(node, each) for node, each in running if each.namespace == only]
+        waiting = [(node, each) for node, each in waiting if each.namespace == only]
     unlisted = sum(node.status.container_count - len(node.status.containers) for node in nodes)
     if args.json:
         print_json(
@@ -139,7 +142,8 @@ def pods(args: argparse.Namespace) -> int:
         headers = "Container", "Node", "Exclusive", "Pool", "Shared", "State"
         console().print(table(headers, sorted(rows)))
     else:
-        console().print("No container has a pool or waits for one.")
+        where = f" in {quote(only)}" if only else ""
+        print_item("", f"No container{where} has a pool or waits for one.")
     if unlisted:
         print_item("Note: ", f"and {unlisted} more, as a node lists only its first 1,000")
     for node in (each for each in nodes if each.silent):

@@ -47,7 +47,7 @@ def follow(args: argparse.Namespace) -> int:
 
 
 def _look(cluster: Cluster, name: str) -> tuple[Metadata, list[Progress]]:
-    policies = cluster.listed(fleet.POLICIES, fleet.SharedCpuPolicy)
+    policies = cluster.policies()
     by_name = {each.metadata.name: each for each in policies}
     if not (policy := by_name.get(name)):
         raise BadInputError(f"no policy {quote(name)} among {some(by_name, 16) or 'none'}")

@@ -1,6 +1,7 @@
 """A fleet of one real node, through the chart, run with the shipped roles. CPU 0 is the pool."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
 from testbed import RESOURCE, ApiError, container, fake_node, pod, wait_for
 from testbed.api import NODE_NAME, Api, pod_path
 from testbed.shell import CHECKOUT
+from testbed.supplies import conda
 from tests import fleet, real, releases
 from tests.fleet import conditions, policy, reported
 from tests.real import Running
@@ -88,6 +90,8 @@ def test_a_policy_a_canary_and_their_faults_under_a_running_pod(cluster, users, 
     assert "pool base (0) beside exclusive CPUs 1" in wait_event(cluster, "du", "SharedCpusGranted")
     wait_for(lambda: "has pool base (0)" in viewer.run("explain", "du")[1], "the report")
     assert [each["pod"] for each in viewer.json("pods")["containers"]] == ["du"]
+    assert [each["pod"] for each in viewer.json("-n", "default", "pods")["containers"]] == ["du"]
+    assert viewer.json("pods", "-n", "kube-system")["containers"] == []
     assert viewer.run("status")[1].splitlines()[2].split()[:2] == [NODE_NAME, "ready"]
     assert "Applied" in viewer.kubectl("get", "sharedcpunodes")
 
@@ -138,6 +142,21 @@ def test_cordon_drain_and_what_the_pod_is_told(cluster, users, operator):
 
     cluster.node.write(app.cpuset_file, "1")
     assert "has pool base again" in wait_event(cluster, "du", "SharedCpusLost")
+
+
+def test_an_older_kubectl_reaches_a_server_whose_url_has_a_path(cluster, operator):
+    older = fleet.User(cluster, "operator", conda.kubernetes("1.32") / "kubectl")
+    argv = ["kubectl", "proxy", "--port=0", "--api-prefix=/k8s/clusters/c/"]
+    proxy = cluster.spawn(argv, stdout=subprocess.PIPE)
+    try:
+        server = "--server", f"http://{proxy.stdout.readline().split()[-1]}/k8s/clusters/c"
+        assert older.run(*server, "rollout", "base")[0] == 0
+        assert older.run("cordon", "base", *server, NODE_NAME) == (
+            0,
+            f"{NODE_NAME}: cordoned base\n",
+        )
+    finally:
+        proxy.kill()
 
 
 def test_doctor_and_verify_report_from_the_daemons_pod(cluster, users, operator):
