@@ -9,8 +9,9 @@ from nodeplugin.config.go_flags import parse_flags
 from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.host.procfs import Process
 
-# The CRI plugin's name in versions 2 and 3 of the file.
+# The CRI plugin's name in version 2 of the file, and from version 3 on.
 CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
+_GRPC_PLUGIN = "io.containerd.server.v1.grpc"  # version 4 has this in place of [grpc]
 _MERGES_KEYS_SINCE = (2, 0)
 _CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 _CRIO_SOCKET = "/var/run/crio/crio.sock"
@@ -50,8 +51,10 @@ def is_set_to_serve(process: Process, socket: Path) -> bool:
     if process.name == "crio":
         address = flags.get("listen") or last(config, "crio", "api", "listen") or _CRIO_SOCKET
     else:
-        named = flags.get("address") or flags.get("a") or last(config, "grpc", "address")
-        address = named or _CONTAINERD_SOCKET
+        in_file = last(config, "plugins", _GRPC_PLUGIN, "address") or last(
+            config, "grpc", "address"
+        )
+        address = flags.get("address") or flags.get("a") or in_file or _CONTAINERD_SOCKET
     return os.path.realpath(process.file(str(address))) == os.path.realpath(socket)
 
 

@@ -21,9 +21,9 @@ def containerd_config(text: str, nri: bool, cdi: bool) -> str:
         config: Any = tomlkit.parse(text)
         if not config:
             config["version"] = 2
-        if config.get("version") not in (2, 3):
-            raise CannotActError("containerd's config is not of version 2 or 3")
-        cri_plugin = CRI_PLUGINS[config["version"] == 3]
+        if not isinstance(version := config.get("version"), int) or version < 2:
+            raise CannotActError("containerd's config is not of version 2 or later")
+        cri_plugin = CRI_PLUGINS[version >= 3]
         switches = {_NRI_PLUGIN: ("disable", False)} if nri else {}
         switches |= {cri_plugin: ("enable_cdi", True)} if cdi else {}
         for plugin, (key, value) in switches.items():

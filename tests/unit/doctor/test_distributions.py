@@ -180,11 +180,16 @@ def test_the_runtime_behind_the_kubelets_endpoint_is_asked(doctor, host, tells, 
 
 @pytest.mark.parametrize(
     ("flags", "config"),
-    [(["--address=/run/k.sock"], ""), (["-a", "/run/k.sock"], ""), ([], 'address = "/run/k.sock"')],
+    [
+        (["--address=/run/k.sock"], ""),
+        (["-a", "/run/k.sock"], ""),
+        ([], '[grpc]\naddress = "/run/k.sock"'),
+        ([], 'version = 4\n[plugins."io.containerd.server.v1.grpc"]\naddress = "/run/k.sock"'),
+    ],
 )
 def test_a_runtime_that_cannot_be_asked_is_known_by_its_address(doctor, host, flags, config):
     host.process("containerd", version="1.7.19")  # this containerd is Docker's
-    host.file("/k.toml", f"[grpc]\n{config}")
+    host.file("/k.toml", config)
     host.process("containerd", "--config=/k.toml", *flags, version="1.7.28")
     host.process("kubelet", "--container-runtime-endpoint=unix:///run/k.sock")
     assert doctor()["runtime"]["version"] == "1.7.28"

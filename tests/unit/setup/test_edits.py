@@ -29,7 +29,19 @@ def test_containerds_config_keeps_all_else(text):
     assert ("# mine" in edited) == bool(text)
 
 
-@pytest.mark.parametrize("text", ['root = "/x"', "version = ", "version = 2\nplugins = 1"])
+@pytest.mark.parametrize("version", [3, 4, 5])
+def test_from_version_3_on_the_plugins_have_the_same_names(version):
+    runtime = "io.containerd.cri.v1.runtime"
+    text = f"version = {version}\n[plugins.'{NRI}']\ndisable = true\n[plugins.'{runtime}']\n"
+    edited = edits.containerd_config(f"{text}enable_cdi = false\n", nri=True, cdi=True)
+    plugins = {NRI: {"disable": False}, runtime: {"enable_cdi": True}}
+    assert tomllib.loads(edited) == {"version": version, "plugins": plugins}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['root = "/x"', "version = ", "version = 1", 'version = "4"', "version = 2\nplugins = 1"],
+)
 def test_a_config_that_we_do_not_understand_is_left_alone(text):
     with pytest.raises(CannotActError):
         edits.containerd_config(text, nri=True, cdi=False)
