@@ -21,20 +21,28 @@ class CpuManagerState:
     damaged: bool = False
     # Each container's exclusive CPUs, by its pod's UID and its own name.
     entries: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The CPUs given to a pod as a whole, by its UID. Its containers may not have them all.
+    pod_entries: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str) -> "CpuManagerState":
-        """Read the file's text. A damaged state keeps its `entries`, if they could be read."""
-        entries = {}
+        """Read the file's text. A damaged state keeps its entries, if they could be read."""
+        entries, pods = {}, {}
         try:
             state = json.loads(text)
+            # From 1.37 the kubelet reads only this text. The other keys are a partial copy of it.
+            if state.get("data") or state.get("dataChecksum"):
+                state = json.loads(state["data"])
             entries = {uid: {**pod} for uid, pod in (state.get("entries") or {}).items()}
+            listed = (state.get("podEntries") or {}).items()
+            pods = {uid: pod["cpuSet"] for uid, pod in listed if pod.get("cpuSet")}
             lists = (cpus for pod in entries.values() for cpus in pod.values())
-            assigned = CpuSet.union(map(CpuSet.parse, lists))
+            assigned = CpuSet.union(map(CpuSet.parse, (*lists, *pods.values())))
             default = CpuSet.parse(state["defaultCpuSet"])
-            return cls(str(state["policyName"]), default, assigned, entries=entries)
+            policy = str(state["policyName"])
+            return cls(policy, default, assigned, entries=entries, pod_entries=pods)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return cls(damaged=True, entries=entries)
+            return cls(damaged=True, entries=entries, pod_entries=pods)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +76,13 @@ class CgroupFacts:
     version: int
     missing_controllers: tuple[str, ...] = ()
     pod_limits: Mapping[str, CpuSet] = field(default_factory=dict)  # by the cgroup above all pods
+
+
+@dataclass(frozen=True, slots=True)
+class IrqbalanceFacts:
+    ban: CpuSet | None  # what the running irqbalance says, or None if it cannot be asked
+    set_by: str | None  # the variable that decides the ban at its next start, and its file
+    overriding: tuple[str, ...]  # the files that would beat our own environment file
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from nodeplugin.config.node_facts import CpuManagerState
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.kubelet import read_cpu_manager_state
 from nodeplugin.errors import OperationError
@@ -61,21 +62,26 @@ class LocalNode:
         return pod_resources.allocatable_cpus_blocking(self._root)
 
     def exclusive_holders(self) -> list[str]:
+        saved = read_cpu_manager_state(self.cpu_manager_state) or CpuManagerState()
+        # The state may still list pods that have gone.
+        running = {process.pod_uid for process in procfs.processes(procfs.PROCFS)}
+        whole_pods = [
+            f"the pod with UID {uid} (CPUs {cpus})"
+            for uid, cpus in saved.pod_entries.items()
+            if uid in running
+        ]
         with suppress(OperationError):
-            return [
+            return whole_pods + [
                 f"{pod.namespace}/{pod.name}/{name} (CPUs {allocation.exclusive})"
                 for pod in asyncio.run(pod_resources.list_pods(self._root))
                 for name, allocation in pod.containers.items()
                 if allocation.exclusive
             ]
-        # The kubelet is away, and its state may still list pods that have gone.
-        running = {process.pod_uid for process in procfs.processes(procfs.PROCFS)}
-        saved = read_cpu_manager_state(self.cpu_manager_state)
-        entries = saved.entries if saved else {}
-        return [
+        # The kubelet is away.
+        return whole_pods + [
             f"{name} of the pod with UID {uid} (CPUs {cpus})"
-            for uid in running & entries.keys()
-            for name, cpus in entries[uid].items()
+            for uid in running & saved.entries.keys()
+            for name, cpus in saved.entries[uid].items()
         ]
 
     def restart_runtime(self) -> None:
