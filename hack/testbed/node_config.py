@@ -21,6 +21,7 @@ def kubelet(runtime_socket: str) -> Manifest:
         "authentication": {"x509": {"clientCAFile": AUTHORITY}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
         "cpuManagerPolicy": "static",
+        "failCgroupV1": False,  # Kubelets know this key from 1.31, and need it from 1.35.
         "failSwapOn": False,
         "makeIPTablesUtilChains": False,
         "maxPods": 300,

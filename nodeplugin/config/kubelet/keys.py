@@ -1,4 +1,4 @@
-"""The kubelet's keys and flags that bear on CPUs.
+"""The kubelet's keys and flags that bear on CPUs and cgroups.
 
 Only the keys and flags named here are kept, so a secret in the same file or command line goes no
 further.
@@ -14,11 +14,17 @@ STRICT_OPTION = "strict-cpu-reservation"
 STRICT_SINCE = (1, 32)
 STRICT_UNGATED_SINCE = (1, 33)
 ALPHA_OPTIONS_GATE = "CPUManagerPolicyAlphaOptions"
+FAIL_CGROUP_V1_SINCE = (1, 31)
+FAIL_CGROUP_V1_BY_DEFAULT_SINCE = (1, 35)
+# The words that Go's YAML reads as a boolean, if they have no quotes.
+YAML_TRUE = ("y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON")
+YAML_FALSE = ("n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF")
 
 POLICY = "cpuManagerPolicy"
 OPTIONS = "cpuManagerPolicyOptions"
 RESERVED = "reservedSystemCPUs"
 DRIVER = "cgroupDriver"
+FAIL_CGROUP_V1 = "failCgroupV1"
 ENDPOINT = "containerRuntimeEndpoint"
 ENFORCED = "enforceNodeAllocatable"
 # The kubelet does not start if either of these keys is set together with reservedSystemCPUs.
@@ -30,6 +36,7 @@ KEY_OF_FLAG = {
     "topology-manager-policy": "topologyManagerPolicy",
     "topology-manager-scope": "topologyManagerScope",
     "cgroup-driver": DRIVER,
+    "fail-cgroupv1": FAIL_CGROUP_V1,
     "container-runtime-endpoint": ENDPOINT,
     "enforce-node-allocatable": ENFORCED,
     "kube-reserved-cgroup": RESERVED_CGROUPS[0],

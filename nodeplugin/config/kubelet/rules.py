@@ -8,15 +8,21 @@ from collections.abc import Iterator
 
 import yaml
 
-from nodeplugin.config.kubelet.keys import ENFORCED, KEYS, OPTIONS
+from nodeplugin.config.kubelet.keys import (
+    ENFORCED,
+    FAIL_CGROUP_V1,
+    KEYS,
+    OPTIONS,
+    YAML_FALSE,
+    YAML_TRUE,
+)
 from nodeplugin.config.kubelet.settings import KubeletFault, Origin
 from nodeplugin.text import quote, shorten
 
+_TEXT_KEYS = KEYS - {OPTIONS, ENFORCED, FAIL_CGROUP_V1}
 # Without quotes, these values read as a boolean or a number, where the kubelet wants text.
-_NOT_TEXT = re.compile(
-    r"[yYnN]|[Yy]es|YES|[Nn]o|NO|[Tt]rue|TRUE|[Ff]alse|FALSE|[Oo]n|ON|[Oo]ff|OFF"
-    r"|[-+]?[0-9][0-9_]*(\.[0-9]*)?"
-)
+_NOT_TEXT = re.compile("|".join([*YAML_TRUE, *YAML_FALSE, r"[-+]?[0-9][0-9_]*(\.[0-9]*)?"]))
+_BOOLEAN_OR_NULL = (*YAML_TRUE, *YAML_FALSE, "", "~", "null", "Null", "NULL")
 _USE_SPACES = "lay it out with plain spaces"
 
 
@@ -38,11 +44,16 @@ def refusals(path: str, data: bytes) -> Iterator[KubeletFault]:
     fields = _members(root)
     if "kind" not in fields:
         yield KubeletFault(origin, "its keys are not seen as keys", _USE_SPACES)
-    texts = {key: node for key, node in fields.items() if key in KEYS - {OPTIONS, ENFORCED}}
+    texts = {key: node for key, node in fields.items() if key in _TEXT_KEYS}
     for key, node in (texts | _members(fields.get(OPTIONS))).items():
         if isinstance(node, yaml.ScalarNode) and not node.style and _NOT_TEXT.fullmatch(node.value):
             cause = f"{shorten(key)}: {shorten(node.value)} must be text"
             yield KubeletFault(origin, cause, f"write {quote(node.value)}")
+    if switch := fields.get(FAIL_CGROUP_V1):
+        is_plain = isinstance(switch, yaml.ScalarNode) and not switch.style
+        if not (is_plain and switch.value in _BOOLEAN_OR_NULL):
+            cause = f"{FAIL_CGROUP_V1} must be true or false"
+            yield KubeletFault(origin, cause, "write one of those, without quotes")
 
 
 def _members(node: yaml.Node | None) -> dict[str, yaml.Node]:

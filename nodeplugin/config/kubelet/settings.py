@@ -10,12 +10,15 @@ from nodeplugin.config.kubelet.keys import (
     DRIVER,
     ENDPOINT,
     ENFORCED,
+    FAIL_CGROUP_V1,
     KEY_OF_FLAG,
     OPTIONS,
     POLICY,
     RESERVED,
     RESERVED_CGROUPS,
     STRICT_OPTION,
+    YAML_FALSE,
+    YAML_TRUE,
     Fields,
     Unknown,
 )
@@ -66,6 +69,7 @@ class KubeletSettings:
     endpoint: str = "unix:///run/containerd/containerd.sock"
     reserved_cgroups: tuple[str, ...] = ()  # the keys that are set
     enforced: tuple[str, ...] = ("pods",)
+    fail_cgroup_v1: bool | None = None  # None if unset, as the default depends on the version
     unknown: Mapping[str, str] = field(default_factory=dict)  # each key, with why
     witnesses: Mapping[str, str] = field(default_factory=dict)  # any source but a file or flag
     faults: tuple[KubeletFault, ...] = ()  # why a kubelet would not start with them
@@ -130,6 +134,8 @@ def merge(
                 options[option.strip()] = setting.strip()
             elif key == ENFORCED:
                 enforced += filter(None, text.split(","))
+            elif key == FAIL_CGROUP_V1:
+                text = text or "true"  # a boolean flag needs no value
             gathered: Fields = {OPTIONS: options, ENFORCED: enforced}
             fields[key], origins[key] = gathered.get(key, text), Origin(flag, is_flag=True)
     return _settings(fields, origins, tuple(name for name, _ in files))
@@ -170,9 +176,16 @@ def _settings(
         endpoint=word(ENDPOINT, usual.endpoint),
         reserved_cgroups=tuple(key for key in RESERVED_CGROUPS if fields.get(key)),
         enforced=tuple(map(str, enforced)) if isinstance(enforced, list) else usual.enforced,
+        fail_cgroup_v1=_boolean(fields.get(FAIL_CGROUP_V1)),
         unknown=unknown,
         faults=tuple(_faults(fields, options, origins)),
     )
+
+
+def _boolean(value: Value) -> bool | None:
+    if value in _TRUE + YAML_TRUE:
+        return True
+    return False if value in _FALSE + YAML_FALSE else None
 
 
 def _faults(fields: Fields, options: Fields, origins: dict[str, Origin]) -> Iterator[KubeletFault]:

@@ -22,7 +22,7 @@ from nodeplugin.names import CPU_MANAGER_STATE
 POD_RESOURCES = "the pod resources API"
 _VALUES = (
     *("policy", "reserved", "options", "topology_policy", "topology_scope", "cgroup_driver"),
-    *("endpoint", "reserved_cgroups", "enforced"),
+    *("endpoint", "reserved_cgroups", "enforced", "fail_cgroup_v1"),
 )
 
 
