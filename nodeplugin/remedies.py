@@ -9,12 +9,21 @@ CONFIG_PATH = "/etc/nodeplugin/config.yaml"
 HOST_UNITS = ("init.scope", "system.slice", "user.slice")
 DROP_IN = "90-nodeplugin.conf"
 _INIT_DROP_INS = "/etc/systemd/system/init.scope.d"
+_IRQBALANCE_DROP_INS = "/etc/systemd/system/irqbalance.service.d"
+IRQBALANCE_DROP_IN = f"{_IRQBALANCE_DROP_INS}/{DROP_IN}"
+IRQBALANCE_ENVIRONMENT = f"{_IRQBALANCE_DROP_INS}/90-nodeplugin.env"
+BAN_LIST = "IRQBALANCE_BANNED_CPULIST"
+BAN_MASK = "IRQBALANCE_BANNED_CPUS"  # the older name, which wins unless it is empty
+RESTART_IRQBALANCE = (
+    "systemctl daemon-reload && "
+    "if systemctl -q is-active irqbalance; then systemctl restart irqbalance; fi"
+)
 MANAGER_DIR = "/etc/systemd/system.conf.d"
 # From Linux 6.2 a container inherits the affinity of the runtime, unless that resets it.
 FIXED_RUNTIMES = "runc 1.2.7, 1.3.1 or later, or crun 1.9.2 or later"
 ENABLE_CDI = (
     'set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"], or in a config of version '
-    '3 under [plugins."io.containerd.cri.v1.runtime"], and restart containerd'
+    '3 or later under [plugins."io.containerd.cri.v1.runtime"], and restart containerd'
 )
 
 
@@ -35,6 +44,26 @@ def confine_daemons(cpus: CpuSet, units: Iterable[str] = HOST_UNITS) -> str:
         f"mkdir -p {_INIT_DROP_INS} && "
         f"printf '[Scope]\\nAllowedCPUs={cpus}\\n' >{_INIT_DROP_INS}/{DROP_IN}"
     )
+
+
+def irqbalance_files(banned: CpuSet) -> dict[str, str]:
+    """Return the texts, by their paths, that make irqbalance keep interrupts off `banned`.
+
+    A drop-in's `Environment=` would not do: the unit's own environment files beat it, and only a
+    later file beats those.
+    """
+    return {
+        IRQBALANCE_ENVIRONMENT: f"{BAN_MASK}=\n{BAN_LIST}={banned}\n",
+        IRQBALANCE_DROP_IN: f"[Service]\nEnvironmentFile=-{IRQBALANCE_ENVIRONMENT}\n",
+    }
+
+
+def ban_irqbalance(banned: CpuSet) -> str:
+    writes = (
+        f"printf '%s\\n' {shlex.join(text.splitlines())} >{path}"
+        for path, text in irqbalance_files(banned).items()
+    )
+    return " && ".join([f"mkdir -p {_IRQBALANCE_DROP_INS}", *writes, RESTART_IRQBALANCE])
 
 
 def move_interrupts(cpus: CpuSet) -> str:

@@ -103,7 +103,7 @@ def _steps_text(todo: list[Step], remarks: list[str]) -> str:
     for number, step in enumerate(todo, 1):
         text = textwrap.fill(f"{number}. {step.text}", 80, break_on_hyphens=False)
         parts += [text, textwrap.indent("\n".join(step.commands), "    ")]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def write_files(made: Proposal, directory: Path, force: bool) -> list[Path]:

@@ -24,7 +24,7 @@ class Distribution:
     nri: str
     root: str = KUBELET_DIR
     drop_in_dir: str | None = None
-    file: str | None = None  # the plan's file for it, if it generates the kubelet's config
+    files: tuple[str, ...] = ()  # the plan's files for it, if it generates the kubelet's config
     slices: tuple[str, ...] = ()  # of its daemons, beside systemd's usual ones
 
 
@@ -39,7 +39,7 @@ def _rancher(name: str, service: str) -> Distribution:
         _RANCHERS,
         nri,
         drop_in_dir=f"{agent}/kubelet.conf.d",
-        file="rancher.yaml",
+        files=("rancher.yaml",),
     )
 
 
@@ -50,12 +50,12 @@ _ALL = (
         *("k0s", "/k0s/", "k0sworker", "/run/k0s/containerd.sock"),
         nri=f"{_FROM_2} a file in /etc/k0s/containerd.d",
         root="/var/lib/k0s/kubelet",
-        file="k0s.yaml",
+        files=("k0s.yaml",),
     ),
     Distribution(
         *("eks", r"/etc/kubernetes/kubelet/config\.json", "kubelet", CONTAINERD),
         nri=f"{_FROM_2} the NodeConfig's spec.containerd.config",
-        file="nodeconfig.yaml",
+        files=("nodeconfig.yaml",),
         slices=("runtime.slice",),
     ),
     Distribution(
@@ -63,12 +63,12 @@ _ALL = (
         cri_socket=f"{_SNAP}/common/run/containerd.sock",
         nri=f"{_FROM_2} {_SNAP}/current/args/containerd-template.toml",
         root=f"{_SNAP}/common/var/lib/kubelet",
-        file="kubelet.args",
+        files=("kubelet.args",),
     ),
     Distribution(
         *("talos", "/etc/kubernetes/kubeconfig-kubelet", "kubelet", CONTAINERD),
         nri="talos.yaml also switches NRI on, which Talos has off before 1.14",
-        file="talos.yaml",
+        files=("talos.yaml", "talos-1.14.yaml"),
     ),
     Distribution(
         *("openshift", r"\sconfig=/etc/kubernetes/kubelet\.conf(\s|$)", "kubelet"),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import yaml
 
+from nodeplugin import remedies
 from nodeplugin.config import profile
 from nodeplugin.config.kubelet.keys import (
     ALPHA_OPTIONS_GATE,
@@ -28,6 +29,10 @@ SYSTEMD = "systemd.conf"
 VALUES = "values.yaml"
 PROFILE = "performance-profile.yaml"
 STEPS = "steps.txt"
+IRQBALANCE = {  # each file's name, by the place where it is installed
+    remedies.IRQBALANCE_ENVIRONMENT: "irqbalance.env",
+    remedies.IRQBALANCE_DROP_IN: "irqbalance.conf",
+}
 
 
 class _Dumper(yaml.SafeDumper):
@@ -60,7 +65,9 @@ def render_files(plan: Plan, target: Target, allowed: Mapping[str, list[str]]) -
     }
     texts = {name: _dump(document) for name, document in documents.items()}
     texts[SYSTEMD] = f"[Manager]\nCPUAffinity=\nCPUAffinity={plan.system}\n"  # lists add up
-    if name := target.own_file:
+    for place, text in remedies.irqbalance_files(plan.machine.online - plan.system).items():
+        texts[IRQBALANCE[place]] = text
+    for name in target.own_files:
         form = own_forms.FORMS[name](settings)
         texts[name] = form if isinstance(form, str) else _dump(form)
     return {name: f"# nodeplugin plan {plan.request}\n{text}" for name, text in texts.items()}

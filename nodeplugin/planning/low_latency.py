@@ -4,7 +4,6 @@ from nodeplugin import kernel_arguments, names
 from nodeplugin.planning.cores import Plan
 
 KERNEL = "kernel-args.txt"
-IRQBALANCE = "irqbalance.conf"
 DROP_IN = "tuning.conf"
 
 GOVERNOR = "performance"
@@ -30,15 +29,7 @@ def arguments(plan: Plan, no_balancing: bool) -> str:
 
 
 def render_files(plan: Plan, no_balancing: bool) -> dict[str, str]:
-    banned = plan.machine.online - plan.system
-    return {
-        KERNEL: f"{arguments(plan, no_balancing)}\n",
-        IRQBALANCE: (
-            "# A drop-in for irqbalance.service.\n"
-            f"[Service]\nEnvironment=IRQBALANCE_BANNED_CPULIST={banned}\n"
-        ),
-        DROP_IN: _DROP_IN_TEXT,
-    }
+    return {KERNEL: f"{arguments(plan, no_balancing)}\n", DROP_IN: _DROP_IN_TEXT}
 
 
 def notes(plan: Plan, no_balancing: bool) -> list[str]:

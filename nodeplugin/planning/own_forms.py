@@ -45,10 +45,15 @@ def _talos(settings: Settings) -> object:
     return {"machine": {"kubelet": {"extraConfig": settings}, "files": [nri]}}
 
 
+def _talos_1_14(settings: Settings) -> object:
+    return {"apiVersion": "v1alpha1", "kind": "KubeletConfig", "config": settings}
+
+
 FORMS: Mapping[str, Callable[[Settings], object]] = {
     "rancher.yaml": _rancher,
     "kubelet.args": _microk8s,
     "k0s.yaml": _k0s,
     "nodeconfig.yaml": _eks,
     "talos.yaml": _talos,
+    "talos-1.14.yaml": _talos_1_14,
 }

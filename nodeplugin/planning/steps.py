@@ -24,13 +24,11 @@ class Step:
     commands: tuple[str, ...]
 
 
-_DRA_STEP = Step(
-    "dra",
-    "Claims need CDI. CRI-O and containerd 2 have it on; for containerd 1.7, "
-    f"{remedies.ENABLE_CDI}. Under systemd, also add a clone's systemd/cdi.conf as a drop-in, "
-    "and give the daemon --dra and the kubelet's --kubeconfig.",
-    ("nodeplugin doctor --cdi",),
-)
+_CHART_STEP = Step("daemon", "Install the chart.", (_HELM,))
+
+
+def _without_command(name: str, text: str, reason: str) -> Step:
+    return Step(name, f"{text} There is no command, because {reason}.", ())
 
 
 def steps(plan: Plan, target: Target) -> list[Step]:
@@ -47,16 +45,10 @@ def steps(plan: Plan, target: Target) -> list[Step]:
     return [
         drain,
         _kubelet_step(target),
-        *([_DRA_STEP] if target.dra else []),
+        *([_dra_step(target)] if target.dra else []),
         _systemd_step(plan, target),
-        Step(
-            "interrupts",
-            f"Move interrupts to the system CPUs. To make it last, boot with "
-            f"irqaffinity={plan.system}, and if irqbalance runs, give it "
-            f"IRQBALANCE_BANNED_CPULIST={plan.machine.online - plan.system}.",
-            (remedies.move_interrupts(plan.system),),
-        ),
-        _daemon_step(target),
+        _interrupts_step(plan),
+        _CHART_STEP if target.needs_chart else _daemon_step(target),
         *(_low_latency_steps(plan, target) if target.low_latency else ()),
         Step(
             "check",
@@ -75,12 +67,7 @@ def _steps_with_no_shell(plan: Plan, target: Target, drain: Step, checks: str) -
     if target.low_latency:
         arguments = low_latency.arguments(plan, target.no_balancing)
     if target.is_on("talos"):
-        text = (
-            f"Patch the machine's config, and give its kernel {arguments}. Should the kubelet "
-            "refuse its old cpu_manager_state, reset the EPHEMERAL partition."
-        )
-        patch = f"talosctl -n NODE patch machineconfig --mode=reboot --patch @{target.own_file}"
-        first = [drain, Step("kubelet", text, (patch,))]
+        first = [drain, *_talos_steps(target, arguments)]
     else:
         text = (
             f"Make the nodeSelector of {files.PROFILE} name your nodes, and apply it. OpenShift "
@@ -93,9 +80,48 @@ def _steps_with_no_shell(plan: Plan, target: Target, drain: Step, checks: str) -
     )
     return [
         *first,
-        Step("daemon", "Install the chart.", (_HELM,)),
+        _CHART_STEP,
         Step("check", "Check each node through its daemon's pod, and let pods back.", check),
     ]
+
+
+def _talos_steps(target: Target, kernel_arguments: str) -> list[Step]:
+    old, new = target.own_files
+    patch = "talosctl -n NODE patch machineconfig --patch"
+    return [
+        Step(
+            "kubelet",
+            f"Patch the machine's config: with {new} if it has a KubeletConfig document, as a "
+            f"cluster made with 1.14 or later does, and otherwise with {old}. Talos refuses the "
+            "one that does not fit. Before 1.14, the patch also reboots the node.",
+            (f"{patch} @{new} || {patch} @{old}",),
+        ),
+        Step(
+            "reboot",
+            f"Give the node's kernel {kernel_arguments}, and reboot. Should the kubelet refuse "
+            "its old cpu_manager_state, reset the EPHEMERAL partition.",
+            ("talosctl -n NODE reboot",),
+        ),
+    ]
+
+
+def _dra_step(target: Target) -> Step:
+    text = (
+        "Claims need CDI. CRI-O and containerd 2 have it on; for containerd 1.7, "
+        f"{remedies.ENABLE_CDI}."
+    )
+    if target.needs_chart:
+        text += (
+            " On EKS claims also need the DaemonSet, as the kubelet's kubeconfig uses exec, which "
+            "the daemon does not support."
+        )
+    else:
+        text += (
+            " Under systemd, also add a clone's systemd/cdi.conf as a drop-in, and give the daemon "
+            "--dra and the kubelet's --kubeconfig. If that file uses exec, or the kubelet reaches "
+            "the API server only through HTTPS_PROXY, use the DaemonSet."
+        )
+    return Step("dra", text, ("nodeplugin doctor --cdi",))
 
 
 def _systemd_step(plan: Plan, target: Target) -> Step:
@@ -110,8 +136,25 @@ def _systemd_step(plan: Plan, target: Target) -> Step:
         return Step(
             "systemd", text if target.cgroup_version else f"{text} {by_affinity}", (command,)
         )
-    install = (f"install -D -m 644 {files.SYSTEMD} {place}",) if target.resets_affinity else ()
-    return Step("systemd", f"{text} {by_affinity}", install)
+    if target.resets_affinity:
+        install = f"install -D -m 644 {files.SYSTEMD} {place}"
+        return Step("systemd", f"{text} {by_affinity}", (install,))
+    state = "unknown" if target.resets_affinity is None else "older"
+    reason = (
+        f"the version of this node's runc or crun is {state}. Until you have one of those and "
+        "install the file, host daemons can run on the pools"
+    )
+    return _without_command("systemd", f"{text} {by_affinity}", reason)
+
+
+def _interrupts_step(plan: Plan) -> Step:
+    installs = (f"install -D -m 644 {name} {place}" for place, name in files.IRQBALANCE.items())
+    return Step(
+        "interrupts",
+        "Keep irqbalance, if there is one, on the system CPUs, and move interrupts there. To make "
+        f"it last, boot with irqaffinity={plan.system}.",
+        (*installs, remedies.RESTART_IRQBALANCE, remedies.move_interrupts(plan.system)),
+    )
 
 
 def _daemon_step(target: Target) -> Step:
@@ -129,17 +172,14 @@ def _daemon_step(target: Target) -> Step:
 
 
 def _low_latency_steps(plan: Plan, target: Target) -> list[Step]:
-    drop_ins = {low_latency.DROP_IN: "nodeplugin", low_latency.IRQBALANCE: "irqbalance"}
+    place = f"/etc/systemd/system/nodeplugin.service.d/{DROP_IN}"
+    tuning = Step(
+        "tuning",
+        "Let the daemon's unit tune. A DaemonSet does not need this.",
+        (f"install -D -m 644 {low_latency.DROP_IN} {place}",),
+    )
     return [
-        Step(
-            "tuning",
-            "Let the daemon's unit tune, and keep irqbalance, if there is one, on the system CPUs. "
-            "A DaemonSet needs only the second line.",
-            tuple(
-                f"install -D -m 644 {file} /etc/systemd/system/{unit}.service.d/{DROP_IN}"
-                for file, unit in drop_ins.items()
-            ),
-        ),
+        *([] if target.needs_chart else [tuning]),
         Step(
             "reboot",
             f"Give the kernel {low_latency.arguments(plan, target.no_balancing)}, which "
@@ -155,12 +195,13 @@ def _kubelet_step(target: Target) -> Step:
     text = f"Reserve the CPUs in the kubelet. {how}".rstrip()
     if target.flags:
         text += f" Remove {' and '.join(target.flags)}, as flags beat files."
-    reset = remedies.reset_kubelet(target.service, target.root)
-    return Step("kubelet", text, () if target.is_on("eks") else (*commands, reset))
+    if target.is_on("eks"):
+        return _without_command("kubelet", text, "EKS makes the kubelet's config from that data")
+    return Step("kubelet", text, (*commands, remedies.reset_kubelet(target.service, target.root)))
 
 
 def _reserving(target: Target) -> tuple[str, list[str]]:
-    file, distribution = target.own_file, target.distribution
+    file, distribution = next(iter(target.own_files), None), target.distribution
     if target.is_on("eks"):
         return f"Add {file} to the node group's user data, and replace its nodes.", []
     if target.is_on("k0s"):

@@ -31,11 +31,16 @@ class Target:
         return bool(self.distribution and self.distribution.name in names)
 
     @property
-    def own_file(self) -> str | None:
-        """The name of the plan's file for a distribution that takes no drop-in, or else None."""
+    def own_files(self) -> tuple[str, ...]:
+        """The plan's files for a distribution that takes no drop-in, one for each of its forms."""
         if self.is_on("k3s", "rke2") and (self.version or (2,)) >= _RANCHER_DROP_INS_SINCE:
-            return None
-        return self.distribution.file if self.distribution else None
+            return ()
+        return self.distribution.files if self.distribution else ()
+
+    @property
+    def needs_chart(self) -> bool:
+        """Whether only a DaemonSet's daemon would have credentials for claims."""
+        return self.dra and self.is_on("eks")
 
     @property
     def host_units(self) -> tuple[str, ...]:

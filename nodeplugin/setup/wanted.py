@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec import structs
 
 from nodeplugin import names, remedies
+from nodeplugin.apiserver.credentials import read_access
 from nodeplugin.config.node_facts import NRI_SINCE, RuntimeFacts
 from nodeplugin.discovery import runtime_files
 from nodeplugin.discovery.kubelet import DEFAULT_ROOT, Kubelet, node_name
@@ -21,6 +22,7 @@ from nodeplugin.discovery.node import (
     changed_since_start,
     movable_interrupts,
 )
+from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.procfs import Process
@@ -110,8 +112,7 @@ def host_part(plan: Plan, target: Target, cgroup_root: Path) -> Part:
         section = unit.partition(".")[2].title()
         texts[f"{_UNITS}/{unit}.d/{DROP_IN}"] = f"[{section}]\nAllowedCPUs={plan.system}\n"
     if show("irqbalance", "LoadState")["LoadState"] == "loaded":
-        ban = low_latency.render_files(plan, target.no_balancing)[low_latency.IRQBALANCE]
-        texts[f"{_UNITS}/irqbalance.service.d/{DROP_IN}"] = ban
+        texts |= remedies.irqbalance_files(plan.machine.online - plan.system)
     interrupts = Interrupts(procfs.PROCFS / "irq")
     stray = (irq for irq in movable_interrupts(procfs.PROCFS) or () if irq.cpus - plan.system)
     knobs = [interrupts.mask_file(irq.number) for irq in stray]
@@ -130,8 +131,7 @@ def daemon_part(kubelet: Kubelet, target: Target, texts: Mapping[str, str]) -> P
     flags = [] if kubelet.root == str(DEFAULT_ROOT) else [f"--kubelet-dir={kubelet.root}"]
     rights = ""
     if target.dra:
-        if not (kubeconfig := kubelet.places.get("kubeconfig")):
-            raise CannotActError("--dra needs the kubelet's --kubeconfig, and it has none")
+        kubeconfig = _usable_kubeconfig(kubelet)
         flags += ["--dra", f"--kubeconfig={kubeconfig}", f"--node-name={node_name(kubelet)}"]
         rights = (shipped / "cdi.conf").read_text().replace(str(DEFAULT_ROOT), kubelet.root)
     if any(shlex.quote(flag) != flag or "%" in flag for flag in flags):
@@ -140,6 +140,19 @@ def daemon_part(kubelet: Kubelet, target: Target, texts: Mapping[str, str]) -> P
     drop_in = texts.get(low_latency.DROP_IN, "") + rights + environment
     wanted[f"{_UNITS}/nodeplugin.service.d/{DROP_IN}"] = drop_in or None
     return Part(_part(wanted).files | links)
+
+
+def _usable_kubeconfig(kubelet: Kubelet) -> str:
+    if not (path := kubelet.places.get("kubeconfig")):
+        raise CannotActError("--dra needs the kubelet's --kubeconfig, and it has none")
+    try:
+        read_access(kubelet.file(path))
+    except BadInputError as error:
+        raise CannotActError(
+            "for --dra, add --no-daemon and install the DaemonSet, as the daemon cannot use the "
+            f"kubelet's kubeconfig: {error}"
+        ) from None
+    return path
 
 
 def _own_command() -> str:

@@ -43,6 +43,7 @@ def plan(cli, tmp_path):
         ("k0s", "k0s.yaml", ("spec", "workerProfiles", 0, "values"), "/k0s/kubelet/cpu_manager"),
         ("eks", "nodeconfig.yaml", ("spec", "kubelet", "config"), "replace its nodes"),
         ("talos", "talos.yaml", ("machine", "kubelet", "extraConfig"), "talosctl"),
+        ("talos", "talos-1.14.yaml", ("config",), "talosctl"),
         ("k3s", "kubelet.conf", (), "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/90-"),
         ("rke2", "kubelet.conf", (), "systemctl stop rke2-agent"),
         ("kubeadm", "kubelet.conf", (), "in KUBELET_EXTRA_ARGS"),
@@ -56,6 +57,26 @@ def test_the_settings_come_in_the_distributions_own_form(plan, name, file, path,
     assert {k: v for k, v in value.items() if k not in ("apiVersion", "kind")} == SETTINGS
     assert file in report["steps"]["kubelet"]
     assert words in report["steps"]["kubelet"]
+
+
+def test_talos_is_patched_in_either_form_and_then_rebooted(plan):
+    report = plan("--distribution=talos")
+    document = yaml.safe_load(report["files"]["talos-1.14.yaml"])
+    assert document == {"apiVersion": "v1alpha1", "kind": "KubeletConfig", "config": SETTINGS}
+    assert list(report["steps"]) == ["drain", "kubelet", "reboot", "daemon", "check"]
+    assert "--mode" not in report["files"]["steps.txt"]
+    assert report["steps"]["reboot"].endswith("talosctl -n NODE reboot")
+    assert "irqaffinity=0,8" in report["steps"]["reboot"]
+
+
+@pytest.mark.parametrize("name", ["eks", "kubeadm"])
+def test_claims_on_eks_go_through_the_daemonset(plan, name):
+    report = plan("--distribution", name, "--dra", "--low-latency")
+    said, is_eks = " ".join(report["steps"].values()), name == "eks"
+    assert ("DaemonSet" in report["steps"]["dra"], "exec" in report["steps"]["dra"]) == (True, True)
+    assert ("helm install nodeplugin" in report["steps"]["daemon"]) == is_eks
+    for only_under_systemd in ("--kubeconfig", "HTTPS_PROXY", "enable --now", "tuning.conf"):
+        assert (only_under_systemd in said) != is_eks
 
 
 def test_flags_are_written_one_option_to_a_flag(plan, tmp_path):

@@ -1,5 +1,6 @@
 """The layouts that `plan` proposes, and the files and steps that it writes."""
 
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -17,6 +18,7 @@ from nodeplugin.errors import BadInputError
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.yaml_files import read_documents
 from nodeplugin.planning.cores import SPLITS, CoreRequest, propose
+from nodeplugin.planning.distributions import DISTRIBUTIONS
 from nodeplugin.planning.steps import steps
 from nodeplugin.planning.target import Target
 from nodeplugin.pools import resolve_layout
@@ -191,6 +193,46 @@ def test_the_steps_suit_the_kubelet():
     )
 
 
+def test_the_ban_of_irqbalance_is_in_an_environment_file_that_the_steps_install(plan, tmp_path):
+    report = json.loads(plan("--out", tmp_path, "--json")[1])
+    [commands] = (step["commands"] for step in report["steps"] if step["name"] == "interrupts")
+    placed = {
+        words[-1]: (tmp_path / words[-2]).read_text().splitlines()[1:]
+        for words in map(str.split, commands)
+        if words[0] == "install"
+    }
+    stem = "/etc/systemd/system/irqbalance.service.d/90-nodeplugin"
+    assert placed == {
+        f"{stem}.conf": ["[Service]", f"EnvironmentFile=-{stem}.env"],
+        f"{stem}.env": ["IRQBALANCE_BANNED_CPUS=", "IRQBALANCE_BANNED_CPULIST=1-7,9-15"],
+    }
+    assert "systemctl restart irqbalance" in commands[2]
+
+
+@pytest.mark.parametrize("distribution", [None, *DISTRIBUTIONS])
+def test_each_step_has_a_command_or_says_why_it_has_none(distribution):
+    layout = propose(SMT, NO_CPUS, CoreRequest(1, "numa", 1))
+    choices = {
+        "version": (None, (1, 31), (1, 34)),
+        "cgroup_version": (None, 1, 2),
+        "resets_affinity": (None, False, True),
+        "dra": (False, True),
+        "low_latency": (False, True),
+    }
+    for values in itertools.product(*choices.values()):
+        facts = dict(zip(choices, values, strict=True))
+        for step in steps(layout, Target(distribution=DISTRIBUTIONS.get(distribution), **facts)):
+            assert bool(step.commands) != ("There is no command, because " in step.text), facts
+
+
+@pytest.mark.parametrize(("resets", "why"), [(False, "is older"), (None, "is unknown")])
+def test_on_cgroup_v1_the_reason_is_this_nodes_own(resets, why):
+    target = Target(cgroup_version=1, resets_affinity=resets)
+    todo = steps(propose(SMT, NO_CPUS, CoreRequest(1, "numa", 1)), target)
+    [text] = (step.text for step in todo if step.name == "systemd")
+    assert why in text.partition("because")[2]
+
+
 def test_an_edited_file_is_replaced_only_by_force(plan, tmp_path):
     assert [plan("--out", tmp_path)[0] for _ in range(2)] == [0, 0]
     (tmp_path / "config.yaml").unlink()
@@ -233,7 +275,6 @@ def test_low_latency_adds_the_kernels_arguments_and_the_rights_to_tune(cli, tmp_
         *(f"nohz_full={exclusive}", f"rcu_nocbs={exclusive}", "irqaffinity=0,8"),
         *(f"isolcpus=managed_irq,{exclusive}", "workqueue.unbound_cpus=0,8"),
     ]
-    assert "IRQBALANCE_BANNED_CPULIST=1-7,9-15" in read["irqbalance.conf"]
     assert read["tuning.conf"] == (CHECKOUT / "systemd/tuning.conf").read_text()
     assert yaml.safe_load(read["kubelet.conf"])["cpuManagerPolicyOptions"]["full-pcpus-only"]
     assert [step["name"] for step in report["steps"][-3:]] == ["tuning", "reboot", "check"]
