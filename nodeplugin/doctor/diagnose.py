@@ -10,6 +10,7 @@ from nodeplugin.finding import CannotCheckError, Finding
 _CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
     "nri": platform.nri,
     "cri": platform.cri,
+    "containerd": platform.old_containerd,
     "cdi": platform.cdi,
     "cgroups": platform.cgroups,
     "cgroup-driver": platform.cgroup_driver,
@@ -23,6 +24,7 @@ _CHECKS: Mapping[str, Callable[[NodeFacts], Iterator[Finding]]] = {
     "ordinary-pods": kubelet.ordinary_pods,
     "host-daemons": layout.host_daemons,
     "inherited-affinity": platform.inherited_affinity,
+    "irqbalance": layout.irqbalance,
     "interrupts": layout.interrupts,
     "nohz-full": layout.tickless,
     "kernel-arguments": low_latency.kernel,
@@ -41,7 +43,12 @@ class Diagnosis:
 
 def diagnose(facts: NodeFacts) -> Diagnosis:
     result = Diagnosis([], [], {})
+    containerd = (
+        facts.runtime.version if facts.runtime and facts.runtime.name == "containerd" else None
+    )
     optional = {
+        "containerd": containerd and containerd < (2,),
+        "irqbalance": facts.irqbalance,
         "cri": facts.cri_socket,
         "pods-reach-pools": facts.cgroups and facts.cgroups.pod_limits,
         "inherited-affinity": facts.runtime_affinity,

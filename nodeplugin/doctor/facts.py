@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.config.kubelet.settings import KubeletSettings
-from nodeplugin.config.node_facts import CgroupFacts, CpuManagerState, Placed, RuntimeFacts
+from nodeplugin.config.node_facts import (
+    CgroupFacts,
+    CpuManagerState,
+    IrqbalanceFacts,
+    Placed,
+    RuntimeFacts,
+)
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.pools import Layout
@@ -17,6 +23,7 @@ class KubeletFacts:
     root: str = KUBELET_DIR
     service: str = "kubelet"
     version: Version | None = None
+    installed_version: Version | None = None  # of the kubelet on PATH, if none runs
     state: CpuManagerState | None = None
     edited: tuple[str, ...] = ()  # files changed since the kubelet started
     partitioned: bool = False  # OpenShift's workload partitioning
@@ -49,6 +56,7 @@ class NodeFacts:
     systemd: bool
     host_processes: tuple[Placed, ...] | None
     interrupts: tuple[Placed, ...] | None  # those that can be moved
+    irqbalance: IrqbalanceFacts | None  # None if it does not run
     # The kubelet.
     kubelet: KubeletFacts | None
     kubelet_fault: str | None  # why its config could not be read

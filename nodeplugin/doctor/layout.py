@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nodeplugin import remedies
 from nodeplugin.config.kubelet.keys import RESERVED
+from nodeplugin.config.node_facts import IrqbalanceFacts
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.doctor.facts import NodeFacts
 from nodeplugin.finding import CannotCheckError, Finding, known
@@ -133,22 +134,55 @@ def host_daemons(facts: NodeFacts) -> Iterator[Finding]:
         )
 
 
+def _interrupt_cpus(facts: NodeFacts) -> tuple[CpuSet, CpuSet]:
+    """Return the CPUs on which interrupts belong, and those that they should stay off."""
+    pool = layout_of(facts).cpus
+    home = system_cpus(facts) or pool  # with no CPU of the system's, the pool is the lesser evil
+    return home, (pool | exclusive_cpus(facts)) - home
+
+
+def _how_to_ban(found: IrqbalanceFacts, banned: CpuSet) -> str:
+    fix = (
+        f"give irqbalance {remedies.BAN_LIST}={banned} and an empty {remedies.BAN_MASK} in a last "
+        f"EnvironmentFile, {remedies.IRQBALANCE_ENVIRONMENT}, and restart it; this "
+        "needs irqbalance 1.8 or later"
+    )
+    if found.overriding:
+        return f"remove what overrides the ban from {some(found.overriding)}, then {fix}"
+    return fix
+
+
+def irqbalance(facts: NodeFacts) -> Iterator[Finding]:
+    found = known(facts.irqbalance, "irqbalance does not run")
+    home, away = _interrupt_cpus(facts)
+    ban = known(found.ban, "irqbalance does not answer on its socket, which only root may use")
+    if unbanned := (away & facts.online) - ban:
+        origin = f"; its ban is set by {found.set_by}" if found.set_by else ""
+        yield Finding(
+            "irqbalance-off-system",
+            "warning",
+            f"irqbalance can move interrupts to CPU {unbanned}{origin}",
+            _how_to_ban(found, facts.online - home),
+            remedies.ban_irqbalance(facts.online - home),
+        )
+
+
 def interrupts(facts: NodeFacts) -> Iterator[Finding]:
-    pool, system = layout_of(facts).cpus, system_cpus(facts)
-    home = system or pool  # with no CPU of the system's own, the pool is the lesser evil
-    away = (pool | exclusive_cpus(facts)) - home
+    pool, (home, away) = layout_of(facts).cpus, _interrupt_cpus(facts)
     movable = known(facts.interrupts, "cannot read /proc/irq")
     if stray := [irq for irq in movable if irq.cpus & away]:
         reached = CpuSet.union(irq.cpus for irq in stray)
         kinds = {"pool": reached & away & pool, "exclusive": reached & away - pool}
+        fix = f"boot with irqaffinity={home}, and move them now"
+        if facts.irqbalance and facts.irqbalance.ban is None:  # a known ban has its own check
+            fix += f"; if they return, {_how_to_ban(facts.irqbalance, facts.online - home)}"
         yield Finding(
             "irqs-off-system",
             "warning",
             f"{plural(len(stray), 'interrupt')} can fire on "
             f"{' and '.join(f'{kind} CPU {cpus}' for kind, cpus in kinds.items() if cpus)}: "
             f"{some(f'{irq.number} ({irq.name})' for irq in stray)}",
-            f"boot with irqaffinity={home}, give irqbalance "
-            f"IRQBALANCE_BANNED_CPULIST={facts.online - home} if it runs, and move them now",
+            fix,
             remedies.move_interrupts(home),
         )
 

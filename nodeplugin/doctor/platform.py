@@ -2,9 +2,15 @@
 
 from collections.abc import Iterator
 
-from nodeplugin.config.kubelet.keys import DRIVER, Version
+from nodeplugin.config.kubelet.keys import (
+    DRIVER,
+    FAIL_CGROUP_V1,
+    FAIL_CGROUP_V1_BY_DEFAULT_SINCE,
+    FAIL_CGROUP_V1_SINCE,
+    Version,
+)
 from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE, NRI_SINCE, RuntimeFacts
-from nodeplugin.doctor.facts import NodeFacts
+from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
 from nodeplugin.doctor.kubelet import kubelet_of, settings_with
 from nodeplugin.finding import CannotCheckError, Finding, known
 from nodeplugin.remedies import ENABLE_CDI, FIXED_RUNTIMES
@@ -19,6 +25,7 @@ _KUBELET_ASKS_SINCE = (1, 31)
 _RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
 _RUNC_LISTS_THREADED_SINCE = (1, 2)
 _CONTAINERD_KEEPS_SHIMS_SINCE = (2, 3, 4)
+_KUBELET_NEEDS_CONTAINERD_2_SINCE = (1, 36)
 
 
 def _runtime_of(facts: NodeFacts) -> RuntimeFacts:
@@ -57,6 +64,22 @@ def cri(facts: NodeFacts) -> Iterator[Finding]:
             "error",
             f"neither containerd nor CRI-O answers at {facts.cri_socket}, so moves fail",
             "start the runtime; if its socket is elsewhere, give --cri-socket, also to the daemon",
+        )
+
+
+def old_containerd(facts: NodeFacts) -> Iterator[Finding]:
+    """Check that containerd 1 still supports this kubelet."""
+    kubelet = kubelet_of(facts)
+    version = known(
+        kubelet.version or kubelet.installed_version, "the kubelet's version is unknown"
+    )
+    if version >= _KUBELET_NEEDS_CONTAINERD_2_SINCE:
+        yield Finding(
+            "containerd-unsupported",
+            "warning",
+            f"containerd {dotted(_runtime_of(facts).version)} does not support kubelet "
+            f"{dotted(version)}, and kubelet 1.38 is planned not to start with it",
+            "upgrade to containerd 2.2 or later",
         )
 
 
@@ -119,12 +142,39 @@ def cgroups(facts: NodeFacts) -> Iterator[Finding]:
             "while the daemon is up",
         )
     if found.version == 1:
-        yield Finding(
-            "cgroup-v1",
-            "warning",
-            "the node uses cgroup v1; pools work there, but Kubernetes is retiring it",
-            "boot with systemd.unified_cgroup_hierarchy=1",
+        yield _cgroup_v1(facts.kubelet)
+
+
+def _cgroup_v1(kubelet: KubeletFacts | None) -> Finding:
+    fix = "boot with systemd.unified_cgroup_hierarchy=1"
+    if kubelet and (where := _refusal_of_cgroup_v1(kubelet)):
+        return Finding(
+            "kubelet-config-invalid",
+            "error",
+            f"the kubelet will not start on cgroup v1, as {FAIL_CGROUP_V1} is true, which is its "
+            f"default from {dotted(FAIL_CGROUP_V1_BY_DEFAULT_SINCE)}",
+            f"{fix}, or set {FAIL_CGROUP_V1}: false in {where}",
         )
+    return Finding(
+        "cgroup-v1",
+        "warning",
+        "the node uses cgroup v1; pools work there, but Kubernetes is retiring it, and from "
+        f"{dotted(FAIL_CGROUP_V1_BY_DEFAULT_SINCE)} the kubelet needs {FAIL_CGROUP_V1}: false",
+        fix,
+    )
+
+
+def _refusal_of_cgroup_v1(kubelet: KubeletFacts) -> str | None:
+    """Name the file or flag to change, if the kubelet is known to refuse cgroup v1 as it starts."""
+    settings = kubelet.next_start or kubelet.settings
+    version = kubelet.version or kubelet.installed_version
+    if FAIL_CGROUP_V1 in settings.unknown:
+        return None
+    if settings.fail_cgroup_v1 is None:
+        refuses = bool(version and version >= FAIL_CGROUP_V1_BY_DEFAULT_SINCE)
+    else:
+        refuses = settings.fail_cgroup_v1 and not (version and version < FAIL_CGROUP_V1_SINCE)
+    return settings.where(FAIL_CGROUP_V1) if refuses else None
 
 
 def cgroup_driver(facts: NodeFacts) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from nodeplugin.config.kubelet.settings import KubeletFault, KubeletSettings
 from nodeplugin.config.node_facts import Placed
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.config_source import ConfigSource
+from nodeplugin.discovery.irqbalance import find_irqbalance
 from nodeplugin.discovery.kubelet import (
     Kubelet,
     find_kubelet,
@@ -30,7 +31,7 @@ from nodeplugin.discovery.node import (
     movable_interrupts,
 )
 from nodeplugin.discovery.runtime import describe_runtime, runtime_process
-from nodeplugin.discovery.versions import parse_version
+from nodeplugin.discovery.versions import installed_version, parse_version
 from nodeplugin.doctor.facts import DaemonFacts, KubeletFacts, NodeFacts
 from nodeplugin.doctor.gather import live_kubelet
 from nodeplugin.doctor.gather.live_kubelet import ask_configz
@@ -103,6 +104,7 @@ def gather(
         kernel=kernel_version(proc),
         host_processes=host_processes(proc),
         interrupts=movable_interrupts(proc),
+        irqbalance=find_irqbalance(proc),
         daemon=daemon,
         needs_cdi=scope.needs_cdi,
         low_latency=scope.low_latency,
@@ -144,6 +146,7 @@ def kubelet_facts(
         root=kubelet.root,
         service=kubelet.service,
         version=kubelet_version(kubelet),
+        installed_version=None if kubelet.runs else installed_version("kubelet"),
         state=state,
         edited=tuple(_edited(kubelet)),
         partitioned=os.path.exists(procfs.init(proc).file(_PARTITIONING)),

@@ -1,5 +1,6 @@
 """`setup` on a node as kubeadm leaves it. No test here tells `setup` which CPUs to use."""
 
+import contextlib
 import json
 
 import pytest
@@ -9,6 +10,7 @@ from nodeplugin.cpuset import CpuSet
 from testbed import container, node_config, pod, wait_for
 from testbed.guest import kubeadm
 from tests import real
+from tests.long.quiet import guest
 from tests.reports import findings, report
 from tests.standins.preludes import daemon_program, kill_in_setup
 
@@ -116,6 +118,26 @@ def test_it_prepares_for_claims_and_tuning_too(node):
         assert real.status(node)["cpuMultiple"] == 2
     finally:
         assert setup(node, "--undo", "--yes")[0] == 0
+
+
+def test_its_ban_beats_the_one_in_irqbalances_own_file(node):
+    own_file, before = "/etc/default/irqbalance", CpuSet.parse("15")
+    with contextlib.ExitStack() as stack:
+        node.run("cp", "-p", own_file, "/root/irqbalance")
+        stack.callback(node.run, "mv", "/root/irqbalance", own_file)
+        node.sh(f"echo IRQBALANCE_BANNED_CPUS=8000 >>{own_file}")
+        stack.enter_context(guest.irqbalance(node, before))
+        found = findings(
+            report(node, "doctor", "--shared-cpus=2-3", "--kubelet-flags=--reserved-cpus=0-3")
+        )
+        assert f"IRQBALANCE_BANNED_CPUS in {own_file}" in found["irqbalance-off-system"]
+        try:
+            assert setup(node, "--yes")[0] == 0
+            guest.wait_ban(node, CpuSet.parse("2-15"))
+            assert "irqbalance" in report(node, "doctor")["passed"]
+        finally:
+            assert setup(node, "--undo", "--yes")[0] == 0
+        guest.wait_ban(node, before)
 
 
 def test_a_change_that_stops_the_kubelet_is_rolled_back(node):

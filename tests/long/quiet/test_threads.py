@@ -101,7 +101,10 @@ def test_with_plans_arguments_doctor_is_clean_and_a_lone_poller_loses_its_tick(c
     unit = (CHECKOUT / "systemd/nodeplugin.service").read_text()
     node.write("/etc/systemd/system/nodeplugin.service", unit)
     node.configure_kubelet(yaml.safe_load(node.read(f"{OUT}/kubelet.conf")))
-    commands = [line for name in ("systemd", "daemon", "tuning") for line in steps[name]]
+    # CRI-O writes this older name, which beats the newer one. The mask bans only CPU 15.
+    node.sh("echo IRQBALANCE_BANNED_CPUS=8000 >>/etc/default/irqbalance")
+    chosen = "systemd", "interrupts", "daemon", "tuning"
+    commands = [line for name in chosen for line in steps[name]]
     node.sh("\n".join([f"cd {OUT}", *commands, "systemctl enable irqbalance", "sync"]))
     node.kernel_arguments = node.read(f"{OUT}/kernel-args.txt").strip()
     node.power_cut()
@@ -112,6 +115,7 @@ def test_with_plans_arguments_doctor_is_clean_and_a_lone_poller_loses_its_tick(c
         return [n for n in guest.movable(node) if CpuSet.parse(now[MASK.format(n)]) - system]
 
     wait_for(lambda: not stray_interrupts(), "irqbalance's first cycle")
+    guest.wait_ban(node, CpuSet.parse("0-15") - CpuSet.parse(plan["systemCpus"]))
     diagnosis = report(node, "doctor", "--low-latency")
     assert (diagnosis["findings"], diagnosis["skipped"]) == ([], [])
     tickless = timer_interrupts(cluster)

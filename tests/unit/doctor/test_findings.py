@@ -98,7 +98,7 @@ def build_host(host, node):
     if node["kubelet"]:
         file = host.file("/etc/kubelet.yaml", settings)
         argv = ("--config=/etc/kubelet.yaml", f"--root-dir={root}", f"--token={SECRET}")
-        host.process("kubelet", *argv, version=node["kubelet"])
+        host.process("kubelet", *argv, *node.get("flags", ()), version=node["kubelet"])
         if node["edited"]:
             os.utime(file, (2**34, 2**34))
     else:
@@ -121,6 +121,9 @@ IMPORTED = {
     "/etc/containerd/config.toml": f'imports = ["d/*.toml"]\n{SYSTEMD_CGROUP}',
     "/etc/containerd/d/a.toml": '[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "a"',
 }
+V1 = {"cgroups": {"cpu/tasks": "", "cpuset/tasks": ""}}
+NEW_ON_V1 = V1 | {"kubelet": "Kubernetes v1.35.0"}
+WHOLE_POD = state("2-3,5-7", app="10-11") | {"podEntries": {"uid": {"cpuSet": "10-11,13-15"}}}
 LOOSE = {"strict": "false", "state": state("0-15")}
 ERRORS = {
     *("nri-off", "nri-too-old", "cpu-manager-policy", "pool-not-reserved", "pool-isolated"),
@@ -168,7 +171,25 @@ CASES = [
         {"machine": replace(MACHINE, nohz_full=cpus("1-7"))},
         {"nohz-full-on-pool": f"nohz_full={EXCLUSIVE}", "nohz-full-incomplete": "10-11,13-15"},
     ),
-    ({"cgroups": {"cpu/tasks": "", "cpuset/tasks": ""}}, {"cgroup-v1": "unified"}),
+    (V1, {"cgroup-v1": "unified"}),
+    (V1 | {"kubelet": "v1.34.3"}, {"cgroup-v1": "from 1.35"}),
+    (V1 | {"kubelet": "?"}, {"cgroup-v1": "failCgroupV1: false"}),
+    (NEW_ON_V1, {"kubelet-config-invalid": "failCgroupV1: false in /etc/kubelet.yaml"}),
+    (NEW_ON_V1 | {"extra": "failCgroupV1: false"}, {"cgroup-v1": "unified"}),
+    (NEW_ON_V1 | {"extra": "failCgroupV1: no"}, {"cgroup-v1": "unified"}),
+    (NEW_ON_V1 | {"flags": ["--fail-cgroupv1=0"]}, {"cgroup-v1": "unified"}),
+    (
+        NEW_ON_V1 | {"extra": "failCgroupV1: false", "flags": ["--fail-cgroupv1"]},
+        {"kubelet-config-invalid": "the flag --fail-cgroupv1"},
+    ),
+    (V1 | {"extra": "failCgroupV1: true"}, {"kubelet-config-invalid": "on cgroup v1"}),
+    ({"kubelet": "v1.35.0", "extra": "failCgroupV1: true"}, {}),
+    ({"extra": 'failCgroupV1: "false"'}, {"kubelet-config-invalid": "without quotes"}),
+    ({"extra": "failCgroupV1: 0"}, {"kubelet-config-invalid": "true or false"}),
+    ({"extra": "failCgroupV1:"}, {}),
+    ({"kubelet": "v1.36.0"}, {"containerd-unsupported": "containerd 2.2 or later"}),
+    ({"kubelet": "v1.36.0", "runtime": ("containerd", "v2.2.0")}, {}),
+    ({"kubelet": "v1.36.0", "runtime": ("crio", "crio version 1.36.0")}, {}),
     ({"cgroups": {"cgroup.controllers": "cpu io"}}, {"cgroup-controller-missing": "cpuset"}),
     ({"driver": "cgroupfs"}, {"cgroup-driver-mismatch": "cgroupDriver: systemd"}),
     # This kubelet asks the runtime for the driver, so its own setting does not matter.
@@ -197,6 +218,16 @@ CASES = [
     ({"state": state(f"0,{EXCLUSIVE}")}, {"stale-cpu-manager-state": "run on CPU 0"}),
     ({"state": state(f"{EXCLUSIVE},16")}, {"stale-cpu-manager-state": "13-16"}),
     ({"state": ["half"]}, {"stale-cpu-manager-state": "damaged"}),
+    ({"state": WHOLE_POD}, {}),
+    ({"state": {"data": json.dumps(WHOLE_POD), "dataChecksum": 7}}, {}),
+    ({"state": state("", "none") | {"data": json.dumps(WHOLE_POD)}}, {}),
+    ({"state": state(EXCLUSIVE) | {"data": "{"}}, {"stale-cpu-manager-state": "damaged"}),
+    ({"state": state(EXCLUSIVE) | {"dataChecksum": 7}}, {"stale-cpu-manager-state": "damaged"}),
+    ({"state": state(EXCLUSIVE) | {"podEntries": {"uid": {}}}}, {}),
+    (
+        {"state": state(EXCLUSIVE) | {"podEntries": {"uid": {"cpuSet": "4"}}}},
+        {"stale-cpu-manager-state": "reserved CPU 4"},
+    ),
     ({"edited": True}, {"kubelet-config-not-loaded": "/etc/kubelet.yaml"}),
     ({"kubelet": None, "driver": "systemd"}, {"kubelet-stopped": "systemctl start kubelet"}),
     (
@@ -249,6 +280,18 @@ def test_each_fault_gives_its_finding_and_no_other(doctor, changes, want):
         found = findings[name]
         assert found["fix"]
         assert words in f"{found['message']} {found['fix']} {found['command']}"
+
+
+@pytest.mark.parametrize(
+    ("version", "want"), [("v1.34.3", "cgroup-v1"), ("v1.35.0", "kubelet-config-invalid")]
+)
+def test_a_kubelet_that_cannot_start_is_judged_by_the_installed_program(
+    doctor, short_path, monkeypatch, version, want
+):
+    write(short_path / "bin/kubelet", f"#!/bin/sh\necho Kubernetes {version}").chmod(0o755)
+    monkeypatch.setenv("PATH", str(short_path / "bin"))
+    report = json.loads(doctor("--json", kubelet=None, **V1)[1])
+    assert {finding["code"] for finding in report["findings"]} == {"kubelet-stopped", want}
 
 
 QUIET = (
