@@ -75,6 +75,10 @@ class Cgroups:
         except (OSError, ValueError):
             return None
 
+    def exec_cpuset(self, path: str) -> CpuSet | None:
+        """Read the CPUs of the child cgroup in which CRI-O starts execs, if it has made one."""
+        return self.cpuset(f"{self.leaf(path)}/exec")
+
     def effective_cpuset(self, path: str, *, on_v1: bool = False) -> CpuSet | None:
         """Read the CPUs that the cgroup really has, or return None if they cannot be read.
 

@@ -11,8 +11,9 @@ from functools import partial
 
 from msgspec import structs
 
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.background import in_slices
-from nodeplugin.daemon.moves.steps import Batch, MoveOptions
+from nodeplugin.daemon.moves.steps import HELD_BY_GROUP, Batch, MoveOptions
 from nodeplugin.daemon.state.containers import Containers
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.saved import SavedState
@@ -186,11 +187,14 @@ class Mover:
             started = [grant for grant in grants if grant.bound]
             units = plan_in_units(pools_now, ledger, started, leave is not None)
         safe = options.force or threads.kernel_keeps_pinning()
+        exec_cpus = self._new_batch(options).exec_cpus
         async for unit in in_slices(units):
             if not safe:
                 unit = [
                     PlannedMove(s.before, None, _ERASES_PINNING) if _unpins(s) else s for s in unit
                 ]
+            if not options.force:
+                unit = _sparing_execs(unit, exec_cpus)
             unit = [s._replace(reason=_PINNED) if _stays_pinned(s) and leave else s for s in unit]
             enter(unit)
             steps += unit
@@ -211,6 +215,26 @@ def _stays_pinned(step: PlannedMove) -> bool:
 
 def _unpins(step: PlannedMove) -> bool:
     return bool(step.after and step.after.shared != step.before.shared)
+
+
+def _sparing_execs(
+    unit: list[PlannedMove], exec_cpus: Callable[[Grant], CpuSet]
+) -> list[PlannedMove]:
+    """Hold the whole unit back if one of its containers would lose the CPU of its execs."""
+    reasons = {
+        before.id: (
+            f"CRI-O starts its execs on CPU {lost}, so execs and exec probes would fail after a "
+            "move; evict its pod, or use --force to accept that"
+        )
+        for before, after, _ in unit
+        if after and (lost := exec_cpus(before) & (before.cpuset - after.cpuset))
+    }
+    return [
+        PlannedMove(step.before, None, reasons.get(step.before.id, HELD_BY_GROUP))
+        if reasons and step.after
+        else step
+        for step in unit
+    ]
 
 
 def _enter(trial: Ledger, unit: list[PlannedMove]) -> None:

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.background import Workers, in_slices
 from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.state.changes import Changes, Moved
@@ -37,6 +38,7 @@ from nodeplugin.text import plural
 DEFAULT_GRACE_SECONDS = 5.0
 LOOK_SECONDS = 0.5
 MAX_UNANSWERED_CALLS = 2  # one can be a container's own fault; more in a row are the runtime's
+HELD_BY_GROUP = "another member of its group cannot move"
 
 
 class MoveOptions(NamedTuple):
@@ -83,6 +85,15 @@ class Batch:
         self._in_move.remove(container_id)
         self._containers.end_move(container_id)
 
+    def exec_cpus(self, grant: Grant) -> CpuSet:
+        """Return the CPUs without which each exec in the container fails.
+
+        With `exec_cpu_affinity`, CRI-O picks one as it creates the container, and never another.
+        """
+        if not self._readiness.runtime.is_crio:
+            return NO_CPUS
+        return self._cgroups.exec_cpuset(grant.site.cgroup) or NO_CPUS
+
     def begin(self, unit: list[PlannedMove]) -> None:
         for before, after, _ in unit:
             if after and not self._readiness.connected:
@@ -98,7 +109,7 @@ class Batch:
         broken = {g.request.tenant for g in origins if g.id in failed and g.request.wishes.group}
         async for before in in_slices(origins):
             if before.id in failed or before.request.tenant in broken:
-                failed.setdefault(before.id, "another member of its group cannot move")
+                failed.setdefault(before.id, HELD_BY_GROUP)
                 self._turn_back(before)
         return self._faults | await self._finish(origins, failed) | failed
 
@@ -221,6 +232,8 @@ class Batch:
             raise
         line = f"{grant.request.name}: {'back' if undone else 'now'} on pool {grant.pool}"
         line += f" ({grant.shared}); threads re-pinned: {repinned}"
+        if lost := self.exec_cpus(grant) - grant.cpuset:
+            line += f"; its execs will fail until it restarts, as CRI-O starts them on CPU {lost}"
         self._options.progress(line)
         if undone:
             self._changes.publish(Moved(grant, "undone", f"{line}; the move was undone: {undone}"))

@@ -114,6 +114,31 @@ def test_a_group_is_turned_back_when_one_member_cannot_be_widened(rig, prelude):
     assert {(c["state"], c["pool"]) for c in rig.status()["containers"]} == {("bound", "numa0")}
 
 
+@pytest.mark.parametrize("child", ["exec", "container/exec"], ids=["runc", "crun"])
+def test_a_move_that_would_break_crios_execs_needs_force(rig, prelude, child):
+    rig.runtime.name = "cri-o"
+    rig.start(TWO_POOLS, prelude=prelude)
+    tied, peer = (rig.run(rig.pod(name, group="du"), cpu) for name, cpu in ("a4", "b5"))
+    free = rig.run(rig.pod("c"), "6")
+    for app, cpu in ((tied, "2"), (free, "6")):
+        write(rig.runtime.cgroup(app) / child / "cpuset.cpus", cpu)
+    for dry_run in (True, False):
+        report = rig.call("drain", pool="numa0", grace=0, dry_run=dry_run)
+        [own, others] = (each["reason"] for each in report["stuck"])
+        assert "CRI-O starts its execs on CPU 2" in own
+        assert (others, len(report["moved"])) == ("another member of its group cannot move", 1)
+    assert [cpuset(app) for app in (tied, peer, free)] == ["2-4", "2-3,5", "6,10-11"]
+    assert rig.call("drain", pool="numa0", grace=0, force=True)["stuck"] == []
+    assert cpuset(tied) == "4,10-11"
+    rig.wait_logged("its execs will fail until it restarts, as CRI-O starts them on CPU 2")
+
+
+def test_a_cgroup_called_exec_holds_nothing_back_under_containerd(rig, prelude):
+    app = rig.start(TWO_POOLS, prelude=prelude).run()
+    write(rig.runtime.cgroup(app) / "exec/cpuset.cpus", "2")
+    assert (rig.call("drain", pool="numa0", grace=0)["stuck"], cpuset(app)) == ([], "4-5,10-11")
+
+
 def test_a_move_that_cannot_narrow_shows_as_pending_until_it_can(rig, prelude):
     """Scenario 18."""
     app = rig.start(TWO_POOLS, prelude=prelude).run()
