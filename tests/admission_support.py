@@ -12,6 +12,7 @@ from testbed import RESOURCE, container, pod
 
 ALLOWED = {"workload.mixedcpus.openshift.io/allowed": "true"}
 BUDGET = names.BUDGET_RESOURCE
+BY_CLASS = "deviceclass.resource.kubernetes.io/shared-cpus"
 
 
 def self_signed(host):
@@ -42,6 +43,13 @@ def member(name, group="du", mode=None, **spec):
 def _burstable():
     app = container()
     app["resources"]["requests"] = {"memory": "32Mi"}
+    return app
+
+
+def by_class(amount="1", resource=BY_CLASS, under="limits", **fields):
+    """Return a container that asks for a device class as a resource, and has no ticket."""
+    app = container(mixed=False, **fields)
+    app["resources"].setdefault(under, {})[resource] = amount
     return app
 
 
@@ -125,6 +133,16 @@ REFUSED = {
         "setup",
         "ordinary init container",
     ),
+    "class-fractional": (pod("p", by_class(cpu="500m")), "app", "fractional"),
+    "class-in-requests": (pod("p", by_class(under="requests", cpu="500m")), "app", "fractional"),
+    "class-by-resource": (
+        pod("p", by_class(resource=f"{BY_CLASS}-by-resource", cpu="500m")),
+        "app",
+        "fractional",
+    ),
+    "class-twice": (pod("p", by_class("2")), "app", f"{BY_CLASS}: 2; ask for 1"),
+    "class-in-part": (pod("p", by_class("500m")), "app", f"{BY_CLASS}: 500m; ask for 1"),
+    "class-and-ticket": (pod("p", container(limits={BY_CLASS: "1"})), "app", "keep one"),
     "fractional-sidecar": (_with_sidecar(cpu="500m"), "side", "fractional"),
     "greedy-sidecar": (_with_sidecar(limits={RESOURCE: "2"}), "side", "more than one ticket"),
 }
@@ -133,6 +151,10 @@ ADMITTED = {
     "plain": pod("p"),
     "millicores": pod("p", container(cpu="2000m")),
     "budget": pod("p", container(limits={BUDGET: "50"})),
+    "class": pod("p", by_class()),
+    "class-and-budget": pod("p", by_class(limits={BUDGET: "50"})),
+    "class-zero": pod("p", by_class("0", cpu="500m")),
+    "own-class-and-budget": pod("p", by_class(resource=f"{BY_CLASS}-own", limits={BUDGET: "50"})),
     "sidecar": _with_sidecar(),
     "fractional-sibling": pod("p", container(), container("log", cpu="100m", mixed=False)),
     "init-with-no-ticket": pod("p", initContainers=[container("setup", mixed=False)]),

@@ -87,6 +87,7 @@ class PodSpec(Object, frozen=True):
     init_containers: tuple[Container, ...] = ()
     resources: Resources = field(default_factory=Resources)
     node_name: str = ""
+    runtime_class_name: str = ""
     # The affinity stays plain JSON, so that fields newer than this release survive a patch.
     affinity: dict[str, Json] = field(default_factory=dict)
     resource_claims: tuple[PodClaim, ...] = ()

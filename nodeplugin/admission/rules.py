@@ -6,16 +6,21 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodeplugin import names
+from nodeplugin.admission.claims import class_resources, may_claim
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod
 from nodeplugin.apiserver.claims import DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
+from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.placement import crio, eligibility, knobs
 from nodeplugin.placement.annotations import PodWishes, Wishes, unknown_keys
 from nodeplugin.text import first_faults, quote, shorten, some
 
 NAMESPACE_ANNOTATION = "workload.mixedcpus.openshift.io/allowed"
 
+# Any other value denies, so that no misspelt "false" opens a namespace. OpenShift looks only for
+# the key, so a namespace that was set up for it may have the empty value.
+_ALLOWING = ("true", "", "yes", "on", "1", "enabled")
 _MAX_NAME = 63  # of a container or a namespace, in Kubernetes
 _OUR_VARIABLES = (*names.EXCLUSIVE_VARIABLES, *names.SHARED_VARIABLES, names.PROTOTYPE_VARIABLE)
 _REFERENCE = re.compile(rf"\$\$|\$\(({'|'.join(_OUR_VARIABLES)})\)")  # $$ is an escaped $
@@ -35,8 +40,11 @@ class WebhookSettings:
         return (*self.tickets, names.BUDGET_RESOURCE)
 
     def askers(self, pod: Pod) -> list[Container]:
-        containers = pod.all_containers
-        return [c for c in containers if c.asks_for(self.resources) or c.name in self.claimants]
+        return [
+            c
+            for c in pod.all_containers
+            if c.asks_for(self.resources) or c.name in self.claimants or class_resources(c)
+        ]
 
 
 class NodeTraits(NamedTuple):
@@ -45,6 +53,7 @@ class NodeTraits(NamedTuple):
     offers: knobs.Offers
     runtime: str = ""
     cpu_multiple: int = 1
+    runtime_version: Version | None = None
 
 
 def spec_faults(pod: Pod, settings: WebhookSettings) -> list[str]:
@@ -59,12 +68,13 @@ def spec_faults(pod: Pod, settings: WebhookSettings) -> list[str]:
 def namespace_faults(
     pod: Pod, settings: WebhookSettings, name: str, namespace: Namespace | None
 ) -> list[str]:
-    # As in OpenShift, the annotation counts whatever its value.
-    if namespace and NAMESPACE_ANNOTATION in namespace.metadata.annotations:
+    value = namespace.metadata.annotations.get(NAMESPACE_ANNOTATION) if namespace else None
+    if value is not None and value.strip().lower() in _ALLOWING:
         return []
+    why, flag = (f", as its annotation is {quote(value)}", " --overwrite") if value else ("", "")
     rule = (
-        f"namespace {quote(name)} does not allow shared CPUs; an administrator can run "
-        f"kubectl annotate namespace {shorten(name, _MAX_NAME)} {NAMESPACE_ANNOTATION}=true"
+        f"namespace {quote(name)} does not allow shared CPUs{why}; an administrator can run "
+        f"kubectl annotate namespace {shorten(name, _MAX_NAME)} {NAMESPACE_ANNOTATION}=true{flag}"
     )
     return [_about(settings.askers(pod), rule)]
 
@@ -104,9 +114,10 @@ def _local_faults(
     pod: Pod, askers: list[tuple[Container, Wishes]], node: NodeTraits
 ) -> Iterator[str]:
     annotations = pod.metadata.annotations if node.runtime == "cri-o" else {}
+    is_hooked = crio.runs_hook(node.runtime_version, pod.spec.runtime_class_name)
     for container, wishes in askers:
-        if not crio.serves(annotations, container.name):
-            features = crio.features(crio.values(annotations, container.name))
+        if not (is_hooked and crio.is_asked(annotations, container.name)):
+            features = crio.features(annotations, container.name, node.runtime_version)
             refusals = knobs.refusals(wishes, crio.offers_beside(features, wishes, node.offers))
             for rule in filter(None, (crio.refusal(features), *refusals)):
                 yield _about([container], rule)
@@ -139,6 +150,9 @@ def _spec_faults(pod: Pod, settings: WebhookSettings, askers: list[Container]) -
     for container in askers:
         for rule in _container_faults(container, settings, container.name in ordinary_inits):
             yield _about([container], rule)
+        if pod.spec.node_name and (classes := class_resources(container)):
+            rule = f"only the scheduler makes the claim for {min(classes)}; remove spec.nodeName"
+            yield _about([container], rule)
     # Pod-level resources decide the QoS class, so the containers' own no longer say anything.
     if pod.spec.resources.limits or pod.spec.resources.requests:
         if not settings.pod_level_resources:
@@ -155,12 +169,17 @@ def _container_faults(
 ) -> Iterator[str]:
     limits = container.resources.limits
     held = container.asks_for(settings.tickets)
-    if not (held or container.resources.claims):  # a claim may be ours under another class
+    if not (held or may_claim(container)):  # a claim may be ours under another class
         yield eligibility.BUDGET_WITHOUT_TICKET
         return
     claimed = settings.claimants.get(container.name)
-    if held and claimed:
-        yield f"it asks with a claim and with {held[0]}; keep one"
+    classes = class_resources(container)
+    ways = [*(["a claim"] if claimed else []), *classes, *held[:1]]
+    if len(ways) > 1:
+        yield f"it asks with {' and with '.join(ways)}; keep one"
+    for name, amount in classes.items():
+        if quantity(classes, name) != 1:
+            yield f"it asks for {name}: {amount}; ask for 1, which grants a whole pool"
     if claimed and claimed.budget and quantity(limits, names.BUDGET_RESOURCE):
         yield eligibility.TWO_BUDGETS
     if sum(quantity(limits, name) for name in held) > 1:

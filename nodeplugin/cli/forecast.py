@@ -12,7 +12,7 @@ import msgspec
 from msgspec import structs
 
 from nodeplugin import names
-from nodeplugin.admission.claims import claimants
+from nodeplugin.admission.claims import CLASS_PREFIX, claimants, class_resources
 from nodeplugin.admission.manifests import Manifest, read_pods
 from nodeplugin.admission.rules import (
     NodeTraits,
@@ -25,6 +25,7 @@ from nodeplugin.apiserver.claims import DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli import client
 from nodeplugin.cli.output import console, print_item, print_json, table
+from nodeplugin.discovery.versions import parse_version
 from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
 from nodeplugin.placement.annotations import PodWishes
@@ -79,10 +80,17 @@ def _forecast(
     wanted = claimants(pod, claims)
     settings = replace(settings, claimants=wanted)
     offers = {knob.name: knob.missing for knob in status.knobs}
-    node = NodeTraits(offers, status.runtime.name, status.cpu_multiple)
+    runtime = status.runtime
+    node = NodeTraits(offers, runtime.name, status.cpu_multiple, parse_version(runtime.version))
     faults = spec_faults(pod, settings) or local_faults(pod, settings, [node])
-    if wanted and not status.dra:
+    classes = {each for container in pod.all_containers for each in class_resources(container)}
+    if (wanted or classes) and not status.dra:
         faults.append("this node serves no DRA claims; it needs run --dra, and CDI")
+    elif CLASS_PREFIX + names.RESOURCE_CLASS in classes and not status.dra_resource:
+        faults.append(
+            f"this node has no seat of the class {names.RESOURCE_CLASS}; "
+            f"ask for {CLASS_PREFIX}{names.DEVICE_CLASS}"
+        )
     elif any(each.budget for each in wanted.values()) and not status.dra_budgets:
         faults.append(
             "this cluster would drop the budget from its claim; switch on the feature gate "

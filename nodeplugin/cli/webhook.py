@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--any-namespace",
         action="store_true",
-        help=f"also admit pods whose namespace lacks {NAMESPACE_ANNOTATION}",
+        help=f"admit pods whatever their namespace's {NAMESPACE_ANNOTATION} says",
     )
     options.add_pod_level_resources(parser)
     parser.add_argument("--dra", action="store_true", help="also check pods with DRA claims")

@@ -32,15 +32,20 @@ def shares_match(shares: int, cpus: CpuSet) -> bool:
     return bool(cpus) and shares == min(SHARES_PER_CPU * len(cpus), MAX_SHARES)
 
 
+def why_not_whole(cgroup_parent: str, shares: int) -> str | None:
+    """Say why the container is not a Guaranteed one with whole CPUs, or return None if it is."""
+    if "burstable" in cgroup_parent or "besteffort" in cgroup_parent:
+        return NOT_GUARANTEED
+    return FRACTIONAL_CPU if shares % SHARES_PER_CPU else None
+
+
 def why_not_exclusive(cgroup_parent: str, shares: int, cpus: CpuSet) -> str | None:
     """Say why `cpus` are not the container's alone, or return None if they are.
 
     Having a cpuset proves nothing, as the kubelet gives every other container its default cpuset.
     """
-    if "burstable" in cgroup_parent or "besteffort" in cgroup_parent:
-        return NOT_GUARANTEED
-    if shares % SHARES_PER_CPU:
-        return FRACTIONAL_CPU
+    if why := why_not_whole(cgroup_parent, shares):
+        return why
     if not cpus:
         return POLICY_NONE
     if not shares_match(shares, cpus):

@@ -9,7 +9,7 @@ import pytest
 from testbed import RESOURCE, ApiError, container, fake_node, pod, wait_for
 from testbed.shell import CHECKOUT
 from tests import claims, releases
-from tests.admission_support import ADMITTED, ALLOWED, REFUSED, member, self_signed
+from tests.admission_support import ADMITTED, ALLOWED, REFUSED, by_class, member, self_signed
 
 pytestmark = pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
 
@@ -120,6 +120,18 @@ def test_admitted_with_no_affinity_added(cluster, webhook, case):
 def test_a_namespace_must_allow_it(cluster, webhook):
     message = refusal(cluster, pod("p"), "kube-node-lease")
     assert 'container "app": namespace "kube-node-lease" does not allow shared CPUs' in message
+
+
+def test_a_namespace_can_say_no(cluster, webhook):
+    [key] = ALLOWED
+    try:
+        annotate(cluster, "kube-node-lease", {key: "false"})
+        for manifest in (pod("p"), pod("p", by_class()), pod("p", by_class(under="requests"))):
+            assert 'as its annotation is "false"' in refusal(cluster, manifest, "kube-node-lease")
+        annotate(cluster, "kube-node-lease", {key: ""})
+        assert try_out(cluster, pod("p"), "kube-node-lease")
+    finally:
+        annotate(cluster, "kube-node-lease", {key: None})
 
 
 def test_a_named_node_must_offer_the_resource(cluster, nodes):
@@ -249,7 +261,10 @@ def test_scenario_22_an_outage_blocks_only_pods_that_ask(cluster, webhook):
         wait_for(lambda: not webhook.pods(), "the webhook to go")
         assert "failed calling webhook" in refusal(cluster, pod("p"))
         assert "failed calling webhook" in refusal(cluster, ADMITTED["sidecar"])
+        assert "failed calling webhook" in refusal(cluster, ADMITTED["class"])
         assert try_out(cluster, ADMITTED["zero-tickets"])
+        assert try_out(cluster, ADMITTED["class-zero"])
+        assert try_out(cluster, pod("p", by_class(resource="deviceclass.resource.kubernetes.io/a")))
         assert try_out(cluster, claims.claim_pod("p", "another-drivers"))
         plain = container(cpu=None, mixed=False)
         ordinary = [

@@ -10,6 +10,7 @@ import threading
 from nodeplugin.host.cgroups import cgroup_path
 from nodeplugin.nri.plugin import EVENTS
 from nodeplugin.stubs import nri_pb2 as nri
+from tests.machines import cpus as parse_cpus
 from tests.machines import write
 
 # This lock is held while a container's cpuset, quota, history and cgroup files change. A test that
@@ -19,6 +20,15 @@ APPLYING = threading.Lock()
 
 class RefusedError(Exception):
     pass
+
+
+def variables(container):
+    return dict(entry.decode(errors="replace").split("=", 1) for entry in container.env)
+
+
+def set_variable(container, key, value):
+    others = [entry for entry in container.env if not entry.startswith(f"{key}=".encode())]
+    container.env[:] = [*others, f"{key}={value}".encode()]
 
 
 class Link:
@@ -70,6 +80,9 @@ class Link:
 class Runtime:
     def __init__(self, path, cgroup_root, name="containerd"):
         self.path, self.cgroup_root, self.name = path, cgroup_root, name
+        self.version = ""
+        # If these are set, CRI-O's hook runs, and gives them to each container with its annotation.
+        self.crio_shared_cpus = ""
         self.pods, self.containers = {}, {}
         self.history = {}  # each container's cpusets, in order
         # With `named_events`, each event has a method of its own in place of StateChange. `events`
@@ -118,7 +131,8 @@ class Runtime:
             stream, body = self.link.receive(2)
             self.registration = nri.Registration.FromString(nri.Call.FromString(body).payload)
             # As a real runtime may, configure before answering the registration.
-            reply = self.call("Configure", nri.ConfigureRequest(runtime_name=self.name))
+            request = nri.ConfigureRequest(runtime_name=self.name, runtime_version=self.version)
+            reply = self.call("Configure", request)
             self.events = nri.ConfigureReply.FromString(reply).events
             self.link.send(2, stream, 2, b"")
 
@@ -160,7 +174,10 @@ class Runtime:
         with self.lock:
             reply = nri.CreateReply.FromString(self.call("CreateContainer", event, timeout))
             self._apply_updates(reply.update)
-            container.env.extend(f"{v.key}={v.value}".encode() for v in reply.adjust.env)
+            for variable in reply.adjust.env:
+                # NRI's mark for removal takes back only what an earlier plugin has set.
+                if not variable.key.startswith("-"):
+                    set_variable(container, variable.key, variable.value)
             for mount in reply.adjust.mounts:
                 next(m for m in container.mounts if m.destination == mount.destination).CopyFrom(
                     mount
@@ -168,7 +185,18 @@ class Runtime:
             container.state = nri.Container.CREATED
             self.containers[container.id] = container
             self._apply(container, reply.adjust.linux.resources)
+            self._run_crio_hook(event.pod, container)
         return reply
+
+    def _run_crio_hook(self, pod, container):
+        """Serve CRI-O's own feature, which comes after the plugins have answered."""
+        asks = dict(pod.annotations).get(f"cpu-shared.crio.io/{container.name}") == "enable"
+        if asks and self.crio_shared_cpus:
+            given = container.linux.resources.cpu.cpus
+            set_variable(container, "OPENSHIFT_ISOLATED_CPUS", given)
+            set_variable(container, "OPENSHIFT_SHARED_CPUS", self.crio_shared_cpus)
+            widened = parse_cpus(given) | parse_cpus(self.crio_shared_cpus)
+            self._apply(container, nri.Resources(cpu={"cpus": str(widened)}))
 
     def start(self, container):
         self.event("StartContainer", container)
@@ -187,6 +215,8 @@ class Runtime:
         self._apply(container, nri.Resources())
 
     def update(self, container, cpus="", quota=0):
+        if self.name == "cri-o" and (added := variables(container).get("OPENSHIFT_SHARED_CPUS")):
+            cpus = str(parse_cpus(cpus) | parse_cpus(added.removeprefix("+")))  # Go takes a sign
         requested = nri.Resources(cpu={"cpus": cpus, "quota": {"value": quota}})
         pod = self.pods[container.pod_sandbox_id]
         with self.lock:

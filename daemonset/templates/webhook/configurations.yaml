@@ -1,6 +1,8 @@
 {{- if .Values.webhook.enabled }}
 {{- $source := .Values.webhook.certificate.source }}
 {{- $watched := append (include "nodeplugin.tickets" . | fromJsonArray) "nodeplugin.io/shared-cpu-percent" }}
+{{- /* These stand for our device classes. Unlike a ticket, they can be in requests alone. */}}
+{{- $classes := list "deviceclass.resource.kubernetes.io/shared-cpus" "deviceclass.resource.kubernetes.io/shared-cpus-by-resource" }}
 {{- range $path, $kind := dict "mutate" "Mutating" "validate" "Validating" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -56,9 +58,12 @@ webhooks:
       - name: {{ if $forClaims }}has-no-ticket{{ else }}asks-for-shared-cpus{{ end }}
         expression: >-
           {{ if $forClaims }}!{{ end }}(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
           {{ toJson $watched }}
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          {{ toJson $classes }}
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
   {{- end }}
 {{- end }}
 {{- end }}

@@ -4,9 +4,12 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.granting.validate import cpus_or_none
 from nodeplugin.daemon.state.container_info import Applicant, ContainerInfo, Hardware, Proof
+from nodeplugin.daemon.state.readiness import Runtime
+from nodeplugin.discovery.versions import parse_version
 from nodeplugin.host.cgroups import cgroup_path
 from nodeplugin.host.devices import DeviceNode
 from nodeplugin.placement import crio
+from nodeplugin.placement.eligibility import why_not_whole
 from nodeplugin.placement.grant import Request, Site
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -43,22 +46,22 @@ def _label(container: nri.Container, key: str) -> str:
 
 
 def applicant(
-    pod: nri.Pod, container: nri.Container, info: ContainerInfo, proof: Proof, on_crio: bool
+    pod: nri.Pod, container: nri.Container, info: ContainerInfo, proof: Proof, runtime: Runtime
 ) -> Applicant:
     annotations, keys = pod.annotations, list(pod.annotations)
     ours = {key: annotations[key] for key in keys if key.startswith(names.PREFIX)}
     near = ours and any(key.startswith(_NEAR) for key in ours)
-    theirs = (
-        crio.values(annotations, info.request.container) if ".crio.io" in " ".join(keys) else {}
-    )
+    name, theirs = info.request.container, ".crio.io" in " ".join(keys)
     return Applicant(
         info,
         proof,
         ours,
         pod.labels.get(names.GROUP_LABEL, ""),
-        crio.features(theirs) if on_crio else (),
+        crio.features(annotations, name, parse_version(runtime.version))
+        if theirs and runtime.is_crio
+        else (),
         _hardware(pod, container) if near else _NO_HARDWARE,
-        {} if on_crio else theirs,
+        crio.aliases(annotations, name) if theirs and not runtime.is_crio else {},
     )
 
 
@@ -74,27 +77,47 @@ def told_exclusive(container: nri.Container) -> CpuSet:
     return _cpus_in(container, names.EXCLUSIVE_VARIABLES[1])
 
 
-def crio_cpus(pod: nri.Pod, container: nri.Container, name: str) -> CpuSet | None:
-    """Return the shared CPUs of a container that CRI-O's own feature serves, or else None."""
-    if not crio.serves(pod.annotations, name):
+def crio_cpus(
+    pod: nri.Pod, container: nri.Container, info: ContainerInfo, runtime: Runtime
+) -> CpuSet | None:
+    """Return the shared CPUs of a container that CRI-O's own feature serves, or else None.
+
+    CRI-O sets its variable only after our answer to the creation, so until the container runs we go
+    by whether its hook should run. We set the same variable, but only we set EXCLUSIVE_CPUS too.
+    """
+    if not (runtime.is_crio and crio.is_asked(pod.annotations, info.request.container)):
         return None
-    return _cpus_in(container, names.SHARED_VARIABLES[1])
+    if why_not_whole(info.site.pod_cgroup, info.shares):
+        return None
+    expected = crio.runs_hook(parse_version(runtime.version), pod.runtime_handler)
+    cpus = _cpus_in(container, crio.VARIABLE)
+    if not is_running(container):
+        return cpus if expected else None
+    may_be_ours = not expected and variable(container, names.EXCLUSIVE_VARIABLES[0])
+    return cpus if cpus and not may_be_ours else None
 
 
 def netns(pod: nri.Pod) -> str | None:
     """Return the path of the pod's network namespace, or None for a pod on the host's network."""
+    by_process = f"/proc/{pod.pid}/ns/net" if pod.pid else None
     for namespace in pod.linux.namespaces:
         if namespace.type == "network":
-            return namespace.path or (f"/proc/{pod.pid}/ns/net" if pod.pid else None)
-    return None
+            return namespace.path or by_process
+    # containerd 2.3 lists no namespace at all for a pod that an older containerd has started.
+    return None if pod.linux.namespaces else by_process
 
 
-def _cpus_in(container: nri.Container, variable: str) -> CpuSet:
-    start = f"{variable}=".encode()
-    for entry in reversed(container.env):  # ours come last
+def variable(container: nri.Container, name: str) -> str:
+    """Return the value of one of the container's variables, or "" if it is not set."""
+    start = f"{name}=".encode()
+    for entry in reversed(container.env):  # the last of a name counts
         if entry.startswith(start):
-            return cpus_or_none(entry.removeprefix(start).decode(errors="replace"))
-    return NO_CPUS
+            return entry.removeprefix(start).decode(errors="replace")
+    return ""
+
+
+def _cpus_in(container: nri.Container, name: str) -> CpuSet:
+    return cpus_or_none(variable(container, name))
 
 
 def _hardware(pod: nri.Pod, container: nri.Container) -> Hardware:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from nodeplugin import names
-from nodeplugin.cpuset import CpuSet
+from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.enforcement.drift import DriftRepair
 from nodeplugin.daemon.enforcement.quotas import Quotas
@@ -26,6 +26,7 @@ from nodeplugin.daemon.state.refusals import Refusals
 from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
+from nodeplugin.placement import crio
 from nodeplugin.placement.eligibility import SHARES_PER_CPU
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
@@ -73,8 +74,10 @@ class Hooks:
         # Exclusive CPUs that touch no pool can wait to be noted until the container starts.
         whole = not cpu.shares.value % SHARES_PER_CPU
         urgent = whole and self.containers.is_shared(cpus_or_none(cpu.cpus))
+        # If CRI-O's own feature serves the container, it sets the variable again after us.
+        stray = bool(self._crio_variable(container))
         if not (proof or urgent):
-            return None
+            return self._without_pool([], stray)
         placed = self.containers.ledger.get(container.id)
         if placed and cpus_or_none(cpu.cpus) == placed.cpuset:  # by the last holder of the lock
             return None
@@ -82,22 +85,34 @@ class Hooks:
         self.containers.supersede(info.request)
         narrowed = self._note_exclusive_cpus(pod, container, info, info.cpus) if urgent else []
         if not proof or self._crio_cpus(pod, container, info) is not None:
-            return nri.CreateReply(update=map(replies.update, narrowed)) if narrowed else None
-        granted = self.intake.create(describe.applicant(pod, container, info, proof, self._on_crio))
+            return self._without_pool(narrowed, stray)
+        granted = self.intake.create(describe.applicant(pod, container, info, proof, self._runtime))
         if isinstance(granted, Grant):
-            return self._adjust(granted, proof, narrowed)
-        return self._adjust_later(granted, proof, narrowed)
+            return self._adjust(granted, proof, narrowed, stray)
+        return self._adjust_later(granted, proof, narrowed, stray)
+
+    def _without_pool(self, narrowed: list[Grant], stray: bool) -> nri.CreateReply | None:
+        if not (narrowed or stray):
+            return None
+        reply = nri.CreateReply(update=map(replies.update, narrowed))
+        if stray:
+            replies.empty_crio_variable(reply)
+        return reply
 
     async def _adjust_later(
-        self, grant: Awaitable[Grant], proof: Proof, narrowed: list[Grant]
+        self, grant: Awaitable[Grant], proof: Proof, narrowed: list[Grant], stray: bool
     ) -> nri.CreateReply:
-        return self._adjust(await grant, proof, narrowed)
+        return self._adjust(await grant, proof, narrowed, stray)
 
-    def _adjust(self, grant: Grant, proof: Proof, narrowed: list[Grant]) -> nri.CreateReply:
+    def _adjust(
+        self, grant: Grant, proof: Proof, narrowed: list[Grant], stray: bool
+    ) -> nri.CreateReply:
         variables = self.shared_variables
         if names.PROTOTYPE_RESOURCE in self.pools.configured.config.resources:
             variables += (names.PROTOTYPE_VARIABLE,)
         reply = replies.adjustment(grant.request.exclusive, grant.shared, variables, proof.mount)
+        if stray and crio.VARIABLE not in variables:
+            replies.empty_crio_variable(reply)
         for each in narrowed:
             if each.id != grant.id and (current := self.containers.ledger.get(each.id)):
                 reply.update.append(replies.update(current))
@@ -135,12 +150,16 @@ class Hooks:
         pod, container, requested = event.pod, event.container, event.requested.cpu
         quota = requested.quota.value or container.linux.resources.cpu.quota.value
         grant, narrowed = self.containers.ledger.get(container.id), []
+        updates = []
         if grant is None:
-            if requested.cpus:
+            if cpus := requested.cpus:
+                if mended := self._undo_crio_variable(pod, container, cpus):
+                    updates.append(mended)
+                    cpus = mended.linux.resources.cpu.cpus
                 info = describe.container_info(pod, container)
-                narrowed = self._note_exclusive_cpus(pod, container, info, requested.cpus)
+                narrowed = self._note_exclusive_cpus(pod, container, info, cpus)
             grant = self._adopt_if_asked(pod, container)
-        updates = [replies.update(each) for each in narrowed]
+        updates += map(replies.update, narrowed)
         if grant is None:
             return updates
         # The exclusive CPUs come from our record, as CRI-O rewrites the request's cpuset.
@@ -201,7 +220,8 @@ class Hooks:
         for pod, container in strangers:
             self._adopt_if_asked(pod, container)
         containers.clear_unowned_tickets()
-        return [update for container in live if (update := self._repair(container))]
+        mended = (self._undo_crio_variable(p, c, c.linux.resources.cpu.cpus) for p, c in strangers)
+        return [update for update in (*map(self._repair, live), *mended) if update]
 
     def _repair(self, container: nri.Container) -> nri.Update | None:
         if not (grant := self.containers.ledger.get(container.id)):
@@ -225,13 +245,33 @@ class Hooks:
     # Shared by the above
 
     @property
-    def _on_crio(self) -> bool:
-        return self.readiness.runtime.is_crio
+    def _runtime(self) -> Runtime:
+        return self.readiness.runtime
+
+    def _crio_variable(self, container: nri.Container) -> str:
+        return describe.variable(container, crio.VARIABLE) if self._runtime.is_crio else ""
+
+    def _undo_crio_variable(
+        self, pod: nri.Pod, container: nri.Container, cpus: str
+    ) -> nri.Update | None:
+        """Return an update that takes out of `cpus` what CRI-O adds for a pod's own variable.
+
+        Only a container that was created without us still has such a variable.
+        """
+        value = self._crio_variable(container)
+        # Without the pod's annotations, the variable could be CRI-O's own.
+        if not (value and pod.id) or self.prove(container) or self.is_left_to_crio(pod, container):
+            return None
+        exclusive = {entry.id: entry.request.exclusive for entry in self.containers}
+        own, sent = exclusive.pop(container.id, NO_CPUS), cpus_or_none(cpus)
+        current, others = container.linux.resources.cpu.cpus, CpuSet.union(exclusive.values())
+        kept = crio.without_added(sent, cpus_or_none(current), cpus_or_none(value), own, others)
+        return replies.cpuset_update(container.id, kept) if kept and kept != sent else None
 
     def _crio_cpus(
         self, pod: nri.Pod, container: nri.Container, info: ContainerInfo
     ) -> CpuSet | None:
-        return describe.crio_cpus(pod, container, info.request.container) if self._on_crio else None
+        return describe.crio_cpus(pod, container, info, self._runtime)
 
     def is_left_to_crio(self, pod: nri.Pod, container: nri.Container) -> bool:
         return self._crio_cpus(pod, container, describe.container_info(pod, container)) is not None
@@ -274,7 +314,7 @@ class Hooks:
         if self._crio_cpus(pod, container, info) is not None:
             return None
         applicant = structs.replace(
-            describe.applicant(pod, container, info, proof, self._on_crio),
+            describe.applicant(pod, container, info, proof, self._runtime),
             running=running or describe.is_running(container),
             told_exclusive=describe.told_exclusive(container),
         )

@@ -2,6 +2,7 @@
 
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.placement import crio
 from nodeplugin.placement.grant import Grant
 from nodeplugin.store.cdi import MOUNT_OPTIONS
 from nodeplugin.stubs import nri_pb2 as nri
@@ -30,10 +31,25 @@ def adjustment(
     return reply
 
 
+def empty_crio_variable(reply: nri.CreateReply) -> None:
+    """Add to a creation's answer that CRI-O's variable be empty, which CRI-O takes for unset.
+
+    NRI cannot remove a variable that the pod or its image has set. Its mark for removal only takes
+    the name from an earlier plugin, with which we would otherwise conflict.
+    """
+    reply.adjust.env.add(key=f"-{crio.VARIABLE}")
+    reply.adjust.env.add(key=crio.VARIABLE, value="")
+
+
 def update(grant: Grant, lift_quota: bool = False) -> nri.Update:
-    # On CRI-O, a failed update would otherwise fail the call that it rides on.
-    change = nri.Update(container_id=grant.id, ignore_failure=True)
-    change.linux.resources.cpu.cpus = str(grant.cpuset)
+    change = cpuset_update(grant.id, grant.cpuset)
     if lift_quota:
         change.linux.resources.cpu.quota.value = UNLIMITED
+    return change
+
+
+def cpuset_update(container_id: str, cpus: CpuSet) -> nri.Update:
+    # On CRI-O, a failed update would otherwise fail the call that it rides on.
+    change = nri.Update(container_id=container_id, ignore_failure=True)
+    change.linux.resources.cpu.cpus = str(cpus)
     return change

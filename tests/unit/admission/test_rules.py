@@ -6,11 +6,13 @@ import msgspec
 import pytest
 
 from nodeplugin.admission import rules
+from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.objects import Namespace, Node, Pod
+from nodeplugin.apiserver.claims import ClaimSpec, DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.errors import BadInputError
 from testbed import RESOURCE, container, pod
-from tests.admission_support import ADMITTED, BUDGET, REFUSED
+from tests.admission_support import ADMITTED, BUDGET, BY_CLASS, REFUSED, by_class
 
 POLICY = rules.WebhookSettings()
 
@@ -87,14 +89,51 @@ def test_bad_quantities(text):
         quantity({"cpu": text}, "cpu")
 
 
-@pytest.mark.parametrize(
-    ("annotations", "refused"),
-    [({}, True), ({rules.NAMESPACE_ANNOTATION: ""}, False), ({"other": "true"}, True)],
-)
-def test_the_namespace_annotation_counts_whatever_its_value(annotations, refused):
+def namespace_faults(annotations, manifest=None):
     namespace = msgspec.convert({"metadata": {"annotations": annotations}}, Namespace)
-    found = rules.namespace_faults(msgspec.convert(pod("p"), Pod), POLICY, "ran", namespace)
-    assert bool(found) == refused
+    asking = msgspec.convert(manifest or pod("p"), Pod)
+    return rules.namespace_faults(asking, POLICY, "ran", namespace)
+
+
+@pytest.mark.parametrize("value", ["true", "", "True", " true\n", "yes", "on", "1", "enabled"])
+def test_a_namespace_allows_it_with_a_yes_or_an_empty_value(value):
+    assert namespace_faults({rules.NAMESPACE_ANNOTATION: value}) == []
+
+
+@pytest.mark.parametrize(
+    "value", ["false", "False", "FALSE ", "no", "off", "0", "disabled", "flase", "'false'"]
+)
+def test_any_other_value_denies_and_is_quoted(value):
+    [fault] = namespace_faults({rules.NAMESPACE_ANNOTATION: value})
+    assert f'does not allow shared CPUs, as its annotation is "{value}"; ' in fault
+    assert fault.endswith(f"namespace ran {rules.NAMESPACE_ANNOTATION}=true --overwrite")
+
+
+@pytest.mark.parametrize("annotations", [{}, {"other": "true"}])
+def test_a_namespace_without_the_annotation_denies(annotations):
+    [fault] = namespace_faults(annotations)
+    assert fault.endswith(f"namespace ran {rules.NAMESPACE_ANNOTATION}=true")
+
+
+def test_a_class_as_a_resource_needs_the_scheduler():
+    [fault] = faults(pod("p", by_class(), nodeName="n1"))
+    assert "remove spec.nodeName" in fault
+
+
+def test_a_class_as_a_resource_beside_a_claim_is_refused():
+    policy = rules.WebhookSettings(claimants={"app": DeviceRequest()})
+    [fault] = faults(pod("p", by_class()), policy)
+    assert f"with a claim and with {BY_CLASS}; keep one" in fault
+
+
+def test_a_claim_of_either_class_of_ours_counts():
+    app = container(mixed=False)
+    app["resources"]["claims"] = [{"name": "pool"}]
+    asking = msgspec.convert(pod("p", app), Pod)
+    for name, ours in (("shared-cpus", True), ("shared-cpus-by-resource", True), ("gpu", False)):
+        request = {"name": "seat", "exactly": {"deviceClassName": name}}
+        spec = msgspec.convert({"devices": {"requests": [request]}}, ClaimSpec)
+        assert bool(claimants(asking, {"pool": spec})) == ours
 
 
 @pytest.mark.parametrize(

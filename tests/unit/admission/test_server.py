@@ -9,9 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from testbed import RESOURCE, container, pod
-from tests.admission_support import ALLOWED, member, self_signed
+from tests.admission_support import ALLOWED, by_class, member, self_signed
 from tests.standins.webhook import issue, serving, tls_flags
 
+GROUP = {"nodeplugin.io/group": "du"}
 OBJECTS = {
     "/api/v1/namespaces/open": {"metadata": {"annotations": ALLOWED}},
     "/api/v1/namespaces/closed": {"metadata": {}},
@@ -72,6 +73,15 @@ def test_the_namespace_and_the_node_are_looked_up(webhook):
     assert not refusal["allowed"]
     assert 'namespace "closed" does not allow' in refusal["status"]["message"]
     assert "names no node" in refusal["status"]["message"]
+
+
+def test_a_class_as_a_resource_needs_the_namespaces_leave(webhook):
+    assert webhook.review("/validate", pod("p", by_class()))["allowed"]
+    refusal = webhook.review("/validate", pod("p", by_class()), "closed")
+    assert 'container "app": namespace "closed" does not allow' in refusal["status"]["message"]
+    assert "patch" in webhook.review("/mutate", pod("p", by_class(), labels=GROUP))
+    assert not webhook.review("/validate", pod("p", by_class("many")))["allowed"]
+    assert webhook.review("/mutate", pod("p", by_class("many")))["allowed"]
 
 
 def test_the_patch_leaves_members_on_a_cordoned_node_behind(webhook):

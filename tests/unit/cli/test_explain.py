@@ -6,6 +6,7 @@ import pytest
 
 from nodeplugin import names
 from testbed import container, pod
+from tests.admission_support import BY_CLASS, by_class
 from tests.hosts import KUBELET_HEADER, saved_ways
 from tests.machines import TWO_POOLS, build_machine, write, write_sysfs
 from tests.standins.rig import cpuset, eventually
@@ -87,6 +88,29 @@ def test_explain_refuses_crios_annotation_as_creation_does(rig, explain, runtime
         assert reason in str(refusal.value)
     else:
         assert (faults, cpuset(rig.run(own))) == ([], "2-5")
+
+
+def test_explain_knows_when_crio_skips_its_hook(rig, explain):
+    rig.runtime.name, rig.runtime.version = "cri-o", "1.34.2"
+    rig.start()
+    annotations = {"cpu-shared.crio.io/app": "enable", "cpu-load-balancing.crio.io": "disable"}
+    [fault] = explain(pod("du", annotations=annotations))["faults"]
+    assert "would isolate the shared pool" in fault
+    assert explain(pod("du", annotations=annotations, runtimeClassName="fast"))["faults"] == []
+
+
+def test_explain_takes_a_class_as_a_resource_for_a_claim(dra, explain):
+    dra.start({"sharedCpus": "2-3"})
+    report = explain(pod("du", by_class()))
+    assert (report["faults"], {each["pool"] for each in report["outcomes"]}) == ([], {"default"})
+    [fault] = explain(pod("du", by_class(resource=f"{BY_CLASS}-by-resource")))["faults"]
+    assert "has no seat of the class shared-cpus-by-resource" in fault
+
+
+def test_explain_says_that_a_class_as_a_resource_needs_dra(rig, explain):
+    rig.start()
+    [fault] = explain(pod("du", by_class()))["faults"]
+    assert "serves no DRA claims" in fault
 
 
 def test_explain_knows_that_the_kubelet_takes_only_whole_cores(rig, explain):

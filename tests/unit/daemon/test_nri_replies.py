@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from nodeplugin.daemon.nri import describe
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import cpus, write
 from tests.standins.preludes import full_disk
@@ -238,7 +239,7 @@ def test_a_cpu_given_out_exclusively_leaves_the_pool_in_the_same_reply(rig):
 
 
 def test_crio_hazards(rig):
-    rig.runtime.name = "cri-o"
+    rig.runtime.name, rig.runtime.crio_shared_cpus = "cri-o", "1"
     rig.start()
 
     def annotated(key, value):
@@ -274,3 +275,18 @@ def test_it_serves_where_protobuf_has_no_c_part(rig):
     """The variable makes protobuf use its pure-Python implementation."""
     rig.start(env=os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"})
     assert cpuset(rig.run()) == "2-5"
+
+
+@pytest.mark.parametrize(
+    ("namespaces", "pid", "path"),
+    [
+        ({"ipc": "", "network": "/run/netns/a"}, 70, "/run/netns/a"),
+        ({"network": ""}, 70, "/proc/70/ns/net"),
+        ({"ipc": "", "mount": ""}, 70, None),  # on the host's network
+        ({}, 70, "/proc/70/ns/net"),  # from containerd 2.3, for a pod that 2.2 started
+        ({}, 0, None),
+    ],
+)
+def test_a_pods_network_namespace(namespaces, pid, path):
+    listed = [{"type": kind, "path": given} for kind, given in namespaces.items()]
+    assert describe.netns(nri.Pod(pid=pid, linux={"namespaces": listed})) == path

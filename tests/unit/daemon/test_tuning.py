@@ -288,6 +288,13 @@ def test_on_crio_its_annotations_are_its_own(rig, kernel):
         rig.run(crio_pod(rig, ALIASES, wake_latency="0us"), "6")
 
 
+def test_on_crio_a_value_that_it_ignores_is_no_conflict(rig, kernel):
+    rig.runtime.name = "cri-o"
+    idle = {"irq-load-balancing@": "enable", "cpu-c-states@/app": "disable"}
+    start(rig).run(crio_pod(rig, idle, **ALL))
+    assert (tuned(kernel), rig.problems()) == ({4, 5}, {})
+
+
 def test_a_running_container_keeps_its_pool_where_its_knob_is_not_allowed(rig, kernel):
     rig.runtime.slip_in(app := rig.container(rig.pod(**ALL)))
     start(rig, CONFIG | {"allowTuning": []})
