@@ -47,28 +47,32 @@ updateStrategy: {}
 minReadySeconds: 0
 
 fleet:
-  # The daemons report to the API server and take orders from it, and the webhook uses the reports.
-  enabled: false
+  # auto   The daemons report to the API server, make Events on pods and take orders.
+  # true   The webhook also uses the reports, so every node's daemon must make them.
+  # false  None of that.
+  enabled: auto
   # The daemons take their config from a SharedCpuPolicy. `config` then serves only until the first.
   policy: false
   # The two resources, which an uninstall keeps, and the roles nodeplugin-viewer and
-  # nodeplugin-operator. One release in a cluster should have them.
+  # nodeplugin-operator. A release leaves them alone if the cluster has them from elsewhere.
   crds: true
   # Give the daemon's rights to the group nodeplugin:nodes too, for daemons under systemd.
   systemd: false
 
 dra:
-  # Also serve DRA claims. It needs Kubernetes 1.34 and CDI, and gives the daemon API access.
-  # In a release that holds only the webhook, it makes that check pods with claims.
-  enabled: false
-  # A resource name to serve through DRA in place of its tickets, such as openshift.io/shared-cpus.
-  # It needs the feature gate DRAExtendedResource. Set and clear it only on drained nodes.
-  resource: ""
-  # The DeviceClasses, and the policy for that name. One release in a cluster should have them.
+  # auto serves DRA claims on the nodes that can, which need Kubernetes 1.34 and CDI. With true, a
+  # node that cannot reports a problem. Set false only on drained nodes.
+  enabled: auto
+  # auto serves openshift.io/shared-cpus through DRA, in place of tickets, on the nodes that have
+  # the feature gate DRAExtendedResource. A name does that on every node, and "" on none.
+  resource: auto
+  # The DeviceClasses, which an uninstall keeps, and the policy for pods with spec.nodeName. A
+  # release leaves them alone if the cluster has them from elsewhere.
   deviceClass: true
-# No container with a ticket starts without the daemon. It needs CDI. Switch it off only on
-# drained nodes: pods that were admitted with it cannot restart without it.
-failClosed: false
+  # Let the kubelets' credentials read the class of that name, for daemons under systemd.
+  systemd: false
+# No container with a ticket starts without the daemon.
+failClosed: true
 # Give containers OPENSHIFT_SHARED_CPUS. CRI-O adds its CPUs to each update of a container, so a
 # memory resize while daemon and keeper are down leaves a container on those alone.
 openshiftVariable: true
@@ -125,7 +129,7 @@ webhook:
   enabled: false
   # The resource names it watches for. Empty is config.resources, or else the daemon's defaults.
   tickets: []
-  # Refuse pods whose namespace lacks workload.mixedcpus.openshift.io/allowed.
+  # Refuse pods whose namespace does not allow them with workload.mixedcpus.openshift.io/allowed.
   requireNamespaceAnnotation: true
   # Admit pods with spec.resources, where the kubelets have the gate PodLevelResourceManagers.
   podLevelResources: false

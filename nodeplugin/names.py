@@ -23,6 +23,12 @@ MAX_CONTROL_REQUEST_BYTES = 1024 * 1024
 TICKET_MOUNT = "/run/shared-cpus"
 BUDGET_MOUNT = "/run/shared-cpu-percent"
 
+# The parts of a blocker, which `store/blockers.py` explains. A pod's events show these names.
+DAEMON_LINK = "wait-for-nodeplugin"  # in the run directory
+BLOCKER_FOLDER = f".{DAEMON_LINK}"  # in the directory that a container with a ticket sees
+BLOCKER_MOUNT, BLOCKER_FILE = f"{TICKET_MOUNT}/{BLOCKER_FOLDER}", "/dev/null"
+NEVER_THERE = "/nodeplugin-did-not-place-this-container"
+
 SHARED_VARIABLES = ("SHARED_CPUS", "OPENSHIFT_SHARED_CPUS")
 EXCLUSIVE_VARIABLES = ("EXCLUSIVE_CPUS", "OPENSHIFT_ISOLATED_CPUS")
 PROTOTYPE_VARIABLE = "OPENSHIFT_MUTUAL_CPUS"

@@ -21,6 +21,8 @@ RESTART_IRQBALANCE = (
 MANAGER_DIR = "/etc/systemd/system.conf.d"
 # From Linux 6.2 a container inherits the affinity of the runtime, unless that resets it.
 FIXED_RUNTIMES = "runc 1.2.7, 1.3.1 or later, or crun 1.9.2 or later"
+CLASSES_COMMAND = "kubectl apply -f daemonset/rendered/classes.yaml"
+APPLY_CLASSES = f"upgrade the Helm release or, for daemons under systemd, run {CLASSES_COMMAND}"
 ENABLE_CDI = (
     'set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"], or in a config of version '
     '3 or later under [plugins."io.containerd.cri.v1.runtime"], and restart containerd'

@@ -26,6 +26,22 @@ class ResourceReport(Report, frozen=True):
     registered: bool  # with the kubelet
 
 
+class WayReport(Report, frozen=True):
+    """How the node serves the resource name that DRA could serve."""
+
+    resource: str
+    served_as: str  # "tickets", "dra" or "neither"
+    why_not_dra: str | None  # the cause and the remedy
+
+    def __str__(self) -> str:
+        if self.served_as == "dra":
+            return f"{self.resource} is served through DRA"
+        if self.served_as == "tickets":
+            safer = "DRA would keep its pods through a reboot"
+            return f"{self.resource} is served as tickets. {safer}, but {self.why_not_dra}"
+        return f"{self.resource} is not served just now: {self.why_not_dra}"
+
+
 class KnobReport(Report, frozen=True):
     """A knob that the config allows. The three texts are empty if the node can serve it."""
 
@@ -109,6 +125,7 @@ class StatusReport(Report, frozen=True, kw_only=True):
     dra: bool = False  # DRA claims are served
     dra_budgets: bool = False  # a claim can carry a budget
     dra_resource: str | None = None  # the extended resource that is served through DRA
+    way: WayReport | None = None
     reserved_cpus: str
     cpu_multiple: int = 1  # the kubelet gives exclusive CPUs only in multiples of this
     knobs: Sequence[KnobReport] = ()
@@ -151,6 +168,12 @@ class ForecastReport(Report, frozen=True):
 
     outcomes: Sequence[OutcomeReport]
     faults: Sequence[str]
+
+
+class PingReport(Report, frozen=True):
+    """The answer to `ping`, with which the keeper learns if the daemon can place containers."""
+
+    connected: bool  # to the runtime
 
 
 class CordonReport(Report, frozen=True):

@@ -41,7 +41,11 @@ def has_old_runc(cluster):
 
 def wait_ready(cluster):
     wait_for(lambda: status(cluster.node).get("ready"), "the daemon to be ready", 120)
-    wait_for(lambda: cluster.allocatable(RESOURCE), "tickets on the node", 60)
+    wait_for(
+        lambda: cluster.allocatable(RESOURCE) or status(cluster.node).get("draResource"),
+        "the node to offer the resource",
+        90,
+    )
 
 
 def write_config(node, config):

@@ -67,7 +67,8 @@ class Release:
         wait_for(lambda: self.is_ready() and self.pod_name() != old, "the rollback", 120)
 
     def uninstall(self):
-        self.helm("uninstall", "--ignore-not-found")
+        """Uninstall the release, whatever pods have pools."""
+        self.helm("uninstall", "--ignore-not-found", "--no-hooks")
         wait_for(lambda: not self.pods(), f"the pods of release {self.name} to go", 180)
 
     def pods(self):

@@ -71,7 +71,7 @@ def installed(cluster, config, *flags, env=()):
         finally:
             journal = node.run("journalctl", "--unit=nodeplugin", "--output=cat").stdout
             print(journal)  # pytest shows this after a failure
-            node.run(f"{CLONE}/systemd/uninstall")
+            node.run(f"{CLONE}/systemd/uninstall", "--force")
             node.run("rm", "-rf", CLONE, "/etc/nodeplugin", "/root/config.json")
     assert "Traceback" not in journal
     assert node.sh("ls /run/nodeplugin"), "stopping the unit emptied the run directory"

@@ -1,7 +1,7 @@
 # Written by hack/render, with --set=fleet.enabled=true,fleet.policy=true,fleet.crds=false
 ---
 # Source: nodeplugin/templates/daemon/account.yaml
-# Without dra.enabled or fleet.enabled it is bound to no role, and its token is not mounted.
+# With dra.enabled and fleet.enabled both false, it has no role and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -13,6 +13,48 @@ metadata:
     app.kubernetes.io/component: daemon
     app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
+---
+# Source: nodeplugin/templates/daemon/classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: shared-cpus
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  selectors:
+    # A pool that is kept for some namespaces takes a class of its own.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept)
+---
+# Source: nodeplugin/templates/daemon/classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  extendedResourceName: openshift.io/shared-cpus
+  selectors:
+    # A node that offers the name as tickets leaves this attribute out.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept) &&
+          device.attributes["shared-cpus.nodeplugin.io"].?resource.orValue("") == "openshift.io/shared-cpus"
 ---
 # Source: nodeplugin/templates/daemon/daemonset.yaml
 apiVersion: apps/v1
@@ -68,6 +110,8 @@ spec:
             - "--kubelet-dir=/var/lib/kubelet"
             - "--device-plugin-dir=/var/lib/kubelet/device-plugins"
             - "--nri-socket=/var/run/nri/nri.sock"
+            - "--cdi-dir=/var/run/cdi"
+            - --dra-if-possible
             - --policy
             - --namespace=nodeplugin
             - --node-name=$(NODE_NAME)
@@ -166,6 +210,14 @@ spec:
               mountPath: "/run/netns"
               readOnly: true
               mountPropagation: HostToContainer
+            # Our DRA driver's socket, which the kubelet finds there.
+            - name: plugins-registry
+              mountPath: "/var/lib/kubelet/plugins_registry"
+              readOnly: false
+            # The CDI specs that keep a container from starting without its pool.
+            - name: cdi
+              mountPath: "/var/run/cdi"
+              readOnly: false
         - name: keeper
           image: "localhost/nodeplugin:0.2.0"
           imagePullPolicy: IfNotPresent
@@ -214,6 +266,141 @@ spec:
           hostPath: {path: "/run/dbus", type: DirectoryOrCreate}
         - name: netns
           hostPath: {path: "/run/netns", type: DirectoryOrCreate}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    - name: is-the-daemon
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:nodeplugin:nodeplugin" ||
+        "nodeplugin:nodes" in request.userInfo.?groups.orValue([])
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.username.startsWith("nodeplugin:node:") ? request.userInfo.username.substring(16) :
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+  validations:
+    - message: a nodeplugin daemon may write only its own driver's slices of its own node
+      expression: >-
+        variables.node != "" && [object, oldObject].all(slice, slice == null ||
+        slice.spec.driver == "shared-cpus.nodeplugin.io" &&
+        slice.spec.?nodeName.orValue("") == variables.node &&
+        slice.spec.pool.name.startsWith(variables.node + "/"))
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: nodeplugin.nodeplugin
+  validationActions: [Deny]
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # Its node's seats. The policy below keeps it from any other's.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
+  # The seat of a claim that the kubelet has it prepare.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  # Its node's UID, so that the slices go when the node does, and its kubelet's version.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Whether the cluster has kept the class's resource name.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], resourceNames: [shared-cpus-by-resource], verbs: [get]}
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin
+    namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/daemon/node-name-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: resource.k8s.io/v1, kind: DeviceClass}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: skips-the-scheduler
+      expression: object.spec.?nodeName.orValue("") != ""
+    # A static pod runs all the same, and would only be hidden.
+    - name: is-no-mirror
+      expression: '!request.userInfo.username.startsWith("system:node:")'
+    - name: the-cluster-has-the-gate
+      expression: has(params.spec.extendedResourceName)
+  validations:
+    - message: >-
+        where nodeplugin serves openshift.io/shared-cpus through the scheduler, a pod with spec.nodeName
+        would start without its pool; use a nodeSelector
+      expression: >-
+        (object.spec.containers + object.spec.?initContainers.orValue([]))
+        .all(c, string(c.?resources.?limits[?"openshift.io/shared-cpus"].orValue("0")) == "0")
+---
+# Source: nodeplugin/templates/daemon/node-name-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: shared-cpus-by-resource
+  # The pod's node may serve tickets, with which it works, and a policy cannot look that node up.
+  validationActions: [Warn, Audit]
+  paramRef: {name: shared-cpus-by-resource, parameterNotFoundAction: Allow}
 ---
 # Source: nodeplugin/templates/fleet/daemon-rights.yaml
 apiVersion: admissionregistration.k8s.io/v1

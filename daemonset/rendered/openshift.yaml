@@ -1,7 +1,7 @@
 # Written by hack/render, with --set=config.sharedCpus=2-3 --set=openshift.enabled=true --set=webhook.enabled=true,webhook.certificate.source=openshift
 ---
 # Source: nodeplugin/templates/daemon/account.yaml
-# Without dra.enabled or fleet.enabled it is bound to no role, and its token is not mounted.
+# With dra.enabled and fleet.enabled both false, it has no role and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -13,6 +13,48 @@ metadata:
     app.kubernetes.io/component: daemon
     app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
+---
+# Source: nodeplugin/templates/daemon/classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: shared-cpus
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  selectors:
+    # A pool that is kept for some namespaces takes a class of its own.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept)
+---
+# Source: nodeplugin/templates/daemon/classes.yaml
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  extendedResourceName: openshift.io/shared-cpus
+  selectors:
+    # A node that offers the name as tickets leaves this attribute out.
+    - cel:
+        expression: >-
+          device.driver == "shared-cpus.nodeplugin.io" &&
+          !has(device.attributes["shared-cpus.nodeplugin.io"].kept) &&
+          device.attributes["shared-cpus.nodeplugin.io"].?resource.orValue("") == "openshift.io/shared-cpus"
 ---
 # Source: nodeplugin/templates/daemon/config.yaml
 apiVersion: v1
@@ -62,7 +104,7 @@ spec:
         target.workload.openshift.io/management: '{"effect": "PreferredDuringScheduling"}'
     spec:
       serviceAccountName: nodeplugin
-      automountServiceAccountToken: false
+      automountServiceAccountToken: true
       enableServiceLinks: false
       # To see workloads' threads under the ids that cgroup files use.
       hostPID: true
@@ -86,6 +128,14 @@ spec:
             - "--kubelet-dir=/var/lib/kubelet"
             - "--device-plugin-dir=/var/lib/kubelet/device-plugins"
             - "--nri-socket=/var/run/nri/nri.sock"
+            - "--cdi-dir=/var/run/cdi"
+            - --dra-if-possible
+            - --fleet
+            - --namespace=nodeplugin
+            - --node-name=$(NODE_NAME)
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
             - name: metrics
               containerPort: 9464
@@ -182,6 +232,14 @@ spec:
               mountPath: "/run/netns"
               readOnly: true
               mountPropagation: HostToContainer
+            # Our DRA driver's socket, which the kubelet finds there.
+            - name: plugins-registry
+              mountPath: "/var/lib/kubelet/plugins_registry"
+              readOnly: false
+            # The CDI specs that keep a container from starting without its pool.
+            - name: cdi
+              mountPath: "/var/run/cdi"
+              readOnly: false
             # Whether OpenShift's kubelet offers its own shared-CPU resource.
             - name: openshift
               mountPath: "/etc/kubernetes"
@@ -237,8 +295,143 @@ spec:
           hostPath: {path: "/run/dbus", type: DirectoryOrCreate}
         - name: netns
           hostPath: {path: "/run/netns", type: DirectoryOrCreate}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
         - name: openshift
           hostPath: {path: "/etc/kubernetes", type: DirectoryOrCreate}
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    - name: is-the-daemon
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:nodeplugin:nodeplugin" ||
+        "nodeplugin:nodes" in request.userInfo.?groups.orValue([])
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.username.startsWith("nodeplugin:node:") ? request.userInfo.username.substring(16) :
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+  validations:
+    - message: a nodeplugin daemon may write only its own driver's slices of its own node
+      expression: >-
+        variables.node != "" && [object, oldObject].all(slice, slice == null ||
+        slice.spec.driver == "shared-cpus.nodeplugin.io" &&
+        slice.spec.?nodeName.orValue("") == variables.node &&
+        slice.spec.pool.name.startsWith(variables.node + "/"))
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: nodeplugin.nodeplugin
+  validationActions: [Deny]
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # Its node's seats. The policy below keeps it from any other's.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
+  # The seat of a claim that the kubelet has it prepare.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  # Its node's UID, so that the slices go when the node does, and its kubelet's version.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Whether the cluster has kept the class's resource name.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], resourceNames: [shared-cpus-by-resource], verbs: [get]}
+---
+# Source: nodeplugin/templates/daemon/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeplugin.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin
+    namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/daemon/node-name-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: resource.k8s.io/v1, kind: DeviceClass}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: skips-the-scheduler
+      expression: object.spec.?nodeName.orValue("") != ""
+    # A static pod runs all the same, and would only be hidden.
+    - name: is-no-mirror
+      expression: '!request.userInfo.username.startsWith("system:node:")'
+    - name: the-cluster-has-the-gate
+      expression: has(params.spec.extendedResourceName)
+  validations:
+    - message: >-
+        where nodeplugin serves openshift.io/shared-cpus through the scheduler, a pod with spec.nodeName
+        would start without its pool; use a nodeSelector
+      expression: >-
+        (object.spec.containers + object.spec.?initContainers.orValue([]))
+        .all(c, string(c.?resources.?limits[?"openshift.io/shared-cpus"].orValue("0")) == "0")
+---
+# Source: nodeplugin/templates/daemon/node-name-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: shared-cpus-by-resource
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: shared-cpus-by-resource
+  # The pod's node may serve tickets, with which it works, and a policy cannot look that node up.
+  validationActions: [Warn, Audit]
+  paramRef: {name: shared-cpus-by-resource, parameterNotFoundAction: Allow}
 ---
 # Source: nodeplugin/templates/daemon/openshift.yaml
 # Allows what the DaemonSet asks for, to its service account alone.
@@ -274,7 +467,538 @@ seLinuxContext: {type: RunAsAny}
 fsGroup: {type: RunAsAny}
 supplementalGroups: {type: RunAsAny}
 seccompProfiles: [runtime/default]
-volumes: [configMap, hostPath]
+volumes: [configMap, hostPath, projected]
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [nodeplugin.io], apiVersions: ["*"], resources: [sharedcpunodes, sharedcpunodes/status], operations: [CREATE, UPDATE]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [""], apiVersions: ["*"], resources: [events], operations: [CREATE]}
+  matchConditions:
+    - name: is-the-daemon
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:nodeplugin:nodeplugin" ||
+        "nodeplugin:nodes" in request.userInfo.?groups.orValue([])
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.username.startsWith("nodeplugin:node:") ? request.userInfo.username.substring(16) :
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+    - name: versions
+      expression: "[dyn(object), dyn(oldObject)].filter(each, each != null)"
+  validations:
+    - message: a nodeplugin daemon may write only its own node's SharedCpuNode
+      expression: >-
+        request.resource.resource != "sharedcpunodes" ||
+        variables.node != "" && variables.versions.all(each, each.metadata.name == variables.node)
+    - message: a nodeplugin daemon may write only its own node's heartbeat and turn
+      expression: >-
+        request.resource.resource != "leases" ||
+        variables.node != "" && variables.versions.all(lease,
+        lease.spec.?holderIdentity.orValue("") == variables.node &&
+        (lease.metadata.name == "nodeplugin-heartbeat." + variables.node || lease.metadata.name.startsWith("nodeplugin-turn-")))
+    - message: a nodeplugin daemon may write only its own Events on pods
+      expression: >-
+        request.resource.resource != "events" ||
+        variables.node != "" && variables.versions.all(event,
+        event.involvedObject.?kind.orValue("") == "Pod" && event.?reason.orValue("").startsWith("SharedCpus") &&
+        event.?source.?host.orValue("") == variables.node)
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: nodeplugin-fleet.nodeplugin
+  validationActions: [Deny]
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # The policy below holds each of the writes to its own node.
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list, watch, create]}
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Its node's UID, so that its objects go when the node does.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-fleet.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin
+    namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # Its heartbeat.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+---
+# Source: nodeplugin/templates/fleet/daemon-rights.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeplugin-fleet.nodeplugin
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: daemon
+    app.kubernetes.io/version: "0.2.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeplugin-fleet.nodeplugin}
+subjects:
+  - kind: ServiceAccount
+    name: nodeplugin
+    namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/fleet/node-crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sharedcpunodes.nodeplugin.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: nodeplugin.io
+  scope: Cluster
+  names: {kind: SharedCpuNode, plural: sharedcpunodes, singular: sharedcpunode, categories: [nodeplugin]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Config, type: string, jsonPath: '.status.conditions[?(@.type=="ConfigApplied")].reason'}
+        - {name: Healthy, type: string, jsonPath: '.status.conditions[?(@.type=="Healthy")].status'}
+        - {name: Source, type: string, jsonPath: .status.config.name}
+        - {name: Containers, type: integer, jsonPath: .status.containerCount}
+        - {name: Version, type: string, jsonPath: .status.version}
+        - {name: Hash, type: string, jsonPath: .status.config.hash, priority: 1}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: One node's shared CPU pools. Its daemon makes it, and it goes with the Node.
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              type: object
+              description: Orders for the daemon.
+              default: {}
+              properties:
+                cordon:
+                  type: array
+                  description: Pools that take no new containers.
+                  default: []
+                  maxItems: 1000
+                  x-kubernetes-list-type: set
+                  items: {type: string, pattern: '^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$'}
+                drain:
+                  type: array
+                  description: Pools that are cordoned, and whose containers move to others.
+                  default: []
+                  maxItems: 1000
+                  x-kubernetes-list-type: set
+                  items: {type: string, pattern: '^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$'}
+                rebalance:
+                  type: object
+                  description: Moves containers to a better pool that has room again, once for each id.
+                  required: [id]
+                  x-kubernetes-validations:
+                    - rule: (self.pod == '') == (self.__namespace__ == '')
+                      message: give namespace and pod together
+                  properties:
+                    id: {type: string, minLength: 1, maxLength: 64, description: Any text that differs from the last.}
+                    namespace: {type: string, default: "", maxLength: 63, description: The pod's.}
+                    pod: {type: string, default: "", maxLength: 253, description: Only this pod. Empty is all.}
+                    dryRun: {type: boolean, description: Only says what would move.}
+            status:
+              type: object
+              description: What the daemon last reported. Only its heartbeat Lease tells whether it still runs.
+              properties:
+                version: {type: string, description: The daemon's.}
+                observedGeneration: {type: integer, description: That of the spec whose cordons are in force.}
+                leaseNamespace: {type: string, description: Where its heartbeat and its turns are.}
+                runtime: {type: string, description: containerd or cri-o.}
+                cpuMultiple: {type: integer, description: "The kubelet admits only CPU requests that are a multiple of it, under full-pcpus-only."}
+                conditions:
+                  type: array
+                  description: Ready, ConfigApplied and Healthy.
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string, description: Which.}
+                      status: {type: string, enum: ["True", "False", Unknown], description: Whether it holds.}
+                      reason: {type: string, description: One of a few fixed words.}
+                      message: {type: string, description: The details.}
+                      lastTransitionTime: {type: string, format: date-time, description: When the status last changed.}
+                config:
+                  type: object
+                  description: The config in force.
+                  properties:
+                    source: {type: string, description: "policy, file, flag or none."}
+                    name: {type: string, description: "The policy's name, the file's path or the flag's value."}
+                    generation: {type: integer, description: The policy's.}
+                    hash: {type: string, description: Alike for configs that say the same.}
+                    followsPolicies: {type: boolean, description: Whether the daemon runs with --policy.}
+                    offered: {type: string, description: NAME/GENERATION of the last policy that it tried.}
+                    allowExclusivePools: {type: boolean, description: As in the config.}
+                knobs:
+                  type: array
+                  description: What the config lets a pod have tuned.
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string, description: "interrupts, wake-latency or governor:NAME."}
+                      missing: {type: string, description: Why the node cannot serve it; empty if it can.}
+                pools:
+                  type: array
+                  description: The pools and their fill.
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string, description: Its name.}
+                      cpus: {type: string, description: Its usable CPUs.}
+                      containers: {type: integer, description: How many it has.}
+                      maxContainers: {type: integer, description: How many it takes.}
+                      budgetUsed: {type: integer, description: "The sum of their budgets, in percent of a CPU."}
+                      budgetTotal: {type: integer, description: 100 for each CPU.}
+                      cordonedBy: {type: array, items: {type: string}, description: "node for a command there, api for this object's spec."}
+                      namespaces: {type: array, items: {type: string}, description: Those that it is kept for.}
+                containerCount: {type: integer, description: How many containers have a pool.}
+                containers:
+                  type: array
+                  description: The first 1,000 of them.
+                  items:
+                    type: object
+                    properties:
+                      namespace: {type: string, description: Its pod's namespace.}
+                      pod: {type: string, description: Its pod.}
+                      container: {type: string, description: Its name.}
+                      reason: {type: string, description: Why.}
+                      state: {type: string, description: "assumed until it starts, then bound or moving."}
+                      pool: {type: string, description: Its pool.}
+                      exclusive: {type: string, description: Its own CPUs.}
+                      shared: {type: string, description: Its pool's CPUs.}
+                      budget: {type: integer, description: In percent of a CPU. 0 is no cap.}
+                waiting:
+                  type: array
+                  description: The first 100 containers that were refused, and that the kubelet will try again.
+                  items:
+                    type: object
+                    properties:
+                      namespace: {type: string, description: Its pod's namespace.}
+                      pod: {type: string, description: Its pod.}
+                      container: {type: string, description: Its name.}
+                      reason: {type: string, description: Why.}
+                      code: {type: string, description: One of a few fixed words.}
+                problems:
+                  type: array
+                  description: The first 50 open problems.
+                  items:
+                    type: object
+                    properties:
+                      kind: {type: string, description: One of a few fixed words.}
+                      message: {type: string, description: What is wrong.}
+                findings:
+                  type: array
+                  description: The first 50 that doctor and verify last found, errors first.
+                  items:
+                    type: object
+                    properties:
+                      code: {type: string, description: The check's word for it.}
+                      severity: {type: string, description: error or warning.}
+                      message: {type: string, description: What is wrong.}
+                      fix: {type: string, description: What to do.}
+                rebalance:
+                  type: object
+                  description: The outcome of the last one, with up to 250 containers.
+                  properties:
+                    id: {type: string, description: That of its order.}
+                    error: {type: string, description: Why it was not tried.}
+                    moved:
+                      type: array
+                      description: Those that moved or would.
+                      items:
+                        type: object
+                        properties:
+                          namespace: {type: string, description: Its pod's namespace.}
+                          pod: {type: string, description: Its pod.}
+                          container: {type: string, description: Its name.}
+                          reason: {type: string, description: Why.}
+                          fromPool: {type: string, description: Where it was.}
+                          toPool: {type: string, description: Where it went.}
+                    stuck:
+                      type: array
+                      description: Those that could not.
+                      items:
+                        type: object
+                        properties:
+                          namespace: {type: string, description: Its pod's namespace.}
+                          pod: {type: string, description: Its pod.}
+                          container: {type: string, description: Its name.}
+                          reason: {type: string, description: Why.}
+                          fromPool: {type: string, description: Where it was.}
+                          toPool: {type: string, description: Where it went.}
+---
+# Source: nodeplugin/templates/fleet/policy-crd.yaml
+# A schema's own rules may not take a list apart, as their cost could not be bounded beforehand.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sharedcpupolicies.nodeplugin.io
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [nodeplugin.io], apiVersions: ["*"], resources: [sharedcpupolicies], operations: [CREATE, UPDATE]}
+  variables:
+    - name: reversed
+      expression: >-
+        ([string(dyn(object).spec.config.?sharedCpus.orValue("")), string(dyn(object).spec.config.?reservedCpus.orValue(""))] +
+        dyn(object).spec.config.?pools.orValue([]).map(pool, string(pool.cpus)))
+        .join(",").replace(" ", "").findAll("[0-9]+-[0-9]+")
+        .filter(range, int(range.split("-")[0]) > int(range.split("-")[1]))
+  validations:
+    - expression: size(variables.reversed) == 0
+      messageExpression: '"bad CPU range " + variables.reversed[0] + "; use LOW-HIGH"'
+---
+# Source: nodeplugin/templates/fleet/policy-crd.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sharedcpupolicies.nodeplugin.io
+spec:
+  policyName: sharedcpupolicies.nodeplugin.io
+  validationActions: [Deny]
+---
+# Source: nodeplugin/templates/fleet/policy-crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sharedcpupolicies.nodeplugin.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: nodeplugin.io
+  scope: Cluster
+  names: {kind: SharedCpuPolicy, plural: sharedcpupolicies, singular: sharedcpupolicy, categories: [nodeplugin]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Priority, type: integer, jsonPath: .spec.priority}
+        - {name: Shared CPUs, type: string, jsonPath: .spec.config.sharedCpus}
+        - {name: On change, type: string, jsonPath: .spec.config.onChange}
+        - {name: Max unavailable, type: integer, jsonPath: .spec.maxUnavailable}
+        - {name: Generation, type: integer, jsonPath: .metadata.generation}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The shared CPU pools of the nodes that it selects.
+          required: [spec]
+          x-kubernetes-validations:
+            - rule: size(self.metadata.name) <= 63
+              message: the name becomes a label's value, so keep it to 63 characters
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              type: object
+              description: Which nodes, with which config, and how fast.
+              required: [config]
+              properties:
+                nodeSelector:
+                  type: object
+                  description: A label selector. Empty selects every node.
+                  properties:
+                    matchLabels:
+                      type: object
+                      description: Labels that a node must have.
+                      additionalProperties: {type: string}
+                    matchExpressions:
+                      type: array
+                      description: Conditions that a node's labels must all meet.
+                      maxItems: 64
+                      items:
+                        type: object
+                        required: [key, operator]
+                        x-kubernetes-validations:
+                          - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            message: In and NotIn need values, and Exists and DoesNotExist take none
+                        properties:
+                          key: {type: string, minLength: 1, description: The label.}
+                          operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist], description: How it is compared.}
+                          values: {type: array, items: {type: string}, description: For In and NotIn.}
+                priority:
+                  type: integer
+                  format: int32
+                  default: 0
+                  description: Of the policies that select a node, the highest wins. In a tie, none does.
+                maxUnavailable:
+                  type: integer
+                  minimum: 1
+                  maximum: 10000
+                  default: 1
+                  description: How many nodes move their containers at a time, under onChange move.
+                config:
+                  type: object
+                  description: The keys of the daemon's config file.
+                  x-kubernetes-validations:
+                    - rule: has(self.sharedCpus) != has(self.pools)
+                      message: give either sharedCpus or pools
+                    - rule: "!has(self.pools) || !has(self.splitBy) || self.splitBy == 'none'"
+                      message: splitBy goes with sharedCpus, and not with pools
+                    - rule: "!has(self.systemCores) || has(self.sharedCpus) && self.sharedCpus == 'auto' && !has(self.reservedCpus)"
+                      message: systemCores goes with sharedCpus auto, in place of reservedCpus
+                    - rule: "!has(self.defaultBudget) || !has(self.maxBudget) || self.defaultBudget <= self.maxBudget"
+                      message: defaultBudget is over maxBudget
+                  properties:
+                    sharedCpus:
+                      x-kubernetes-int-or-string: true
+                      pattern: ^(auto|[0-9]{1,4}( *- *[0-9]{1,4})?( *, *[0-9]{1,4}( *- *[0-9]{1,4})?)*,?)$
+                      minimum: 0
+                      description: A CPU list such as 2-3,34-35, or auto for the kubelet's reserved CPUs less the system's.
+                    splitBy: {type: string, enum: [none, l3, numa, socket], description: Makes a pool of the shared CPUs in each.}
+                    pools:
+                      type: array
+                      description: Named pools, in place of sharedCpus and splitBy.
+                      minItems: 1
+                      maxItems: 1000
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys: [name]
+                      items:
+                        type: object
+                        required: [name, cpus]
+                        properties:
+                          name: {type: string, pattern: '^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$', description: Its name.}
+                          cpus:
+                            x-kubernetes-int-or-string: true
+                            pattern: ^[0-9]{1,4}( *- *[0-9]{1,4})?( *, *[0-9]{1,4}( *- *[0-9]{1,4})?)*,?$
+                            minimum: 0
+                            description: Its CPU list.
+                          maxContainers: {type: integer, minimum: 1, maximum: 10000, description: How many containers it takes.}
+                          namespaces:
+                            type: array
+                            description: Keeps it for these namespaces.
+                            minItems: 1
+                            items: {type: string, pattern: '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$'}
+                    reservedCpus:
+                      x-kubernetes-int-or-string: true
+                      pattern: ^([0-9]{1,4}( *- *[0-9]{1,4})?( *, *[0-9]{1,4}( *- *[0-9]{1,4})?)*,?)?$
+                      minimum: 0
+                      description: The system's own CPUs.
+                    systemCores: {type: integer, minimum: 1, maximum: 8192, description: How many of the kubelet's reserved cores are the system's.}
+                    resources:
+                      type: array
+                      description: The names under which a pod can ask.
+                      minItems: 1
+                      items: {type: string, pattern: '^[a-z0-9.-]+/[A-Za-z0-9_.-]+$'}
+                    maxContainers: {type: integer, minimum: 1, maximum: 10000, description: How many containers a node takes.}
+                    onChange: {type: string, enum: [keep, move], description: Whether running containers follow a change.}
+                    threads: {type: string, enum: [auto, manual], description: Whether the daemon places the threads of a pod that does not say.}
+                    allowExclusivePools: {type: boolean, description: Lets a pod keep a pool to itself.}
+                    allowTuning:
+                      type: array
+                      description: What a pod may have tuned for its exclusive CPUs.
+                      items: {type: string, enum: [interrupts, wake-latency]}
+                    allowGovernors:
+                      type: array
+                      description: The governors that a pod may name.
+                      items: {type: string, pattern: '^[a-z][a-z0-9_-]{0,14}$'}
+                    defaultBudget: {type: integer, minimum: 1, maximum: 819200, description: The percent of a CPU for a container that names none.}
+                    maxBudget: {type: integer, minimum: 1, maximum: 819200, description: The largest budget that a container may name.}
+---
+# Source: nodeplugin/templates/fleet/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin-operator
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: fleet
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes, sharedcpupolicies], verbs: [get, list, watch]}
+  # Which nodes a selector means.
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  # Whose daemon is alive, and whose turn it is.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpupolicies], verbs: [create, update, patch, delete]}
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [update, patch]}
+---
+# Source: nodeplugin/templates/fleet/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeplugin-viewer
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: fleet
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes, sharedcpupolicies], verbs: [get, list, watch]}
+  # Which nodes a selector means.
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  # Whose daemon is alive, and whose turn it is.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 ---
 # Source: nodeplugin/templates/priority-quota.yaml
 apiVersion: v1
@@ -311,6 +1035,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Where a group's members run.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # Whether a pod's claim is for shared CPUs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get]}
 ---
 # Source: nodeplugin/templates/webhook/account.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -374,9 +1100,42 @@ webhooks:
       - name: asks-for-shared-cpus
         expression: >-
           (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
           ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
+  - name: mutate-claims.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Only a lookup tells whose a claim is, and other drivers' pods must not depend on us.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /mutate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions:
+        - {key: nodeplugin.io/group, operator: Exists}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: has-claims
+        expression: has(object.spec.resourceClaims)
+      - name: has-no-ticket
+        expression: >-
+          !(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
 ---
 # Source: nodeplugin/templates/webhook/configurations.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -408,9 +1167,38 @@ webhooks:
       - name: asks-for-shared-cpus
         expression: >-
           (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
           ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
+  - name: validate-claims.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Only a lookup tells whose a claim is, and other drivers' pods must not depend on us.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /validate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: has-claims
+        expression: has(object.spec.resourceClaims)
+      - name: has-no-ticket
+        expression: >-
+          !(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
 ---
 # Source: nodeplugin/templates/webhook/deployment.yaml
 apiVersion: apps/v1
@@ -466,6 +1254,7 @@ spec:
             - "--allow-governors="
             - --resource=openshift.io/shared-cpus
             - --resource=workload.openshift.io/enable-shared-cpus
+            - --dra
           ports:
             - name: https
               containerPort: 8443

@@ -35,6 +35,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # Where a group's members run.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # Whether a pod's claim is for shared CPUs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get]}
 ---
 # Source: nodeplugin/templates/webhook/account.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -154,9 +156,42 @@ webhooks:
       - name: asks-for-shared-cpus
         expression: >-
           (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
           ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
+  - name: mutate-claims.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Only a lookup tells whose a claim is, and other drivers' pods must not depend on us.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /mutate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchExpressions:
+        - {key: nodeplugin.io/group, operator: Exists}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: has-claims
+        expression: has(object.spec.resourceClaims)
+      - name: has-no-ticket
+        expression: >-
+          !(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
 ---
 # Source: nodeplugin/templates/webhook/configurations.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -188,9 +223,38 @@ webhooks:
       - name: asks-for-shared-cpus
         expression: >-
           (object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
-          .exists(c, has(c.resources) && has(c.resources.limits) &&
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
           ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
-          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0"))
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
+  - name: validate-claims.nodeplugin.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Only a lookup tells whose a claim is, and other drivers' pods must not depend on us.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodeplugin-webhook
+        namespace: "nodeplugin"
+        path: /validate
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    # The API server decides this by itself, so an outage blocks no other pod.
+    matchConditions:
+      - name: has-claims
+        expression: has(object.spec.resourceClaims)
+      - name: has-no-ticket
+        expression: >-
+          !(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+          .exists(c, has(c.resources) && ((has(c.resources.limits) &&
+          ["openshift.io/shared-cpus","workload.openshift.io/enable-shared-cpus","nodeplugin.io/shared-cpu-percent"]
+          .exists(name, name in c.resources.limits && c.resources.limits[name] != "0")) ||
+          (has(c.resources.requests) &&
+          ["deviceclass.resource.kubernetes.io/shared-cpus","deviceclass.resource.kubernetes.io/shared-cpus-by-resource"]
+          .exists(name, name in c.resources.requests && c.resources.requests[name] != "0"))))
 ---
 # Source: nodeplugin/templates/webhook/deployment.yaml
 apiVersion: apps/v1
@@ -242,6 +306,7 @@ spec:
             - --tls-key=/etc/nodeplugin/tls/tls.key
             - --resource=openshift.io/shared-cpus
             - --resource=workload.openshift.io/enable-shared-cpus
+            - --dra
           ports:
             - name: https
               containerPort: 8443

@@ -54,27 +54,72 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 target.workload.openshift.io/management: '{"effect": "PreferredDuringScheduling"}'
 {{- end }}
 
-{{/* A JSON list. */}}
+{{/* These two give a JSON list. */}}
 {{- define "nodeplugin.tickets" -}}
+{{ .Values.webhook.tickets | default (include "nodeplugin.servedNames" . | fromJsonArray) | toJson }}
+{{- end }}
+
+{{- define "nodeplugin.servedNames" -}}
 {{- $config := .Values.config | default dict }}
 {{- if kindIs "string" $config }}{{ $config = fromYaml $config }}{{ end }}
 {{- $served := $config.resources | default (list "openshift.io/shared-cpus" "workload.openshift.io/enable-shared-cpus") }}
 {{- if kindIs "string" $served }}{{ $served = nospace $served | splitList "," | compact }}{{ end }}
-{{- $served = append $served (include "nodeplugin.draResource" .) | compact | uniq }}
-{{- .Values.webhook.tickets | default $served | toJson }}
+{{- append $served (include "nodeplugin.namedResource" .) | compact | uniq | toJson }}
 {{- end }}
 
-{{/* "true" or nothing. After --reuse-values, keys that an older chart lacked are missing. */}}
+{{/*
+"on", "auto" or nothing, for the value KEY.enabled. It takes (list $ KEY). After --reuse-values,
+keys that an older chart lacked are missing.
+*/}}
+{{- define "nodeplugin.switch" -}}
+{{- $value := dig (last .) "enabled" "auto" (first .).Values.AsMap | toString }}
+{{- get (dict "true" "on" "auto" "auto") $value }}
+{{- end }}
+
+{{/* It never depends on the cluster, so that an old API server cannot take claims from a node. */}}
 {{- define "nodeplugin.dra" -}}
-{{ if dig "dra" "enabled" false .Values.AsMap }}true{{ end }}
+{{ include "nodeplugin.switch" (list . "dra") }}
 {{- end }}
 
+{{- define "nodeplugin.namedResource" -}}
+{{ $name := dig "dra" "resource" "auto" .Values.AsMap }}{{ if ne $name "auto" }}{{ $name }}{{ end }}
+{{- end }}
+
+{{/* The name that DRA serves, or that it serves on the nodes that can. */}}
 {{- define "nodeplugin.draResource" -}}
-{{ dig "dra" "resource" "" .Values.AsMap }}
+{{- if eq (dig "dra" "resource" "auto" .Values.AsMap) "auto" }}
+{{- if include "nodeplugin.dra" . }}openshift.io/shared-cpus{{ end }}
+{{- else }}{{ include "nodeplugin.namedResource" . }}{{ end }}
 {{- end }}
 
+{{- define "nodeplugin.failClosed" -}}
+{{ if dig "failClosed" true .Values.AsMap }}true{{ end }}
+{{- end }}
+
+{{/* Tickets need it only for the pods that release 0.2.0 admitted with failClosed. */}}
 {{- define "nodeplugin.cdiDir" -}}
-{{ if or (include "nodeplugin.dra" .) .Values.failClosed }}{{ .Values.cdiDir | default "/var/run/cdi" | clean }}{{ end }}
+{{ if or (include "nodeplugin.dra" .) (include "nodeplugin.failClosed" .) }}{{ .Values.cdiDir | default "/var/run/cdi" | clean }}{{ end }}
+{{- end }}
+
+{{/*
+"true" unless the cluster has this object from elsewhere, such as a release beside this one. It
+takes (list $ API_VERSION KIND NAME). With no cluster to ask, as in `helm template`, it is "true".
+*/}}
+{{- define "nodeplugin.isOurs" -}}
+{{- $root := first . }}
+{{- $found := dict }}
+{{- if $root.Capabilities.APIVersions.Has (index . 1) }}{{ $found = lookup (index . 1) (index . 2) "" (index . 3) }}{{ end }}
+{{- $owner := dig "metadata" "annotations" dict $found }}
+{{- $isNamed := eq (get $owner "meta.helm.sh/release-name") $root.Release.Name }}
+{{- if or (not $found) (and $isNamed (eq (get $owner "meta.helm.sh/release-namespace") $root.Release.Namespace)) }}true{{ end }}
+{{- end }}
+
+{{/* Whether this release makes the DeviceClasses. */}}
+{{- define "nodeplugin.classes" -}}
+{{- $dra := include "nodeplugin.dra" . }}
+{{- $serves := or (include "nodeplugin.hasDaemons" .) (dig "dra" "systemd" false .Values.AsMap) }}
+{{- $clusterHasDra := or (eq $dra "on") (.Capabilities.APIVersions.Has "resource.k8s.io/v1") }}
+{{- if and $dra $serves $clusterHasDra (dig "dra" "deviceClass" true .Values.AsMap) }}true{{ end }}
 {{- end }}
 
 {{/* The config's allowTuning or allowGovernors, with commas. It takes (list $ KEY). */}}

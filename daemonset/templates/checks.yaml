@@ -1,7 +1,7 @@
 {{- /* Faults that span several values, which the schema could only report obscurely. */}}
 {{- $config := .Values.config | default dict }}
 {{- $certificate := .Values.webhook.certificate }}
-{{- if not (or (include "nodeplugin.hasDaemons" .) .Values.webhook.enabled) }}
+{{- if not (or (include "nodeplugin.hasDaemons" .) .Values.webhook.enabled (dig "dra" "systemd" false .Values.AsMap)) }}
   {{- fail "daemon.enabled and webhook.enabled are both false; turn one on" }}
 {{- end }}
 {{- if and .Values.daemon.enabled (kindIs "map" $config) }}

@@ -21,7 +21,7 @@ spec:
     # No selector can name the API server.
     - ports: [{port: https}]
     {{- end }}
-  {{- if or (eq $component "webhook") (include "nodeplugin.dra" $) (include "nodeplugin.fleet" $) }}
+  {{- if or (eq $component "webhook") (include "nodeplugin.dra" $) (include "nodeplugin.reports" $) }}
   egress:
     - ports:
         {{- range $values.apiServerPorts | default (list 443 6443) }}

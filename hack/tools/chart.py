@@ -16,6 +16,8 @@ _FLEET = "--set=fleet.enabled=true,fleet.policy=true"
 _WITH_THE_CRDS = ("policy-crd", "node-crd", "roles")
 VARIANTS = {
     "daemon.yaml": (_POOL,),
+    "daemon-before-1.34.yaml": (_POOL, "--set=dra.deviceClass=false"),
+    "classes.yaml": ("--set=daemon.enabled=false,dra.systemd=true",),
     "dra.yaml": (_POOL, "--set=dra.enabled=true"),
     "dra-resource.yaml": (_POOL, "--set=dra.enabled=true,dra.resource=openshift.io/shared-cpus"),
     "fleet.yaml": (f"{_FLEET},fleet.crds=false",),
@@ -28,7 +30,9 @@ VARIANTS = {
 
 def template(*flags: str, release: str = "nodeplugin", namespace: str = "nodeplugin") -> str:
     helm = conda.tools() / "helm"
-    return run([helm, "template", release, CHART, f"--namespace={namespace}", *flags]).stdout
+    # Older releases of Helm do not assume DRA by themselves.
+    where = f"--namespace={namespace}", "--api-versions=resource.k8s.io/v1"
+    return run([helm, "template", release, CHART, *where, *flags]).stdout
 
 
 def plain_yaml(name: str) -> str:

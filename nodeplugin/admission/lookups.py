@@ -1,7 +1,6 @@
 """The reads that admission makes from the API server."""
 
 import asyncio
-import ssl
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -45,10 +44,7 @@ class Lookups:
             ) from None
 
         async def read_access() -> Access:
-            access = read()
-            # As for Kubernetes' own clients, ca.crt may hold only an intermediate authority.
-            access.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-            return access
+            return read()
 
         self._client = Client(
             read_access,

@@ -13,7 +13,7 @@ from nodeplugin.version import __version__
 # Each module has add_arguments(parser) and main(args), which returns the exit code.
 COMMANDS = {
     "run": "run the daemon",
-    "keep": "hold running containers' pools while the daemon is down",
+    "keep": "hold containers' pools, and make new ones wait, while the daemon is down",
     "topology": "draw the machine's CPUs by socket, NUMA node, L3 cache and core",
     "pools": "check a config and list its pools, with no daemon",
     "plan": "propose a CPU layout for this machine",
@@ -29,9 +29,11 @@ COMMANDS = {
     "apply": "move running containers onto the current config's pools",
     "rebalance": "move containers to a nearer pool that has room again",
     "untune": "put back what was tuned, with no daemon",
+    "pre-delete": "name the pods that an uninstall would harm",
     "webhook": "run the admission server",
 }
 _MODULES = dict.fromkeys(("cordon", "uncordon", "drain", "apply", "rebalance"), "maintenance")
+_MODULES["pre-delete"] = "pre_delete"
 _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")
 
 

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kubeconfig", type=options.path, metavar="FILE", help="an administrator's, for /configz")
     add("--node-name", type=options.node_name, metavar="NAME", help="this node's (its host name)")
     add("--cri-socket", type=options.path, metavar="PATH", help="the runtime's (the kubelet's own)")
-    add("--cdi", action="store_true", help="also check for CDI, as --dra and --fail-closed need")
+    add("--cdi", action="store_true", help="also check for CDI, which claims need")
     options.add_low_latency(parser, "also check")
     add("--strict", action="store_true", help="exit with 1 on a warning too")
     add(
@@ -114,6 +114,7 @@ def _ask_daemon(run_dir: Path) -> tuple[object, StatusReport | None, DaemonFacts
         has_budgets=any(container.budget for container in status.containers),
         config_fault=by_kind.get("config"),
         cdi_fault=by_kind.get("cdi"),
+        way=status.way,
         missing_knobs=tuple(knob for knob in status.knobs if knob.missing),
     )
     return answer, status, daemon

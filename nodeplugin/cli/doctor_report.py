@@ -2,6 +2,8 @@
 
 from dataclasses import asdict
 
+import msgspec
+
 from nodeplugin.cli.findings import has_errors, print_findings, tally
 from nodeplugin.cli.output import console, print_item
 from nodeplugin.config.kubelet.keys import POLICY, RESERVED
@@ -27,6 +29,7 @@ def as_json(facts: NodeFacts, diagnosis: Diagnosis) -> dict[str, object]:
             "cgroupDriver": runtime.cgroup_driver,
             "sources": runtime.sources,
         },
+        "way": msgspec.to_builtins(facts.daemon.way),
         "cgroupVersion": facts.cgroups and facts.cgroups.version,
         "kernel": facts.kernel and dotted(facts.kernel),
     }
@@ -76,6 +79,8 @@ def print_report(facts: NodeFacts, diagnosis: Diagnosis) -> None:
         print_item("Kubelet: ", f"version {dotted(kubelet.version)}, {_summary(kubelet.settings)}")
     if facts.layout:
         print_item("Pools:   ", ", ".join(f"{p.name} ({p.cpus})" for p in facts.layout.pools))
+    if way := facts.daemon.way:
+        print_item("Way:     ", str(way))
     console().print()
     print_findings(diagnosis.findings, "error")
     for why in dict.fromkeys(diagnosis.skipped.values()):

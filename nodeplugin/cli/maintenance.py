@@ -27,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--grace", type=seconds, metavar="TIME", help="how long both pools are kept (5s)")
         add("--dry-run", action="store_true", help="say what would move, and change nothing")
         add(
-            "--force", action="store_true", help="move on a kernel before 6.2, which unpins threads"
+            "--force",
+            action="store_true",
+            help="move even if that unpins threads or breaks CRI-O's execs",
         )
 
 

@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="VERSION",
         help="such as 1.32 (asked of this machine's kubelet, unless --sysfs is given)",
     )
-    parser.add_argument("--dra", action="store_true", help="also prepare the node for DRA claims")
+    parser.add_argument("--dra", action="store_true", help="insist that the node serve DRA claims")
     options.add_low_latency(parser, "also write")
     parser.add_argument(
         "--distribution",

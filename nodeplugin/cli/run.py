@@ -49,9 +49,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help=f"leave out {names.SHARED_VARIABLES[1]}, on which CRI-O acts by itself",
     )
-    add("--dra", action="store_true", help="also serve DRA claims, which needs CDI and API access")
-    add("--dra-resource", type=_dra_resource, metavar="NAME", help="serve it by DRA, not tickets")
-    add("--fail-closed", action="store_true", help="no ticket's container starts without us (CDI)")
+    claims = parser.add_mutually_exclusive_group().add_argument
+    claims(
+        "--dra", action="store_true", help="serve DRA claims; it is a problem if the node cannot"
+    )
+    claims(
+        "--dra-if-possible", action="store_true", help="the default with --kubeconfig or --fleet"
+    )
+    claims("--no-dra", action="store_true", help="serve no claims")
+    name = parser.add_mutually_exclusive_group().add_argument
+    name(
+        "--dra-resource",
+        type=_dra_resource,
+        metavar="NAME",
+        help=f"serve this name through DRA ({names.DEFAULT_RESOURCES[0]}, where the node can)",
+    )
+    name("--no-dra-resource", action="store_true", help="offer every name as tickets")
+    add(
+        "--fail-closed",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="let no container with a ticket start without the daemon",
+    )
     options.add_paths(parser, "--cdi-dir", "--irq-dir", "--procfs")
     add("--fleet", action="store_true", help="report to the API server, and take orders from it")
     add(
@@ -80,13 +99,15 @@ def main(args: argparse.Namespace) -> int:
     fleet = args.fleet or args.policy
     if not args.policy and (args.config, args.shared_cpus, args.mutual_cpus) == (None,) * 3:
         raise BadInputError("no pool is given; use --config, --shared-cpus or --policy")
-    if args.dra_resource and not args.dra:
+    dra = bool(args.dra or args.dra_if_possible or fleet or args.kubeconfig) and not args.no_dra
+    if args.dra_resource and not dra:
         raise BadInputError("--dra-resource needs --dra; add it")
+    usual_resource = names.DEFAULT_RESOURCES[0] if dra and not args.no_dra_resource else ""
     # gRPC reads these as it is imported. Its own log would write, and block, from any thread.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # Libraries import these if they can. TLS, a tenth of our memory, is for the API server alone.
-    with _hidden("grpc_tools", "google.auth", *([] if args.dra or fleet else ["ssl"])):
+    with _hidden("grpc_tools", "google.auth", *([] if dra or fleet else ["ssl"])):
         import asyncio
 
         import grpc  # noqa: F401
@@ -109,8 +130,10 @@ def main(args: argparse.Namespace) -> int:
         plugin_index=args.idx,
         metrics_address=args.metrics_address,
         avoid_pools=args.avoid_pools,
-        dra=args.dra,
-        dra_resource=args.dra_resource or "",
+        dra=dra,
+        dra_resource=args.dra_resource or usual_resource,
+        dra_required=args.dra or bool(args.dra_resource),
+        dra_resource_required=bool(args.dra_resource),
         fail_closed=args.fail_closed,
         cdi_dir=args.cdi_dir,
         kubeconfig=args.kubeconfig,

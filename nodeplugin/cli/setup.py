@@ -19,6 +19,7 @@ from nodeplugin.cli.proposal import Proposal
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.planning import files
 from nodeplugin.planning.steps import steps
+from nodeplugin.remedies import CLASSES_COMMAND
 from nodeplugin.setup import job, state
 from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.job import Job
@@ -105,6 +106,9 @@ def _set_up(journal: SetupJournal, record: Record | None, args: argparse.Namespa
         f"To keep interrupts there through a reboot, boot with irqaffinity={made.plan.system}."
     )
     print_item("", "Boot with the kernel arguments above." if made.target.low_latency else lasting)
+    if with_daemon and made.target.can_have_dra:
+        print_item("", "If you have not yet, run this in a clone, once for the whole cluster:")
+        console().print(f"  {CLASSES_COMMAND}", soft_wrap=True)
     deadline = time.monotonic() + args.timeout
     while with_daemon and todo.wanted and not _readiness() and time.monotonic() < deadline:
         time.sleep(0.5)

@@ -26,6 +26,8 @@ def main(args: argparse.Namespace) -> int:
         )
     else:
         print_item("Not ready: ", report.reason or "", "red")
+    if report.way:
+        print_item("Way: ", str(report.way), "green" if report.dra_resource else "yellow")
     out.print()
     headers = ("Pool", "CPUs", "Containers", "Budget", "State")
     out.print(table(headers, map(_pool_row, report.pools)))

@@ -27,7 +27,7 @@ from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.files import file_identity
 from nodeplugin.names import MAX_CONTROL_REQUEST_BYTES
 from nodeplugin.placement.forecast import Ask
-from nodeplugin.status import CordonReport, Report
+from nodeplugin.status import CordonReport, PingReport, Report
 from nodeplugin.text import quote, shorten, some
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,8 @@ class Commands:
         grace = DEFAULT_GRACE_SECONDS if call.grace is None else call.grace
         options = MoveOptions(grace, call.dry_run, call.force, progress)
         match call.command:
+            case "ping":
+                return PingReport(self._reports.readiness.connected)
             case "status":
                 return await self._reports.status()
             case "explain":

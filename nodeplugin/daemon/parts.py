@@ -45,10 +45,11 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusals
 from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.daemon.state.turn import Turn
+from nodeplugin.daemon.state.way import Way
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.names import CONTROL_SOCKET
 from nodeplugin.pools import Layout
-from nodeplugin.store.cdi import Blockers
+from nodeplugin.store.blockers import Blockers
 from nodeplugin.store.journal import QuotaJournal
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.state_dir import StateDir
@@ -70,9 +71,9 @@ class Parts:
         ledger, turn = containers.ledger, Turn(bool(settings.source.policy), changes)
         ChangeLog(ledger, changes)
         self._tuner = tuner = Tuner(settings, run_dir, ledger, pools, problems, changes)
-        kubelet = KubeletView(settings, changes)
+        kubelet, way = KubeletView(settings, changes), Way(settings, problems, changes)
         self._reports = Reports(
-            containers, pools, readiness, refusals, saved, problems, tuner, kubelet
+            containers, pools, readiness, refusals, saved, problems, tuner, kubelet, way
         )
 
         cpusets = Cpusets(cgroups, kubelet, ledger, pools, readiness)
@@ -91,10 +92,8 @@ class Parts:
 
         blockers = Blockers(run_dir.path, settings.cdi_dir)
         fail_closed = FailClosed(settings, blockers, kubelet, readiness, problems, changes)
-        claims = Claims(run_dir, fail_closed, ledger, pools, saved, readiness, changes)
-        tickets = Tickets(
-            settings, run_dir, fail_closed, ledger, pools, readiness, problems, changes
-        )
+        claims = Claims(run_dir, fail_closed, ledger, pools, saved, readiness, way, changes)
+        tickets = Tickets(settings, run_dir, fail_closed, way, pools, readiness, problems, changes)
         self.hooks = Hooks(
             [claims, tickets], containers, pools, readiness, refusals, changes,
             intake, locality, confirmation, cpusets, quotas, drift, tuner, sweep,
@@ -118,7 +117,8 @@ class Parts:
         self._standby = Standby(self.hooks, run_dir)
         # A job's name completes "failed while ...". These run without the lock too.
         self.early_jobs: dict[str, Job] = {
-            "serving the runtime": partial(serve_runtime, settings, self._standby, self.hooks)
+            "serving the runtime": partial(serve_runtime, settings, self._standby, self.hooks),
+            "letting creations through": fail_closed.keep_link,
         }
         self.jobs: dict[str, Job] = {
             "offering tickets": tickets.run,
@@ -142,9 +142,6 @@ class Parts:
                 containers, pools, readiness, mover, turn, problems, changes
             ).run,
         }
-        if settings.needs_cdi:
-            self.early_jobs["asking about CDI"] = fail_closed.watch_runtime
-            self.early_jobs["letting creations through"] = fail_closed.keep_link
         if settings.has_api:
             self._add_api_jobs(settings, claims, fail_closed, turn)
         if settings.avoid_pools:
@@ -180,10 +177,21 @@ class Parts:
 
             state = self.readiness, self.problems, self._changes
             dra = dra_jobs(settings, client, self._run_dir, claims, fail_closed, *state)
+            self.early_jobs["asking whether the cluster has DRA"] = dra.wait_for_cluster
+            self.early_jobs["asking about CDI"] = fail_closed.watch_runtime
             self.early_jobs["serving claims"] = dra.serve_kubelet
             self.jobs["publishing seats"] = dra.publish_seats
-            if settings.dra_resource:
-                self.jobs["checking --dra-resource"] = dra.check_resource
+        if settings.dra_resource:
+            from nodeplugin.daemon.frontends.dra.extended_resource import ExtendedResource
+            from nodeplugin.daemon.frontends.dra.support import Support
+
+            seen, api = self._reports, Support(client, settings.node_name)
+            resource = ExtendedResource(
+                settings, api, seen.kubelet, self.containers.ledger, seen.pools,
+                self.saved, self.readiness, seen.way, self._changes,
+            )  # fmt: skip
+            self._loads.append(resource.load)
+            self.jobs["choosing between tickets and DRA"] = resource.run
 
     async def add_pages(self, address: tuple[str, int], must_exist: bool) -> None:
         """Serve the metrics and the probes. A daemon that stands by serves them too."""

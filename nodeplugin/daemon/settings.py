@@ -25,9 +25,12 @@ class Settings:
     plugin_name: str = "nodeplugin"
     plugin_index: str = "99"
     # How pods ask for a pool, and the variables in which they find it.
-    fail_closed: bool = False
+    fail_closed: bool = True
     dra: bool = False
-    dra_resource: str = ""  # a name that is served through DRA, and not as tickets
+    dra_resource: str = ""  # a name to serve through DRA, and not as tickets
+    # Without these, each of the two is served only where it can be, and its lack is no fault.
+    dra_required: bool = False
+    dra_resource_required: bool = False
     shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
     # The API server.
     fleet: bool = False  # the node's SharedCpuNode must be kept; with `dra` alone it may be
@@ -41,7 +44,3 @@ class Settings:
     @property
     def has_api(self) -> bool:
         return self.fleet or self.dra
-
-    @property
-    def needs_cdi(self) -> bool:
-        return self.dra or self.fail_closed

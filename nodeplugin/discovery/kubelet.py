@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodeplugin.config.go_flags import parse_flags, rancher_flags
-from nodeplugin.config.kubelet.keys import ENDPOINT, Fields, all_unknown, own_fields
+from nodeplugin.config.kubelet.keys import ENDPOINT, Fields, all_unknown, gate_fields, own_fields
 from nodeplugin.config.kubelet.manifests import file_fields
 from nodeplugin.config.kubelet.settings import KubeletSettings, merge
 from nodeplugin.config.node_facts import CpuManagerState
@@ -181,7 +181,8 @@ def _own_files(flags: Flags, process: Process | None) -> list[tuple[str, Fields]
         for path in _drop_ins(start) if os.path.isdir(start) else [start]:
             shown = str(name / path.relative_to(start))
             with blaming(shown):  # the kubelet reads only the first document
-                files += [(shown, own_fields(d)) for d in read_documents(path, last_wins=True)[:1]]
+                first = read_documents(path, last_wins=True)[:1]
+                files += [(shown, own_fields(each) | gate_fields(each)) for each in first]
     return files
 
 

@@ -14,7 +14,7 @@ from nodeplugin.config.node_facts import (
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.pools import Layout
-from nodeplugin.status import KnobReport
+from nodeplugin.status import KnobReport, WayReport
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,7 @@ class DaemonFacts:
     has_budgets: bool = False
     config_fault: str | None = None  # why the daemon serves its last good config
     cdi_fault: str | None = None
+    way: WayReport | None = None
     missing_knobs: tuple[KnobReport, ...] = ()  # the config allows them; the node lacks them
 
 

@@ -1,4 +1,5 @@
-"""The keeper: an NRI plugin that holds running containers' pools while the daemon is down.
+"""The keeper: an NRI plugin that stands in while the daemon is down.
 
+It holds running containers' pools, and makes new containers that asked for a pool wait.
 It is a process on every node, so it imports neither asyncio nor protobuf.
 """

@@ -22,11 +22,11 @@ def encode(*fields: tuple[int, int | str | bytes]) -> bytes:
 
 
 class Message:
-    """A decoded protobuf message. Of a repeated field, it keeps only the last value."""
+    """A decoded protobuf message. Of a repeated field, only `each` gives more than the last."""
 
     def __init__(self, data: bytes | memoryview) -> None:
         self._numbers: dict[int, int] = {}
-        self._parts: dict[int, memoryview] = {}
+        self._parts: dict[int, list[memoryview]] = {}
         view, at = memoryview(data), 0
         while at < len(view):
             tag, at = _read_varint(view, at)
@@ -37,7 +37,8 @@ class Message:
                 size, at = _read_varint(view, at)
             elif not (size := _FIXED_SIZES.get(tag & 7, 0)):
                 raise WireError(f"a field of wire type {tag & 7}")
-            self._parts[tag >> 3], at = view[at : at + size], at + size
+            self._parts.setdefault(tag >> 3, []).append(view[at : at + size])
+            at += size
         if at > len(view):
             raise WireError("a field runs past its message")
 
@@ -46,13 +47,19 @@ class Message:
         return value - _WORD if value >= _WORD // 2 else value
 
     def text(self, field: int) -> str:
-        return str(self._parts.get(field, b""), errors="replace")
+        return str(self._last(field), errors="replace")
 
     def inner(self, *path: int) -> "Message":
         message = self
         for field in path:
-            message = Message(message._parts.get(field, b""))
+            message = Message(message._last(field))
         return message
+
+    def each(self, field: int) -> "list[Message]":
+        return [Message(part) for part in self._parts.get(field, ())]
+
+    def _last(self, field: int) -> bytes | memoryview:
+        return self._parts[field][-1] if field in self._parts else b""
 
 
 def _varint(value: int) -> bytes:

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import grpc
 
@@ -13,6 +12,23 @@ from nodeplugin.stubs import deviceplugin_pb2 as api
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 _SLICE_DEVICES = 500
+
+
+class Edits(NamedTuple):
+    """What a container gets with its devices. Each key is a path in it, with the host's path."""
+
+    mounts: Mapping[str, str]  # all read-only
+    devices: Mapping[str, str] = {}
+
+
+class DeviceSource(Protocol):
+    """What stands behind the devices of one resource name."""
+
+    def edits(self, devices: Sequence[int]) -> Edits:
+        """Return the edits, which the kubelet keeps for the whole life of the pod."""
+
+    def prepare(self, devices: Sequence[int]) -> None:
+        """Make the paths that the edits name. Raises OperationError."""
 
 
 class DevicePlugin:
@@ -24,21 +40,15 @@ class DevicePlugin:
     def __init__(
         self,
         resource: str,
-        mount_point: str,
-        directory_for: Callable[[Sequence[int]], Path],
+        source: DeviceSource,
         why_gate_closed: Callable[[], str | None],
         prefer_low_ids: bool = False,
-        cdi_device_for: Callable[[Sequence[int]], str] | None = None,
     ) -> None:
-        """`cdi_device_for` makes a CDI device that goes with the mount, and returns its id."""
-        self._cdi_device_for = cdi_device_for
         self.resource = resource
         self.options = api.Options(
             pre_start_required=True, get_preferred_allocation_available=prefer_low_ids
         )
-        self._mount_point = mount_point
-        self._directory_for = directory_for
-        self._why_closed = why_gate_closed
+        self._source, self._why_closed = source, why_gate_closed
         self._count: int | None = None
         self._watchers: set[asyncio.Event] = set()
         self.streams_opened = 0
@@ -94,23 +104,19 @@ class DevicePlugin:
         reply = api.AllocateReply()
         for container in request.containers:
             numbers = await _numbers(container, context)
-            directory = self._directory_for(numbers)
             # An error here would fail the pod for good; the gate reports it and gets retried.
             with contextlib.suppress(OperationError):
-                _make(directory)
-            edits = reply.containers.add()
-            edits.mounts.add(
-                container_path=self._mount_point, host_path=str(directory), read_only=True
-            )
-            if self._cdi_device_for:
-                edits.cdi_devices.add(name=self._cdi_device_for(numbers))
+                self._source.prepare(numbers)
+            edits, answer = self._source.edits(numbers), reply.containers.add()
+            for path, source in edits.mounts.items():
+                answer.mounts.add(container_path=path, host_path=source, read_only=True)
+            for path, source in edits.devices.items():
+                answer.devices.add(container_path=path, host_path=source, permissions="rwm")
         return reply.SerializeToString()
 
     async def _gate(self, request: api.Ids, context: _Context) -> bytes:
         try:
-            _make(self._directory_for(numbers := await _numbers(request, context)))
-            if self._cdi_device_for:  # a reboot takes it away, as it does the directory
-                self._cdi_device_for(numbers)
+            self._source.prepare(await _numbers(request, context))  # a reboot takes the paths away
             reason = self._why_closed()
         except OperationError as error:
             reason = str(error)
@@ -139,10 +145,3 @@ async def _numbers(devices: api.Ids, context: _Context) -> list[int]:
         message = f"nodeplugin: devices {devices.ids[:4]!r} are not ours; recreate the pod"
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, message)
     return [int(device) for device in devices.ids]
-
-
-def _make(directory: Path) -> None:
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OperationError(f"cannot make {directory}: {error.strerror}") from None

@@ -235,7 +235,7 @@ def notes(plan: Plan, target: Target) -> list[str]:
         found.append(
             f"Kubelets before 1.32 have no {STRICT_OPTION}, so ordinary pods can run on the pools."
         )
-    if target.dra and target.version and target.version < (1, 34):
+    if target.dra and target.version and not target.can_have_dra:
         found.append("Claims need Kubernetes 1.34 or later; until then, use tickets.")
     if tickless := plan.reserved & plan.machine.nohz_full:
         found.append(f"Take CPU {tickless} out of nohz_full: it slows CPUs that switch tasks.")

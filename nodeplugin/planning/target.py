@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nodeplugin import remedies
-from nodeplugin.config.kubelet.keys import Version
+from nodeplugin.config.kubelet.keys import DRA_SINCE, Version
 from nodeplugin.names import KUBELET_DIR
 from nodeplugin.planning.distributions import Distribution
 
@@ -36,6 +36,10 @@ class Target:
         if self.is_on("k3s", "rke2") and (self.version or (2,)) >= _RANCHER_DROP_INS_SINCE:
             return ()
         return self.distribution.files if self.distribution else ()
+
+    @property
+    def can_have_dra(self) -> bool:
+        return (self.version or ()) >= DRA_SINCE
 
     @property
     def needs_chart(self) -> bool:

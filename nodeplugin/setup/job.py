@@ -63,7 +63,7 @@ def for_plan(
         raise CannotActError(f"neither containerd nor CRI-O answers at {socket}")
     if not (process := runtime_process(PROCFS, socket)):
         raise CannotActError(f"found no process of {runtime.name}")
-    switches = wanted.runtime_part(runtime, process, target.dra)
+    switches = wanted.runtime_part(runtime, process, target)
     unit = wanted.unit_of(process) if switches else ""
     node = LocalNode(
         Services(wanted.unit_of(kubelet.process), kubelet.root, unit, str(socket)), timeout

@@ -88,8 +88,10 @@ def _extra_args_file(process: Process) -> str:
     return path
 
 
-def runtime_part(runtime: RuntimeFacts, process: Process, dra: bool) -> Part | None:
-    nri, cdi = not listens(NRI_SOCKET), dra and runtime.cdi is False
+def runtime_part(runtime: RuntimeFacts, process: Process, target: Target) -> Part | None:
+    nri = not listens(NRI_SOCKET)
+    # Only --dra is reason enough to restart a runtime for CDI alone.
+    cdi = runtime.cdi is False and (target.dra or (nri and target.can_have_dra))
     if not (nri or cdi):
         return None
     if (runtime.version or ()) < NRI_SINCE[runtime.name]:
@@ -130,9 +132,9 @@ def daemon_part(kubelet: Kubelet, target: Target, texts: Mapping[str, str]) -> P
         links[f"{WANTED_BY}/{name}"] = File(f"{_UNITS}/{name}".encode(), is_link=True)
     flags = [] if kubelet.root == str(DEFAULT_ROOT) else [f"--kubelet-dir={kubelet.root}"]
     rights = ""
-    if target.dra:
-        kubeconfig = _usable_kubeconfig(kubelet)
-        flags += ["--dra", f"--kubeconfig={kubeconfig}", f"--node-name={node_name(kubelet)}"]
+    if kubeconfig := _usable_kubeconfig(kubelet, is_needed=target.dra):
+        flags += ["--dra"] * target.dra
+        flags += [f"--kubeconfig={kubeconfig}", f"--node-name={node_name(kubelet)}"]
         rights = (shipped / "cdi.conf").read_text().replace(str(DEFAULT_ROOT), kubelet.root)
     if any(shlex.quote(flag) != flag or "%" in flag for flag in flags):
         raise CannotActError(f"a unit cannot hold the flags {shlex.join(flags)} as they are")
@@ -142,17 +144,21 @@ def daemon_part(kubelet: Kubelet, target: Target, texts: Mapping[str, str]) -> P
     return Part(_part(wanted).files | links)
 
 
-def _usable_kubeconfig(kubelet: Kubelet) -> str:
-    if not (path := kubelet.places.get("kubeconfig")):
-        raise CannotActError("--dra needs the kubelet's --kubeconfig, and it has none")
+def _usable_kubeconfig(kubelet: Kubelet, is_needed: bool) -> str | None:
+    """Return the kubelet's kubeconfig, with which the daemon can serve claims, if it is usable."""
+    fault = "--dra needs the kubelet's --kubeconfig, and it has none"
     try:
-        read_access(kubelet.file(path))
+        if path := kubelet.places.get("kubeconfig"):
+            read_access(kubelet.file(path))
+            return path
     except BadInputError as error:
-        raise CannotActError(
+        fault = (
             "for --dra, add --no-daemon and install the DaemonSet, as the daemon cannot use the "
             f"kubelet's kubeconfig: {error}"
-        ) from None
-    return path
+        )
+    if is_needed:
+        raise CannotActError(fault)
+    return None
 
 
 def _own_command() -> str:

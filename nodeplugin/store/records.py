@@ -39,6 +39,11 @@ class Cordons(Struct):
     pools: list[str]
 
 
+class ServedThroughDra(Struct):
+    version: Literal[1]
+    resource: str  # empty once the node has gone back to tickets
+
+
 class History(Struct):
     version: Literal[1]
     pools: dict[str, str]  # by sticky key, oldest first

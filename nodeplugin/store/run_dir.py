@@ -31,7 +31,7 @@ from nodeplugin.store.thread_records import Masks, ThreadMode
 from nodeplugin.store.versioned import Folder
 
 _GRANTS, _CLAIM_GRANTS = names.GRANT_FOLDERS
-_QUIETING, _THREAD_MODES, _MASKS = "quieting", "thread-modes", "masks"
+_QUIETING, _THREAD_MODES, _MASKS, _PREPARED = "quieting", "thread-modes", "masks", "prepared"
 _LIVE_FILES = ("exclusive", "pool", "shared")  # `shared` is last, as workloads watch that one
 _PROBES = [f".probe{number}" for number in range(len(_LIVE_FILES) + 1)]
 
@@ -44,7 +44,7 @@ class RunDir:
         self.claims = f"{self.path}/claims/"
         self.grants = Folder(self.path / _GRANTS, GrantRecord)
         self.claim_grants = Folder(self.path / _CLAIM_GRANTS, ClaimGrantRecord)
-        self.prepared = Folder(self.path / "prepared", Prepared)
+        self.prepared = Folder(self.path / _PREPARED, Prepared)
         self.moves = Folder(self.path / "moves", Grace)
         self.disowned = Folder(self.path / "disowned", Disowning)
         self.journal = Folder(self.path / "journal", Overwritten)
@@ -216,6 +216,10 @@ def peek_grants(run_dir: Path) -> list[Grant] | None:
     parts += Folder(run_dir / _QUIETING, Quieting).peek_all()
     parts += Folder(run_dir / _THREAD_MODES, ThreadMode).peek_all()
     return sorted(_whole(grants, parts), key=lambda grant: grant.request.name)
+
+
+def peek_prepared(run_dir: Path) -> Iterable[Prepared]:
+    return Folder(run_dir / _PREPARED, Prepared).peek_all()
 
 
 def peek_masks(run_dir: Path, container_id: str) -> Masks | None:

@@ -1,10 +1,10 @@
-"""The state directory: cordons, the sticky history and good configs. They outlast a reboot."""
+"""The state directory: cordons, sticky pools, good configs and the way. They outlast a reboot."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from nodeplugin.store import versioned
-from nodeplugin.store.records import Cordons, GoodConfig, GoodConfigs, History
+from nodeplugin.store.records import Cordons, GoodConfig, GoodConfigs, History, ServedThroughDra
 
 
 class StateDir:
@@ -37,6 +37,13 @@ class StateDir:
 
     def save_configs(self, sources: Mapping[str, GoodConfig]) -> None:
         self._save("configs.json", GoodConfigs(1, dict(sources)))
+
+    def load_dra_resource(self) -> str:
+        record = versioned.load(self.path / "dra-resource.json", ServedThroughDra)
+        return record.resource if record else ""
+
+    def save_dra_resource(self, resource: str) -> None:
+        self._save("dra-resource.json", ServedThroughDra(1, resource))
 
     def _save(self, name: str, record: object) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x64\x65viceplugin.proto\x12\x07v1beta1\"\x07\n\x05\x45mpty\"k\n\x0cRegistration\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\rresource_name\x18\x03 \x01(\t\x12!\n\x07options\x18\x04 \x01(\x0b\x32\x10.v1beta1.Options\"Q\n\x07Options\x12\x1a\n\x12pre_start_required\x18\x01 \x01(\x08\x12*\n\"get_preferred_allocation_available\x18\x02 \x01(\x08\"$\n\x06\x44\x65vice\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\"+\n\x07\x44\x65vices\x12 \n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0f.v1beta1.Device\"\x12\n\x03Ids\x12\x0b\n\x03ids\x18\x01 \x03(\t\"3\n\x0fIdsPerContainer\x12 \n\ncontainers\x18\x01 \x03(\x0b\x32\x0c.v1beta1.Ids\"\x91\x01\n\x11PreferenceRequest\x12\x38\n\ncontainers\x18\x01 \x03(\x0b\x32$.v1beta1.PreferenceRequest.Container\x1a\x42\n\tContainer\x12\x11\n\tavailable\x18\x01 \x03(\t\x12\x14\n\x0cmust_include\x18\x02 \x03(\t\x12\x0c\n\x04size\x18\x03 \x01(\x05\"E\n\x05Mount\x12\x16\n\x0e\x63ontainer_path\x18\x01 \x01(\t\x12\x11\n\thost_path\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\"\x19\n\tCdiDevice\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x9b\x01\n\rAllocateReply\x12\x34\n\ncontainers\x18\x01 \x03(\x0b\x32 .v1beta1.AllocateReply.Container\x1aT\n\tContainer\x12\x1e\n\x06mounts\x18\x02 \x03(\x0b\x32\x0e.v1beta1.Mount\x12\'\n\x0b\x63\x64i_devices\x18\x05 \x03(\x0b\x32\x12.v1beta1.CdiDeviceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12\x64\x65viceplugin.proto\x12\x07v1beta1\"\x07\n\x05\x45mpty\"k\n\x0cRegistration\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\rresource_name\x18\x03 \x01(\t\x12!\n\x07options\x18\x04 \x01(\x0b\x32\x10.v1beta1.Options\"Q\n\x07Options\x12\x1a\n\x12pre_start_required\x18\x01 \x01(\x08\x12*\n\"get_preferred_allocation_available\x18\x02 \x01(\x08\"$\n\x06\x44\x65vice\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\"+\n\x07\x44\x65vices\x12 \n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0f.v1beta1.Device\"\x12\n\x03Ids\x12\x0b\n\x03ids\x18\x01 \x03(\t\"3\n\x0fIdsPerContainer\x12 \n\ncontainers\x18\x01 \x03(\x0b\x32\x0c.v1beta1.Ids\"\x91\x01\n\x11PreferenceRequest\x12\x38\n\ncontainers\x18\x01 \x03(\x0b\x32$.v1beta1.PreferenceRequest.Container\x1a\x42\n\tContainer\x12\x11\n\tavailable\x18\x01 \x03(\t\x12\x14\n\x0cmust_include\x18\x02 \x03(\t\x12\x0c\n\x04size\x18\x03 \x01(\x05\"E\n\x05Mount\x12\x16\n\x0e\x63ontainer_path\x18\x01 \x01(\t\x12\x11\n\thost_path\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\"L\n\nDeviceNode\x12\x16\n\x0e\x63ontainer_path\x18\x01 \x01(\t\x12\x11\n\thost_path\x18\x02 \x01(\t\x12\x13\n\x0bpermissions\x18\x03 \x01(\t\"\x19\n\tCdiDevice\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xc1\x01\n\rAllocateReply\x12\x34\n\ncontainers\x18\x01 \x03(\x0b\x32 .v1beta1.AllocateReply.Container\x1az\n\tContainer\x12\x1e\n\x06mounts\x18\x02 \x03(\x0b\x32\x0e.v1beta1.Mount\x12$\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x13.v1beta1.DeviceNode\x12\'\n\x0b\x63\x64i_devices\x18\x05 \x03(\x0b\x32\x12.v1beta1.CdiDeviceb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,10 +51,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREFERENCEREQUEST_CONTAINER']._serialized_end=534
   _globals['_MOUNT']._serialized_start=536
   _globals['_MOUNT']._serialized_end=605
-  _globals['_CDIDEVICE']._serialized_start=607
-  _globals['_CDIDEVICE']._serialized_end=632
-  _globals['_ALLOCATEREPLY']._serialized_start=635
-  _globals['_ALLOCATEREPLY']._serialized_end=790
-  _globals['_ALLOCATEREPLY_CONTAINER']._serialized_start=706
-  _globals['_ALLOCATEREPLY_CONTAINER']._serialized_end=790
+  _globals['_DEVICENODE']._serialized_start=607
+  _globals['_DEVICENODE']._serialized_end=683
+  _globals['_CDIDEVICE']._serialized_start=685
+  _globals['_CDIDEVICE']._serialized_end=710
+  _globals['_ALLOCATEREPLY']._serialized_start=713
+  _globals['_ALLOCATEREPLY']._serialized_end=906
+  _globals['_ALLOCATEREPLY_CONTAINER']._serialized_start=784
+  _globals['_ALLOCATEREPLY_CONTAINER']._serialized_end=906
 # @@protoc_insertion_point(module_scope)

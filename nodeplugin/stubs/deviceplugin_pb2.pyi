@@ -81,6 +81,16 @@ class Mount(_message.Message):
     read_only: bool
     def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
+class DeviceNode(_message.Message):
+    __slots__ = ("container_path", "host_path", "permissions")
+    CONTAINER_PATH_FIELD_NUMBER: _ClassVar[int]
+    HOST_PATH_FIELD_NUMBER: _ClassVar[int]
+    PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
+    container_path: str
+    host_path: str
+    permissions: str
+    def __init__(self, container_path: _Optional[str] = ..., host_path: _Optional[str] = ..., permissions: _Optional[str] = ...) -> None: ...
+
 class CdiDevice(_message.Message):
     __slots__ = ("name",)
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -90,12 +100,14 @@ class CdiDevice(_message.Message):
 class AllocateReply(_message.Message):
     __slots__ = ("containers",)
     class Container(_message.Message):
-        __slots__ = ("mounts", "cdi_devices")
+        __slots__ = ("mounts", "devices", "cdi_devices")
         MOUNTS_FIELD_NUMBER: _ClassVar[int]
+        DEVICES_FIELD_NUMBER: _ClassVar[int]
         CDI_DEVICES_FIELD_NUMBER: _ClassVar[int]
         mounts: _containers.RepeatedCompositeFieldContainer[Mount]
+        devices: _containers.RepeatedCompositeFieldContainer[DeviceNode]
         cdi_devices: _containers.RepeatedCompositeFieldContainer[CdiDevice]
-        def __init__(self, mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., cdi_devices: _Optional[_Iterable[_Union[CdiDevice, _Mapping]]] = ...) -> None: ...
+        def __init__(self, mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[DeviceNode, _Mapping]]] = ..., cdi_devices: _Optional[_Iterable[_Union[CdiDevice, _Mapping]]] = ...) -> None: ...
     CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     containers: _containers.RepeatedCompositeFieldContainer[AllocateReply.Container]
     def __init__(self, containers: _Optional[_Iterable[_Union[AllocateReply.Container, _Mapping]]] = ...) -> None: ...

@@ -5,10 +5,11 @@ import signal
 import pytest
 
 from nodeplugin.cpuset import CpuSet
-from testbed import node_config, pod, wait_for
+from testbed import node_config
 from testbed.node import LOGS
 from tests import claims, programs, real
 from tests.claims import claim_pod, wait_seats
+from tests.cluster.test_fail_closed import assert_waits_for_the_daemon
 from tests.real import Running, run_pods
 from tests.reports import findings, report
 
@@ -26,26 +27,6 @@ def _claims(cluster):
             cluster.node.end("keeper", signal.SIGTERM)
             if cluster.node.daemon_pid() is None:
                 claims.start_daemon(cluster)
-
-
-def assert_waits_for_the_daemon(cluster, running, start_daemon):
-    """Kill the container, and check that it restarts only once the daemon is back.
-
-    The caller has killed the daemon, and the kubelet calls no gate for this container.
-    """
-    cluster.node.sh(f"kill -9 {running.pid}")
-
-    def held():
-        waiting = real.container_state(cluster, running.pod)["state"].get("waiting", {})
-        return waiting.get("reason") == "CreateContainerError" and waiting["message"]
-
-    assert "nodeplugin" in wait_for(held, "its creation to fail")
-    start_daemon()
-    real.nudge(cluster, running.pod)
-    again = Running(cluster, running.pod)
-    assert (again.shared(), again.file("shared")) == (POOL, "0")
-    assert real.container_state(cluster, running.pod)["restartCount"] == 1
-    return again
 
 
 @EVERY_RUNTIME
@@ -128,23 +109,3 @@ def test_nothing_is_published_where_cdi_is_off(cluster):
     finally:
         node.write(node_config.RUNTIME, config)
         node.restart("containerd")
-
-
-@pytest.mark.parametrize("cluster", ["1.34", "1.32", "crio"], indirect=True)
-@pytest.mark.usefixtures("tidy")
-def test_fail_closed_holds_a_ticket_when_the_kubelet_skips_the_gate(cluster):
-    def start_daemon():
-        cluster.node.start_daemon("--shared-cpus=0", "--fail-closed")
-        real.wait_ready(cluster)
-
-    real.start_daemon(cluster, {"sharedCpus": "0"})
-    [earlier] = run_pods(cluster, pod("earlier"))
-    cluster.node.stop_daemon()
-    start_daemon()
-    assert real.restart_container(cluster, earlier).shared() == POOL
-    cluster.delete_pods()
-
-    [app] = run_pods(cluster, pod("du"))
-    real.kill_daemon(cluster)
-    real.restart_kubelet(app)
-    assert_waits_for_the_daemon(cluster, app, start_daemon)

@@ -84,14 +84,14 @@ class Node:
 
     def run_with_ticket(self, name, exclusive, ticket, **options):
         plugin = self.rig.kubelet.plugins[RESOURCE]
-        [blocker] = plugin.allocate(str(ticket)).cdi_devices
         assert plugin.gate(str(ticket)) is None
         made = scenario.container(self.rig, name, exclusive, ticket, **options)
-        return self._run(made, blocker.name)
+        made.mounts.add(destination=names.BLOCKER_MOUNT, source=names.BLOCKER_FILE)
+        return self._run(made)
 
-    def _run(self, container, cdi_id):
+    def _run(self, container, cdi_id=None):
         eventually((self.rig.run_dir / "wait-for-nodeplugin").exists)
-        scenario.create(self.rig, self.rig.inject(container, cdi_id))
+        scenario.create(self.rig, self.rig.inject(container, cdi_id) if cdi_id else container)
         self.rig.runtime.start(container)
         return container
 

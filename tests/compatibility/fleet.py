@@ -4,7 +4,6 @@ import json
 import subprocess
 from pathlib import Path
 from unittest import mock
-from urllib.parse import parse_qsl
 
 import yaml
 
@@ -68,16 +67,19 @@ def plugin_report(api, *argv):
     def run(command, **_):
         flags = dict(word.partition("=")[::2] for word in command)
         with api.lock:
-            answer = _get(api, flags["--raw"]) if "get" in flags else _patch(api, flags["--patch"])
+            if "get" in flags:
+                answer = _get(api, command[command.index("get") + 1], flags.get("--selector"))
+            else:
+                answer = _patch(api, flags["--patch"])
         return subprocess.CompletedProcess(command, 0, json.dumps(answer).encode(), b"")
 
     with mock.patch.object(subprocess, "run", run):
         return printed(*argv, f"--kubeconfig={api.kubeconfig}", program=kubectl.main)
 
 
-def _get(api, url):
-    path, _, query = url.partition("?")
-    items = api.answer("GET", path, dict(parse_qsl(query)), None)[1]["items"]
+def _get(api, resource, selector):
+    path = f"/api/v1/{resource.partition('.')[0]}"
+    items = api.answer("GET", path, {"labelSelector": selector}, None)[1]["items"]
     in_namespace = {"namespace": "nodeplugin"} if path.endswith("/leases") else {}
     return {"items": [each | {"metadata": each["metadata"] | in_namespace} for each in items]}
 

@@ -30,6 +30,10 @@ def collect():
     lists = {name: set() for name in LISTS}
     lists["annotations"].update(inputs.annotations())
     lists["chart-values"].update(key_paths(values))
+    schema = json.loads((_CHECKOUT / "daemonset/values.schema.json").read_text())["properties"]
+    for key in ("dra", "fleet"):  # these switches take more than the type of their default
+        for choice in schema[key]["properties"]["enabled"]["enum"]:
+            lists["chart-values"].update(key_paths({key: {"enabled": choice}}))
     lists["config-keys"].update(inputs.config_keys())
     lists["api-objects"].update(fleet.custom_resources())
     lists["entry-points"].update(map(" ".join, project["scripts"].items()))
@@ -129,5 +133,5 @@ def _given_to(rig, container):
     for resource in (*scenario.config()["resources"], "nodeplugin.io/shared-cpu-percent"):
         eventually(lambda resource=resource: rig.tickets(resource))
         for mount in rig.kubelet.plugins[resource].allocate("9").mounts:
-            source = Path(mount.host_path).relative_to(rig.run_dir)
+            source = mount.host_path.removeprefix(f"{rig.run_dir}/")
             yield f"mount {mount.container_path} from {source} for {resource}"

@@ -26,7 +26,7 @@ for unit in init.scope system.slice user.slice; do
     systemctl set-property --runtime $unit AllowedCPUs=0-15
     rm -rf /run/systemd/system.control/$unit.d /etc/systemd/system.control/$unit.d
 done
-rm -rf /etc/systemd/system/init.scope.d
+rm -rf /etc/systemd/system/init.scope.d /etc/systemd/system/irqbalance.service.d
 while IFS=: read file cpus; do echo $cpus >$file; done </root/irqs 2>/dev/null
 rm -rf {OUT} {DROP_INS} /root/irqs /etc/nodeplugin /etc/systemd/system/nodeplugin.service
 systemctl daemon-reload

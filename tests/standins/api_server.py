@@ -114,6 +114,7 @@ class ApiServer:
         self.slices = self.objects["resourceslices"]
         self.objects["nodes"][NODE] = {"metadata": {"name": NODE, "uid": "node-uid"}}
         self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
+        self.version, self.class_status = "v1.34.3", 200
         self.client, self.connections, self.watch_queries = None, [], []
         self.consumable, self.capacity, self.class_resource = False, {}, None
         self.lock, self.closing, self._uids = (
@@ -176,9 +177,10 @@ class ApiServer:
     def answer(self, method, path, query, body):
         resource, name = re.fullmatch(_PATH, path).groups()
         if (method, resource, name) == ("GET", "nodes", NODE):
-            return 200, self.objects["nodes"][NODE] | {"status": {"capacity": self.capacity}}
+            status = {"capacity": self.capacity, "nodeInfo": {"kubeletVersion": self.version}}
+            return 200, self.objects["nodes"][NODE] | {"status": status}
         if resource == "deviceclasses":
-            return 200, {"spec": {"extendedResourceName": self.class_resource or ""}}
+            return self.class_status, {"spec": {"extendedResourceName": self.class_resource or ""}}
         if resource == "resourceclaims":
             return (
                 (200, self.claims[name]) if name in self.claims else (404, {"message": "no claim"})

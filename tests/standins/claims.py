@@ -17,11 +17,11 @@ class ClaimRig:
         self.driver = self.meet()
         return self
 
-    def restart(self, *flags, **options):
+    def restart(self, *flags, tickets=True, **options):
         self.rig.kill()
         self.rig.spawn(*self.flags, *flags, **options)
         updates = self.rig.runtime.accept()
-        self.rig.wait_ready()
+        self.rig.wait_ready(tickets)
         self.driver = self.meet()
         return updates
 

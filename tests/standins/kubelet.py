@@ -1,6 +1,7 @@
 """A stand-in kubelet: device plugin registration and the pod resources API."""
 
 import contextlib
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import grpc
 from nodeplugin.stubs import deviceplugin_pb2 as api
 from nodeplugin.stubs import dra_pb2 as dra
 from nodeplugin.stubs import podresources_pb2 as resources
+from tests.machines import write
 
 
 def serve(path, service, **methods):
@@ -132,6 +134,12 @@ class Kubelet:
         if allocatable is not None:
             self.allocatable = list(allocatable)
         self.start()
+
+    def remember(self, *names):
+        """Write the checkpoint, in which a kubelet keeps the names that plugins have registered."""
+        devices = {name: ["0"] for name in names} or None
+        checkpoint = json.dumps({"Data": {"RegisteredDevices": devices}})
+        write(self.plugin_dir / "kubelet_internal_checkpoint", checkpoint)
 
     def hears(self, resource):
         """Whether a plugin has registered this resource and is still connected."""

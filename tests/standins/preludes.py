@@ -47,9 +47,17 @@ QUICK_TUNING = _set("nodeplugin.daemon.enforcement.tuner.PASS_SECONDS", 0.1) + _
 # The daemon looks for a new irqbalance ten times a second.
 QUICK_TUNING_FACTS = _set("nodeplugin.daemon.enforcement.tuner.FACTS_SECONDS", 0.1)
 # A resource's name passes between tickets and DRA as soon as it can.
-QUICK_RESOURCE_HANDOVER = _set(
-    "nodeplugin.daemon.frontends.dra.extended_resource.LOOK_SECONDS", 0.1
-) + _set("nodeplugin.daemon.frontends.device_plugin.RETRY_SECONDS", 0.1)
+_DRA = "nodeplugin.daemon.frontends.dra"
+QUICK_RESOURCE_HANDOVER = (
+    _set(f"{_DRA}.extended_resource.LOOK_SECONDS", 0.1)
+    + _set(f"{_DRA}.extended_resource.SETTLED_SECONDS", 0.1)
+    + _set(f"{_DRA}.extended_resource.UNUSED_SECONDS", 0.3)
+    + _set(f"{_DRA}.extended_resource.GIVE_UP_SECONDS", 0.5)
+    + _set(f"{_DRA}.jobs.ASK_AGAIN_SECONDS", 0.1)
+    + _set("nodeplugin.daemon.frontends.device_plugin.RETRY_SECONDS", 0.1)
+)
+# A fresh node hardly waits for an install to make the class.
+QUICK_INSTALL = _set(f"{_DRA}.support.INSTALL_SECONDS", 0.5)
 # The heartbeat is sent, and the node's status is looked at, five times a second.
 QUICK_FLEET_REPORTS = (
     _set("nodeplugin.apiserver.fleet.HEARTBEAT_SECONDS", 0.2)

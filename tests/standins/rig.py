@@ -128,7 +128,7 @@ class Rig:
         self._daemons.append(keeper)
         return keeper
 
-    def start(self, config=None, *args, **options):
+    def start(self, config=None, *args, tickets=True, **options):
         """Start everything, and wait until the daemon is ready."""
         if config:
             self.configure(config)
@@ -136,7 +136,7 @@ class Rig:
         self.kubelet.start()
         self.spawn(*args, **options)
         self.runtime.accept()
-        self.wait_ready()
+        self.wait_ready(tickets)
         return self
 
     def kill(self):
@@ -177,15 +177,18 @@ class Rig:
         file = self.state_dir / "configs.json"
         eventually(lambda: file.exists() and text in file.read_text())
 
-    def wait_ready(self):
-        """Wait until the daemon is ready and the kubelet has met it, not only an earlier one."""
+    def wait_ready(self, tickets=True):
+        """Wait until the daemon is ready and the kubelet has met it, not only an earlier one.
+
+        Without `tickets`, the usual resource name need not be offered.
+        """
 
         def is_ready():
             status = self.status()
-            resources = (each["name"] for each in status.get("resources", ()))
-            return (
-                status.get("ready") and all(map(self.kubelet.hears, resources)) and self.tickets()
-            )
+            resources = [each["name"] for each in status.get("resources", ())]
+            has_tickets = self.tickets(RESOURCE if tickets else names.BUDGET_RESOURCE)
+            is_heard = all(map(self.kubelet.hears, resources)) and has_tickets
+            return status.get("ready") and is_heard and (RESOURCE in resources or not tickets)
 
         eventually(is_ready)
 
@@ -293,6 +296,14 @@ class Rig:
             with contextlib.suppress(FileNotFoundError):  # the daemon has just removed it
                 found[file.name] = file.read_text().strip()
         return found
+
+    def allocated(self, container, ticket):
+        """Give a container the mounts of the daemon's answer to Allocate, as the kubelet does."""
+        answer = self.kubelet.plugins[RESOURCE].allocate(str(ticket))
+        del container.mounts[:]
+        for mount in answer.mounts:
+            container.mounts.add(destination=mount.container_path, source=mount.host_path)
+        return container
 
     def inject(self, container, cdi_id):
         """Add a CDI device's mount to the container, as containerd does before NRI hears of it."""

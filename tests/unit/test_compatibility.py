@@ -233,6 +233,8 @@ def test_todays_setup_undoes_what_a_release_set_up(folder, tmp_path):
 @pytest.mark.parametrize("part", [".", stored.EVERY_FEATURE], ids=["plain", "every-feature"])
 def test_the_latest_release_can_read_what_todays_daemon_writes(stored_today, part):
     released, today = (parsed(stored.files(r / part)) for r in (RELEASES / LATEST, stored_today))
+    # A new ticket's blocker needs no CDI file, so the changelog asks for a drain before a rollback.
+    released = {name: was for name, was in released.items() if "nodeplugin-ticket-" not in name}
     assert released
     assert released.keys() <= today.keys()
     for name, was in released.items():

@@ -1,5 +1,5 @@
 {{- if .Values.daemon.enabled }}
-# Without dra.enabled or fleet.enabled it is bound to no role, and its token is not mounted.
+# With dra.enabled and fleet.enabled both false, it has no role and its token is not mounted.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,7 +1,7 @@
 {{- if .Values.daemon.enabled }}
 {{- $mounts := (include "nodeplugin.hostMounts" . | fromYaml).mounts }}
 {{- $dra := include "nodeplugin.dra" . }}
-{{- $fleet := include "nodeplugin.fleet" . }}
+{{- $fleet := include "nodeplugin.reports" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -78,13 +78,15 @@ spec:
             {{- if not (dig "openshiftVariable" true .Values.AsMap) }}
             - --no-openshift-variable
             {{- end }}
-            {{- if .Values.failClosed }}
-            - --fail-closed
+            {{- if not (include "nodeplugin.failClosed" .) }}
+            - --no-fail-closed
             {{- end }}
-            {{- if $dra }}
-            - --dra
-            {{- with include "nodeplugin.draResource" . }}
+            - --{{ get (dict "on" "dra" "auto" "dra-if-possible") $dra | default "no-dra" }}
+            {{- with include "nodeplugin.namedResource" . }}
             - --dra-resource={{ . }}
+            {{- else }}
+            {{- if and $dra (not (include "nodeplugin.draResource" .)) }}
+            - --no-dra-resource
             {{- end }}
             {{- end }}
             {{- if $fleet }}

@@ -1,22 +1,6 @@
 {{- if and (include "nodeplugin.hasDaemons" .) (include "nodeplugin.dra" .) }}
 {{- $name := print (include "nodeplugin.name" .) "." .Release.Namespace }}
 {{- $labels := include "nodeplugin.labels" (list . "daemon") }}
-{{- if dig "dra" "deviceClass" true .Values.AsMap }}
-apiVersion: resource.k8s.io/v1
-kind: DeviceClass
-metadata:
-  name: shared-cpus
-  labels:
-    {{- $labels | nindent 4 }}
-spec:
-  selectors:
-    # A pool that is kept for some namespaces takes a class of its own.
-    - cel:
-        expression: >-
-          device.driver == "shared-cpus.nodeplugin.io" &&
-          !has(device.attributes["shared-cpus.nodeplugin.io"].kept)
----
-{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -28,7 +12,7 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
   # The seat of a claim that the kubelet has it prepare.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
-  # Its node's UID, so that the slices go when the node does.
+  # Its node's UID, so that the slices go when the node does, and its kubelet's version.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- if include "nodeplugin.draResource" . }}
   # Whether the cluster has kept the class's resource name.

@@ -24,5 +24,5 @@ seLinuxContext: {type: RunAsAny}
 fsGroup: {type: RunAsAny}
 supplementalGroups: {type: RunAsAny}
 seccompProfiles: [runtime/default]
-volumes: [configMap, hostPath{{ if or (include "nodeplugin.dra" .) (include "nodeplugin.fleet" .) }}, projected{{ end }}]
+volumes: [configMap, hostPath{{ if or (include "nodeplugin.dra" .) (include "nodeplugin.reports" .) }}, projected{{ end }}]
 {{- end }}

@@ -1,6 +1,12 @@
 {{/* These give "true" or nothing. After --reuse-values, keys that an older chart lacked are missing. */}}
+{{- define "nodeplugin.reports" -}}
+{{ if or (include "nodeplugin.fleet" .) (and (include "nodeplugin.switch" (list . "fleet")) .Values.daemon.enabled) }}true{{ end }}
+{{- end }}
+
+{{/* A fleet was asked for, so the webhook may rely on every node's report. */}}
 {{- define "nodeplugin.fleet" -}}
-{{ if dig "fleet" "enabled" false .Values.AsMap }}true{{ end }}
+{{- $switch := include "nodeplugin.switch" (list . "fleet") }}
+{{- if or (eq $switch "on") (and $switch (or (include "nodeplugin.policy" .) (include "nodeplugin.systemd" .))) }}true{{ end }}
 {{- end }}
 
 {{- define "nodeplugin.policy" -}}
@@ -16,7 +22,7 @@
 {{- end }}
 
 {{- define "nodeplugin.crds" -}}
-{{ if and (include "nodeplugin.fleet" .) (include "nodeplugin.hasDaemons" .) (dig "fleet" "crds" true .Values.AsMap) }}true{{ end }}
+{{ if and (include "nodeplugin.reports" .) (include "nodeplugin.hasDaemons" .) (dig "fleet" "crds" true .Values.AsMap) }}true{{ end }}
 {{- end }}
 
 {{- define "nodeplugin.cpuList" -}}

@@ -1,4 +1,4 @@
-{{- if and (include "nodeplugin.hasDaemons" .) (include "nodeplugin.fleet" .) }}
+{{- if and (include "nodeplugin.hasDaemons" .) (include "nodeplugin.reports" .) }}
 {{- $name := print (include "nodeplugin.name" .) "-fleet." .Release.Namespace }}
 {{- $labels := include "nodeplugin.labels" (list . "daemon") }}
 {{- $policy := include "nodeplugin.policy" . }}

@@ -4,7 +4,7 @@ pod: {type: string, description: Its pod.}
 container: {type: string, description: Its name.}
 reason: {type: string, description: Why.}
 {{- end }}
-{{- if include "nodeplugin.crds" . }}
+{{- if and (include "nodeplugin.crds" .) (include "nodeplugin.isOurs" (list . "apiextensions.k8s.io/v1" "CustomResourceDefinition" "sharedcpunodes.nodeplugin.io")) }}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

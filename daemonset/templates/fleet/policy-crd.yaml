@@ -1,4 +1,4 @@
-{{- if include "nodeplugin.crds" . }}
+{{- if and (include "nodeplugin.crds" .) (include "nodeplugin.isOurs" (list . "apiextensions.k8s.io/v1" "CustomResourceDefinition" "sharedcpupolicies.nodeplugin.io")) }}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -137,6 +137,8 @@ spec:
                       items: {type: string, pattern: '^[a-z][a-z0-9_-]{0,14}$'}
                     defaultBudget: {type: integer, minimum: 1, maximum: 819200, description: The percent of a CPU for a container that names none.}
                     maxBudget: {type: integer, minimum: 1, maximum: 819200, description: The largest budget that a container may name.}
+{{- end }}
+{{- if and (include "nodeplugin.crds" .) (include "nodeplugin.isOurs" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "sharedcpupolicies.nodeplugin.io")) }}
 ---
 # A schema's own rules may not take a list apart, as their cost could not be bounded beforehand.
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,6 +1,7 @@
 {{- if include "nodeplugin.crds" . }}
 {{- /* For people. Bind them with a ClusterRoleBinding. */}}
 {{- range $role := list "viewer" "operator" }}
+{{- if include "nodeplugin.isOurs" (list $ "rbac.authorization.k8s.io/v1" "ClusterRole" (print "nodeplugin-" $role)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -18,5 +19,6 @@ rules:
   - {apiGroups: [nodeplugin.io], resources: [sharedcpupolicies], verbs: [create, update, patch, delete]}
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [update, patch]}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -14,6 +14,7 @@ STRICT_OPTION = "strict-cpu-reservation"
 STRICT_SINCE = (1, 32)
 STRICT_UNGATED_SINCE = (1, 33)
 ALPHA_OPTIONS_GATE = "CPUManagerPolicyAlphaOptions"
+DRA_SINCE = (1, 34)
 FAIL_CGROUP_V1_SINCE = (1, 31)
 FAIL_CGROUP_V1_BY_DEFAULT_SINCE = (1, 35)
 # The words that Go's YAML reads as a boolean, if they have no quotes.
@@ -42,6 +43,8 @@ KEY_OF_FLAG = {
     "kube-reserved-cgroup": RESERVED_CGROUPS[0],
     "system-reserved-cgroup": RESERVED_CGROUPS[1],
 }
+# The feature gates stand apart from those keys, as no plan sets them and no report shows them.
+GATES, GATES_FLAG = "featureGates", "feature-gates"
 KEYS = frozenset(KEY_OF_FLAG.values())
 
 
@@ -56,3 +59,7 @@ def all_unknown(why: str) -> Fields:
 def own_fields(config: Value) -> Fields:
     """Pick the keys that we use out of a KubeletConfiguration. As for the kubelet, case matters."""
     return {k: v for k, v in config.items() if k in KEYS} if isinstance(config, dict) else {}
+
+
+def gate_fields(config: Value) -> Fields:
+    return {GATES: config[GATES]} if isinstance(config, dict) and GATES in config else {}

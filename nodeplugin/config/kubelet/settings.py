@@ -11,6 +11,8 @@ from nodeplugin.config.kubelet.keys import (
     ENDPOINT,
     ENFORCED,
     FAIL_CGROUP_V1,
+    GATES,
+    GATES_FLAG,
     KEY_OF_FLAG,
     OPTIONS,
     POLICY,
@@ -70,6 +72,7 @@ class KubeletSettings:
     reserved_cgroups: tuple[str, ...] = ()  # the keys that are set
     enforced: tuple[str, ...] = ("pods",)
     fail_cgroup_v1: bool | None = None  # None if unset, as the default depends on the version
+    gates: Mapping[str, bool] = field(default_factory=dict)  # only those that are stated
     unknown: Mapping[str, str] = field(default_factory=dict)  # each key, with why
     witnesses: Mapping[str, str] = field(default_factory=dict)  # any source but a file or flag
     faults: tuple[KubeletFault, ...] = ()  # why a kubelet would not start with them
@@ -138,7 +141,18 @@ def merge(
                 text = text or "true"  # a boolean flag needs no value
             gathered: Fields = {OPTIONS: options, ENFORCED: enforced}
             fields[key], origins[key] = gathered.get(key, text), Origin(flag, is_flag=True)
-    return _settings(fields, origins, tuple(name for name, _ in files))
+    origins.pop(GATES, None)
+    settings = _settings(fields, origins, tuple(name for name, _ in files))
+    return replace(settings, gates=_gates(fields.get(GATES), flags))
+
+
+def _gates(in_files: Value, flags: Sequence[tuple[str, str]]) -> dict[str, bool]:
+    """Merge the feature gates one by one, with the flags' over the files'."""
+    stated = dict(in_files) if isinstance(in_files, dict) else {}
+    for pair in (pair for flag, text in flags if flag == GATES_FLAG for pair in text.split(",")):
+        name, _, value = pair.partition("=")
+        stated[name.strip()] = value.strip()
+    return {name: on for name, value in stated.items() if (on := _boolean(value)) is not None}
 
 
 def _settings(

@@ -4,11 +4,8 @@ The kubelet mounts a ticket's directory into the container, and that mount prove
 """
 
 import asyncio
-import contextlib
 import logging
-import zlib
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,7 +13,8 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.daemon.background import wait_for_event
 from nodeplugin.daemon.frontends import mounts
-from nodeplugin.daemon.frontends.fail_closed import FailClosed
+from nodeplugin.daemon.frontends.allocations import BudgetSource, TicketSource
+from nodeplugin.daemon.frontends.fail_closed import FailClosed, cdi_name
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import (
     CdiChecked,
@@ -25,18 +23,17 @@ from nodeplugin.daemon.state.changes import (
     KubeletAnswered,
     PoolsChanged,
     RunDirRemade,
+    WayChanged,
 )
 from nodeplugin.daemon.state.container_info import Proof
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
-from nodeplugin.errors import OperationError
+from nodeplugin.daemon.state.way import Way
 from nodeplugin.kubelet.device_plugin import DevicePlugin
 from nodeplugin.kubelet.registration import Registration
 from nodeplugin.placement.eligibility import BUDGET_WITHOUT_TICKET
 from nodeplugin.placement.grant import BUDGET_PER_CPU
-from nodeplugin.placement.ledger import Ledger
-from nodeplugin.store import cdi
 from nodeplugin.store.records import TICKET, Offer
 from nodeplugin.store.run_dir import RunDir, load_offer
 from nodeplugin.store.versioned import UnreadableFileError
@@ -49,7 +46,7 @@ OPENSHIFT_MARKER = Path("/etc/kubernetes/openshift-workload-mixed-cpus")
 RETRY_SECONDS = 5.0
 _HELD_BY_CLAIMS = (
     "no tickets for {} yet: pods hold that name through DRA, and could not restart beside "
-    "tickets; drain the node, or give --dra-resource again"
+    "tickets; drain the node, or let DRA serve the name again"
 )
 
 
@@ -59,21 +56,21 @@ class Tickets:
         settings: Settings,
         run_dir: RunDir,
         fail_closed: FailClosed,
-        ledger: Ledger,
+        way: Way,
         pools: Pools,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
     ) -> None:
         self._settings, self._run_dir, self._fail_closed = settings, run_dir, fail_closed
-        self._ledger, self._pools = ledger, pools
+        self._way, self._pools = way, pools
         self._readiness, self._problems = readiness, problems
         self._plugins: dict[str, DevicePlugin] = {}
         self._offer: Offer | None = None  # in this boot, by us or by a daemon before us
         self._saved: Offer | None = None
         self._counts = (0, 0)
         self._changed = changes.watch(
-            CdiChecked, Connected, KubeletAnswered, PoolsChanged, RunDirRemade
+            CdiChecked, Connected, KubeletAnswered, PoolsChanged, RunDirRemade, WayChanged
         )
         changes.follow(RunDirRemade, self._forget_saved)
 
@@ -85,38 +82,39 @@ class Tickets:
             self._offer = Offer(1, 0, NO_CPUS)
 
     def prove(self, container_id: str, sources: Sequence[str]) -> Proof | None:
-        run_dir, mount = self._run_dir, ""
+        run_dir, by_cdi = self._run_dir, False
         if (ticket := mounts.below(run_dir.tickets, sources)) is None:
             if (ticket := self._fail_closed.key_among(sources)) is None:
                 alone = mounts.below(run_dir.budgets, sources) is not None
                 return Proof(fault=BUDGET_WITHOUT_TICKET) if alone else None
-            mount = run_dir.directory(ticket)
+            by_cdi = True
         if not TICKET.fullmatch(ticket):
             return mounts.unreadable(ticket)
-        if mount:
-            self._fail_closed.renew_soon(_device_name(ticket), ticket)
-        return mounts.with_budget(Proof(ticket, mount=mount), run_dir, sources)
-
-    def _blocker_for(self, resource: str, devices: Sequence[int]) -> str:
-        ticket = f"{resource}/{min(devices)}"
-        with contextlib.suppress(OperationError):  # it is reported, and the creation waits
-            self._fail_closed.write(_device_name(ticket), ticket)
-        return cdi.device_id(_device_name(ticket))
+        if by_cdi:
+            self._fail_closed.renew_soon(cdi_name(ticket), ticket)
+        return mounts.completed(Proof(ticket), run_dir, sources, by_cdi)
 
     async def run(self) -> NoReturn:
-        readiness, registering = self._readiness, set()
+        readiness = self._readiness
+        registering: dict[str, asyncio.Task[NoReturn]] = {}
         async with asyncio.TaskGroup() as registrations:
             while True:
+                for resource in [each for each in registering if self._is_not_for_tickets(each)]:
+                    registering.pop(resource).cancel()
+                    del self._plugins[resource]
+                    readiness.forget_registration(resource)
                 # A name dropped from the config stays until a restart: running pods hold it.
                 wanted, claimed = self._pools.configured.config.resources, []
-                for resource in (*self._plugins, *wanted, names.BUDGET_RESOURCE):
+                if self._settings.dra_resource_required:  # pods may hold it, listed or not
+                    wanted = (*wanted, self._way.resource)
+                for resource in dict.fromkeys((*self._plugins, *wanted, names.BUDGET_RESOURCE)):
                     if resource in registering or self._is_not_for_tickets(resource):
                         continue
                     if self._is_held_by_claims(resource):
                         claimed.append(resource)
                     else:
-                        registering.add(resource)
-                        registrations.create_task(self._registration(resource).run())
+                        registration = self._registration(resource)
+                        registering[resource] = registrations.create_task(registration.run())
                 fault = _HELD_BY_CLAIMS.format(some(claimed)) if claimed else None
                 self._problems.set("held_by_claims", fault)
                 if self._offer or (readiness.kubelet_asked and not readiness.why_no_tickets()):
@@ -125,10 +123,10 @@ class Tickets:
                 await wait_for_event(self._changed, RETRY_SECONDS if unsettled else None)
 
     def _is_not_for_tickets(self, resource: str) -> bool:
-        if resource == self._settings.dra_resource and resource not in self._plugins:
-            # Without its plugin, the kubelet would fail the pods that hold one.
-            return not any(g.site.ticket.startswith(f"{resource}/") for g in self._ledger)
-        return resource == names.OPENSHIFT_RESOURCE and OPENSHIFT_MARKER.exists()
+        if not self._way.allows_tickets(resource):
+            return True
+        ours = resource in self._plugins
+        return not ours and resource == names.OPENSHIFT_RESOURCE and OPENSHIFT_MARKER.exists()
 
     def _is_held_by_claims(self, resource: str) -> bool:
         return any(each.resource == resource for each in self._run_dir.prepared.peek_all())
@@ -136,15 +134,10 @@ class Tickets:
     def _registration(self, resource: str) -> Registration:
         run_dir, why_wait = self._run_dir, self._readiness.why_gate_closed
         if resource == names.BUDGET_RESOURCE:
-            plugin = DevicePlugin(
-                resource, names.BUDGET_MOUNT, run_dir.budget_directory, why_wait, True
-            )
+            plugin = DevicePlugin(resource, BudgetSource(run_dir), why_wait, prefer_low_ids=True)
         else:
-            directory_for = partial(run_dir.ticket_directory, resource)
-            blocker = partial(self._blocker_for, resource) if self._settings.fail_closed else None
-            plugin = DevicePlugin(
-                resource, names.TICKET_MOUNT, directory_for, why_wait, False, blocker
-            )
+            source = TicketSource(resource, run_dir, self._fail_closed)
+            plugin = DevicePlugin(resource, source, why_wait)
         self._plugins[resource] = plugin
         self._readiness.expect_registration(resource)
         return Registration(
@@ -176,8 +169,3 @@ class Tickets:
 
     def _forget_saved(self, _: RunDirRemade) -> None:
         self._saved = None
-
-
-def _device_name(ticket: str) -> str:
-    resource, _, number = ticket.rpartition("/")
-    return f"ticket-{zlib.crc32(resource.encode()):08x}-{number}"

@@ -20,7 +20,7 @@ from nodeplugin.kubelet import pod_resources
 from nodeplugin.kubelet.pod_resources import Allocation, ListedPod
 from nodeplugin.placement.eligibility import INIT_CONTAINER
 from nodeplugin.placement.grant import Grant
-from nodeplugin.store import cdi
+from nodeplugin.store import blockers
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class Confirmation:
                 self._problems.set("init_container", message, of_container(grant.id))
             else:
                 log.warning("%s", message)
-        device = cdi.device_id(seat) if seat else grant.site.ticket
+        device = blockers.cdi_id(seat) if seat else grant.site.ticket
         ours = [allocation for allocation in listed if device in allocation.devices]
         if len(ours) == 1 and (current := self._ledger.get(grant.id)):
             if ours[0].exclusive:

@@ -13,7 +13,7 @@ from nodeplugin.placement.eligibility import why_not_whole
 from nodeplugin.placement.grant import Request, Site
 from nodeplugin.stubs import nri_pb2 as nri
 
-_MOUNT_POINTS = (names.TICKET_MOUNT, names.BUDGET_MOUNT)
+_MOUNT_POINTS = (names.TICKET_MOUNT, names.BUDGET_MOUNT, names.BLOCKER_MOUNT)
 _NEAR = f"{names.PREFIX}near"
 _NO_HARDWARE = Hardware()
 

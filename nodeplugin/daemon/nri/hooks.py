@@ -77,7 +77,7 @@ class Hooks:
         # If CRI-O's own feature serves the container, it sets the variable again after us.
         stray = bool(self._crio_variable(container))
         if not (proof or urgent):
-            return self._without_pool([], stray)
+            return self._without_pool([], stray, None)
         placed = self.containers.ledger.get(container.id)
         if placed and cpus_or_none(cpu.cpus) == placed.cpuset:  # by the last holder of the lock
             return None
@@ -85,16 +85,21 @@ class Hooks:
         self.containers.supersede(info.request)
         narrowed = self._note_exclusive_cpus(pod, container, info, info.cpus) if urgent else []
         if not proof or self._crio_cpus(pod, container, info) is not None:
-            return self._without_pool(narrowed, stray)
+            return self._without_pool(narrowed, stray, proof)
         granted = self.intake.create(describe.applicant(pod, container, info, proof, self._runtime))
         if isinstance(granted, Grant):
             return self._adjust(granted, proof, narrowed, stray)
         return self._adjust_later(granted, proof, narrowed, stray)
 
-    def _without_pool(self, narrowed: list[Grant], stray: bool) -> nri.CreateReply | None:
-        if not (narrowed or stray):
+    def _without_pool(
+        self, narrowed: list[Grant], stray: bool, proof: Proof | None
+    ) -> nri.CreateReply | None:
+        """Answer for a container that gets no pool from us. One with a proof gets CRI-O's."""
+        if not (narrowed or stray or (proof and proof.mounts)):
             return None
         reply = nri.CreateReply(update=map(replies.update, narrowed))
+        if proof:
+            replies.unblock(reply, proof.mounts)
         if stray:
             replies.empty_crio_variable(reply)
         return reply
@@ -110,7 +115,8 @@ class Hooks:
         variables = self.shared_variables
         if names.PROTOTYPE_RESOURCE in self.pools.configured.config.resources:
             variables += (names.PROTOTYPE_VARIABLE,)
-        reply = replies.adjustment(grant.request.exclusive, grant.shared, variables, proof.mount)
+        reply = replies.adjustment(grant.request.exclusive, grant.shared, variables)
+        replies.unblock(reply, proof.mounts)
         if stray and crio.VARIABLE not in variables:
             replies.empty_crio_variable(reply)
         for each in narrowed:

@@ -1,19 +1,21 @@
 """The changes that we ask of the runtime."""
 
+from collections.abc import Mapping
+
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.placement import crio
 from nodeplugin.placement.grant import Grant
-from nodeplugin.store.cdi import MOUNT_OPTIONS
+from nodeplugin.store.blockers import MOUNT_OPTIONS
 from nodeplugin.stubs import nri_pb2 as nri
 
 UNLIMITED = -1
 
 
 def adjustment(
-    exclusive: CpuSet, shared: CpuSet, shared_variables: tuple[str, ...], mount: str
+    exclusive: CpuSet, shared: CpuSet, shared_variables: tuple[str, ...]
 ) -> nri.CreateReply:
-    """Build the answer to a creation. `mount` takes the place of a blocker, if there is one."""
+    """Build the answer to a creation that gets a pool."""
     reply = nri.CreateReply()
     adjust = reply.adjust
     cpu = adjust.linux.resources.cpu
@@ -24,11 +26,15 @@ def adjustment(
         add(key=key, value=shared_list)
     for key in names.EXCLUSIVE_VARIABLES:
         add(key=key, value=exclusive_list)
-    if mount:
-        adjust.mounts.add(
-            destination=names.TICKET_MOUNT, type="bind", source=mount, options=MOUNT_OPTIONS
-        )
     return reply
+
+
+def unblock(reply: nri.CreateReply, mounts: Mapping[str, str]) -> None:
+    """Add to a creation's answer the mounts that take the place of its blockers."""
+    for destination, source in mounts.items():
+        reply.adjust.mounts.add(
+            destination=destination, type="bind", source=source, options=MOUNT_OPTIONS
+        )
 
 
 def empty_crio_variable(reply: nri.CreateReply) -> None:

@@ -16,6 +16,7 @@ from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_cont
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusal, Refusals
 from nodeplugin.daemon.state.saved import SavedState
+from nodeplugin.daemon.state.way import Way
 from nodeplugin.placement.decide import KEPT_VERDICTS, decide
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Forecast, foresee, places
@@ -39,6 +40,7 @@ from nodeplugin.status import (
     RuntimeReport,
     StatusReport,
     StuckContainer,
+    WayReport,
 )
 from nodeplugin.text import some
 
@@ -53,6 +55,7 @@ class Reports:
     problems: Problems
     tuner: Tuner
     kubelet: KubeletView
+    way: Way
 
     async def status(self, take: Callable[[ContainerReport], None] | None = None) -> StatusReport:
         """Report the node's state.
@@ -67,9 +70,10 @@ class Reports:
             reason=why_unready,
             runtime=RuntimeReport(runtime.name, runtime.version, readiness.connected),
             resources=[ResourceReport(name, is_so) for name, is_so in readiness.registered.items()],
-            dra=readiness.dra_registered and bool(readiness.cdi),
+            dra=readiness.serves_claims,
             dra_budgets=readiness.claims_take_budgets,
-            dra_resource=readiness.dra_resource or None,
+            dra_resource=self.way.dra_resource or None,
+            way=WayReport(self.way.resource, self.way.kind, self.way.why_not_dra),
             reserved_cpus=str(self.pools.configured.config.reserved_cpus),
             cpu_multiple=self._cpu_multiple(),
             knobs=[

@@ -180,6 +180,10 @@ class CdiChecked(Change, frozen=True):
     pass
 
 
+class WayChanged(Change, frozen=True):
+    """A resource name has begun or ceased to be served as tickets, or through DRA."""
+
+
 class ClaimsChanged(Change, frozen=True):
     """A claim was prepared or unprepared, or what the DRA driver can serve has changed."""
 

@@ -28,7 +28,7 @@ class Proof(Struct, frozen=True):
     ticket: str = ""
     budget: int = 0
     fault: str = ""  # why the proof is not valid, if it is not
-    mount: str = ""  # the source that our answer puts in place of a blocker
+    mounts: Mapping[str, str] = {}  # the sources that replace its blockers, by destination
     # Only a DRA claim has the fields below.
     seat_pool: str = ""  # the pool that must take it if no other can
     pinned: bool = False  # no other pool may take it

@@ -1,6 +1,7 @@
 """What the daemon takes from the kubelet's own settings. They are read off the loop."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -36,6 +37,11 @@ class KubeletView:
         if not (self._names_no_endpoint or (self._endpoint and self._endpoint.exists())):
             await self._look()
         return self._endpoint or cri.find_socket(*runtime)
+
+    async def feature_gates(self) -> Mapping[str, bool] | None:
+        """Return the gates that the kubelet's settings state, or None if no kubelet runs."""
+        kubelet, _ = await self._workers.run(self._find)
+        return kubelet.settings.gates if kubelet and kubelet.runs else None
 
     async def _look(self) -> None:
         kubelet, self._endpoint = await self._workers.run(self._find)

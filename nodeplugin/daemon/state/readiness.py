@@ -51,6 +51,10 @@ class Runtime(NamedTuple):
     def is_crio(self) -> bool:
         return self.name == "cri-o"
 
+    @property
+    def is_containerd(self) -> bool:
+        return self.name == "containerd"
+
 
 class Readiness:
     """Each `why_` method gives None when all is well."""
@@ -75,8 +79,8 @@ class Readiness:
         self.cdi: bool | None = None  # whether the runtime has it on, if we have asked
         self._cdi_fault = "not yet known whether the runtime has CDI on"
         self._dra_fault = _NOT_REGISTERED if settings.dra else None
+        self._cluster_lacks_dra: tuple[str, bool] | None = None  # why, and whether that is certain
         self.claims_take_budgets = False  # the cluster has consumable capacity
-        self.dra_resource = ""  # the name that is served through DRA just now
         self._offered = False
         self.kubelet_asked = False
         self.kubelet_cpus: CpuSet | None = None  # what it can hand out, if it has said
@@ -125,6 +129,10 @@ class Readiness:
     def expect_registration(self, resource: str) -> None:
         self._unregistered[resource] = _NOT_REGISTERED
 
+    def forget_registration(self, resource: str) -> None:
+        del self._unregistered[resource]
+        self._problems.set("kubelet", None, Subject("node", resource))
+
     def set_registration(self, resource: str, why_not: str | None) -> None:
         fault = why_not and f"{resource} is not registered: {why_not}; trying again"
         self._unregistered[resource] = fault
@@ -136,19 +144,28 @@ class Readiness:
     def dra_registered(self) -> bool:
         return self._settings.dra and self._dra_fault is None
 
+    @property
+    def serves_claims(self) -> bool:
+        return self.dra_registered and bool(self.cdi)
+
     def set_dra_registration(self, why_not: str | None) -> None:
         self._dra_fault = why_not and f"{names.DRIVER} is not registered: {why_not}"
-        self._problems.set("kubelet", self._dra_fault, Subject("node", names.DRIVER))
+        if self._settings.dra_required:
+            self._problems.set("kubelet", self._dra_fault, Subject("node", names.DRIVER))
         self._changes.publish(ClaimsChanged() if why_not else Registered(names.DRIVER))
 
-    def set_dra_resource(self, why_not: str | None) -> None:
-        name = self._settings.dra_resource
-        self._problems.set(
-            "dra_resource", why_not and f"{name} is not served through DRA: {why_not}"
-        )
-        if (served := "" if why_not else name) != self.dra_resource:
-            self.dra_resource = served
+    def set_cluster_dra(self, why_not: str | None, is_certain: bool) -> None:
+        if (lack := (why_not, is_certain) if why_not else None) != self._cluster_lacks_dra:
+            self._cluster_lacks_dra = lack
             self._changes.publish(ClaimsChanged())
+
+    def why_claims_are_ruled_out(self) -> str | None:
+        """Say why this node cannot serve claims. A question with no answer yet is no reason."""
+        if self._cluster_lacks_dra and self._cluster_lacks_dra[1]:
+            return self._cluster_lacks_dra[0]
+        if self._dra_fault != _NOT_REGISTERED and self._dra_fault:
+            return self._dra_fault
+        return self._cdi_fault if self.cdi is False else None
 
     def set_cdi(self, is_on: bool | None, fault: str = "") -> None:
         """Note whether the runtime has CDI on.
@@ -157,7 +174,8 @@ class Readiness:
         """
         if is_on is not None or self.cdi is None:
             self.cdi, self._cdi_fault = is_on, fault
-        self._problems.set("cdi", fault or None)
+        if self._settings.dra_required:
+            self._problems.set("cdi", fault or None)
         self._changes.publish(CdiChecked())
 
     def why_no_cdi(self) -> str | None:
@@ -231,7 +249,7 @@ class Readiness:
         """Say why pods should not be sent to this node yet."""
         if not self.connected:
             return self._link_fault
-        return self.why_no_pools() or (self.why_no_cdi() if self._settings.fail_closed else None)
+        return self.why_no_pools()
 
     def why_gate_closed(self) -> str | None:
         """Say why the gate holds containers back."""
@@ -259,12 +277,16 @@ class Readiness:
             # A node that no policy selects must not hold up the others.
             return self.why_unready() if self._pools.configured.named_cpus else None
         unheard = None if self.hears_runtime else _NOT_CONNECTED
-        return (
-            self._standby_fault
-            or unheard
-            or self._dra_fault
-            or (self.why_no_cdi() if self._settings.needs_cdi else None)
+        return self._standby_fault or unheard or self._why_claims_would_wait()
+
+    def _why_claims_would_wait(self) -> str | None:
+        settings, cannot = (
+            self._settings,
+            self._cluster_lacks_dra or self.why_claims_are_ruled_out(),
         )
+        if not settings.dra or (cannot and not settings.dra_required):
+            return None
+        return self._dra_fault or (self.why_no_cdi() if settings.dra_required else None)
 
     def _why_no_exclusive_cpus(self) -> str | None:
         return POLICY_NONE if self.kubelet_cpus == NO_CPUS else None

@@ -1,4 +1,4 @@
-"""What the daemon remembers across reboots: cordons, sticky pools and the last good config."""
+"""What the daemon remembers across reboots: cordons, sticky pools, its config and its way."""
 
 import asyncio
 import logging
@@ -38,6 +38,7 @@ class SavedState:
         self._configs: dict[str, GoodConfig] = {}
         self.cordoned: Set[str] = set()  # by anyone
         self.cordoned_by: dict[Maker, Set[str]] = {"node": set(), "api": set()}
+        self.dra_resource = ""  # the name that this node has served through DRA
         changes.follow(Started, self._remember_pool)
         changes.follow(Moved, self._remember_pool)
 
@@ -52,6 +53,7 @@ class SavedState:
         self.cordoned = self.cordoned_by["node"] | self.cordoned_by["api"]
         self._history = self._load(self._state.load_history, "sticky pools") or {}
         self._configs = self._load(self._state.load_configs, "last good config") or {}
+        self.dra_resource = self._load(self._state.load_dra_resource, "name served by DRA") or ""
 
     def _load(self, read: Callable[[], _State], what: str) -> _State | None:
         try:
@@ -79,6 +81,11 @@ class SavedState:
                 verb = "cordoned" if pool in pools else "uncordoned"
                 log.info("%s pool %s%s", verb, pool, " through the API" * (maker == "api"))
             self._changes.publish(PoolsChanged())
+
+    async def set_dra_resource(self, resource: str) -> None:
+        if resource != self.dra_resource:
+            await self._write(partial(self._state.save_dra_resource, resource))
+            self.dra_resource = resource
 
     def last_pool(self, key: str) -> str | None:
         return self._history.get(key)

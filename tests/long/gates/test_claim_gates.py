@@ -14,7 +14,7 @@ from tests import claims, real, releases
 from tests.claims import claim_pod, claim_template
 from tests.real import Running, run_pods
 
-VALUES = "config.sharedCpus=0", "dra.enabled=true"
+VALUES = "config.sharedCpus=0", "dra.enabled=true", "dra.resource="
 WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
 
 
@@ -56,7 +56,7 @@ def test_an_unchanged_manifest_is_served_through_dra_and_never_both_ways(cluster
 
     with releases.daemonset(cluster, *VALUES) as release:
         release.roll(f"dra.resource={RESOURCE}")
-        fault("dra_resource", "five minutes")
+        fault("dra_resource", "five minutes")  # a minute after the tickets were last held
         node.stop("kubelet")  # removing the kubelet's checkpoint saves the five minutes' wait
         node.run("rm", "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
         node.start("kubelet")

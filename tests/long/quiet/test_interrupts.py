@@ -71,7 +71,9 @@ def test_under_the_unit_a_tuned_container_takes_no_movable_interrupt(cluster):
 
         node.sh("systemctl restart irqbalance")  # a new irqbalance forgets the daemon's ban
         guest.wait_ban(node, configured | own)
-        node.run(f"{service.CLONE}/systemd/uninstall")  # with the pod still there
+        refused = node.run(f"{service.CLONE}/systemd/uninstall", check=False)
+        assert (refused.returncode, "container default/" in refused.stderr) == (1, True)
+        node.run(f"{service.CLONE}/systemd/uninstall", "--force")  # with the pod still there
         guest.wait_ban(node, configured)
         assert (latencies(node), node.read(DEFAULT).strip()) == (CpuSet(), before[DEFAULT])
 

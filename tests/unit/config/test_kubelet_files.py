@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nodeplugin.config.kubelet.settings import merge
 from nodeplugin.discovery.kubelet import DEFAULT_ROOT, find_kubelet, given_kubelet
 from nodeplugin.errors import BadInputError
 from tests.hosts import KUBELET_HEADER, saved_ways
@@ -220,3 +221,13 @@ def test_only_the_nodes_own_kubelet_is_believed(host, tmp_path):
 def test_a_bad_kubelet_config_is_named(tmp_path, text, want):
     with pytest.raises(BadInputError, match=f"bad.yaml: .*{want}"):
         given_kubelet(tmp_path, [write(tmp_path / "bad.yaml", text)], [])
+
+
+def test_feature_gates_merge_one_by_one_and_their_flag_overrides_no_key_of_a_plan():
+    files = [
+        ("config.yaml", {"featureGates": {"A": "true", "B": "true", "C": "true"}}),
+        ("drop-in", {"featureGates": {"B": "false"}}),
+    ]
+    settings = merge(files, [("feature-gates", "C=false, D=true"), ("feature-gates", "E=1")])
+    assert settings.gates == {"A": True, "B": False, "C": False, "D": True, "E": True}
+    assert settings.flags_in_force() == []

@@ -1,18 +1,15 @@
 """What DRA's feature gates add, against stand-ins. tests/long has the real scheduler."""
 
-import json
 import time
 
 import pytest
 
 from nodeplugin import names
 from tests.claims import capacity, claim_pod, claim_template
-from tests.machines import TWO_POOLS, write
-from tests.standins.preludes import QUICK_RESOURCE_HANDOVER
-from tests.standins.rig import RESOURCE, cpuset, eventually
+from tests.machines import TWO_POOLS
+from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
 
-BY_NAME = f"--dra-resource={RESOURCE}"
 SMALL = {
     "pools": [
         {"name": "numa0", "cpus": "2-3", "maxContainers": 3},
@@ -29,12 +26,6 @@ def expect(dra, **wanted):
         return {key: tuple(capacity(each).values()) for key, each in found if "capacity" in each}
 
     eventually(lambda: listed() == {key: tuple(map(str, each)) for key, each in wanted.items()})
-
-
-def served_names(dra):
-    return {
-        each["attributes"].get("resource", {}).get("string") for each in dra.api.devices().values()
-    }
 
 
 def test_capacity_follows_budgets_wherever_they_are_placed(rig, dra):
@@ -107,60 +98,3 @@ def test_explain_knows_a_claims_budget(rig, dra, explain):
     eventually(lambda: rig.status()["draBudgets"] and rig.status()["dra"])
     assert (foresee(200), foresee(201)) == (["numa0", "numa1"], [None, None])
     assert "keep one" in foresee(20, limits={names.BUDGET_RESOURCE: "5"})
-
-
-def test_a_name_is_served_through_dra_only_once_no_trace_of_its_tickets_is_left(rig, dra):
-    def expect_fault(words):
-        rig.wait_problem("dra_resource", words)
-        eventually(lambda: served_names(dra) == {None})
-
-    api, checkpoint = dra.api, rig.kubelet.root / "device-plugins/kubelet_internal_checkpoint"
-    write(checkpoint, json.dumps({"Data": {"RegisteredDevices": {RESOURCE: ["0"]}}}))
-    api.capacity = {RESOURCE: "0"}
-    dra.start(TWO_POOLS)
-    holder = rig.run()
-    dra.restart(BY_NAME, prelude=QUICK_RESOURCE_HANDOVER)
-    expect_fault("drain the node and restart")
-    assert rig.kubelet.plugins[RESOURCE].gate("0") is None
-    rig.runtime.stop(holder)
-    dra.restart(BY_NAME, prelude=QUICK_RESOURCE_HANDOVER)
-    assert RESOURCE not in [each["name"] for each in rig.status()["resources"]]
-    expect_fault("five minutes")
-    write(checkpoint, json.dumps({"Data": {"RegisteredDevices": None}}))
-    expect_fault("kubectl patch node node-1")
-    api.capacity = {}
-    expect_fault("DRAExtendedResource")
-    api.class_resource = RESOURCE
-    eventually(lambda: served_names(dra) == {RESOURCE} and not rig.problems())
-    write(checkpoint, "{")
-    expect_fault("cannot read")
-
-
-def test_tickets_come_back_only_once_no_claim_holds_their_name(rig, dra):
-    def offered():
-        return RESOURCE in [each["name"] for each in rig.status()["resources"]]
-
-    dra.api.class_resource = RESOURCE
-    dra.start(TWO_POOLS).restart(BY_NAME)
-    app = dra.run(dra.prepared("du", "numa1", deviceClassName=names.RESOURCE_CLASS))
-    assert cpuset(app) == "2-4"  # the claim floats, so it gets the pool near its CPUs
-    dra.restart(prelude=QUICK_RESOURCE_HANDOVER)
-    rig.wait_problem("held_by_claims", "drain the node")
-    assert not offered()
-    rig.runtime.stop(app)
-    dra.driver.unprepare("du")
-    eventually(lambda: offered() and not rig.problems())
-
-
-@pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        ((BY_NAME,), "needs --dra"),
-        (("--dra", "--dra-resource=shared-cpus"), "such as openshift.io/shared-cpus"),
-        (("--dra", f"--dra-resource={names.BUDGET_RESOURCE}"), "a ticket's name"),
-        (("--dra", f"--dra-resource={'a' * 60}.io/cpus"), "up to 64"),
-    ],
-)
-def test_a_bad_name_is_refused_with_the_fix(cli, flags, words):
-    code, _, err = cli("run", "--shared-cpus=0", *flags)
-    assert (code, words in err) == (2, True)

@@ -17,7 +17,7 @@ from tests.standins.preludes import (
     SHORT_PREPARE_TIMEOUT,
     kernel,
 )
-from tests.standins.rig import RESOURCE, cpuset, eventually
+from tests.standins.rig import cpuset, eventually
 from tests.standins.runtime import RefusedError
 
 SMALL = {
@@ -261,32 +261,8 @@ def test_a_removed_run_directory_loses_no_claim(rig, dra):
     assert cpuset(dra.run(cdi_id)) == "4,10-11"
 
 
-def test_fail_closed_adds_a_blocker_to_each_ticket(rig):
-    link = rig.run_dir / "wait-for-nodeplugin"
-    plugin = rig.start(None, "--fail-closed").kubelet.plugins[RESOURCE]
-    allocated = plugin.allocate("7")
-    rig.remove(rig.cdi_dir)  # as a reboot does
-    assert (plugin.gate("7"), len(allocated.mounts)) == (None, 1)
-    app = rig.inject(rig.container(ticket=7), allocated.cdi_devices[0].name)
-    rig.runtime.create(app)
-    assert (app.mounts[0].source, rig.files(app)["shared"]) == (
-        allocated.mounts[0].host_path,
-        "2-3",
-    )
-    assert cpuset(rig.run(exclusive="6")) == "2-3,6"  # one that was admitted before
-    rig.cdi_is_on = False
-    rig.runtime.close()
-    eventually(lambda: not link.exists())
-    rig.runtime.listen()
-    rig.runtime.accept()
-    eventually(lambda: link.exists() and "CDI off" in (plugin.gate("7") or ""))
-    rig.kill()
-    assert not link.exists()
-
-
-def test_without_the_flags_it_loads_no_tls_and_gives_no_blocker(rig):
-    assert not rig.start().kubelet.plugins[RESOURCE].allocate("7").cdi_devices
-    assert "libssl" not in Path(f"/proc/{rig.daemon.pid}/maps").read_text()
+def test_without_api_access_it_loads_no_tls(rig):
+    assert "libssl" not in Path(f"/proc/{rig.start().daemon.pid}/maps").read_text()
 
 
 def test_explain_knows_claims(rig, dra, explain):

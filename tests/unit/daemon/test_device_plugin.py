@@ -30,7 +30,7 @@ def test_tickets_and_their_mount(rig):
     assert plugin.lists == [want.SerializeToString()]
     directory = rig.run_dir / "tickets" / RESOURCE / "1"
     mount = api.Mount(container_path="/run/shared-cpus", host_path=str(directory), read_only=True)
-    assert list(plugin.allocate("1").mounts) == [mount]
+    assert plugin.allocate("1").mounts[0] == mount  # the other is its blocker
     shutil.rmtree(rig.run_dir / "tickets")  # as a reboot does
     assert (plugin.gate("1"), directory.is_dir()) == (None, True)
     assert "not ours" in plugin.gate("../../etc")

@@ -88,6 +88,7 @@ def test_the_last_good_policy_and_the_cordons_outlast_a_reboot_with_no_api_serve
     rig.wait_remembered("numa1")
     rig.kill()
     shutil.rmtree(rig.run_dir)
+    rig.kubelet.remember(*rig.kubelet.plugins)
     api.refusal = 503
     restart(rig, api, "--policy")
     rig.wait_ready()

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from functools import cache
 
 import pytest
@@ -17,6 +18,7 @@ from tools import chart, image
 
 POOL = "--set=config.sharedCpus=2-3"
 WEBHOOK = "--set=webhook.enabled=true"
+NO_API = "--set=dra.enabled=false,fleet.enabled=false"
 SOURCE = "--set=webhook.certificate.source="
 CONFIGURATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 EXTRAS = "--set=openshift.enabled=true,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true"
@@ -34,6 +36,11 @@ def only(objects, kind):
 
 def pod_spec(objects, kind="DaemonSet"):
     return only(objects, kind)["spec"]["template"]["spec"]
+
+
+def daemon_flags(*values):
+    args = pod_spec(render(POOL, *values))["containers"][0]["args"]
+    return [arg for arg in args if re.match("--(no-)?(dra|fleet|policy|fail)", arg)]
 
 
 def daemon_config(*flags):
@@ -71,7 +78,7 @@ def test_the_config_may_be_a_file(tmp_path):
     flags = (f"--set-file=config={file}", WEBHOOK, f"{SOURCE}openshift")
     assert str(daemon_config(*flags).shared_cpus) == "10"
     args = pod_spec(render(*flags), "Deployment")["containers"][0]["args"]
-    assert args[-2:] == ["--resource=a.io/x", "--resource=b.io/y"]
+    assert [arg for arg in args if "resource" in arg] == ["--resource=a.io/x", "--resource=b.io/y"]
 
 
 def test_a_new_config_leaves_the_pods_alone():
@@ -102,13 +109,78 @@ def test_bad_values_are_refused(flags, words):
     assert words in str(refusal.value).partition("exited with")[2]
 
 
-def test_the_daemon_gets_no_webhook_and_no_role_by_default():
-    assert {each["kind"] for each in render(POOL)} == {
+def test_with_claims_and_reports_off_the_daemon_gets_no_role_and_no_token():
+    objects = render(POOL, NO_API)
+    assert {each["kind"] for each in objects} == {
         *("ServiceAccount", "ConfigMap", "DaemonSet", "ResourceQuota")
+    }
+    assert not pod_spec(objects)["automountServiceAccountToken"]
+
+
+def test_the_defaults_leave_the_way_to_each_node_and_add_no_webhook_and_no_policy():
+    objects = render(POOL)
+    assert daemon_flags() == ["--dra-if-possible", "--fleet"]
+    assert not {each["kind"] for each in objects} & set(CONFIGURATIONS)
+    classes = {o["metadata"]["name"]: o["spec"] for o in objects if o["kind"] == "DeviceClass"}
+    assert {name: spec.get("extendedResourceName") for name, spec in classes.items()} == {
+        names.DEVICE_CLASS: None,
+        names.RESOURCE_CLASS: names.DEFAULT_RESOURCES[0],
     }
 
 
-def test_sockets_are_mounted_by_directory_and_only_four_mounts_are_writable():
+def test_the_default_rights_are_these_and_no_more():
+    rights = {}
+    for each in render(POOL):
+        for rule in each.get("rules", ()) if "." in each["metadata"]["name"] else ():
+            for resource in rule["resources"]:
+                rights.setdefault(resource, set()).update(rule["verbs"])
+    assert rights == {
+        "resourceslices": {"list", "watch", "create", "update", "delete"},
+        "resourceclaims": {"get"},
+        "deviceclasses": {"get"},
+        "nodes": {"get"},
+        "sharedcpunodes": {"list", "watch", "create"},
+        "sharedcpunodes/status": {"patch"},
+        "events": {"create"},
+        "leases": {"create", "patch"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ("failClosed=false", ["--no-fail-closed", "--dra-if-possible", "--fleet"]),
+        ("dra.enabled=true", ["--dra", "--fleet"]),
+        ("dra.enabled=false", ["--no-dra", "--fleet"]),
+        ("dra.resource=", ["--dra-if-possible", "--no-dra-resource", "--fleet"]),
+        ("dra.resource=a.io/b", ["--dra-if-possible", "--dra-resource=a.io/b", "--fleet"]),
+        ("fleet.enabled=false", ["--dra-if-possible"]),
+        ("fleet.policy=true", ["--dra-if-possible", "--policy"]),
+        (
+            "enabled=true",
+            ["--dra-if-possible", "--fleet"],
+        ),  # as a parent chart hands its switch down
+    ],
+)
+def test_an_explicit_value_wins(values, flags):
+    assert daemon_flags(f"--set={values}") == flags
+
+
+def test_the_hook_is_made_only_for_a_real_cluster_and_has_an_account_of_its_own():
+    assert "helm.sh/hook" not in str(render(POOL))
+    objects = render(POOL, "--api-versions=batch/v1/Job")
+    hooks = [each for each in objects if "helm.sh/hook" in str(each["metadata"])]
+    job, daemons = pod_spec(hooks, "Job"), pod_spec(objects)
+    account = only(hooks, "ServiceAccount")["metadata"]["name"]
+    assert job["serviceAccountName"] == account != daemons["serviceAccountName"]
+    assert job["containers"][0]["image"] == daemons["containers"][0]["image"]
+    assert {v for rule in only(hooks, "ClusterRole")["rules"] for v in rule["verbs"]} == {
+        "get",
+        "list",
+    }
+
+
+def test_sockets_are_mounted_by_directory_and_only_six_mounts_are_writable():
     spec = pod_spec(render(POOL, "--set=kubeletDir=/data/kubelet/,criSocket=/run/x/cri.sock"))
     sources = {v["name"]: v["hostPath"]["path"] for v in spec["volumes"] if "hostPath" in v}
     mounts = [m for m in spec["containers"][0]["volumeMounts"] if m["name"] in sources]
@@ -116,6 +188,7 @@ def test_sockets_are_mounted_by_directory_and_only_four_mounts_are_writable():
     assert {m["mountPath"] for m in mounts if not m["readOnly"]} == {
         *("/run/nodeplugin", "/var/lib/nodeplugin"),
         *("/var/lib/kubelet/device-plugins", "/sys/fs/cgroup"),
+        *("/data/kubelet/plugins_registry", "/var/run/cdi"),
     }
     assert {m["mountPath"] for m in mounts if m["readOnly"]} == {
         *("/data/kubelet/pod-resources", "/var/run/nri", "/run/x"),
@@ -123,8 +196,9 @@ def test_sockets_are_mounted_by_directory_and_only_four_mounts_are_writable():
     }
 
 
-def test_releases_share_no_object_and_have_no_hook():
-    flags = (POOL, WEBHOOK, f"{SOURCE}cert-manager", EXTRAS)
+def test_releases_share_no_object_but_those_that_a_cluster_has_once():
+    once = "--set=dra.deviceClass=false,fleet.crds=false", "--api-versions=batch/v1/Job"
+    flags = (POOL, WEBHOOK, f"{SOURCE}cert-manager", EXTRAS, *once)
     objects = [
         *render(*flags, release="x" * 52 + "a"),
         *render(*flags, release="x" * 52 + "b"),
@@ -132,8 +206,7 @@ def test_releases_share_no_object_and_have_no_hook():
     ]
     keys = [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]
     assert len(set(keys)) == len(keys)
-    assert all(len(name) <= 63 for kind, _, name in keys if kind == "Service")
-    assert "helm.sh/hook" not in str(objects)
+    assert all(len(name) <= 63 for kind, _, name in keys if kind in ("Service", "Job"))
 
 
 def test_the_constraints_allow_what_the_daemon_asks_for():
@@ -141,7 +214,8 @@ def test_the_constraints_allow_what_the_daemon_asks_for():
     constraints, spec = only(objects, "SecurityContextConstraints"), pod_spec(objects)
     added = spec["containers"][0]["securityContext"]["capabilities"]["add"]
     assert constraints["allowedCapabilities"] == added
-    assert set(constraints["volumes"]) == {key for v in spec["volumes"] for key in v} - {"name"}
+    kinds = {key for volume in spec["volumes"] for key in volume} - {"name"}
+    assert set(constraints["volumes"]) == kinds | {"projected"}  # for the account's token
     assert constraints["users"] == [
         f"system:serviceaccount:nodeplugin:{spec['serviceAccountName']}"
     ]
@@ -163,7 +237,8 @@ def test_a_generated_certificate_fits_the_bundles_and_the_service():
     issued = x509.load_pem_x509_certificate(pem)
     hosts = issued.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     for kind in CONFIGURATIONS:
-        [webhook] = only(objects, kind)["webhooks"]
+        webhook, for_claims = only(objects, kind)["webhooks"]
+        assert for_claims["clientConfig"] == webhook["clientConfig"]
         bundle = base64.b64decode(webhook["clientConfig"]["caBundle"])
         issued.verify_directly_issued_by(x509.load_pem_x509_certificate(bundle))
         service = "{name}.{namespace}.svc".format(**webhook["clientConfig"]["service"])
@@ -196,24 +271,6 @@ def test_cert_manager_fills_the_secret_that_is_mounted_and_both_bundles():
 DRA = "--set=dra.enabled=true"
 
 
-def test_dra_brings_its_own_rights_and_mounts_and_fail_closed_needs_no_api():
-    def extras(*flags):
-        spec, plain = pod_spec(render(POOL, *flags)), pod_spec(render(POOL))
-        paths = {v["hostPath"]["path"] for v in spec["volumes"] if v not in plain["volumes"]}
-        return spec["automountServiceAccountToken"], paths
-
-    assert extras() == (False, set())
-    assert extras("--set=failClosed=true") == (False, {"/var/run/cdi"})
-    assert extras(DRA) == (True, {"/var/run/cdi", "/var/lib/kubelet/plugins_registry"})
-    rules = only(render(POOL, DRA), "ClusterRole")["rules"]
-    assert {rule["resources"][0]: rule["verbs"] for rule in rules} == {
-        "resourceslices": ["list", "watch", "create", "update", "delete"],
-        "resourceclaims": ["get"],
-        "nodes": ["get"],
-    }
-    assert "DeviceClass" not in str(render(POOL, DRA, "--set=dra.deviceClass=false"))
-
-
 def test_the_released_value_sets_the_surge_and_missing_keys_take_their_defaults():
     missing = "--set=dra=null,keeper=null,failClosed=null,cdiDir=null"  # as after --reuse-values
     missing += ",fleet=null,networkPolicy=null,metrics.dashboard=null,commonLabels=null"
@@ -228,14 +285,13 @@ def test_the_released_value_sets_the_surge_and_missing_keys_take_their_defaults(
         assert [each["name"] for each in pod_spec(render(POOL, *flags))["containers"]] == containers
 
 
-def test_a_name_goes_through_dra_only_when_asked_and_the_webhook_then_watches_it():
+def test_the_webhook_watches_a_name_that_goes_through_dra():
     by_name, webhook = "--set=dra.resource=example.com/pool", "--set=webhook.enabled=true"
-    assert "by-resource" not in str(render(POOL, DRA))
     documents = render(POOL, DRA, by_name, webhook)
     assert "--dra-resource=example.com/pool" in pod_spec(documents)["containers"][0]["args"]
     assert "example.com/pool" in str(only(documents, "ValidatingWebhookConfiguration"))
     with pytest.raises(ClusterError, match=r"also set dra\.enabled"):
-        render(POOL, by_name)
+        render(POOL, by_name, NO_API)
 
 
 FLEET = "--set=fleet.enabled=true,fleet.policy=true"
@@ -261,7 +317,7 @@ def test_a_policy_needs_no_config_and_the_daemon_may_change_no_pod_and_no_node()
 def test_common_labels_the_strategy_and_the_network_policy():
     flags = "--set=commonLabels.team=ran,minReadySeconds=30,updateStrategy.type=OnDelete"
     extras = "--set=networkPolicy.enabled=true,metrics.dashboard.enabled=true"
-    objects = render(POOL, flags, extras, WEBHOOK, f"{SOURCE}openshift")
+    objects = render(POOL, NO_API, flags, extras, WEBHOOK, f"{SOURCE}openshift")
     assert {each["metadata"]["labels"]["team"] for each in objects} == {"ran"}
     daemons = only(objects, "DaemonSet")["spec"]
     assert (daemons["minReadySeconds"], daemons["updateStrategy"]) == (30, {"type": "OnDelete"})
@@ -281,7 +337,7 @@ def test_common_labels_the_strategy_and_the_network_policy():
         ("config.sharedCpus=3-2", 'CPU range "3-2"'),
         ("config.sharedCpus=9-10,config.reservedCpus={0,10-9}", 'CPU range "10-9"'),
         ("config.pools[0].name=a5-4,config.pools[0].cpus=010-9", 'CPU range "010-9"'),
-        ("fleet.policy=true", "go with fleet.enabled"),
+        ("fleet.policy=true,fleet.enabled=false", "go with fleet.enabled"),
         (r"config.sharedCpus=2,commonLabels.app\.kubernetes\.io/name=x", "which the chart sets"),
     ],
 )

@@ -1,6 +1,7 @@
 """`nodeplugin keep`, beside a stand-in runtime."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import TWO_POOLS, write
 from tests.standins.preludes import IMPORT_KEEPER, kernel
 from tests.standins.rig import cpuset, eventually, quota
+from tests.standins.runtime import RefusedError
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def test_it_holds_pools_and_quotas_and_sets_nothing_else(rig, dra, take_daemons_
     app, plain = rig.run(), rig.run(exclusive="6", mixed=False)
     claimed = dra.run(dra.prepared("du", "numa1"), exclusive="12")
     keeper = take_daemons_place()
-    assert (rig.runtime.events, rig.runtime.registration.plugin_name) == (0x80, "nodeplugin-keeper")
+    assert (rig.runtime.events, rig.runtime.registration.plugin_name) == (0x88, "nodeplugin-keeper")
     for container, cpus in ((app, "4-5"), (plain, "6"), (claimed, "12")):
         rig.runtime.update(container, cpus, quota=100_000)
     assert [cpuset(each) for each in (app, plain, claimed)] == ["2-5", "6", "10-12"]
@@ -74,6 +76,34 @@ def test_a_record_of_no_use_lets_the_update_through(rig, take_daemons_place, rec
     assert len(updates(rig, app, "4-5")) == 0
     assert len(updates(rig, nri.Container(id="../outside"), "4-5")) == 0
     assert "cannot use the record" in rig.log()
+
+
+def creation(runtime, container):
+    event = nri.Event(pod=runtime.pods[container.pod_sandbox_id], container=container)
+    return runtime.call("CreateContainer", event)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL])
+def test_it_refuses_only_what_a_hung_or_dead_daemon_has_not_placed(rig, dra, fate):
+    cdi_id = dra.start(TWO_POOLS).prepared("du", "numa0")
+    placed = rig.runtime.run(rig.allocated(rig.container(), 7))
+    unplaced = rig.allocated(rig.container(), 8), dra.container(cdi_id)
+    rig.spawn_keeper()
+    to_keeper = rig.runtime.accept_beside()
+    rig.daemon.send_signal(fate)
+    for container in unplaced:
+        with pytest.raises(RefusedError, match="wait-for-nodeplugin: the daemon does not answer"):
+            creation(to_keeper, container)
+    for container in (placed, rig.container(mixed=False)):
+        assert creation(to_keeper, container) == b""
+
+
+def test_ahead_of_a_daemon_that_is_well_it_refuses_nothing_and_connects_again_once(rig):
+    unplaced = rig.start().allocated(rig.container(), 7)
+    rig.spawn_keeper()
+    assert creation(rig.runtime.accept_beside(), unplaced) == b""
+    again = rig.runtime.accept_beside()
+    assert [creation(again, unplaced) for _ in range(3)] == [b""] * 3
 
 
 def test_the_daemon_sets_nothing_that_the_keeper_has(rig):

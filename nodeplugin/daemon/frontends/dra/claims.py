@@ -14,6 +14,7 @@ from nodeplugin.daemon.state.container_info import Proof
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.saved import SavedState
+from nodeplugin.daemon.state.way import Way
 from nodeplugin.host.files import file_identity
 from nodeplugin.placement.grant import CLAIM
 from nodeplugin.placement.ledger import Ledger
@@ -45,10 +46,11 @@ class Claims:
         pools: Pools,
         saved: SavedState,
         readiness: Readiness,
+        way: Way,
         changes: Changes,
     ) -> None:
         self._run_dir, self._fail_closed, self._ledger = run_dir, fail_closed, ledger
-        self._pools, self._saved, self._readiness = pools, saved, readiness
+        self._pools, self._saved, self._readiness, self._way = pools, saved, readiness, way
         self._prepared: list[Prepared] = []
         self._read_at: object = None
         self._unsure = True
@@ -68,7 +70,7 @@ class Claims:
             return mounts.unreadable(ticket)
         if blocked:
             self._fail_closed.renew_soon(blocked, blocked)
-        proof = Proof(ticket, mount=run_dir.directory(ticket) if blocked else "")
+        proof = Proof(ticket)
         name = ticket.removeprefix(CLAIM).partition("/")[0]
         prepared = run_dir.prepared.peek(name.partition("_")[0])
         if prepared and (seat := seat_names(prepared).get(name)):
@@ -81,7 +83,7 @@ class Claims:
                 pinned=seat.pinned,
                 group=group,
             )
-        return mounts.with_budget(proof, run_dir, sources)
+        return mounts.completed(proof, run_dir, sources, by_cdi=bool(blocked))
 
     def _pool_of(self, seat: Seat) -> str:
         key, known = _key(seat), self._pools.usable.by_name
@@ -114,7 +116,7 @@ class Claims:
         layout = self._pools.usable
         closed = layout.by_name.keys() if readiness.why_no_seats() else self._saved.cordoned
         found = listings(
-            layout, closed, self._ledger, held, Terms(consumable, readiness.dra_resource)
+            layout, closed, self._ledger, held, Terms(consumable, self._way.dra_resource)
         )
         return {key: listing async for key, listing in in_slices(found)}
 

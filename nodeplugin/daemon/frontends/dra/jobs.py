@@ -1,13 +1,15 @@
-"""Builds the background jobs that --dra adds."""
+"""Builds the background jobs that serve DRA claims."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Callable
 from typing import NamedTuple
 
-from nodeplugin.apiserver.client import Client
+from nodeplugin.apiserver.client import ApiError, BackOff, Client
 from nodeplugin.apiserver.slices import Slices
+from nodeplugin.daemon.background import Job
 from nodeplugin.daemon.frontends.dra.claims import Claims
-from nodeplugin.daemon.frontends.dra.extended_resource import ExtendedResource
 from nodeplugin.daemon.frontends.dra.prepare import Preparer
+from nodeplugin.daemon.frontends.dra.support import Support
 from nodeplugin.daemon.frontends.fail_closed import FailClosed
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state import changes as change
@@ -16,17 +18,18 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.kubelet.dra_plugin import DraPlugin
 from nodeplugin.store.run_dir import RunDir
 
+ASK_AGAIN_SECONDS = 300.0
 _MOVE_SEATS = (
     *(change.Granted, change.Released, change.Moved, change.PoolsChanged),
     *(change.ClaimsChanged, change.Registered, change.Connected, change.CdiChecked),
-    change.KubeletAnswered,
+    *(change.KubeletAnswered, change.WayChanged),
 )
 
 
 class DraJobs(NamedTuple):
-    serve_kubelet: Callable[[], Awaitable[object]]
-    publish_seats: Callable[[], Awaitable[object]]
-    check_resource: Callable[[], Awaitable[object]]
+    wait_for_cluster: Job
+    serve_kubelet: Job
+    publish_seats: Job
 
 
 def dra_jobs(
@@ -54,4 +57,34 @@ def dra_jobs(
     slices = Slices(client, settings.node_name, claims.seats, report)
     for kind in _MOVE_SEATS:
         changes.follow(kind, lambda _: slices.look_again())
-    return DraJobs(plugin.run, slices.run, ExtendedResource(settings, client, readiness).run)
+    may_serve = asyncio.Event()
+
+    async def wait_for_cluster() -> None:
+        # Pods with claims cannot end without the driver, whatever the API server says.
+        if not (settings.dra_required or any(run_dir.prepared.peek_all())):
+            await _wait_for_dra(Support(client, settings.node_name), readiness.set_cluster_dra)
+        readiness.set_cluster_dra(None, True)
+        may_serve.set()
+
+    def then(job: Job) -> Job:
+        async def run() -> None:
+            await may_serve.wait()
+            await job()
+
+        return run
+
+    return DraJobs(wait_for_cluster, then(plugin.run), then(slices.run))
+
+
+async def _wait_for_dra(api: Support, tell: Callable[[str, bool], None]) -> None:
+    """Return once the cluster has DRA. `tell` gets why not, and whether that is certain."""
+    back_off = BackOff()
+    while True:
+        try:
+            if not (obstacle := await api.against_claims()):
+                return
+            tell(obstacle.text, True)
+            await asyncio.sleep(ASK_AGAIN_SECONDS)
+        except ApiError as error:
+            tell(str(error), False)
+            await back_off.wait(error)

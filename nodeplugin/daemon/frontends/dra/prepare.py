@@ -21,7 +21,7 @@ from nodeplugin.daemon.state.problems import Problems, Subject
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet.dra_plugin import ClaimName, PreparedDevice
-from nodeplugin.store import cdi
+from nodeplugin.store import blockers
 from nodeplugin.store.records import UID, Prepared, Seat
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.text import quote
@@ -69,7 +69,7 @@ class Preparer:
         log.info("prepared claim %s", name)
         self._changes.publish(ClaimsChanged())
         return [
-            PreparedDevice(s.request, s.dra_pool, s.device, cdi.device_id(seat_name), s.share_id)
+            PreparedDevice(s.request, s.dra_pool, s.device, blockers.cdi_id(seat_name), s.share_id)
             for seat_name, s in seat_names(prepared).items()
         ]
 

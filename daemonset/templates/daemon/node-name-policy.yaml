@@ -1,22 +1,7 @@
 {{- $resource := include "nodeplugin.draResource" . }}
-{{- if and (include "nodeplugin.hasDaemons" .) $resource (dig "dra" "deviceClass" true .Values.AsMap) }}
+{{- $named := include "nodeplugin.namedResource" . }}
+{{- if and (include "nodeplugin.classes" .) $resource (include "nodeplugin.isOurs" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "shared-cpus-by-resource")) }}
 {{- $labels := include "nodeplugin.labels" (list . "daemon") }}
-apiVersion: resource.k8s.io/v1
-kind: DeviceClass
-metadata:
-  name: shared-cpus-by-resource
-  labels:
-    {{- $labels | nindent 4 }}
-spec:
-  extendedResourceName: {{ $resource }}
-  selectors:
-    # A node that offers the name as tickets leaves this attribute out.
-    - cel:
-        expression: >-
-          device.driver == "shared-cpus.nodeplugin.io" &&
-          !has(device.attributes["shared-cpus.nodeplugin.io"].kept) &&
-          device.attributes["shared-cpus.nodeplugin.io"].?resource.orValue("") == "{{ $resource }}"
----
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -24,7 +9,10 @@ metadata:
   labels:
     {{- $labels | nindent 4 }}
 spec:
-  failurePolicy: Fail
+  failurePolicy: {{ if $named }}Fail{{ else }}Ignore{{ end }}
+  {{- if not $named }}
+  paramKind: {apiVersion: resource.k8s.io/v1, kind: DeviceClass}
+  {{- end }}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
@@ -34,9 +22,13 @@ spec:
     # A static pod runs all the same, and would only be hidden.
     - name: is-no-mirror
       expression: '!request.userInfo.username.startsWith("system:node:")'
+    {{- if not $named }}
+    - name: the-cluster-has-the-gate
+      expression: has(params.spec.extendedResourceName)
+    {{- end }}
   validations:
     - message: >-
-        nodeplugin serves {{ $resource }} through the scheduler, so a pod with spec.nodeName
+        {{ if $named }}nodeplugin serves{{ else }}where nodeplugin serves{{ end }} {{ $resource }} through the scheduler,{{ if $named }} so{{ end }} a pod with spec.nodeName
         would start without its pool; use a nodeSelector
       expression: >-
         (object.spec.containers + object.spec.?initContainers.orValue([]))
@@ -50,5 +42,11 @@ metadata:
     {{- $labels | nindent 4 }}
 spec:
   policyName: shared-cpus-by-resource
+  {{- if $named }}
   validationActions: [Deny]
+  {{- else }}
+  # The pod's node may serve tickets, with which it works, and a policy cannot look that node up.
+  validationActions: [Warn, Audit]
+  paramRef: {name: shared-cpus-by-resource, parameterNotFoundAction: Allow}
+  {{- end }}
 {{- end }}

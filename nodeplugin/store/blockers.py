@@ -1,13 +1,15 @@
-"""Blockers: CDI devices that keep a container from starting unless the daemon has placed it.
+"""Blockers: mounts that keep a container from starting unless the daemon has placed it.
 
-CDI, the Container Device Interface, lets a file on the node describe a device as a set of edits to
-a container. The kubelet hands a blocker's name to the runtime along with a claim, or with a ticket
-under --fail-closed. The runtime applies the edits before it calls any NRI plugin.
+A blocker is a mount that cannot work, and our answer to the creation replaces it with one that can.
 
-A blocker mounts a source that never exists, and our answer to the creation replaces that mount. So
-a container that we did not place cannot start. Under containerd a failed start counts as a restart,
-so a blocker also names a device behind a link into the live daemon's /proc entry. With no daemon it
-is then the creation that fails, and the kubelet tries again without counting.
+- A ticket's blocker mounts a file onto a folder in the ticket's directory, which the kernel
+  refuses. The kubelet passes it on like any mount of a device plugin.
+- A claim's blocker mounts a source that never exists. A DRA driver can add a mount only through
+  CDI, the Container Device Interface, in which a file on the node describes edits to a container.
+
+Under containerd a failed start counts as a restart, so a blocker also names a device behind a link
+into the live daemon's /proc entry. With no daemon it is then the creation that fails, and the
+kubelet tries again without counting.
 """
 
 import contextlib
@@ -17,25 +19,27 @@ from pathlib import Path
 
 from nodeplugin import names
 from nodeplugin.host.files import replace_file
+from nodeplugin.names import NEVER_THERE
 
 MOUNT_OPTIONS = ("rbind", "ro")
-_NEVER_THERE = "/nodeplugin-did-not-place-this-container"
 
 
-def device_id(name: str) -> str:
+def cdi_id(name: str) -> str:
     return f"{names.CDI_KIND}={name}"
 
 
 class Blockers:
     def __init__(self, run_dir: Path, cdi_dir: Path) -> None:
-        self._absent, self._link = f"{run_dir}/absent/", f"{run_dir}/wait-for-nodeplugin"
+        self._absent, self._link = f"{run_dir}/absent/", f"{run_dir}/{names.DAEMON_LINK}"
+        # Every container has this device anyway, so it gains nothing. The key is its path there.
+        self.linked_device = {os.devnull: f"{self._link}/null"}
         self._cdi_dir = cdi_dir
         self._target: str | None = None
 
     def key_in(self, source: str) -> str | None:
         """Return the key that `write` was given, or None if `source` is not a blocker's."""
-        ours = source.startswith(self._absent) and source.endswith(_NEVER_THERE)
-        return source.removeprefix(self._absent).removesuffix(_NEVER_THERE) if ours else None
+        ours = source.startswith(self._absent) and source.endswith(NEVER_THERE)
+        return source.removeprefix(self._absent).removesuffix(NEVER_THERE) if ours else None
 
     def write(self, name: str, key: str) -> None:
         """Write a blocker's CDI file. Raises OSError.
@@ -43,13 +47,13 @@ class Blockers:
         containerd remembers that it found the linked device until the file is written again.
         """
         mount = {
-            "hostPath": f"{self._absent}{key}{_NEVER_THERE}",
+            "hostPath": f"{self._absent}{key}{NEVER_THERE}",
             "containerPath": names.TICKET_MOUNT,
             "type": "bind",
             "options": MOUNT_OPTIONS,
         }
-        node = {"path": "/dev/null", "hostPath": f"{self._link}/null"}
-        device = {"name": name, "containerEdits": {"mounts": [mount], "deviceNodes": [node]}}
+        nodes = [{"path": path, "hostPath": source} for path, source in self.linked_device.items()]
+        device = {"name": name, "containerEdits": {"mounts": [mount], "deviceNodes": nodes}}
         spec = {"cdiVersion": "0.5.0", "kind": names.CDI_KIND, "devices": [device]}
         self._cdi_dir.mkdir(parents=True, exist_ok=True)
         replace_file(self._cdi_dir, _file_name(name), json.dumps(spec).encode())

@@ -1,0 +1,75 @@
+"""The chart with a pool and no other value, on a fresh node with the gates that 1.36 has on."""
+
+import json
+
+import pytest
+
+from nodeplugin import names
+from testbed import RESOURCE, ClusterError, fixtures, pod, wait_for
+from testbed.api import NODE_NAME
+from tests import real, releases
+from tests.real import Running
+
+POOL = "config.sharedCpus=0"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with fixtures.only_cluster("1.34-gates") as running:
+        yield running
+
+
+def test_a_pod_from_before_the_install_runs_through_dra_and_holds_up_an_uninstall(cluster):
+    cluster.create(pod("du"))
+    with releases.daemonset(cluster, POOL) as release:
+        app = Running(cluster, "du")
+        status = real.status(cluster.node)
+        assert (str(app.shared()), status["way"]["servedAs"], status["problems"]) == (
+            "0",
+            "dra",
+            [],
+        )
+        assert RESOURCE not in cluster.api.get(f"/api/v1/nodes/{NODE_NAME}")["status"]["capacity"]
+        reports = f"/apis/{names.FLEET_API}/sharedcpunodes/{NODE_NAME}"
+        wait_for(
+            lambda: cluster.api.get(reports).get("status", {}).get("containerCount"), "a report"
+        )
+
+        app = real.restart_container(cluster, app)
+        real.restart_kubelet(app)
+        app.assert_untouched()
+        assert str(app.shared()) == "0"
+
+        with pytest.raises(ClusterError, match="pre-delete"):
+            release.helm("uninstall")
+        logs = ("logs", "-n", releases.NAMESPACE, "job/nodeplugin-pre-delete")
+        assert f"pod default/du on {NODE_NAME}" in cluster.kubectl(*logs)
+        cluster.delete_pods("du")
+        release.helm("uninstall")
+        wait_for(lambda: not release.pods(), "the daemon to go")
+        cluster.create(pod("later"))
+        real.wait_event(cluster, "later", "nodes are available")
+        cluster.delete_pods("later")
+
+
+def test_releases_side_by_side_install_and_upgrade(cluster):
+    elsewhere = "nodeSelector.kind=upf"
+    with (
+        releases.daemonset(cluster, POOL) as first,
+        releases.installed(cluster, "upf", POOL, elsewhere) as second,
+    ):
+        for release in (second, first):
+            release.upgrade("config.maxContainers=9")
+        second.uninstall()
+        assert names.RESOURCE_CLASS in cluster.kubectl("get", "deviceclasses")
+
+
+def test_a_pod_with_a_node_name_is_warned_of_and_not_refused(cluster):
+    manifest = json.dumps(pod("bound", nodeName="another-node"))
+
+    def warned():
+        argv = ["kubectl", "create", "--dry-run=server", "-f", "-"]
+        return "would start without its pool" in cluster.run(argv, stdin=manifest).stderr
+
+    with releases.daemonset(cluster, POOL):
+        wait_for(warned, "the policy's warning")
