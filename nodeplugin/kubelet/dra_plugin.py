@@ -49,12 +49,12 @@ class DraPlugin:
         kubelet_dir: Path,
         prepare: Callable[[ClaimName], Awaitable[Sequence[PreparedDevice]]],
         unprepare: Callable[[str], None],
-        on_change: Callable[[str | None], None],
+        on_change: Callable[[str | None, bool], None],
     ) -> None:
         """Take the callbacks.
 
         `prepare` and `unprepare` raise OperationError if they fail. `on_change` gets the reason why
-        the driver is not registered, or None once it is.
+        the driver is not registered, or None once it is, and whether the kubelet has refused it.
         """
         self._kubelet_dir, self._on_change = kubelet_dir, on_change
         self._prepare, self._unprepare = prepare, unprepare
@@ -62,7 +62,7 @@ class DraPlugin:
     async def run(self) -> NoReturn:
         while True:
             path = socket_path(self._kubelet_dir, os.urandom(4).hex())
-            self._on_change(f"no kubelet has found {path.parent}/{_PREFIX}*.sock yet")
+            self._on_change(f"no kubelet has found {path.parent}/{_PREFIX}*.sock yet", False)
             with contextlib.suppress(OSError):  # listening there says what is wrong
                 path.parent.mkdir(parents=True, exist_ok=True)
                 remove_dead(path.parent, f"{_PREFIX}*.sock")
@@ -111,7 +111,7 @@ class DraPlugin:
 
     async def _status(self, status: api.RegistrationStatus, _context: object) -> bytes:
         refusal = f"the kubelet refused it ({status.error}); DRA needs Kubernetes 1.34 or later"
-        self._on_change(None if status.registered else refusal)
+        self._on_change(None if status.registered else refusal, not status.registered)
         return b""
 
     async def _prepare_all(self, request: api.Claims, _context: object) -> bytes:

@@ -79,6 +79,7 @@ class Readiness:
         self.cdi: bool | None = None  # whether the runtime has it on, if we have asked
         self._cdi_fault = "not yet known whether the runtime has CDI on"
         self._dra_fault = _NOT_REGISTERED if settings.dra else None
+        self._dra_is_refused = False  # by the kubelet, which otherwise just has yet to find us
         self._cluster_lacks_dra: tuple[str, bool] | None = None  # why, and whether that is certain
         self.claims_take_budgets = False  # the cluster has consumable capacity
         self._offered = False
@@ -148,7 +149,8 @@ class Readiness:
     def serves_claims(self) -> bool:
         return self.dra_registered and bool(self.cdi)
 
-    def set_dra_registration(self, why_not: str | None) -> None:
+    def set_dra_registration(self, why_not: str | None, is_refused: bool) -> None:
+        self._dra_is_refused = is_refused
         self._dra_fault = why_not and f"{names.DRIVER} is not registered: {why_not}"
         if self._settings.dra_required:
             self._problems.set("kubelet", self._dra_fault, Subject("node", names.DRIVER))
@@ -163,7 +165,7 @@ class Readiness:
         """Say why this node cannot serve claims. A question with no answer yet is no reason."""
         if self._cluster_lacks_dra and self._cluster_lacks_dra[1]:
             return self._cluster_lacks_dra[0]
-        if self._dra_fault != _NOT_REGISTERED and self._dra_fault:
+        if self._dra_is_refused:
             return self._dra_fault
         return self._cdi_fault if self.cdi is False else None
 

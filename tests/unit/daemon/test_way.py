@@ -53,6 +53,7 @@ def test_a_fresh_node_waits_for_the_api_and_the_class_and_never_offers_tickets(r
     rig.start(TWO_POOLS, *node.flags, prelude=QUICK_RESOURCE_HANDOVER, tickets=False)
     expect(node, "neither", "503")
     node.api.refusal = None
+    expect_to_stay(node, "neither", "claims are not served yet")  # the kubelet takes its time
     node.meet()
     expect(node, "neither", "there is no DeviceClass")
     node.api.class_status = 200
