@@ -7,6 +7,7 @@ from nodeplugin import names
 from nodeplugin.apiserver.claims import API
 from testbed import container, node_config, pod, wait_for
 from testbed.api import NODE_NAME
+from testbed.flavours import FLAVOURS
 from tests import real
 
 VERSION = API.removeprefix("/apis/")
@@ -71,6 +72,11 @@ def capacity(device):
 
 def wait_seats(cluster, **counts):
     wait_for(lambda: seats(cluster) == counts, f"the seats {counts}", 90)
+
+
+def wait_open(cluster):
+    """Wait until the one pool lists all its room, in the form that the cluster's gates allow."""
+    wait_seats(cluster, default=1 if FLAVOURS[cluster.flavour].gates else 128)
 
 
 def start_daemon(cluster, config=None, *flags):

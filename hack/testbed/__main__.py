@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hack/cluster", description="A throwaway cluster.")
     commands = parser.add_subparsers(dest="command", required=True)
     up = commands.add_parser("up", help="boot a cluster and keep it")
-    up.add_argument("--flavour", choices=FLAVOURS, help="default: 1.34, or 1.32 in the guest")
+    up.add_argument("--flavour", choices=FLAVOURS, help="default: 1.34-gates, or 1.32 in the guest")
     where = up.add_mutually_exclusive_group()
     where.add_argument("--guest", action="store_true", help="make the NUMA guest its node")
     where.add_argument("--no-node", action="store_true", help="boot the control plane alone")
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("helm", help="run helm with the arguments that follow")
     commands.add_parser("run", help="run the command that follows on the node")
     tour = commands.add_parser("demo", prog="hack/demo", help="the same as hack/demo")
-    tour.add_argument("--flavour", choices=FLAVOURS, help="default: 1.34")
+    tour.add_argument("--flavour", choices=FLAVOURS, help="default: 1.34-gates")
     tour.add_argument("--keep", action="store_true", help="leave the cluster up to play with")
     commands.add_parser("demo-in-guest", help="run hack/demo on the guest's cgroup v2 and systemd")
     return parser

@@ -20,20 +20,28 @@ class Flavour:
     rations_priority: bool = False
 
 
-_DRA_GATES = ("DRAConsumableCapacity", "DRAExtendedResource")
+# Kubernetes 1.36 has these on by default. They are the ones that touch devices and claims.
+GATES_OF_1_36 = (
+    "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
+    "DRADeviceTaints",
+    "DRAExtendedResource",
+    "DRAPartitionableDevices",
+    "ResourceHealthStatus",
+)
 FLAVOURS = {
-    # This has containerd 2.x, and a kubelet that lifts CPU quotas itself.
-    "1.34": Flavour("1.34", Containerd("forky")),
+    # This imitates 1.36. It has containerd 2.x, and a kubelet that lifts CPU quotas itself.
+    "1.34-gates": Flavour("1.34", Containerd("forky"), gates=GATES_OF_1_36),
     # This has containerd 1.7, and a kubelet that leaves CPU quotas finite.
     "1.32": Flavour("1.32", Containerd("trixie"), old_runc=True),
     "crio": Flavour("1.34", Crio()),
     "1.34-1.7": Flavour("1.34", Containerd("trixie")),  # This tests claims on containerd 1.7.
-    "1.34-gates": Flavour("1.34", Containerd("forky"), gates=_DRA_GATES),
+    "1.34": Flavour("1.34", Containerd("forky")),
     "1.34-quota": Flavour("1.34", Containerd("forky"), rations_priority=True),
     "1.32-linux6.1": Flavour("1.32", Containerd("trixie"), old_runc=True, kernel_suite="bookworm"),
 }
-USUAL_FLAVOURS = ("1.34", "1.32", "crio")
-HOST_FLAVOUR = "1.34"
+USUAL_FLAVOURS = ("1.34-gates", "1.32", "crio")
+HOST_FLAVOUR = "1.34-gates"
 GUEST_FLAVOUR = "1.32"
 
 

@@ -11,7 +11,7 @@ from nodeplugin.apiserver.objects import Named
 from testbed.api import PORT
 from testbed.namespace import ADDRESS, KUBECONFIG
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 
 PATH = "/api/v1/namespaces/default/configmaps"
 

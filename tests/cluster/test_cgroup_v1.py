@@ -8,7 +8,7 @@ from testbed import ClusterError, node_config, wait_for
 from tests.reports import findings, report
 
 
-@pytest.mark.parametrize("cluster", ["1.34", "1.32"], indirect=True)
+@pytest.mark.parametrize("cluster", ["1.34-gates", "1.32"], indirect=True)
 def test_doctor_tells_whether_the_kubelet_refuses_the_nodes_cgroups(cluster):
     node = cluster.node
     is_v1 = "cgroup2" not in node.sh("stat -fc %T /sys/fs/cgroup")

@@ -14,8 +14,10 @@ from tests.real import Running, run_pods
 from tests.reports import findings, report
 
 POOL = CpuSet.parse("0")
-EVERY_RUNTIME = pytest.mark.parametrize("cluster", ["1.34", "crio", "1.34-1.7"], indirect=True)
-LATEST = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+EVERY_RUNTIME = pytest.mark.parametrize(
+    "cluster", ["1.34-gates", "crio", "1.34-1.7"], indirect=True
+)
+LATEST = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def _claims(cluster):
 def test_a_claim_gets_the_pool_and_never_starts_without_it(cluster):
     node = cluster.node
     claims.start_daemon(cluster, {"sharedCpus": "0"})
-    wait_seats(cluster, default=128)
+    claims.wait_open(cluster)
     [app] = run_pods(cluster, claim_pod("du"))
     assert (app.shared(), app.quotas(), app.file("pool")) == (POOL, [None, None], "default")
     assert "SHARED_CPUS=0" in app.environment()
@@ -72,7 +74,7 @@ def test_a_hung_daemon_lets_no_claim_start_without_its_pool(cluster):
     assert Running(cluster, "du").shared() == POOL
 
 
-@pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+@pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
 @pytest.mark.usefixtures("_claims")
 def test_the_keeper_holds_a_claims_pool_through_a_kubelet_restart(cluster):
     node = cluster.node
@@ -82,7 +84,7 @@ def test_the_keeper_holds_a_claims_pool_through_a_kubelet_restart(cluster):
     app = real.restart_container(cluster, *run_pods(cluster, claim_pod("du", command=command)))
     # Daemon and keeper both run here, and neither may fail the other's update.
     real.restart_kubelet(app)
-    wait_seats(cluster, default=128)
+    claims.wait_open(cluster)
     real.kill_daemon(cluster)
     real.restart_kubelet(app)
     app.assert_untouched()
@@ -97,7 +99,7 @@ def test_the_keeper_holds_a_claims_pool_through_a_kubelet_restart(cluster):
 def test_nothing_is_published_where_cdi_is_off(cluster):
     node, config = cluster.node, cluster.node.read(node_config.RUNTIME)
     claims.start_daemon(cluster, {"sharedCpus": "0"})
-    wait_seats(cluster, default=128)
+    claims.wait_open(cluster)
     assert "cdi" in report(node, "doctor", "--cdi")["passed"]
     try:
         node.write(node_config.RUNTIME, config.replace("enable_cdi = true", ""))

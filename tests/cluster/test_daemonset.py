@@ -12,7 +12,7 @@ from testbed import RESOURCE, ApiError, certificates, container, pod, wait_for
 from tests import claims, real, releases
 from tests.cluster.monitoring import alert_rules
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
 
 POOL = "config.sharedCpus=0"
 POOL_CPUS = CpuSet.parse("0")

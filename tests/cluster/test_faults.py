@@ -84,7 +84,7 @@ def test_a_container_whose_files_cannot_be_written_does_not_start_silently(clust
     wait_for(lambda: mixed.file("shared") == "0", "the files")
 
 
-@pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+@pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
 def test_a_memory_resize_keeps_the_pool(cluster):
     """Scenario 10. Resizing in place is on by default from 1.33."""
     [mixed] = run_pods(cluster, pod("mixed"))
@@ -123,7 +123,7 @@ def test_a_renamed_pool_is_followed_and_a_drain_with_nowhere_to_go_names_the_pod
     assert mixed.shared() == POOL
 
 
-@pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+@pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 def test_a_container_with_no_exclusive_cpus_after_all_gets_its_quotas_back(cluster):
     """Pod-level resources leave the container on the default cpuset.
 

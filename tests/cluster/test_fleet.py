@@ -15,7 +15,7 @@ from tests import fleet, real, releases
 from tests.fleet import conditions, policy, reported
 from tests.real import Running
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 
 WEBHOOK = "webhook.enabled=true", "webhook.requireNamespaceAnnotation=false"
 BASE = {"pools": [{"name": "base", "cpus": 0}], "onChange": "move"}

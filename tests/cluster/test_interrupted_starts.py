@@ -79,7 +79,7 @@ def test_a_container_whose_start_began_without_the_daemon_is_bound(cluster, runc
     assert mixed.file("shared") == "0"
 
 
-@pytest.mark.parametrize("cluster", ["1.32", "1.34"], indirect=True)
+@pytest.mark.parametrize("cluster", ["1.32", "1.34-gates"], indirect=True)
 def test_a_container_that_a_killed_containerd_left_unstarted_takes_no_pool(cluster, runc):
     node = cluster.node
     runc.hold("create")

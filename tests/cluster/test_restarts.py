@@ -93,7 +93,7 @@ def test_a_restarting_container_waits_for_the_daemon_and_then_outlives_ten_kubel
     assert mixed.cpus_seen("chores") == POOL
 
 
-@pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+@pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
 def test_a_memory_resize_leaves_the_pool_and_no_quota(cluster, mixed):
     mixed.wait_threads("poller", "chores")
     memory = {"memory": "192Mi"}

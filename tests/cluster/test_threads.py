@@ -15,7 +15,7 @@ from tests.reports import findings, report
 POOL, OWN = CpuSet.parse("0"), CpuSet.parse("1")
 CONFIG = {"sharedCpus": "0"}
 VALKEY = PROGRAMS["valkey"]
-LATEST = pytest.mark.parametrize("cluster", ["1.34"], indirect=True)
+LATEST = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 
 pytestmark = pytest.mark.usefixtures("tidy")
 

@@ -11,7 +11,7 @@ from testbed.shell import CHECKOUT
 from tests import claims, releases
 from tests.admission_support import ADMITTED, ALLOWED, REFUSED, by_class, member, self_signed
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34", "crio"], indirect=True)
+pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
 
 WEBHOOK_ALONE = ("daemon.enabled=false", "webhook.enabled=true", "dra.enabled=true")
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
