@@ -81,7 +81,7 @@ tuning:
   # `config` switches it on too, so set it for a SharedCpuPolicy that has those keys.
   enabled: false
 keeper:
-  # A second container, which holds pools through a kubelet restart while the daemon is down.
+  # A second DaemonSet, which holds pools through a kubelet restart while the daemon is away.
   enabled: true
   resources:
     requests:

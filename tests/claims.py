@@ -80,10 +80,10 @@ def wait_open(cluster):
 
 
 def start_daemon(cluster, config=None, *flags):
-    """Start a daemon that serves DRA with the kubelet's own credentials, as under systemd."""
+    """Start a daemon that serves claims beside tickets, with the kubelet's own credentials."""
     if config:
         real.write_config(cluster.node, config)
-    cluster.node.start_daemon("--config", real.CONFIG, *FLAGS, *flags)
+    cluster.node.start_daemon("--config", real.CONFIG, *FLAGS, "--no-dra-resource", *flags)
     real.wait_ready(cluster)
     wait_for(lambda: real.status(cluster.node)["dra"], "the kubelet to meet the driver")
 

@@ -69,10 +69,11 @@ class Release:
     def uninstall(self):
         """Uninstall the release, whatever pods have pools."""
         self.helm("uninstall", "--ignore-not-found", "--no-hooks")
-        wait_for(lambda: not self.pods(), f"the pods of release {self.name} to go", 180)
+        wait_for(lambda: not self.pods(component=""), f"the pods of release {self.name} to go", 180)
 
-    def pods(self):
+    def pods(self, component="!=keeper"):
         selector = f"labelSelector=app.kubernetes.io/instance={self.name}"
+        selector += f",app.kubernetes.io/component{component}" if component else ""
         return self.cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/pods?{selector}")["items"]
 
     def pod_name(self):

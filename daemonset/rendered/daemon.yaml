@@ -91,7 +91,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # The new daemon stands by, and takes over as the old one leaves.
+      # The new pod is up before the old one leaves.
       maxSurge: 1
       maxUnavailable: 0
   template:
@@ -102,16 +102,16 @@ spec:
         app.kubernetes.io/component: daemon
     spec:
       serviceAccountName: nodeplugin
-      automountServiceAccountToken: true
       enableServiceLinks: false
-      # To see workloads' threads under the ids that cgroup files use.
-      hostPID: true
       priorityClassName: "system-node-critical"
       terminationGracePeriodSeconds: 10
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      automountServiceAccountToken: true
+      # To see workloads' threads under the ids that cgroup files use.
+      hostPID: true
       containers:
         - name: daemon
           image: "localhost/nodeplugin:0.2.0"
@@ -238,29 +238,6 @@ spec:
             - name: cdi
               mountPath: "/var/run/cdi"
               readOnly: false
-        - name: keeper
-          image: "localhost/nodeplugin:0.2.0"
-          imagePullPolicy: IfNotPresent
-          args:
-            - keep
-            - --log-format=text
-            - "--nri-socket=/var/run/nri/nri.sock"
-          terminationMessagePolicy: FallbackToLogsOnError
-          resources:
-            requests:
-              memory: 16Mi
-          securityContext:
-            # The runtime's socket is root's.
-            runAsUser: 0
-            runAsGroup: 0
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
-            seLinuxOptions: {type: spc_t}
-          volumeMounts:
-            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
-            - {name: nri, mountPath: "/var/run/nri", readOnly: true}
       volumes:
         - name: config
           configMap:
@@ -376,6 +353,78 @@ subjects:
   - kind: ServiceAccount
     name: nodeplugin
     namespace: "nodeplugin"
+---
+# Source: nodeplugin/templates/daemon/keeper.yaml
+# The keeper has a pod of its own, so that it outlasts the daemon's.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodeplugin-keeper
+  namespace: "nodeplugin"
+  labels:
+    app.kubernetes.io/name: nodeplugin
+    app.kubernetes.io/instance: "nodeplugin"
+    app.kubernetes.io/component: keeper
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodeplugin
+      app.kubernetes.io/instance: "nodeplugin"
+      app.kubernetes.io/component: keeper
+  # It has no probe, so this gives a new keeper the time to connect before the old one leaves.
+  minReadySeconds: 5
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # The new pod is up before the old one leaves.
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodeplugin
+        app.kubernetes.io/instance: "nodeplugin"
+        app.kubernetes.io/component: keeper
+    spec:
+      serviceAccountName: nodeplugin
+      enableServiceLinks: false
+      priorityClassName: "system-node-critical"
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      automountServiceAccountToken: false
+      containers:
+        - name: keeper
+          image: "localhost/nodeplugin:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - keep
+            - --log-format=text
+            - "--nri-socket=/var/run/nri/nri.sock"
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              memory: 16Mi
+          securityContext:
+            # The runtime's socket is root's.
+            runAsUser: 0
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
+            - {name: nri, mountPath: "/var/run/nri", readOnly: true}
+      volumes:
+        - name: run
+          hostPath: {path: /run/nodeplugin, type: DirectoryOrCreate}
+        - name: nri
+          hostPath: {path: "/var/run/nri", type: DirectoryOrCreate}
 ---
 # Source: nodeplugin/templates/daemon/node-name-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -32,6 +32,13 @@ labels:
   {{- include "nodeplugin.labels" (list . "daemon") | nindent 2 }}
 {{- end }}
 
+{{- define "nodeplugin.keeperMetadata" -}}
+name: {{ include "nodeplugin.name" . }}-keeper
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "nodeplugin.labels" (list . "keeper") | nindent 2 }}
+{{- end }}
+
 {{- define "nodeplugin.webhookMetadata" -}}
 name: {{ include "nodeplugin.webhookName" . }}
 namespace: {{ .Release.Namespace | quote }}
@@ -90,6 +97,10 @@ keys that an older chart lacked are missing.
 {{- if eq (dig "dra" "resource" "auto" .Values.AsMap) "auto" }}
 {{- if include "nodeplugin.dra" . }}openshift.io/shared-cpus{{ end }}
 {{- else }}{{ include "nodeplugin.namedResource" . }}{{ end }}
+{{- end }}
+
+{{- define "nodeplugin.keeper" -}}
+{{ if and .Values.daemon.enabled (dig "keeper" "enabled" true .Values.AsMap) }}true{{ end }}
 {{- end }}
 
 {{- define "nodeplugin.failClosed" -}}

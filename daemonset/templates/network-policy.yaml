@@ -30,3 +30,16 @@ spec:
   {{- end }}
 {{- end }}
 {{- end }}
+{{- if and $values.enabled (include "nodeplugin.keeper" .) }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "nodeplugin.keeperMetadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "nodeplugin.selector" (list . "keeper") | nindent 6 }}
+  # The keeper needs no network.
+  policyTypes: [Ingress, Egress]
+{{- end }}

@@ -49,6 +49,8 @@ def start(namespace: Namespace, gates: Iterable[str], rations_priority: bool) ->
                 else []
             ),
             switched_on,
+            # On 1.34, the scheduler does not start with that gate unless it can list this API.
+            f"--runtime-config=resource.k8s.io/v1alpha3={'DRADeviceTaints' in switched_on}",
             # This lets the API server reach a webhook's Service with no kube-proxy.
             "--enable-aggregator-routing",
             "--disable-admission-plugins=TaintNodesByCondition",

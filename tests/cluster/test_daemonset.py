@@ -84,14 +84,14 @@ def release(cluster):
 
 
 class TestOneRelease:
-    def test_it_has_three_capabilities_no_token_and_no_build_tools(self, cluster, release):
+    def test_it_has_three_capabilities_and_no_build_tools(self, cluster, release):
         def inside(script):
             return cluster.exec(release.pod_name(), "sh", "-c", script)
 
         assert int(inside("grep CapEff /proc/self/status").split()[1], 16) == (
             1 << 19 | 1 << 21 | 1 << 23  # SYS_PTRACE, SYS_ADMIN, SYS_NICE
         )
-        assert inside("ls /var/run/secrets 2>/dev/null; command -v cc gcc c++ pip; true") == ""
+        assert inside("command -v cc gcc c++ pip; true") == ""
         packages = inside("ls /opt/nodeplugin/lib/*/site-packages").split()
         assert "grpc" in packages
         assert "grpc_tools" not in packages
@@ -150,7 +150,7 @@ class TestOneRelease:
         assert not [event for event in cluster.events("du") if "both tried" in event]
         # The kernel lists both ends of a connection in the client's network namespace.
         sockets = cluster.exec(release.pod_name(), "cat", "/proc/net/unix").splitlines()
-        assert sum(row.endswith("/nri.sock") for row in sockets) == 2  # daemon and keeper
+        assert sum(row.endswith("/nri.sock") for row in sockets) == 1
         assert release.restarts() == 0
 
 

@@ -13,44 +13,12 @@ spec:
   {{- with .Values.minReadySeconds }}
   minReadySeconds: {{ . }}
   {{- end }}
-  updateStrategy:
-    {{- with .Values.updateStrategy }}
-    {{- toYaml . | nindent 4 }}
-    {{- else }}
-    type: RollingUpdate
-    rollingUpdate:
-      # The new daemon stands by, and takes over as the old one leaves.
-      maxSurge: {{ .Values.maxUnavailable }}
-      maxUnavailable: 0
-    {{- end }}
-  template:
-    metadata:
-      labels:
-        {{- include "nodeplugin.selector" (list . "daemon") | nindent 8 }}
-        {{- with merge (dict) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- if or .Values.podAnnotations .Values.openshift.enabled }}
-      annotations:
-        {{- if .Values.openshift.enabled }}
-        {{- include "nodeplugin.managementWorkload" . | nindent 8 }}
-        {{- end }}
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- end }}
+  {{- include "nodeplugin.podHead" (list . "daemon") | nindent 2 }}
     spec:
-      serviceAccountName: {{ include "nodeplugin.name" . }}
+      {{- include "nodeplugin.podPlacement" . | nindent 6 }}
       automountServiceAccountToken: {{ not (empty (or $dra $fleet)) }}
-      enableServiceLinks: false
       # To see workloads' threads under the ids that cgroup files use.
       hostPID: true
-      priorityClassName: {{ .Values.priorityClassName | quote }}
-      terminationGracePeriodSeconds: 10
-      nodeSelector:
-        {{- merge (dict) (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
-      {{- range $key := list "affinity" "tolerations" "imagePullSecrets" }}
-      {{- with get $.Values $key }}
-      {{ $key }}:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
       containers:
         - name: daemon
           {{- include "nodeplugin.image" . | nindent 10 }}
@@ -147,29 +115,6 @@ spec:
               mountPropagation: HostToContainer
               {{- end }}
             {{- end }}
-        {{- if dig "keeper" "enabled" true .Values.AsMap }}
-        - name: keeper
-          {{- include "nodeplugin.image" . | nindent 10 }}
-          args:
-            - keep
-            - --log-format={{ .Values.logFormat }}
-            - {{ print "--nri-socket=" .Values.nriSocket | quote }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          resources:
-            {{- dig "keeper" "resources" (dict "requests" (dict "memory" "16Mi")) .Values.AsMap | toYaml | nindent 12 }}
-          securityContext:
-            # The runtime's socket is root's.
-            runAsUser: 0
-            runAsGroup: 0
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
-            seLinuxOptions: {type: spc_t}
-          volumeMounts:
-            - {name: run, mountPath: /run/nodeplugin, readOnly: true}
-            - {name: nri, mountPath: {{ dir .Values.nriSocket | quote }}, readOnly: true}
-        {{- end }}
       volumes:
         {{- if .Values.config }}
         - name: config

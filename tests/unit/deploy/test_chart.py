@@ -29,8 +29,13 @@ def render(*flags, **where):
     return [found for found in yaml.safe_load_all(chart.template(*flags, **where)) if found]
 
 
+def is_keepers(each):
+    return each["metadata"].get("labels", {}).get("app.kubernetes.io/component") == "keeper"
+
+
 def only(objects, kind):
-    [found] = [each for each in objects if each["kind"] == kind]
+    """Return the one object of that kind, apart from the keeper's."""
+    [found] = [each for each in objects if each["kind"] == kind and not is_keepers(each)]
     return found
 
 
@@ -278,11 +283,17 @@ def test_the_released_value_sets_the_surge_and_missing_keys_take_their_defaults(
     assert render(POOL, missing) == render(POOL)
     strategy = only(render(POOL, "--set=maxUnavailable=10%"), "DaemonSet")["spec"]["updateStrategy"]
     assert strategy["rollingUpdate"] == {"maxSurge": "10%", "maxUnavailable": 0}
-    for flags, containers in (
-        ((), ["daemon", "keeper"]),
-        (("--set=keeper.enabled=false",), ["daemon"]),
-    ):
-        assert [each["name"] for each in pod_spec(render(POOL, *flags))["containers"]] == containers
+
+
+def test_the_keeper_runs_wherever_the_daemon_does_but_in_a_pod_of_its_own_with_no_token():
+    objects = render(POOL, "--set=nodeSelector.kind=du,tolerations[0].key=ran")
+    [keeper] = [each["spec"]["template"]["spec"] for each in objects if is_keepers(each)]
+    daemon = pod_spec(objects)
+    for key in ("nodeSelector", "tolerations", "priorityClassName"):
+        assert keeper[key] == daemon[key]
+    assert [each["name"] for each in daemon["containers"]] == ["daemon"]
+    assert (keeper["automountServiceAccountToken"], "hostPID" in keeper) == (False, False)
+    assert not any(map(is_keepers, render(POOL, "--set=keeper.enabled=false")))
 
 
 def test_the_webhook_watches_a_name_that_goes_through_dra():
@@ -324,8 +335,8 @@ def test_common_labels_the_strategy_and_the_network_policy():
     assert daemons["selector"] == only(render(POOL), "DaemonSet")["spec"]["selector"]
     assert daemons["template"]["metadata"]["labels"]["team"] == "ran"
     policies = [each["spec"] for each in objects if each["kind"] == "NetworkPolicy"]
-    # Only the webhook has an egress rule, as this daemon calls nobody.
-    assert ["egress" in each for each in policies] == [False, True]
+    # Only the webhook has an egress rule, as this daemon and the keeper call nobody.
+    assert ["egress" in each for each in policies] == [False, True, False]
     assert "egress" in only(render(FLEET, extras), "NetworkPolicy")["spec"]
     [board] = [each["data"] for each in objects if "dashboard" in each["metadata"]["name"]]
     assert json.loads(board["nodeplugin.json"])["panels"]
