@@ -25,9 +25,9 @@ from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.job import Job
 from nodeplugin.setup.journal import Record, SetupJournal, for_this_run
 from nodeplugin.setup.node import LocalNode
-from nodeplugin.setup.state import STAGES, File
+from nodeplugin.setup.state import STAGES, File, Part
 from nodeplugin.setup.transaction import Transaction, refuse_if_held
-from nodeplugin.text import plural, printable
+from nodeplugin.text import plural, printable, some
 
 _EFFECTS = {
     "runtime": "The runtime restarts. Containers keep running.",
@@ -139,6 +139,7 @@ def _undo(journal: SetupJournal, record: Record | None, args: argparse.Namespace
 
 
 def _agreed(todo: Job, args: argparse.Namespace) -> bool:
+    shown = {path: state.read_file(path) for part in todo.wanted.values() for path in part.files}
     for stage in STAGES:
         if part := todo.wanted.get(stage):
             console().print(f"\n{_EFFECTS[stage]}", style="bold")
@@ -154,6 +155,11 @@ def _agreed(todo: Job, args: argparse.Namespace) -> bool:
         raise BadInputError("there is no terminal to ask on; add --yes, or --dry-run")
     with suppress(EOFError):
         if input("Make these changes? [y/N] ").strip().lower() in ("y", "yes"):
+            if edited := state.differing(Part(shown)):
+                raise OperationError(
+                    f"{some(edited)} changed while setup was asking, so it has changed nothing; "
+                    "run it again"
+                )
             return True
     _say("Nothing was changed.")
     return False

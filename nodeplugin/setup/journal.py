@@ -13,7 +13,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.files import replace_file
 from nodeplugin.host.procfs import PROCFS
 from nodeplugin.host.sysfs import read_text
-from nodeplugin.setup.state import File, Stage, State, is_interrupt
+from nodeplugin.setup.state import File, Stage, State, is_interrupt, sync_directories
 from nodeplugin.store import versioned
 
 DIRECTORY = Path("/var/lib/nodeplugin-setup")
@@ -33,6 +33,7 @@ class Unfinished(Struct):
     before: State
     begun: list[Stage] = []
     stopped_kubelet: bool = False
+    writing: dict[str, File | None] = {}  # to tell our own changes from somebody else's
 
 
 class Record(Struct):
@@ -101,12 +102,13 @@ class SetupJournal:
                 (self.directory / name).unlink(missing_ok=True)
             with suppress(OSError):  # it still holds copies of edited files
                 self.directory.rmdir()
-        os.sync()
+        sync_directories([self.directory / _NAME])
 
     def keep_copy(self, path: str, file: File) -> Path:
         copy = self.directory / "kept" / path.lstrip("/")
         while copy.exists() and copy.read_bytes() != file.data:
             copy = copy.with_name(f"{copy.name}~")
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(file.data)
+        replace_file(copy.parent, copy.name, file.data, sync=True)
+        sync_directories([copy])
         return copy

@@ -1,6 +1,7 @@
 """Reads the parts of a node that `setup` changes into a value, and writes their files back."""
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterable
@@ -71,7 +72,24 @@ def write_files(part: Part) -> None:
     for directory in sorted(part.directories, reverse=True):
         with contextlib.suppress(OSError):  # somebody else has put a file there
             os.rmdir(directory)
-    os.sync()
+    sync_directories(map(Path, part.files))
+
+
+def sync_directories(files: Iterable[Path]) -> None:
+    """Make the creation or removal of these files, and of their directories, outlast a power cut.
+
+    os.sync() would wait for every file system, and so for ever on a dead NFS mount.
+    """
+    for directory in {above for file in files for above in file.parents if above.is_dir()}:
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            # A read-only file system, such as a squashfs root, has nothing to sync.
+            if error.errno not in (errno.EINVAL, errno.EROFS):
+                raise
+        finally:
+            os.close(descriptor)
 
 
 def _write(path: Path, file: File | None) -> None:

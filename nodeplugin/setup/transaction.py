@@ -14,7 +14,7 @@ from nodeplugin.host.sysfs import read_text
 from nodeplugin.setup import state
 from nodeplugin.setup.journal import Record, SetupJournal, Unfinished, boot_id
 from nodeplugin.setup.node import LocalNode
-from nodeplugin.setup.state import STAGES, Part, Stage, State
+from nodeplugin.setup.state import STAGES, File, Part, Stage, State
 from nodeplugin.text import some
 
 DAEMON_UNITS = ("nodeplugin", "nodeplugin-keeper")
@@ -62,19 +62,20 @@ class Transaction:
         for stage in unfinished.begun:
             self._say(f"Putting back: {stage}")
             try:
-                self._apply(stage, unfinished.before[stage])
+                self._apply(stage, unfinished.before[stage], unfinished)
             except (OperationError, OSError) as error:
                 faults.append(str(error))
         if unfinished.stopped_kubelet and "kubelet" not in unfinished.begun:
             self._node.start_kubelet()
         if faults:
-            raise OperationError(f"the old files are back, but {'; '.join(faults)}")
+            raise OperationError(f"not all is back as it was: {'; '.join(faults)}")
         self._finish()
 
     def _go(self, wanted: State, checks: Checks) -> State:
         refuse_if_held(self._node)
         before = {stage: state.read_part(p.files, p.knobs) for stage, p in wanted.items()}
-        self._record.unfinished = unfinished = Unfinished(before)
+        writing = {path: file for part in wanted.values() for path, file in part.files.items()}
+        self._record.unfinished = unfinished = Unfinished(before, writing=writing)
         try:
             self._journal.save(self._record)
             self._keep_edited(before)
@@ -85,7 +86,7 @@ class Transaction:
                     self._stop_idle_kubelet(unfinished)
                 unfinished.begun.append(stage)
                 self._journal.save(self._record)
-                self._apply(stage, wanted[stage])
+                self._apply(stage, wanted[stage], unfinished)
                 checks.get(stage, lambda: None)()
         except (OperationError, OSError, KeyboardInterrupt) as error:
             why = str(error) or "interrupted"
@@ -98,8 +99,19 @@ class Transaction:
         for part in before.values():
             for path, file in part.files.items():
                 if file and self._record.written.get(path, file) != file:
-                    copy = self._journal.keep_copy(path, file)
-                    self._say(f"{path} was changed after setup wrote it; a copy is {copy}")
+                    self._keep(path, file, "after setup wrote it")
+
+    def _keep_edited_meanwhile(self, stage: Stage, unfinished: Unfinished) -> None:
+        """Copy each of a stage's files that is neither as this run found it nor as it writes it."""
+        for path, found in unfinished.before[stage].files.items():
+            if (file := state.read_file(path)) and file not in (
+                found,
+                unfinished.writing.get(path),
+            ):
+                self._keep(path, file, "after setup began")
+
+    def _keep(self, path: str, file: File, when: str) -> None:
+        self._say(f"{path} was changed {when}; a copy is {self._journal.keep_copy(path, file)}")
 
     def _stop_idle_kubelet(self, unfinished: Unfinished) -> None:
         """Stop the kubelet, and check again that no container holds exclusive CPUs.
@@ -115,12 +127,13 @@ class Transaction:
         self._record.unfinished = None
         self._journal.save(self._record)
 
-    def _apply(self, stage: Stage, part: Part) -> None:
+    def _apply(self, stage: Stage, part: Part, unfinished: Unfinished) -> None:
         node = self._node
         if stage == "kubelet":
             node.systemctl("stop", node.services.kubelet)
         elif stage == "daemon":
             self._stop_daemon()
+        self._keep_edited_meanwhile(stage, unfinished)
         state.write_files(part)
         node.systemctl("daemon-reload")
         if stage == "runtime":
@@ -131,7 +144,7 @@ class Transaction:
             self._start_daemon(part.files)
         else:
             node.cpu_manager_state.unlink(missing_ok=True)
-            os.sync()
+            state.sync_directories([node.cpu_manager_state])
             node.start_kubelet()
 
     def _confine(self, part: Part) -> None:

@@ -2,11 +2,15 @@
 
 import itertools
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
+from nodeplugin.cli import setup as command
 from nodeplugin.errors import OperationError
 from nodeplugin.setup import state
+from nodeplugin.setup.job import Job
 from nodeplugin.setup.journal import Record, Services, SetupJournal, boot_id
 from nodeplugin.setup.state import File, Part
 from nodeplugin.setup.transaction import Transaction
@@ -90,8 +94,7 @@ class Machine:
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sync", lambda: None)
+def machine(tmp_path):
     return Machine(tmp_path)
 
 
@@ -129,8 +132,8 @@ def test_a_kill_at_any_call_is_rolled_back_by_the_next_run(tmp_path, monkeypatch
 
         return call
 
-    monkeypatch.setattr(os, "sync", lambda: None)
-    for name in ("sync", "rename", "replace", "unlink", "mkdir", "rmdir", "symlink", "fchmod"):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    for name in ("fsync", "rename", "replace", "unlink", "mkdir", "rmdir", "symlink", "fchmod"):
         monkeypatch.setattr(os, name, trapped(getattr(os, name)))
     for name in ("systemctl", "restart_runtime", "start_kubelet"):
         monkeypatch.setattr(Machine, name, trapped(getattr(Machine, name)))
@@ -149,6 +152,7 @@ def test_a_kill_at_any_call_is_rolled_back_by_the_next_run(tmp_path, monkeypatch
         assert machine.snapshot() == before or not (record and record.unfinished), calls
         machine.undo()
         assert machine.snapshot() == untouched, calls
+        assert not (machine.journal.directory / "kept").exists(), calls
     left = None
     assert calls > 30
 
@@ -170,6 +174,64 @@ def test_an_edit_made_since_is_kept_as_a_copy(machine):
     machine.undo()
     [copy] = machine.journal.directory.rglob("runtime.toml")
     assert (copy.read_text(), machine.runtime) == ("on, and a mirror\n", "off")
+
+
+def copies(machine):
+    kept = (machine.journal.directory / "kept").rglob("*")
+    return sorted(path.read_text().strip() for path in kept if path.is_file())
+
+
+def raising(error):
+    def check():
+        raise error
+
+    return check
+
+
+@pytest.mark.parametrize("again", [False, True])
+@pytest.mark.parametrize(
+    ("stage", "file"), [("runtime", "runtime.toml"), ("kubelet", "kubelet.conf.d/90.conf")]
+)
+def test_an_edit_made_after_a_kill_is_kept_as_a_copy(machine, stage, file, again):
+    if again:
+        machine.set_up(runtime="first", kubelet="first")
+    before = machine.snapshot()
+    with pytest.raises(Killed):
+        machine.next_run()[0].set_up(machine.wanted(), {stage: raising(Killed)})
+    write(machine.root / file, "mine")
+    machine.next_run()
+    assert (copies(machine), machine.snapshot()) == (["mine"], before)
+
+
+def test_an_edit_made_while_it_runs_is_kept_as_a_copy(machine):
+    def edit():
+        write(machine.config, "before its stage")
+        write(machine.root / "runtime.toml", "after its stage")
+
+    checks = {"host": edit, "kubelet": raising(OperationError("wrong CPUs"))}
+    with pytest.raises(OperationError, match="wrong CPUs"):
+        machine.next_run()[0].set_up(machine.wanted(), checks)
+    assert copies(machine) == ["after its stage", "before its stage"]
+
+
+def test_an_edit_made_while_it_asks_stops_it(machine, monkeypatch):
+    file = machine.root / "runtime.toml"
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
+    monkeypatch.setattr("builtins.input", lambda _: write(file, "mine") and "y")
+    with pytest.raises(OperationError, match=f"{file} changed while setup was asking"):
+        command._agreed(Job(machine, machine.wanted()), SimpleNamespace(dry_run=False, yes=False))
+
+
+def test_it_syncs_its_own_files_and_directories_and_no_others(machine, monkeypatch):
+    synced = set()
+    monkeypatch.delattr(os, "sync")
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    machine.set_up()
+    write(machine.config, "mine")
+    made = [machine.journal.directory, machine.root / "runtime.toml", *machine.config.parents]
+    assert {path.stat().st_ino for path in made} <= synced
+    machine.undo()
+    assert {path.stat().st_ino for path in machine.journal.directory.rglob("*")} <= synced
 
 
 def test_a_damaged_journal_stops_it_and_stays(machine):
