@@ -60,11 +60,17 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def seconds(text: str) -> float:
-    """Read a flag's time. A last number with no unit counts as seconds, as in `5` or `1m30`."""
+    """Read a flag's time.
+
+    A number with no unit counts as seconds where it can mean nothing else, as in `5` or `1m30`.
+    """
     try:
-        return parse_duration(f"{text}s" if text[-1:].isdigit() else text)
-    except BadInputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        return parse_duration(f"{text}s" if re.fullmatch(r"(.*m)?[0-9.]+", text) else text)
+    except BadInputError:
+        raise argparse.ArgumentTypeError(
+            f"{quote(text)} must be a time with a unit after each number, such as 500ms, 30s "
+            "or 1h30m"
+        ) from None
 
 
 def split_pod(text: str) -> tuple[str, str]:

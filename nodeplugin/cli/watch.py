@@ -25,10 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser, shortest: float) -> None:
 
 def _interval(shortest: float) -> Callable[[str], float]:
     def read(text: str) -> float:
-        try:
-            seconds = plain_options.seconds(text)
-        except argparse.ArgumentTypeError:
-            seconds = 0
+        seconds = plain_options.seconds(text)
         if not shortest <= seconds <= MAX_SECONDS:
             raise argparse.ArgumentTypeError(
                 f"{quote(text)} must be a time from {shortest:g}s to 1h"
