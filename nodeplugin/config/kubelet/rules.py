@@ -1,6 +1,7 @@
 """Finds why a kubelet would refuse a file that our own, more forgiving reader accepts.
 
-Go's YAML parser is a port of libyaml, so the file is parsed again with libyaml.
+Go's YAML parser is a port of libyaml, so the file is parsed again with libyaml, where PyYAML
+was built with it.
 """
 
 import re
@@ -33,7 +34,7 @@ def refusals(path: str, data: bytes) -> Iterator[KubeletFault]:
     """
     origin = Origin(path)
     try:
-        root = next(yaml.compose_all(data, yaml.CBaseLoader), None)
+        root = _first_document(data)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         yield KubeletFault(origin, f"line {line}: {shorten(error.problem)}", _USE_SPACES)
@@ -54,6 +55,16 @@ def refusals(path: str, data: bytes) -> Iterator[KubeletFault]:
         if not (is_plain and switch.value in _BOOLEAN_OR_NULL):
             cause = f"{FAIL_CGROUP_V1} must be true or false"
             yield KubeletFault(origin, cause, "write one of those, without quotes")
+
+
+def _first_document(data: bytes) -> yaml.Node | None:
+    loader = getattr(yaml, "CBaseLoader", None)
+    if not loader:
+        # PyYAML's own parser takes no tab as a blank. Go's takes all but those that indent a block.
+        is_json = data.lstrip().startswith(b"{")
+        data = re.sub(rb"(?s).+" if is_json else rb"\S.*", lambda t: t[0].expandtabs(1), data)
+    root: yaml.Node | None = next(yaml.compose_all(data, loader or yaml.BaseLoader), None)
+    return root
 
 
 def _members(node: yaml.Node | None) -> dict[str, yaml.Node]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from nodeplugin.config.node_facts import CgroupFacts, RuntimeFacts
 from nodeplugin.discovery.runtime import find_runtime
@@ -292,6 +293,21 @@ def test_a_kubelet_that_cannot_start_is_judged_by_the_installed_program(
     monkeypatch.setenv("PATH", str(short_path / "bin"))
     report = json.loads(doctor("--json", kubelet=None, **V1)[1])
     assert {finding["code"] for finding in report["findings"]} == {"kubelet-stopped", want}
+
+
+@pytest.mark.parametrize(
+    ("extra", "want"),
+    [
+        ("", []),
+        ("maxPods:\t110\t# enough", []),
+        ("featureGates:\n\tA: true", ["kubelet-config-invalid"]),
+        ("topologyManagerPolicy: no", ["kubelet-config-invalid"]),
+    ],
+)
+def test_the_kubelets_file_is_judged_alike_without_libyaml(doctor, monkeypatch, extra, want):
+    monkeypatch.delattr(yaml, "CBaseLoader")
+    report = json.loads(doctor("--json", extra=extra)[1])
+    assert [finding["code"] for finding in report["findings"]] == want
 
 
 QUIET = (
