@@ -77,8 +77,8 @@ def _tour(cluster: Cluster) -> None:
         _show(script, cluster.exec(_POD, "sh", "-c", script))
 
     say("asking the node")
-    for command in ("status", "verify --threads"):
-        done = cluster.node.nodeplugin(*command.split(), check=False)
+    for command in ("status", "verify"):
+        done = cluster.node.nodeplugin(command, check=False)
         _show(f"nodeplugin {command}", done.stdout)
         checked(done)
 

@@ -93,9 +93,10 @@ def _saving(plan: Plan, pods: int | None) -> str:
     if pods is None:
         return f"Each mixed pod beyond {cost} saves a core; --pods N does the sum."
     saved = plan.cores_saved(pods)
-    pools = plural(cost, "core")
-    result = f"{plural(abs(saved), 'core')} {'saved' if saved >= 0 else 'lost'}"
-    return f"Housekeeping for {plural(pods, 'pod')} takes {pools}, not {pods}: {result}."
+    sums = f"The pools take {plural(cost, 'core')}; a core for each pod would take {pods}."
+    if saved > 0:
+        return f"{sums} That saves {plural(saved, 'core')}."
+    return f"{sums} They pay off from {cost + 1} pods."
 
 
 def _steps_text(todo: list[Step], remarks: list[str]) -> str:

@@ -96,10 +96,11 @@ def _draw(report: dict[str, Any], noise: list[CpuNoise]) -> Group:
         )
         for c in report["containers"]
     )
+    headers = ("Container", "Pool", "On pool", "On exclusive", "Busiest on pool")
     return Group(
         table(("Pool", "CPUs", "Busy", "By its containers"), pools),
         Text(),
-        table(("Container", "Pool", "On pool", "On exclusive", "Busiest on pool"), containers),
+        table(headers, containers) if report["containers"] else Text("No container has a pool."),
         Text(),
         draw_noise(noise),
         Text(f"In CPUs, over {report['seconds']:.1f} s."),

@@ -18,9 +18,12 @@ from nodeplugin.verify.observed import Observation, Promise, Seen, Thread
 from nodeplugin.verify.origins import origin
 from nodeplugin.verify.promises import judge, unseen, untuned, without_pool
 
+_MAX_ROWS = 15  # so that the verdict on a healthy node fits a screen of 24 lines
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", action="store_true", help="list every thread")
+    parser.add_argument("--noise", action="store_true", help="list all noise on exclusive CPUs")
     watch.add_arguments(parser, shortest=1.0)  # the daemon's sweep must get its turn
 
 
@@ -45,7 +48,8 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json(_report(observation, findings, watched) | {"noise": noise_report(noise)})
     else:
-        _print(observation, noise, findings, watched, args.threads)
+        shown = [each for each in noise if args.noise or any(judge_noise(each))]
+        _print(observation, shown, findings, watched, args.threads)
     return 1 if has_errors(findings) else 0
 
 
@@ -108,7 +112,10 @@ def _print(
         print_item("Note: ", f"going by the daemon's records, as {watched.silent}")
     if containers:
         headers = ("Container", "Cpuset", "Quota", "Throttled", "Threads")
-        out.print(table(headers, map(_row, containers)))
+        listed = containers if threads else containers[:_MAX_ROWS]
+        out.print(table(headers, map(_row, listed)))
+        if more := len(containers) - len(listed):
+            out.print(f"and {more} more, which --threads lists")
         out.print()
     for seen in containers if threads else ():
         print_item("", seen.promise.name)
@@ -120,7 +127,8 @@ def _print(
         for each in dict.fromkeys(origin(seen, thread) for thread in seen.threads):
             print_item(f"{each.code}: ", each.reason)
         out.print()
-    out.print(draw_noise(noise))
+    if noise:
+        out.print(draw_noise(noise))
     print_findings(findings, "violation")
     count = plural(sum(len(seen.threads) for seen in containers), "thread")
     checked = f"{count} in {plural(len(containers), 'container')}"

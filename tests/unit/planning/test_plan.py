@@ -150,11 +150,19 @@ def plan(cli, sysfs):
     return lambda *argv: cli("plan", "--sysfs", sysfs, *argv)
 
 
+@pytest.mark.parametrize("pods", [1, 2])
+def test_too_few_pods_to_save_a_core_are_told_how_many_would(plan, pods):
+    said = (
+        f"The pools take 2 cores; a core for each pod would take {pods}. They pay off from 3 pods."
+    )
+    assert said in " ".join(plan("--pods", pods)[1].split())
+
+
 def test_the_files_agree(cli, plan, sysfs, tmp_path):
     code, text, _ = plan("--out", tmp_path, "--pods", 5)
     assert code == 0
     assert "[0s 8s] [1p 9p] [2 10]" in text
-    assert "3 cores saved" in text
+    assert "That saves 3 cores." in text
     assert max(len(line) for line in text.splitlines() if str(tmp_path) not in line) <= 80
     read = {path.name: path.read_text() for path in tmp_path.iterdir()}
     config = {"sharedCpus": "1,4,9,12", "splitBy": "numa", "reservedCpus": "0,8"}
