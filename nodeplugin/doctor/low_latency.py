@@ -1,46 +1,47 @@
 """Checks the running kernel, kubelet and daemon against what `plan --low-latency` writes."""
 
-import re
 from collections.abc import Iterator
 
 from nodeplugin import kernel_arguments
 from nodeplugin.config.kubelet.keys import OPTIONS, WHOLE_CORES_OPTION
-from nodeplugin.cpuset import CpuSet
+from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.doctor.facts import NodeFacts
 from nodeplugin.doctor.kubelet import settings_with
 from nodeplugin.doctor.layout import exclusive_cpus, layout_of, system_cpus
-from nodeplugin.errors import BadInputError
 from nodeplugin.finding import CannotCheckError, Finding, known
-from nodeplugin.text import quote, shorten
+from nodeplugin.kernel_arguments import BOOT_CPU
+from nodeplugin.text import shorten
+
+_TICK_ARGUMENTS = {"nohz_full", "isolcpus"}
 
 
 def kernel(facts: NodeFacts) -> Iterator[Finding]:
     machine, system, exclusive = layout_of(facts).machine, system_cpus(facts), exclusive_cpus(facts)
     if not system:
         raise CannotCheckError("the system CPUs are unknown; set reservedCpus")
-    found = kernel_arguments.parse(known(facts.command_line, "cannot read /proc/cmdline"))
+    given = kernel_arguments.parse(known(facts.command_line, "cannot read /proc/cmdline"))
+    has = kernel_arguments.effect(given, facts.online | machine.offline)
     # Without --no-balancing, a node passes whether its load balancing is on or off.
-    no_balancing = facts.no_balancing or bool(machine.isolated)
-    wanted = kernel_arguments.for_low_latency(system, exclusive, no_balancing)
-    if "rcu_nocbs" not in found and exclusive <= machine.nohz_full:  # nohz_full implies it
-        del wanted["rcu_nocbs"]
-    differ = {
-        name: value
-        for name, value in wanted.items()
-        if name not in found or _meaning(found[name], facts.online) != _meaning(value, facts.online)
+    unbalanced = exclusive if facts.no_balancing else NO_CPUS
+    is_met = {
+        "nohz_full": exclusive - BOOT_CPU <= has.tickless,
+        "rcu_nocbs": exclusive <= has.without_rcu_callbacks,
+        "irqaffinity": has.with_irqs & facts.online <= system | BOOT_CPU,  # it is always among them
+        "isolcpus": exclusive <= has.without_managed_irqs and unbalanced <= has.unbalanced,
+        "workqueue.unbound_cpus": has.with_workqueues & facts.online <= system,
     }
-    if differ:
-        has = (
-            f"{name}={shorten(found[name])}" if name in found else f"no {name}" for name in differ
-        )
-        yield Finding(
-            "kernel-arguments",
-            "warning",
-            f"the kernel was booted with {', '.join(has)}, so exclusive CPUs are not as quiet as "
-            "they could be",
-            f"boot with {kernel_arguments.as_text(differ)}",
-        )
-    if "nohz_full" in wanted.keys() - differ and not machine.nohz_full:
+    if short := {name for name, met in is_met.items() if not met}:
+        told = (_as_booted(name, given) for name in is_met if name in short)
+        message = f"the kernel was booted with {', '.join(told)}, so it is less quiet than the plan"
+        flags = (kernel_arguments.isolation_flags(v)[0] for n, v in given if n == "isolcpus")
+        if short & _TICK_ARGUMENTS and any("nohz" in each for each in flags):
+            short |= _TICK_ARGUMENTS  # the plan's isolcpus has no nohz, so they change together
+        keeps_domain = bool(unbalanced or has.unbalanced)
+        wanted = kernel_arguments.for_low_latency(system, exclusive, keeps_domain)
+        changes = kernel_arguments.as_text({n: v for n, v in wanted.items() if n in short})
+        replace = "in place of what is there, " * any(name in short for name, _ in given)
+        yield Finding("kernel-arguments", "warning", message, f"{replace}boot with {changes}")
+    if has.tickless and is_met["nohz_full"] and not machine.nohz_full:
         yield Finding(
             "nohz-full-ignored",
             "warning",
@@ -49,13 +50,8 @@ def kernel(facts: NodeFacts) -> Iterator[Finding]:
         )
 
 
-def _meaning(value: str, online: CpuSet) -> tuple[frozenset[str], CpuSet]:
-    """Split a kernel argument's value into its flags and its online CPUs."""
-    flags, cpus = re.split(r"(?=[0-9])|$", value, maxsplit=1)
-    try:
-        return frozenset(filter(None, flags.split(","))), CpuSet.parse(cpus) & online
-    except BadInputError:
-        raise CannotCheckError(f"the kernel argument {quote(value)} is no plain CPU list") from None
+def _as_booted(name: str, given: list[tuple[str, str]]) -> str:
+    return shorten(" ".join(f"{n}={value}" for n, value in given if n == name)) or f"no {name}"
 
 
 def whole_cores(facts: NodeFacts) -> Iterator[Finding]:

@@ -340,6 +340,46 @@ def test_the_running_kernel_is_held_against_the_plan(doctor, flag, changes, want
     assert want or {"kernel-arguments", "whole-cores"} <= set(report["passed"])
 
 
+E = EXCLUSIVE
+# Each is a change to the plan's arguments, and the arguments that the fix then names.
+BOOTS = {
+    "more flags": ("=managed_irq,", "=nohz,domain,managed_irq,", ""),
+    "a flag that the kernel skips": ("=managed_irq,", "=managed_irq,future,", ""),
+    "nohz as a flag": (f"nohz_full={E} rcu_nocbs={E}", f"isolcpus=nohz,{E}", ""),
+    "flags in two arguments": ("isolcpus=", f"isolcpus={E} isolcpus=", ""),
+    "N": (f"nohz_full={E}", f"nohz_full={E.replace('15', 'N')}", ""),
+    "groups": (f"managed_irq,{E}", "managed_irq,2-N:2/8,5-15:3/8", ""),
+    "blanks": (f"nohz_full={E}", f'nohz_full="{E.replace(",", " ")},"', ""),
+    "all": (f"rcu_nocbs={E}", "rcu_nocbs=all", ""),
+    "nohz_full adds to rcu_nocbs": (f"rcu_nocbs={E}", "rcu_nocbs=2", ""),
+    "managed interrupts off the pool too": (f"managed_irq,{E}", "managed_irq,1-7,9-15", ""),
+    "fewer CPUs for interrupts": ("irqaffinity=0,8", "irqaffinity=0", ""),
+    "workqueues that nohz_full narrows": ("unbound_cpus=0,8", "unbound_cpus=0,2-3", ""),
+    "the first nohz_full counts": ("rcu_nocbs=", "nohz_full=2 rcu_nocbs=", ""),
+    "an earlier nohz_full": ("nohz_full=", "nohz_full=2 nohz_full=", f"nohz_full={E}"),
+    "too few in a group": (f"managed_irq,{E}", "managed_irq,2-N:2/8", f"isolcpus=managed_irq,{E}"),
+    "no flag means domain": ("=managed_irq,", "=", f"isolcpus=domain,managed_irq,{E}"),
+    "a flag in capitals": ("=managed_irq,", "=MANAGED_IRQ,", f"isolcpus=domain,managed_irq,{E}"),
+    "a bad list": (f"nohz_full={E}", f"nohz_full={E},3-2", f"nohz_full={E}"),
+    "an empty group": (f"nohz_full={E}", "nohz_full=0-N:0/0", f"nohz_full={E}"),
+    "nohz on other CPUs voids isolcpus": (
+        f"=managed_irq,{E}",
+        "=nohz,managed_irq,2-15",
+        f"nohz_full={E} isolcpus=managed_irq,{E}",
+    ),
+    "workqueues on the pool": ("unbound_cpus=0,8", "unbound_cpus=2", "workqueue.unbound_cpus=0,8"),
+}
+
+
+@pytest.mark.parametrize(("old", "new", "want"), BOOTS.values(), ids=BOOTS)
+def test_kernel_arguments_are_compared_by_what_they_do(doctor, old, new, want):
+    assert old in QUIET
+    node = TICKLESS | {"cmdline": QUIET.replace(old, new)}
+    report = json.loads(doctor("--json", "--low-latency", **node)[1])
+    assert [f["fix"].partition("boot with ")[2] for f in report["findings"]] == [want] * bool(want)
+    assert ("kernel-arguments" in report["passed"]) == (not want)
+
+
 @pytest.mark.parametrize(
     ("binary", "want"), [("", (1, 1, 15)), ("/opt/runc", (1, 4, 1)), ("/opt/crun", None)]
 )
