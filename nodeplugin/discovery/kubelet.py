@@ -42,7 +42,7 @@ class Kubelet:
     @property
     def endpoint(self) -> str | None:
         """The path of the runtime's socket as the kubelet sees it, or None if unknown."""
-        path = self.settings.endpoint.removeprefix("unix://")
+        path = re.sub(r"(?i)^unix:(//)?", "", self.settings.endpoint)
         return path if ENDPOINT not in self.settings.unknown and os.path.isabs(path) else None
 
     @property

@@ -18,7 +18,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
 from nodeplugin.doctor.layout import layout_of
 from nodeplugin.finding import CannotCheckError, Finding, known
-from nodeplugin.text import dotted, first_faults, quote, some
+from nodeplugin.text import dotted, first_faults, plural, quote, some
 
 _THEN_RESET = "drain the node and restart the kubelet without its saved state"
 
@@ -98,7 +98,8 @@ def _start_faults(faults: Sequence[KubeletFault]) -> Iterator[Finding]:
 
 
 def reservation(facts: NodeFacts) -> Iterator[Finding]:
-    kubelet, layout, settings = kubelet_of(facts), layout_of(facts), settings_with(facts, RESERVED)
+    kubelet, layout = kubelet_of(facts), layout_of(facts)
+    settings = kubelet.settings
     wanted = settings.reserved | layout.cpus | layout.config.reserved_cpus
     fix = (
         f'set reservedSystemCPUs: "{wanted}" in {settings.where("reservedSystemCPUs")}, '
@@ -107,7 +108,18 @@ def reservation(facts: NodeFacts) -> Iterator[Finding]:
         )
         + f"then {_THEN_RESET}"
     )
+    count = settings.reserved_count
+    if count and RESERVED in settings.unknown and count < len(layout.cpus):
+        message = (
+            f"kubeReserved and systemReserved reserve {plural(count, 'CPU')}, too few for pool "
+            f"CPUs {layout.cpus}, so some of those can be given to one pod"
+        )
+        yield Finding("pool-not-reserved", "error", message, fix, _reset(kubelet))
+        return
+    _knowing(settings, [RESERVED])
     outside = f"outside the kubelet's reservedSystemCPUs {quote(settings.reserved)}"
+    if count:
+        outside = f"outside CPUs {settings.reserved}, which the kubelet has reserved by amount"
     if loose := layout.cpus - settings.reserved:
         message = f"pool CPU {loose} is {outside}, so it can be given to one pod"
         yield Finding("pool-not-reserved", "error", message, fix, _reset(kubelet))
@@ -169,14 +181,16 @@ def _disagreement(kubelet: KubeletFacts, state: CpuManagerState, online: CpuSet)
         return f"is for policy {quote(state.policy)}, not {quote(settings.policy)}"
     if state.policy != "static" or not state.default | state.assigned:
         return None
-    if taken := _knowing(settings, (RESERVED, OPTIONS)).reserved & state.assigned:
+    withheld = _knowing(settings, [OPTIONS]).strict or kubelet.partitioned
+    covered = state.default | state.assigned
+    if settings.reserved_count:
+        size = len(online) - settings.reserved_count * withheld
+        fits = covered <= online and len(covered) == size
+        return None if fits else f"covers CPUs {covered}, but the kubelet now has {size} for pods"
+    if taken := _knowing(settings, [RESERVED]).reserved & state.assigned:
         return f"gives reserved CPU {taken} to a container"
-    withheld = settings.strict or kubelet.partitioned
     if withheld and (inside := settings.reserved & state.default):
         return f"lets pods run on CPU {inside}, which is now strictly reserved"
-    covered = state.default | state.assigned
-    if withheld and settings.reserves_by_amount and covered <= online:
-        raise CannotCheckError("the kubelet picks its reserved CPUs by amount when it starts")
     if covered != (expected := online - settings.reserved if withheld else online):
         return f"covers CPUs {covered}, but the kubelet now has {expected} for pods"
     return None

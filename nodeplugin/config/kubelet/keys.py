@@ -45,6 +45,8 @@ KEY_OF_FLAG = {
 }
 # The feature gates stand apart from those keys, as no plan sets them and no report shows them.
 GATES, GATES_FLAG = "featureGates", "feature-gates"
+# So do the amounts that the kubelet reserves if it is given no list of CPUs.
+AMOUNT_OF_FLAG = {"kube-reserved": "kubeReserved", "system-reserved": "systemReserved"}
 KEYS = frozenset(KEY_OF_FLAG.values())
 
 
@@ -58,7 +60,8 @@ def all_unknown(why: str) -> Fields:
 
 def own_fields(config: Value) -> Fields:
     """Pick the keys that we use out of a KubeletConfiguration. As for the kubelet, case matters."""
-    return {k: v for k, v in config.items() if k in KEYS} if isinstance(config, dict) else {}
+    used = KEYS.union(AMOUNT_OF_FLAG.values())
+    return {k: v for k, v in config.items() if k in used} if isinstance(config, dict) else {}
 
 
 def gate_fields(config: Value) -> Fields:

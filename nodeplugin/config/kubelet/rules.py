@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import yaml
 
 from nodeplugin.config.kubelet.keys import (
+    AMOUNT_OF_FLAG,
     ENFORCED,
     FAIL_CGROUP_V1,
     KEYS,
@@ -46,6 +47,8 @@ def refusals(path: str, data: bytes) -> Iterator[KubeletFault]:
     if "kind" not in fields:
         yield KubeletFault(origin, "its keys are not seen as keys", _USE_SPACES)
     texts = {key: node for key, node in fields.items() if key in _TEXT_KEYS}
+    for name in AMOUNT_OF_FLAG.values():
+        texts |= {f"{name}.{key}": node for key, node in _members(fields.get(name)).items()}
     for key, node in (texts | _members(fields.get(OPTIONS))).items():
         if isinstance(node, yaml.ScalarNode) and not node.style and _NOT_TEXT.fullmatch(node.value):
             cause = f"{shorten(key)}: {shorten(node.value)} must be text"

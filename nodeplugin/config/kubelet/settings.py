@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nodeplugin.config.documents import Value
+from nodeplugin.config.kubelet.amounts import reserved_count
 from nodeplugin.config.kubelet.keys import (
+    AMOUNT_OF_FLAG,
     DRIVER,
     ENDPOINT,
     ENFORCED,
@@ -73,6 +75,7 @@ class KubeletSettings:
     enforced: tuple[str, ...] = ("pods",)
     fail_cgroup_v1: bool | None = None  # None if unset, as the default depends on the version
     gates: Mapping[str, bool] = field(default_factory=dict)  # only those that are stated
+    reserved_count: int | None = None  # how many CPUs it picks itself, if it reserves by amount
     unknown: Mapping[str, str] = field(default_factory=dict)  # each key, with why
     witnesses: Mapping[str, str] = field(default_factory=dict)  # any source but a file or flag
     faults: tuple[KubeletFault, ...] = ()  # why a kubelet would not start with them
@@ -80,11 +83,6 @@ class KubeletSettings:
     @property
     def strict(self) -> bool:
         return self.options.get(STRICT_OPTION, False)
-
-    @property
-    def reserves_by_amount(self) -> bool:
-        """Whether the kubelet picks its reserved CPUs, to cover kubeReserved and systemReserved."""
-        return self.policy == "static" and not self.reserved and RESERVED not in self.unknown
 
     def where(self, key: str) -> str:
         """Name the file or flag in which a change to `key` would take effect."""
@@ -141,9 +139,27 @@ def merge(
                 text = text or "true"  # a boolean flag needs no value
             gathered: Fields = {OPTIONS: options, ENFORCED: enforced}
             fields[key], origins[key] = gathered.get(key, text), Origin(flag, is_flag=True)
-    origins.pop(GATES, None)
+    for key in (GATES, *AMOUNT_OF_FLAG.values()):
+        origins.pop(key, None)
     settings = _settings(fields, origins, tuple(name for name, _ in files))
-    return replace(settings, gates=_gates(fields.get(GATES), flags))
+    settings = replace(settings, gates=_gates(fields.get(GATES), flags))
+    return _by_amount(settings, reserved_count(fields, flags))
+
+
+def _by_amount(settings: KubeletSettings, count: int | None) -> KubeletSettings:
+    """Mark the reserved CPUs as unknown if the kubelet picks them itself.
+
+    Its choice depends on its version and its options, so only the kubelet can tell it.
+    """
+    if (
+        settings.policy != "static"
+        or settings.reserved
+        or RESERVED in settings.unknown
+        or count == 0
+    ):
+        return settings
+    why = "the kubelet picks CPUs itself, to cover kubeReserved and systemReserved"
+    return replace(settings, reserved_count=count, unknown={**settings.unknown, RESERVED: why})
 
 
 def _gates(in_files: Value, flags: Sequence[tuple[str, str]]) -> dict[str, bool]:

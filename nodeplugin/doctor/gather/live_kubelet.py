@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from nodeplugin.names import CPU_MANAGER_STATE
 POD_RESOURCES = "the pod resources API"
 _VALUES = (
     *("policy", "reserved", "options", "topology_policy", "topology_scope", "cgroup_driver"),
-    *("endpoint", "reserved_cgroups", "enforced", "fail_cgroup_v1"),
+    *("endpoint", "reserved_cgroups", "enforced", "fail_cgroup_v1", "reserved_count"),
 )
 
 
@@ -37,6 +38,7 @@ def in_force(
     settings = kubelet.settings
     if served:
         settings = settings.told("/configz", KEYS, **{v: getattr(served, v) for v in _VALUES})
+        settings = replace(settings, unknown=served.unknown)
     if kubelet.answers_in:
         with suppress(OperationError):
             if allocatable := pod_resources.allocatable_cpus_blocking(kubelet.answers_in):
@@ -48,7 +50,7 @@ def in_force(
         return settings
     if POLICY in settings.unknown:
         return settings.told(CPU_MANAGER_STATE, [POLICY], policy=state.policy)
-    if settings.reserves_by_amount and settings.strict and state.default:
+    if settings.reserved_count and settings.strict and state.default:
         withheld = online - state.default - state.assigned
         return settings.told(CPU_MANAGER_STATE, [RESERVED], reserved=withheld)
     return settings

@@ -9,9 +9,11 @@ import shutil
 import pytest
 import yaml
 
-from nodeplugin.discovery.kubelet import given_kubelet
+from nodeplugin.discovery.config_source import ConfigSource
+from nodeplugin.discovery.kubelet import DEFAULT_ROOT, find_kubelet, given_kubelet
 from nodeplugin.discovery.runtime import find_runtime
 from nodeplugin.errors import BadInputError
+from nodeplugin.kubelet.pod_resources import allocatable_cpus_blocking
 from nodeplugin.stubs import cri_pb2 as cri
 from tests.hosts import KUBELET_HEADER, Host
 from tests.machines import SHARED, build_machine, cpus, write, write_sysfs
@@ -199,17 +201,78 @@ def test_a_runtime_that_cannot_be_asked_is_known_by_its_address(doctor, host, fl
     ("for_pods", "errors"),
     [
         ("2-15,18-31", set()),
-        ("1-15,17-31", {"pool-not-reserved"}),
+        ("1-7,9-15,17-23,25-31", {"pool-not-reserved"}),
+        ("2-15,17-31", {"pool-not-reserved", "stale-cpu-manager-state"}),
         ("2-15,18-35", {"stale-cpu-manager-state"}),
     ],
 )
 def test_a_strict_reservation_by_amount_is_read_from_the_state(doctor, host, for_pods, errors):
     strict = 'cpuManagerPolicyOptions: {strict-cpu-reservation: "true"}'
-    host.file("/k.yaml", f"{KUBELET_HEADER}{strict}\nkubeReserved: {{cpu: 4}}")
+    host.file("/k.yaml", f"{KUBELET_HEADER}{strict}\nkubeReserved: {{cpu: '4'}}")
     state = {"policyName": "static", "defaultCpuSet": for_pods}
     host.file("/var/lib/kubelet/cpu_manager_state", json.dumps(state))
     host.process("kubelet", "--config=/k.yaml", "--cpu-manager-policy=static")
     assert doctor()["errors"] == errors
+
+
+AMOUNTS = {
+    "both keys": ("kubeReserved: {cpu: 1500m}\nsystemReserved: {cpu: '2.5'}", [], 4),
+    "rounded up once": ("kubeReserved: {cpu: 100m}\nsystemReserved: {cpu: 100m}", [], 1),
+    "other quantities": ("kubeReserved: {cpu: '+.5'}\nsystemReserved: {cpu: '15e-1'}", [], 2),
+    "micro": ("systemReserved: {cpu: 2000001u, memory: 1Gi}", [], 3),
+    "flags": ("", ["--kube-reserved=memory=1Gi, cpu=1", "--system_reserved", "cpu=2"], 3),
+    "a flag twice": ("", ["--kube-reserved=cpu=3", "--kube-reserved=memory=1Gi"], 3),
+    "a flag drops the file's map": ("kubeReserved: {cpu: '9'}", ["--kube-reserved=pid=9"], None),
+    "a drop-in adds to the map": ("kubeReserved: {cpu: '2'}", ["--config-dir=/d"], 3),
+    "an emptied list": (
+        "reservedSystemCPUs: '5'",
+        ["--reserved-cpus=", "--kube-reserved=cpu=2"],
+        2,
+    ),
+    "a list beats amounts": ("reservedSystemCPUs: '5'\nkubeReserved: {cpu: '2'}", [], None),
+    "no static policy": ("kubeReserved: {cpu: '2'}", ["--cpu-manager-policy=none"], None),
+}
+
+
+@pytest.mark.parametrize(("text", "flags", "want"), AMOUNTS.values(), ids=AMOUNTS)
+def test_each_way_to_state_an_amount_is_counted(host, text, flags, want):
+    host.file("/k.yaml", f"{KUBELET_HEADER}cpuManagerPolicy: static\n{text}")
+    host.file("/d/1.conf", KUBELET_HEADER + "kubeReserved: {pid: '9'}\nsystemReserved: {cpu: 1m}")
+    host.process("kubelet", "--config=/k.yaml", *flags)
+    assert find_kubelet(DEFAULT_ROOT, host.proc).settings.reserved_count == want
+
+
+@pytest.mark.parametrize(
+    ("amount", "errors"),
+    [
+        ("'4'", set()),
+        ("900m", {"pool-not-reserved"}),
+        ("'0'", {"pool-not-reserved"}),
+        ("4", {"kubelet-config-invalid"}),
+    ],
+)
+def test_cpus_that_the_kubelet_picks_are_unknown_unless_it_tells(doctor, host, amount, errors):
+    host.file("/k.yaml", f"{KUBELET_HEADER}kubeReserved: {{cpu: {amount}}}")
+    state = {"policyName": "static", "defaultCpuSet": "0-31"}
+    host.file("/var/lib/kubelet/cpu_manager_state", json.dumps(state))
+    host.process("kubelet", "--config=/k.yaml", "--cpu-manager-policy=static")
+    report = doctor()
+    assert (report["errors"], "reservation" in report["passed"]) == (errors, False)
+    assert "cpu-manager-state" in report["passed"]
+
+
+def test_a_kubelet_that_reserves_by_amount_is_asked_for_the_pool(doctor, host, answering, sysfs):
+    host.file("/k.yaml", KUBELET_HEADER + "cpuManagerPolicy: static\nkubeReserved: {cpu: 3500m}")
+    host.process("kubelet", "--config=/k.yaml")
+    assert "reservation" in doctor()["passed"]
+    source = ConfigSource(
+        sysfs,
+        DEFAULT_ROOT,
+        host.file("/ours.yaml", "sharedCpus: auto\nreservedCpus: 0,16"),
+        kubelet=find_kubelet(DEFAULT_ROOT, host.proc),
+        ask_allocatable=allocatable_cpus_blocking,
+    )
+    assert source.load().cpus == cpus("1,17")
 
 
 WRAPPERS = {
