@@ -20,6 +20,7 @@ _UNIT = "irqbalance.service"
 _UNIT_DIRS = [
     f"{top}/systemd/system" for top in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
 ]
+_BANS = (BAN_MASK, BAN_LIST)  # the stronger first
 
 
 def find_irqbalance(proc: Path) -> IrqbalanceFacts | None:
@@ -35,21 +36,34 @@ def find_irqbalance(proc: Path) -> IrqbalanceFacts | None:
 
 def _deciding_files(systemd: Process) -> tuple[str | None, tuple[str, ...]]:
     """Return what sets the ban now, and the files that beat or drop our own environment file."""
-    assigned: dict[str, tuple[str, str]] = {}  # each variable's last value, and the file with it
+    # Each variable's last value, and the file with it. Any environment file beats Environment=.
+    inline: dict[str, tuple[str, str]] = {}
+    from_files: dict[str, tuple[str, str]] = {}
+    unset: dict[str, str] = {}  # these go last of all, whichever file names them
     overriding = []
     for source, is_after_ours in _unit_files(systemd):
-        for _, pattern in _assignments(systemd, source, "EnvironmentFile"):
-            if not pattern:  # this drops all earlier environment files
-                assigned.clear()
+        for key, text in _assignments(systemd, source, "(?:Unset)?Environment|EnvironmentFile"):
+            words = (word.strip("\"'").partition("=") for word in text.split())
+            bans = {name: value.strip("\"'") for name, _, value in words if name in _BANS}
+            if key == "Environment":  # an empty value drops all earlier ones, for each of the keys
+                inline = inline | {k: (v, source) for k, v in bans.items()} if text else {}
+            elif key == "UnsetEnvironment":
+                unset = unset | {k: source for k, v in bans.items() if not v} if text else {}
+            elif not text:
+                from_files.clear()
                 overriding += [source] if is_after_ours else []
-                continue
-            for path in _matching(systemd, pattern.removeprefix("-")):
-                for name, value in _assignments(systemd, path, f"{BAN_MASK}|{BAN_LIST}"):
-                    assigned[name] = value.strip("\"'"), path
-                    beats_ours = name == BAN_LIST or assigned[name][0]
-                    overriding += [path] if is_after_ours and beats_ours else []
-    in_force = {name: path for name, (value, path) in assigned.items() if value}
-    winners = (f"{name} in {in_force[name]}" for name in (BAN_MASK, BAN_LIST) if name in in_force)
+            else:
+                for path in _matching(systemd, text.removeprefix("-")):
+                    for name, value in _assignments(systemd, path, "|".join(_BANS)):
+                        from_files[name] = value.strip("\"'"), path
+                        beats_ours = name == BAN_LIST or from_files[name][0]
+                        overriding += [path] if is_after_ours and beats_ours else []
+    overriding += [unset[BAN_LIST]] if BAN_LIST in unset else []
+    assigned = inline | from_files
+    in_force = {
+        name: path for name, (value, path) in assigned.items() if value and name not in unset
+    }
+    winners = (f"{name} in {in_force[name]}" for name in _BANS if name in in_force)
     return next(winners, None), tuple(dict.fromkeys(overriding))
 
 
@@ -58,8 +72,9 @@ def _unit_files(systemd: Process) -> list[tuple[str, bool]]:
     units = [path for place in _UNIT_DIRS for path in _matching(systemd, f"{place}/{_UNIT}")]
     drop_ins = {
         os.path.basename(path): path
+        for unit in ("service", _UNIT)  # those in service.d are for every service
         for place in reversed(_UNIT_DIRS)
-        for path in _matching(systemd, f"{place}/{_UNIT}.d/*.conf")
+        for path in _matching(systemd, f"{place}/{unit}.d/*.conf")
     }
     return [
         *((path, False) for path in units[:1]),
@@ -73,5 +88,8 @@ def _matching(systemd: Process, pattern: str) -> list[str]:
 
 
 def _assignments(systemd: Process, path: str, names: str) -> list[tuple[str, str]]:
-    text = read_text(systemd.file(path)) or ""
+    lines = (read_text(systemd.file(path)) or "").splitlines()
+    # A backslash continues a line, but not a comment.
+    text = "\n".join(line for line in lines if not line.lstrip().startswith(("#", ";")))
+    text = text.replace("\\\n", " ")
     return [(k, v.strip()) for k, v in re.findall(rf"(?m)^[ \t]*({names})[ \t]*=(.*)", text)]
