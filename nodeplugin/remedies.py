@@ -48,14 +48,16 @@ def confine_daemons(cpus: CpuSet, units: Iterable[str] = HOST_UNITS) -> str:
     )
 
 
-def irqbalance_files(banned: CpuSet) -> dict[str, str]:
+def irqbalance_files(banned: CpuSet, as_mask: bool = False) -> dict[str, str]:
     """Return the texts, by their paths, that make irqbalance keep interrupts off `banned`.
 
     A drop-in's `Environment=` would not do: the unit's own environment files beat it, and only a
-    later file beats those.
+    later file beats those. `as_mask` is for an irqbalance that does not know the list.
     """
+    bits = sum(1 << cpu for cpu in banned) if as_mask else 0
+    mask = bits.to_bytes((bits.bit_length() + 31) // 32 * 4).hex(",", 4)
     return {
-        IRQBALANCE_ENVIRONMENT: f"{BAN_MASK}=\n{BAN_LIST}={banned}\n",
+        IRQBALANCE_ENVIRONMENT: f"{BAN_MASK}={mask}\n{BAN_LIST}={banned}\n",
         IRQBALANCE_DROP_IN: f"[Service]\nEnvironmentFile=-{IRQBALANCE_ENVIRONMENT}\n",
     }
 

@@ -1,6 +1,7 @@
 """Plain values for what is found out about a node: its runtime, cgroups and CPU manager."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -46,6 +47,35 @@ class CpuManagerState:
 
 
 @dataclass(frozen=True, slots=True)
+class Setting:
+    """One setting of a runtime, and the place that decides it."""
+
+    source: str  # a file's path, or words for something else
+    keys: tuple[str, ...]  # the TOML tables and then the key, as that file spells them
+    value: object = None  # None if it is not set
+
+    @property
+    def table(self) -> str:
+        names = (key if re.fullmatch(r"[\w-]+", key) else f'"{key}"' for key in self.keys[:-1])
+        return f"[{'.'.join(names)}]"
+
+    def as_advice(self, value: object) -> str:
+        under = f" under {self.table}" if self.keys[:-1] else ""
+        return f"{self.keys[-1]} = {json.dumps(value)}{under} in {self.source}"
+
+
+@dataclass(frozen=True, slots=True)
+class NriFacts:
+    """What the runtime's files say of NRI."""
+
+    switch: Setting
+    is_on: bool  # by that switch, or by default
+    socket: str = ""  # if they name one
+    disabled_in: tuple[str, ...] = ()  # the files with NRI in containerd's disabled_plugins
+    unread_in: str | None = None  # a file whose section for NRI containerd passes over
+
+
+@dataclass(frozen=True, slots=True)
 class RuntimeFacts:
     name: Literal["containerd", "cri-o"]
     version: Version | None
@@ -55,6 +85,11 @@ class RuntimeFacts:
     cdi: bool | None = None
     crun: Version | None = None  # likewise, if that runtime is crun
     sources: Mapping[str, str] = field(default_factory=dict)  # where each fact came from
+    # These three come from its files, and are None if those cannot be read.
+    nri: NriFacts | None = None
+    cdi_setting: Setting | None = None
+    driver_setting: Setting | None = None
+    is_generated: bool = False  # k3s or RKE2 writes `config` anew at each start
 
     @property
     def answered(self) -> bool:

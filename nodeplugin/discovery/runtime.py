@@ -9,14 +9,13 @@ from typing import Any
 from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.config.node_facts import FROM_CRI, RuntimeFacts
 from nodeplugin.discovery import runtime_files
+from nodeplugin.discovery.containerd_config import CRI, ContainerdConfig
 from nodeplugin.discovery.runtime_files import last
 from nodeplugin.discovery.versions import parse_version, running_version, version_of
 from nodeplugin.errors import OperationError
 from nodeplugin.host import procfs
 from nodeplugin.host.procfs import Process
 from nodeplugin.kubelet import cri
-
-_CDI_BY_DEFAULT_SINCE = (2, 0)
 
 
 def find_runtime(proc: Path, cri_socket: Path | None = None) -> RuntimeFacts | None:
@@ -40,12 +39,15 @@ def runtime_process(proc: Path, cri_socket: Path | None) -> Process | None:
     behind = procfs.listener(proc, cri_socket) if cri_socket else None
     if behind and behind.name in ("containerd", "crio") and behind.is_node_service:
         return behind
+    serves = {
+        process: runtime_files.is_set_to_serve(process, cri_socket)
+        for process in procfs.services(proc, "containerd|crio")
+    }
 
     def doubts(process: Process) -> tuple[bool, ...]:
-        is_named = cri_socket and runtime_files.is_set_to_serve(process, cri_socket)
-        return not is_named, process.name != "crio", not runtime_files.rancher(process)
+        return not serves[process], process.name != "crio", not runtime_files.rancher(process)
 
-    return min(procfs.services(proc, "containerd|crio"), key=doubts, default=None)
+    return min((each for each in serves if serves[each] is not False), key=doubts, default=None)
 
 
 def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:
@@ -55,16 +57,14 @@ def _asked(cri_socket: Path, process: Process | None) -> RuntimeFacts | None:
     is_crio, version = name == "cri-o", parse_version(text)
     if process and (process.name == "crio") != is_crio:
         process = None
-    place = runtime_files.config_path(process) if process else f"{name}'s config"
-    facts = RuntimeFacts("cri-o" if is_crio else "containerd", version, place, None)
+    facts = RuntimeFacts("cri-o" if is_crio else "containerd", version, f"{name}'s config", None)
+    facts = _read(process, version) if process else facts
     told = dict.fromkeys(("name", "version"), FROM_CRI)
     if not is_crio and (config := _containerd_config(cri_socket)) is not None:
         default = str(last([config], "containerd", "defaultRuntimeName"))
         options = last([config], "containerd", "runtimes", default, "options") or {}
         facts = _with_options(facts, process, options, bool(config.get("enableCDI", True)))
         told |= dict.fromkeys(("cgroupDriver", "cdi"), FROM_CRI)
-    elif process:
-        facts = _read(process, version)
     if driver := cri.cgroup_driver(cri_socket):
         facts, told = replace(facts, cgroup_driver=driver), told | {"cgroupDriver": FROM_CRI}
     return replace(facts, sources={**facts.sources, **told})
@@ -81,14 +81,39 @@ def _read(process: Process, version: Version | None = None) -> RuntimeFacts:
     sources = dict.fromkeys(("name", "version"), "its process")
     sources |= dict.fromkeys(("cgroupDriver", "cdi"), config)
     if process.name == "crio":
-        driver = runtime_files.crio_driver(process, config)
-        return RuntimeFacts("cri-o", version, config, driver, sources=sources)
-    facts = RuntimeFacts("containerd", version, config, None, sources=sources)
-    if (options := runtime_files.containerd_options(process, config, version)) is None:
-        return facts
-    by_default = version >= _CDI_BY_DEFAULT_SINCE if version else None
-    cdi = by_default if options["enable_cdi"] is None else bool(options["enable_cdi"])
-    return _with_options(facts, process, options, cdi)
+        found = runtime_files.crio_setting(process, "cgroup-manager", "runtime", "cgroup_manager")
+        driver = str(found.value or "systemd") if found else None
+        sources |= {"cgroupDriver": found.source} if found else {}
+        nri = runtime_files.crio_nri(process, version)
+        return RuntimeFacts(
+            "cri-o", version, config, driver, sources=sources, nri=nri, driver_setting=found
+        )
+    is_generated = bool(runtime_files.rancher(process))
+    facts = RuntimeFacts(
+        "containerd", version, config, None, sources=sources, is_generated=is_generated
+    )
+    if version:
+        files = runtime_files.containerd_files(process, is_old=version < (2,))
+        return _with_files(facts, process, files) if files else facts
+    # With no version to choose the rules by, a setting is known if both read it alike.
+    old, new = (runtime_files.containerd_files(process, is_old) for is_old in (True, False))
+    if old and new and (options := _options(old)) == _options(new):
+        return _with_options(facts, process, options, None)
+    return facts
+
+
+def _options(files: ContainerdConfig) -> dict[str, object]:
+    keys = ("SystemdCgroup", "BinaryName")
+    return {key: files.setting(CRI, *files.runtime_options, key).value for key in keys}
+
+
+def _with_files(facts: RuntimeFacts, process: Process, files: ContainerdConfig) -> RuntimeFacts:
+    cdi = files.setting(CRI, "enable_cdi")
+    driver = files.setting(CRI, *files.runtime_options, "SystemdCgroup")
+    sources = {**facts.sources, "cdi": cdi.source, "cgroupDriver": driver.source}
+    facts = replace(facts, sources=sources, nri=files.nri, cdi_setting=cdi, driver_setting=driver)
+    has_cdi = not files.is_old if cdi.value is None else bool(cdi.value)
+    return _with_options(facts, process, _options(files), has_cdi)
 
 
 def _with_options(

@@ -1,4 +1,4 @@
-"""Reads the config files of containerd and CRI-O, each by that runtime's own rules."""
+"""Finds the config files of containerd and CRI-O, and reads CRI-O's by its own rules."""
 
 import os
 import tomllib
@@ -7,14 +7,18 @@ from typing import Any
 
 from nodeplugin.config.go_flags import parse_flags
 from nodeplugin.config.kubelet.keys import Version
+from nodeplugin.config.node_facts import NriFacts, Setting
+from nodeplugin.discovery.containerd_config import CRI, ContainerdConfig, read_config
 from nodeplugin.host.procfs import Process
 
-# The CRI plugin's name in version 2 of the file, and from version 3 on.
-CRI_PLUGINS = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
-_GRPC_PLUGIN = "io.containerd.server.v1.grpc"  # version 4 has this in place of [grpc]
-_MERGES_KEYS_SINCE = (2, 0)
-_CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 _CRIO_SOCKET = "/var/run/crio/crio.sock"
+_CRIO_HAS_NRI_ON_SINCE = (1, 30)
+_CRIO_VARIABLES = {
+    "config": "CONTAINER_CONFIG",
+    "config-dir": "CONTAINER_CONFIG_DIR",
+    "listen": "CONTAINER_LISTEN",
+    "cgroup-manager": "CONTAINER_CGROUP_MANAGER",
+}
 
 
 def rancher(process: Process) -> str | None:
@@ -32,8 +36,7 @@ def rancher(process: Process) -> str | None:
 
 
 def config_path(process: Process) -> str:
-    flags = _flags(process)
-    if named := flags.get("config") or flags.get("c"):
+    if named := _flags(process).get("config"):
         return named
     if process.name == "crio":
         return "/etc/crio/crio.conf"
@@ -41,62 +44,62 @@ def config_path(process: Process) -> str:
     return f"{data}/agent/etc/containerd/config.toml" if data else "/etc/containerd/config.toml"
 
 
-def is_set_to_serve(process: Process, socket: Path) -> bool:
-    """Tell whether the runtime's flags, or else its main config file, name this socket."""
-    flags = _flags(process)
-    try:
-        config = [_load(process.file(config_path(process)))]
-    except (OSError, ValueError):
-        config = []
+def containerd_files(process: Process, is_old: bool) -> ContainerdConfig | None:
+    """Read containerd's files, or return None if they cannot tell its settings."""
+    path = config_path(process)
+    if rancher(process) and not os.path.isfile(process.file(path)):
+        return None  # k3s and RKE2 always write a config, so this is the wrong path
+    return read_config(process, path, is_old)
+
+
+def is_set_to_serve(process: Process, socket: Path | None) -> bool | None:
+    """Tell whether the runtime is set to serve CRI, and at `socket` if one is given.
+
+    Return None if its flags and files cannot tell.
+    """
     if process.name == "crio":
-        address = flags.get("listen") or last(config, "crio", "api", "listen") or _CRIO_SOCKET
+        listen = crio_setting(process, "listen", "api", "listen")
+        address = listen and (listen.value or _CRIO_SOCKET)
     else:
-        in_file = last(config, "plugins", _GRPC_PLUGIN, "address") or last(
-            config, "grpc", "address"
-        )
-        address = flags.get("address") or flags.get("a") or in_file or _CONTAINERD_SOCKET
+        config = containerd_files(process, is_old=True)
+        if config and config.disabling(CRI):  # as in the config that comes with Docker
+            return False
+        address = _flags(process).get("address") or (config and config.address)
+    if not (socket and address):
+        return None
     return os.path.realpath(process.file(str(address))) == os.path.realpath(socket)
 
 
 def crio_drop_in_dir(process: Process) -> str:
-    flags = _flags(process)
-    return flags.get("config-dir") or flags.get("d") or "/etc/crio/crio.conf.d"
+    return _flags(process).get("config-dir") or "/etc/crio/crio.conf.d"
 
 
-def crio_driver(process: Process, config: str) -> str | None:
-    files = [process.file(config), *sorted(process.file(crio_drop_in_dir(process)).rglob("*"))]
+def crio_setting(process: Process, flag: str, *keys: str) -> Setting | None:
+    """Find a setting in CRI-O's flags, else in its last drop-in that has it, else in its config.
+
+    Return None if a file cannot be read.
+    """
+    if (given := _flags(process).get(flag)) is not None:
+        return Setting("CRI-O's flags or environment", (f"--{flag}",), given)
+    keys, config, drop_ins = ("crio", *keys), config_path(process), crio_drop_in_dir(process)
+    inside = process.file(drop_ins)
+    names = (f"{drop_ins}/{path.relative_to(inside)}" for path in sorted(inside.rglob("*")))
     try:
-        chosen = last([_load(path) for path in files], "crio", "runtime", "cgroup_manager")
+        found = [Setting(n, keys, last([_load(process.file(n))], *keys)) for n in (config, *names)]
     except (OSError, ValueError):
         return None
-    return _flags(process).get("cgroup-manager") or str(chosen or "systemd")
+    return next((each for each in reversed(found) if each.value is not None), found[0])
 
 
-def containerd_options(
-    process: Process, config: str, version: Version | None
-) -> dict[str, object] | None:
-    """Return `enable_cdi` and the default runtime's options, or None if the files cannot tell."""
-    if rancher(process) and not os.path.isfile(process.file(config)):
-        return None  # k3s and RKE2 always write a config, so this is the wrong path
-    try:
-        layers = [_load(process.file(config))]
-        for pattern in layers[0].get("imports", []):
-            path = process.file(Path(config).parent / pattern)
-            layers += map(_load, sorted(path.parent.glob(path.name)))
-    except (OSError, ValueError, TypeError):
+def crio_nri(process: Process, version: Version | None) -> NriFacts | None:
+    switch = crio_setting(process, "enable-nri", "nri", "enable_nri")
+    listen = crio_setting(process, "nri-listen", "nri", "nri_listen")
+    if not (switch and listen):
         return None
-    found = (last([layer], "plugins", name) for layer in layers for name in (*CRI_PLUGINS, "cri"))
-    sections = [section for section in found if section is not None]
-    if len(sections) > 1 and version is None:
-        return None
-    if version and version < _MERGES_KEYS_SINCE:  # an import replaces a plugin's whole section
-        sections = sections[-1:]
-    default = str(last(sections, "containerd", "default_runtime_name") or "runc")
-    path_to_options = ("containerd", "runtimes", default, "options")
-    options = {
-        key: last(sections, *path_to_options, key) for key in ("SystemdCgroup", "BinaryName")
-    }
-    return options | {"enable_cdi": last(sections, "enable_cdi")}
+    is_on = (version or ()) >= _CRIO_HAS_NRI_ON_SINCE
+    if switch.value is not None:
+        is_on = str(switch.value).lower() in ("true", "1", "t", "")  # a flag needs no value
+    return NriFacts(switch, is_on, str(listen.value or ""))
 
 
 def last(layers: list[Any], *keys: str) -> object:
@@ -110,7 +113,13 @@ def last(layers: list[Any], *keys: str) -> object:
 
 
 def _flags(process: Process) -> dict[str, str]:
-    return dict(parse_flags(" ".join(process.argv).split()))
+    """Return the runtime's flags. CRI-O also takes some from variables, which a real flag beats."""
+    variables = process.environment if process.name == "crio" else {}
+    implied = {
+        flag: variables[name] for flag, name in _CRIO_VARIABLES.items() if variables.get(name)
+    }
+    short = {"c": "config", "d": "config-dir", "a": "address"}
+    return implied | {short.get(k, k): v for k, v in parse_flags(" ".join(process.argv).split())}
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -10,16 +10,13 @@ from nodeplugin.config.kubelet.keys import (
     Version,
 )
 from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE, NRI_SINCE, RuntimeFacts
+from nodeplugin.doctor import runtime_advice
 from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
 from nodeplugin.doctor.kubelet import kubelet_of, settings_with
 from nodeplugin.finding import CannotCheckError, Finding, known
-from nodeplugin.remedies import ENABLE_CDI, FIXED_RUNTIMES
+from nodeplugin.remedies import FIXED_RUNTIMES
 from nodeplugin.text import dotted, shorten
 
-_NRI_SWITCH = {
-    "containerd": 'disable = false under [plugins."io.containerd.nri.v1.nri"]',
-    "cri-o": "enable_nri = true under [crio.nri]",
-}
 # From these versions on, the kubelet takes its cgroup driver from the runtime.
 _KUBELET_ASKS_SINCE = (1, 31)
 _RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
@@ -46,14 +43,11 @@ def nri(facts: NodeFacts) -> Iterator[Finding]:
             f"upgrade to {runtime.name} {dotted(NRI_SINCE[runtime.name])} or later",
         )
     elif not known(facts.nri_listens, f"only root may open {facts.nri_socket}"):
-        fix = "start containerd or CRI-O, with NRI on"
-        if runtime:
-            fix = f"set {_NRI_SWITCH[runtime.name]} in {runtime.config} and restart {runtime.name}"
         yield Finding(
             "nri-off",
             "error",
             f"nothing listens on {facts.nri_socket}, so no container can be given a pool",
-            f"{fix}; if its socket is elsewhere, give --nri-socket",
+            runtime_advice.for_nri(runtime, facts.nri_socket),
         )
 
 
@@ -109,7 +103,7 @@ def cdi(facts: NodeFacts) -> Iterator[Finding]:
         runtime = _runtime_of(facts)
         if runtime.name == "containerd" and not known(runtime.cdi, f"cannot read {runtime.config}"):
             message = "containerd has CDI off, so a container with a claim would start with no pool"
-            yield Finding("cdi-off", "error", message, f"in {runtime.config}, {ENABLE_CDI}")
+            yield Finding("cdi-off", "error", message, runtime_advice.for_cdi(runtime))
 
 
 def cgroups(facts: NodeFacts) -> Iterator[Finding]:
@@ -187,8 +181,8 @@ def cgroup_driver(facts: NodeFacts) -> Iterator[Finding]:
     def use(driver: str) -> str:
         where = kubelet.settings.where("cgroupDriver")
         return (
-            f"set cgroupDriver: {driver} in {where} and {_driver_setting(runtime, driver)} in "
-            f"{runtime.config}, then drain the node and reboot"
+            f"set cgroupDriver: {driver} in {where} and "
+            f"{runtime_advice.for_driver(runtime, driver)}, then drain the node and reboot"
         )
 
     if ours != theirs:
@@ -206,12 +200,6 @@ def _kubelet_follows(kubelet: Version | None, runtime: RuntimeFacts) -> bool | N
     if any(version and version < since for version, since in needed):
         return False
     return True if kubelet and runtime.version else None
-
-
-def _driver_setting(runtime: RuntimeFacts, driver: str) -> str:
-    if runtime.name == "cri-o":
-        return f'cgroup_manager = "{driver}"'
-    return f"SystemdCgroup = {str(driver == 'systemd').lower()}"
 
 
 def kernel(facts: NodeFacts) -> Iterator[Finding]:

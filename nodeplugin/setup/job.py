@@ -3,24 +3,22 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from nodeplugin.config.node_facts import RuntimeFacts
 from nodeplugin.discovery.kubelet import Kubelet
-from nodeplugin.discovery.runtime import find_runtime, runtime_process
-from nodeplugin.errors import OperationError
+from nodeplugin.discovery.runtime import runtime_process
 from nodeplugin.host.procfs import PROCFS
-from nodeplugin.kubelet.sockets import listens
 from nodeplugin.planning import files
 from nodeplugin.planning.cores import Plan
 from nodeplugin.planning.target import Target
-from nodeplugin.setup import state, wanted
+from nodeplugin.setup import read_back, state, wanted
 from nodeplugin.setup.edits import CannotActError
 from nodeplugin.setup.journal import Record, Services
 from nodeplugin.setup.node import LocalNode, show
 from nodeplugin.setup.state import Part, State
 from nodeplugin.setup.transaction import Checks
-from nodeplugin.text import quote
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -68,30 +66,23 @@ def for_plan(
     node = LocalNode(
         Services(wanted.unit_of(kubelet.process), kubelet.root, unit, str(socket)), timeout
     )
-
-    def has_switches() -> None:
-        if not listens(wanted.NRI_SOCKET):
-            raise OperationError(f"{runtime.name} still does not listen on {wanted.NRI_SOCKET}")
-        if target.dra and (now := find_runtime(PROCFS, socket)) and now.cdi is False:
-            raise OperationError(
-                "containerd still has CDI off; does an import replace its section?"
-            )
-
-    def has_reserved() -> None:
-        if (offered := node.allocatable()) != plan.exclusive:
-            raise OperationError(
-                f"the kubelet hands out CPUs {quote(offered)}, not {quote(plan.exclusive)}; does a "
-                "later drop-in set them?"
-            )
-
+    banned = plan.machine.online - plan.system
+    checks: Checks = {
+        "runtime": partial(
+            read_back.runtime, runtime.name, socket, wanted.needs_cdi(runtime, target)
+        ),
+        "host": partial(read_back.irqbalance, banned),
+        "kubelet": partial(read_back.kubelet, node, plan.exclusive),
+    }
+    has_strays = any(map(state.is_interrupt, parts["host"].knobs))
     undone = {
         "kubelet": node.allocatable() != plan.exclusive,
-        "host": any(map(state.is_interrupt, parts["host"].knobs)),
+        "host": has_strays or bool(read_back.irqbalance_fault(banned)),
         "daemon": with_daemon and not daemon_is_ours(),
     }
     todo = {stage: part for stage, part in parts.items() if undone[stage] or state.differing(part)}
     todo |= {"runtime": switches} if switches else {}
-    return Job(node, todo, {"runtime": has_switches, "kubelet": has_reserved})
+    return Job(node, todo, checks)
 
 
 def for_undo(record: Record, timeout: float) -> Job:

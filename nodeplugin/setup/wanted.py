@@ -22,6 +22,7 @@ from nodeplugin.discovery.node import (
     changed_since_start,
     movable_interrupts,
 )
+from nodeplugin.discovery.versions import installed_version
 from nodeplugin.errors import BadInputError
 from nodeplugin.host import procfs
 from nodeplugin.host.interrupts import Interrupts
@@ -45,6 +46,7 @@ _PROGRAM = "/usr/local/bin/nodeplugin"
 _HIDDEN_FROM_THE_UNIT = ("/home/", "/root/", "/tmp/", "/var/tmp/")
 _EXTRA_ARGS = "KUBELET_EXTRA_ARGS"
 _DROP_INS_SINCE = (1, 30)
+_BAN_LIST_SINCE = (1, 8)  # of irqbalance
 
 
 def unit_of(process: Process) -> str:
@@ -88,19 +90,32 @@ def _extra_args_file(process: Process) -> str:
     return path
 
 
-def runtime_part(runtime: RuntimeFacts, process: Process, target: Target) -> Part | None:
-    nri = not listens(NRI_SOCKET)
+def needs_cdi(runtime: RuntimeFacts, target: Target) -> bool:
     # Only --dra is reason enough to restart a runtime for CDI alone.
-    cdi = runtime.cdi is False and (target.dra or (nri and target.can_have_dra))
+    is_worth_it = target.dra or (target.can_have_dra and not listens(NRI_SOCKET))
+    return runtime.cdi is False and is_worth_it
+
+
+def runtime_part(runtime: RuntimeFacts, process: Process, target: Target) -> Part | None:
+    nri, cdi = not listens(NRI_SOCKET), needs_cdi(runtime, target)
     if not (nri or cdi):
         return None
-    if (runtime.version or ()) < NRI_SINCE[runtime.name]:
+    if (version := runtime.version or ()) < NRI_SINCE[runtime.name]:
         raise CannotActError(f"{runtime.name} {dotted(runtime.version)} has no NRI for us")
+    socket = runtime.nri.socket if nri and runtime.nri else ""
+    if socket and os.path.realpath(socket) != os.path.realpath(NRI_SOCKET):
+        raise CannotActError(f"{runtime.name} has its NRI socket at {socket}, not at {NRI_SOCKET}")
     if runtime.name == "cri-o":
         place = f"{runtime_files.crio_drop_in_dir(process)}/{DROP_IN}"
         return _part({place: "[crio.nri]\nenable_nri = true\n"})
-    path = str(Path(os.path.realpath(process.directory / "cwd"), runtime.config))
-    return _part({path: edits.containerd_config(_text(path), nri, cdi)})
+    if not (config := runtime_files.containerd_files(process, is_old=version < (2,))):
+        raise CannotActError(
+            f"{runtime.config} or a file that it imports is missing or is not valid; "
+            "containerd config dump tells which"
+        )
+    cwd = Path(os.path.realpath(process.directory / "cwd"))
+    texts = edits.containerd_files(config, lambda path: _text(str(cwd / path)), nri, cdi)
+    return _part({str(cwd / path): text for path, text in texts.items()})
 
 
 def host_part(plan: Plan, target: Target, cgroup_root: Path) -> Part:
@@ -114,7 +129,8 @@ def host_part(plan: Plan, target: Target, cgroup_root: Path) -> Part:
         section = unit.partition(".")[2].title()
         texts[f"{_UNITS}/{unit}.d/{DROP_IN}"] = f"[{section}]\nAllowedCPUs={plan.system}\n"
     if show("irqbalance", "LoadState")["LoadState"] == "loaded":
-        texts |= remedies.irqbalance_files(plan.machine.online - plan.system)
+        is_old = (installed_version("irqbalance") or _BAN_LIST_SINCE) < _BAN_LIST_SINCE
+        texts |= remedies.irqbalance_files(plan.machine.online - plan.system, as_mask=is_old)
     interrupts = Interrupts(procfs.PROCFS / "irq")
     stray = (irq for irq in movable_interrupts(procfs.PROCFS) or () if irq.cpus - plan.system)
     knobs = [interrupts.mask_file(irq.number) for irq in stray]

@@ -10,7 +10,7 @@ from nodeplugin import remedies
 from nodeplugin.config import Config, Pool
 from nodeplugin.config.documents import dig, parse_documents
 from nodeplugin.config.kubelet import rules
-from nodeplugin.config.kubelet.keys import Version
+from nodeplugin.config.kubelet.keys import ENDPOINT, Version
 from nodeplugin.config.kubelet.settings import KubeletFault, KubeletSettings
 from nodeplugin.config.node_facts import Placed
 from nodeplugin.cpuset import CpuSet
@@ -84,7 +84,7 @@ def gather(
     if by_hand and not cri_socket:  # the runtime is still that of the running kubelet
         cri_socket = find_runtime_socket(scope.source.kubelet_dir, proc)
     may_ask = cri_socket and (scope.cri_socket or os.access(cri_socket, os.W_OK))
-    runtime = runtime_process(proc, cri_socket)
+    runtime = runtime_process(proc, cri_socket or _stated_socket(kubelet, proc))
     served = None
     if scope.kubeconfig:
         served = ask_configz(scope.kubeconfig, scope.node_name or node_name(kubelet))
@@ -113,6 +113,13 @@ def gather(
         cri_socket=str(cri_socket) if may_ask else None,
         runtime_affinity=runtime_affinity(runtime, scope.cgroup_root, machine.online),
     )
+
+
+def _stated_socket(kubelet: Kubelet | None, proc: Path) -> Path | None:
+    """Return the endpoint that the files of a stopped kubelet name, if they name one."""
+    if kubelet and kubelet.endpoint and ENDPOINT in kubelet.settings.origins:
+        return procfs.init(proc).file(kubelet.endpoint)
+    return None
 
 
 def _layout(

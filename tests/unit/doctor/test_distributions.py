@@ -186,15 +186,40 @@ def test_the_runtime_behind_the_kubelets_endpoint_is_asked(doctor, host, tells, 
         (["--address=/run/k.sock"], ""),
         (["-a", "/run/k.sock"], ""),
         ([], '[grpc]\naddress = "/run/k.sock"'),
+        ([], 'imports = ["address.toml"]'),
         ([], 'version = 4\n[plugins."io.containerd.server.v1.grpc"]\naddress = "/run/k.sock"'),
     ],
 )
 def test_a_runtime_that_cannot_be_asked_is_known_by_its_address(doctor, host, flags, config):
     host.process("containerd", version="1.7.19")  # this containerd is Docker's
     host.file("/k.toml", config)
+    host.file("/address.toml", 'grpc.address = "/var/run/k.sock"')
     host.process("containerd", "--config=/k.toml", *flags, version="1.7.28")
     host.process("kubelet", "--container-runtime-endpoint=unix:///run/k.sock")
     assert doctor()["runtime"]["version"] == "1.7.28"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "want"),
+    [
+        ("unix:///run/k.sock", "cri-o"),
+        ("unix:/var/run/k.sock", "cri-o"),
+        ("/run/k.sock", "cri-o"),
+        ("unix:///run/cri-dockerd.sock", None),
+        ("unix:///run/containerd/containerd.sock", None),
+    ],
+)
+@pytest.mark.parametrize("runs", [True, False])
+def test_a_runtime_that_is_not_the_kubelets_is_never_reported(doctor, host, endpoint, want, runs):
+    host.process("containerd", version="1.7.19")
+    host.file("/etc/containerd/config.toml", 'disabled_plugins = ["cri"]')  # as Docker has it
+    host.process("crio", version="1.34.0")
+    host.file("/etc/crio/crio.conf.d/1", 'crio.api.listen = "/run/k.sock"')
+    config = host.file("/k/config.yaml", f"{STATIC}containerRuntimeEndpoint: {endpoint}")
+    if runs:
+        host.process("kubelet", "--config=/k/config.yaml", "--root-dir=/k")
+    runtime = doctor("--kubelet-dir", config.parent)["runtime"]
+    assert (runtime and runtime["name"]) == want
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from tests.machines import build_machine, cpus, write, write_sysfs
 MACHINE = build_machine(cores=4, threads=2)
 EXCLUSIVE = "2-3,5-7,10-11,13-15"
 SYSTEMD_CGROUP = """\
+version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
 SystemdCgroup = true
 """
@@ -99,6 +100,8 @@ def build_host(host, node):
     if node["kubelet"]:
         file = host.file("/etc/kubelet.yaml", settings)
         argv = ("--config=/etc/kubelet.yaml", f"--root-dir={root}", f"--token={SECRET}")
+        if node["runtime"] and node["runtime"][0] == "crio":
+            argv += ("--container-runtime-endpoint=unix:///var/run/crio/crio.sock",)
         host.process("kubelet", *argv, *node.get("flags", ()), version=node["kubelet"])
         if node["edited"]:
             os.utime(file, (2**34, 2**34))

@@ -1,10 +1,12 @@
-"""`doctor` reads the ban back from irqbalance, and names the file that decides it."""
+"""`doctor` and `setup` read the ban back from irqbalance, and name the file that decides it."""
 
 import json
 import subprocess
 
 import pytest
 
+from nodeplugin.errors import OperationError
+from nodeplugin.setup import read_back
 from tests.hosts import Host
 from tests.machines import build_machine, cpus, write, write_sysfs
 from tests.standins.kernel import Kernel
@@ -95,6 +97,24 @@ def test_it_passes_only_when_irqbalance_itself_shows_the_ban(doctor, kernel):
             None,
             LATER,
         ),
+        ({LATER: f'[Service]\nEnvironment=A=b \\\n "{MASK}=8000"'}, f"{MASK} in {LATER}", None),
+        ({LATER: f"[Service]\nEnvironment={LIST}=15\nEnvironment="}, None, None),
+        (SET_UP | {LATER: f"[Service]\nEnvironment={MASK}=1"}, f"{LIST} in {OURS}.env", None),
+        (SET_UP | {LATER: f"[Service]\nUnsetEnvironment={LIST}"}, None, LATER),
+        (
+            {LOCAL: f"# old \\\r\n{LIST}='15'\r\n; {MASK}=1\r\nexport {MASK}=1"},
+            f"{LIST} in {LOCAL}",
+            None,
+        ),
+        (
+            SET_UP
+            | {
+                "/etc/systemd/system/service.d/all.conf": "[Service]\nEnvironmentFile=/a",
+                "/a": f"{LIST}=15",
+            },
+            f"{LIST} in /a",
+            "/a",
+        ),
         # A drop-in under /etc hides one of the same name under /usr.
         (
             {
@@ -133,3 +153,23 @@ def test_an_irqbalance_that_cannot_be_asked_is_not_passed(doctor, kernel):
     report = doctor({LOCAL: f"{MASK}=8000"})
     assert "irqbalance" in [skip["check"] for skip in report["skipped"]]
     assert f"{OURS}.env" in report["findings"]["irqs-off-system"]["fix"]
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_setup_fails_unless_the_ban_has_taken_effect(host, kernel, monkeypatch, answers):
+    monkeypatch.setattr(read_back, "PROCFS", host.proc)
+    monkeypatch.setattr(read_back, "show", lambda *_: {"ActiveState": "active"})
+    monkeypatch.setattr(read_back, "_IRQBALANCE_START_SECONDS", 0)
+    banned = cpus("1-7,9-15")
+    for path, text in (INSTALLED | SET_UP).items():
+        host.file(path, text)
+    with kernel.irqbalance(banned=banned) as running:
+        if not answers:
+            next(host.root.glob("run/irqbalance/*.sock")).unlink()
+        read_back.irqbalance(banned)
+        host.file(LATER, "[Service]\nEnvironmentFile=/etc/mine")
+        host.file("/etc/mine", f"{LIST}=9-15")
+        running.ban = cpus("9-15")
+        fault = "CPU 1-7" if answers else "the plan's ban"
+        with pytest.raises(OperationError, match=f"{fault}; remove .* from /etc/mine"):
+            read_back.irqbalance(banned)

@@ -15,9 +15,9 @@ from nodeplugin.setup.edits import CannotActError
 from tests.machines import build_machine, write
 
 
-def test_irqbalance_gets_an_environment_file_that_also_empties_the_older_name(
-    monkeypatch, tmp_path
-):
+@pytest.mark.parametrize(("version", "mask"), [((1, 9), ""), (None, ""), ((1, 6), "0000fefe")])
+def test_irqbalance_gets_its_ban_under_the_name_that_it_knows(monkeypatch, tmp_path, version, mask):
+    monkeypatch.setattr(wanted, "installed_version", lambda _: version)
     monkeypatch.setattr(wanted, "show", lambda *_: {"LoadState": "loaded"})
     monkeypatch.setattr(procfs, "PROCFS", tmp_path)
     plan = propose(build_machine(cores=4, threads=2), NO_CPUS, CoreRequest(1, "numa", 1))
@@ -25,7 +25,7 @@ def test_irqbalance_gets_an_environment_file_that_also_empties_the_older_name(
     stem = "/etc/systemd/system/irqbalance.service.d/90-nodeplugin"
     assert {path: file.data.decode() for path, file in files.items()} == {
         f"{stem}.conf": f"[Service]\nEnvironmentFile=-{stem}.env\n",
-        f"{stem}.env": "IRQBALANCE_BANNED_CPUS=\nIRQBALANCE_BANNED_CPULIST=1-7,9-15\n",
+        f"{stem}.env": f"IRQBALANCE_BANNED_CPUS={mask}\nIRQBALANCE_BANNED_CPULIST=1-7,9-15\n",
     }
 
 
