@@ -4,18 +4,25 @@ Scalars stay text, because YAML would read the CPU list `010` as eight and `2.10
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
 import yaml
 
-from nodeplugin.config import yaml_loader
-from nodeplugin.config.yaml_blanks import lay_out_with_spaces
+from nodeplugin import names
+from nodeplugin.config import letter_case, yaml_blanks, yaml_loader
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import quote, shorten
 
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 
 MAX_BYTES = yaml_loader.MAX_BYTES
+_OBJECT_KEYS = ("kind", "metadata", "spec", "items", "data")
+_KINDS = (  # those that are told by their kind
+    *(names.POLICY_KIND, "PerformanceProfile", "KubeletConfig", "KubeletConfiguration"),
+    *("ConfigMap", "List", "Pod", "ResourceClaim", "ResourceClaimTemplate"),
+)
 
 
 def decode(data: bytes) -> str:
@@ -32,19 +39,51 @@ def parse_documents(data: bytes, last_wins: bool = False) -> list[Value]:
     A repeated key is an error, unless `last_wins` lets its last value count, as Go programs do.
     """
     text = decode(data)
+    found = _parse(text, last_wins)
+    wide = None
+    if yaml_blanks.may_have_wide_tabs(text):
+        with suppress(BadInputError):
+            wide = _parse(yaml_blanks.with_wide_tabs(text), last_wins)
+    if wide not in (None, found):
+        raise BadInputError(
+            f"line {yaml_blanks.tabbed_line(text)} is indented with a tab and others with spaces, "
+            "so the file's meaning depends on a tab's width; indent it with spaces alone"
+        )
+    return found
+
+
+@contextmanager
+def naming_stray_tabs(data: bytes) -> Iterator[None]:
+    """Add to an error about a file's keys that a tab may have put one at another level."""
+    try:
+        yield
+    except BadInputError as error:
+        text = decode(data)
+        if yaml_blanks.mixes_tabs_and_spaces(text):
+            raise BadInputError(f"{_tab_note(text)}\n{error}") from None
+        raise
+
+
+def _tab_note(text: str, near: int = 1) -> str:
+    return (
+        f"line {yaml_blanks.tabbed_line(text, near)} is indented with a tab, which counts as four "
+        "spaces; try indenting with spaces"
+    )
+
+
+def _parse(text: str, last_wins: bool) -> list[Value]:
     try:
         reader = _Reader(last_wins)
-        roots = yaml_loader.compose_all(lay_out_with_spaces(text))
+        roots = yaml_loader.compose_all(yaml_blanks.lay_out_with_spaces(text))
         found = [reader.read(root, 0) for root in roots]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        line = mark.line if mark else 0
-        source = "".join(text.splitlines()[line : line + 1])
+        line = mark.line + 1 if mark else 1
+        source = "".join(text.splitlines()[line - 1 : line]).strip()
         problem = shorten(error.problem or "")
-        if source.startswith("\t"):
-            problem += "; a tab counts as four spaces, so try indenting with spaces"
-        source = source.strip()
-        raise BadInputError(f"line {line + 1} {quote(source)} is not YAML: {problem}") from None
+        if yaml_blanks.tabbed_line(text):
+            problem += f"; {_tab_note(text, line)}"
+        raise BadInputError(f"line {line} {quote(source)} is not YAML: {problem}") from None
     except yaml.YAMLError:
         raise BadInputError("the file holds control characters; save it as plain text") from None
     return [document for document in found if document is not None]
@@ -64,6 +103,9 @@ def objects(documents: list[Value]) -> list[Value]:
         items = dig(document, "items")
         is_list = str(dig(document, "kind")).endswith("List")
         found += items if is_list and isinstance(items, list) else [document]
+    for each in (*documents, *found):
+        letter_case.check_keys(each, _OBJECT_KEYS)
+        letter_case.check_word("kind", dig(each, "kind"), _KINDS)
     return found
 
 

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from nodeplugin import names
 from nodeplugin.config.documents import Value, dig
-from nodeplugin.config.settings import Config, FromPolicy, parse_config
+from nodeplugin.config.letter_case import check_keys
+from nodeplugin.config.settings import KEY_NAMES, Config, FromPolicy, parse_config
 from nodeplugin.config.values import whole_number
+from nodeplugin.errors import BadInputError
 
 _count = whole_number(999_999_999)
 
@@ -19,9 +21,14 @@ def policy_name(document: Value) -> str:
 
 
 def parse_policy(document: Value) -> Config:
+    spec = dig(document, "spec")
+    check_keys(spec, ("config", "maxUnavailable", "nodeSelector"))
+    for key in KEY_NAMES:
+        if dig(spec, key) is not None:
+            raise BadInputError(f'key "{key}" is under spec; indent it under spec.config')
     origin = FromPolicy(
         policy_name(document),
         _count(dig(document, "metadata", "generation") or "1"),
-        _count(dig(document, "spec", "maxUnavailable") or "1"),
+        _count(dig(spec, "maxUnavailable") or "1"),
     )
-    return replace(parse_config(dig(document, "spec", "config") or {}), policy=origin)
+    return replace(parse_config(dig(spec, "config") or {}), policy=origin)

@@ -4,6 +4,7 @@ import re
 
 from nodeplugin import names
 from nodeplugin.config.documents import Value, dig, parse_documents
+from nodeplugin.config.letter_case import check_keys
 from nodeplugin.config.values import parse_cpus
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
@@ -21,6 +22,7 @@ _EMBEDDED = re.compile(rf"""kind["']?\s*:\s*["']?{KIND}\b""")
 _OPERATOR = "performance.openshift.io/"
 _DRA_ANNOTATION = _OPERATOR + "dra-resource-management"
 _CPU_SETS = ("reserved", "isolated", "shared", "offlined", "ovsDpdk")
+_TRANSLATED = {"cpu": _CPU_SETS, "numa": ("topologyPolicy",), "workloadHints": ("mixedCpus",)}
 # These fields and annotations are translated here, or leave the kubelet's CPU settings alone.
 # Any other may change those settings.
 _FIELDS = {
@@ -79,6 +81,7 @@ def _parse_embedded(text: str) -> list[Value]:
 
 def as_config(profile: Value) -> Value:
     """Return the document of our own config that gives the same pool as the profile."""
+    _check_letter_case(profile)
     sets = _cpu_sets(profile)
     pool = sets["shared"] or _pool_inside(profile, sets["reserved"])
     if not pool:
@@ -118,6 +121,7 @@ def _annotation(profile: Value, name: str) -> Value:
 
 def as_kubelet_config(profile: Value) -> dict[str, Value]:
     """Return the settings that OpenShift gives the kubelet for this profile."""
+    _check_letter_case(profile)
     sets = _cpu_sets(profile)
     extra = _kubelet_annotation(profile)
     if _leaves_cpus_to_dra(profile):
@@ -155,6 +159,16 @@ def untranslated(profile: Value) -> list[str]:
         theirs = (name for name in annotations if name.startswith(_OPERATOR))
         found += [name for name in theirs if name.removeprefix(_OPERATOR) not in _ANNOTATIONS]
     return found
+
+
+def _check_letter_case(profile: Value) -> None:
+    check_keys(profile, ("metadata", "spec"))
+    check_keys(dig(profile, "metadata"), ["annotations"])
+    annotations = SPLIT_ANNOTATION, POOL_ANNOTATION, KUBELET_ANNOTATION, _DRA_ANNOTATION
+    check_keys(dig(profile, "metadata", "annotations"), annotations)
+    for section, known in _TRANSLATED.items():
+        check_keys(dig(profile, "spec"), [section])
+        check_keys(dig(profile, "spec", section), known)
 
 
 def _cpu_sets(profile: Value) -> dict[str, CpuSet]:

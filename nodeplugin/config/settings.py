@@ -220,3 +220,4 @@ _CONFIG_KEYS: Keys = {
     "allowTuning": ("allow_tuning", parse_tunings),
     "allowGovernors": ("allow_governors", parse_governors),
 }
+KEY_NAMES = tuple(_CONFIG_KEYS)

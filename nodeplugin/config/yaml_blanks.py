@@ -14,6 +14,29 @@ _INDENTATION = re.compile(r"(?<![^\r\n])[-\t \xa0]+")  # a list's dashes are par
 _AS_INDENTATION = str.maketrans({"\t": "    ", "\xa0": " "})
 _AS_SPACE = str.maketrans("\t\xa0", "  ")
 _BLOCK_HEADER = re.compile(r"[|>][^\r\n]*")
+_LEADING_TABS = re.compile(r"(?<![^\r\n])\t+")
+
+
+def tabbed_line(text: str, near: int = 1) -> int | None:
+    """Return the number of the nearest line that has a tab in its indentation, or None."""
+    lines = enumerate(text.splitlines(), 1)
+    tabbed = (number for number, line in lines if re.match(r"[- ]*\t[-\s]*+[^#]", line))
+    return min(tabbed, key=lambda number: abs(number - near), default=None)
+
+
+def mixes_tabs_and_spaces(text: str) -> bool:
+    return bool(tabbed_line(text) and re.search(r"(?<![^\r\n]) +[^\s#]", text))
+
+
+def may_have_wide_tabs(text: str) -> bool:
+    """Tell whether an editor may have put a tab for each eight spaces, and left shorter runs."""
+    return bool(
+        _LEADING_TABS.search(text) and re.search(r"(?<![^\r\n])(?: {5}| {4}-) *[^\s#]", text)
+    )
+
+
+def with_wide_tabs(text: str) -> str:
+    return _LEADING_TABS.sub(lambda found: found[0].expandtabs(8), text)
 
 
 def lay_out_with_spaces(text: str) -> str:

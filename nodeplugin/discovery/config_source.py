@@ -8,7 +8,14 @@ from pathlib import Path
 
 from nodeplugin import names
 from nodeplugin.config import Config, profile
-from nodeplugin.config.documents import Value, decode, dig, objects, parse_documents
+from nodeplugin.config.documents import (
+    Value,
+    decode,
+    dig,
+    naming_stray_tabs,
+    objects,
+    parse_documents,
+)
 from nodeplugin.config.kubelet.keys import RESERVED
 from nodeplugin.config.policy import is_policy, parse_policy, policy_name
 from nodeplugin.config.settings import parse_config
@@ -19,7 +26,7 @@ from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.host.yaml_files import blaming, read_bounded
 from nodeplugin.pools import Layout, resolve_layout
-from nodeplugin.text import quote
+from nodeplugin.text import quote, suggest
 from nodeplugin.topology import Machine
 
 NO_CONFIG = Config(resources=())  # no CPUs, until a policy brings some
@@ -57,13 +64,15 @@ class ConfigSource:
             flag = "--mutual-cpus" if self.prototype else "--shared-cpus"
             origins.enter_context(blaming(file or flag))
             document: Value = {"sharedCpus": self.shared_cpus}
+            data = read_bounded(file) if file else b""
             if file:
-                document = _choose(read_bounded(file))
+                document = _choose(data)
             if is_policy(document):
                 if file == self.policy:  # its path would only distract
                     origins.close()
                 origins.enter_context(blaming(f"policy {policy_name(document)}"))
-            config = parse_policy(document) if is_policy(document) else parse_config(document)
+            with naming_stray_tabs(data):
+                config = parse_policy(document) if is_policy(document) else parse_config(document)
             config = self._completed(config, machine)
             return resolve_layout(config, machine, may_be_offline, known_domains)
 
@@ -124,7 +133,8 @@ def _choose(data: bytes) -> Value:
     if profiles := may_hold_one and profile.find_profiles(parse_documents(data, last_wins=True)):
         if len(profiles) > 1:
             raise BadInputError(f"it holds {len(profiles)} profiles; keep this node's")
-        return profile.as_config(profiles[0])
+        with naming_stray_tabs(data):
+            return profile.as_config(profiles[0])
     documents = objects(parse_documents(data))
     if len(documents) > 1:
         raise BadInputError(f"it holds {len(documents)} YAML documents; keep one")
@@ -134,4 +144,9 @@ def _choose(data: bytes) -> Value:
             "this is the kubelet's config, not ours; write a file with sharedCpus: auto "
             "and reservedCpus to take the pool from it"
         )
+    kind, kinds = dig(document, "kind"), (names.POLICY_KIND, profile.KIND)
+    if kind and not is_policy(document):
+        raise BadInputError(f"kind {quote(kind)} is not a config; {suggest(str(kind), kinds)}")
+    if not kind and dig(document, "spec"):
+        raise BadInputError(f'it has "spec" and no "kind"; add kind: {" or ".join(kinds)}')
     return document
