@@ -25,6 +25,7 @@ class SetupNode:
         self._root, self._journal = directory / "node", SetupJournal(directory / "journal")
         self._file = directory / "journal/journal.json"
         self._services = mock.Mock(services=_SERVICES, **{"exclusive_holders.return_value": []})
+        self._services.cpu_manager_state = directory / "cpu_manager_state"
         write(self._root / "runtime.toml", "the owner's").chmod(0o600)
         write(self._root / "cpuset.cpus", "0-7")
         self.untouched = self.snapshot()
@@ -65,8 +66,7 @@ class SetupNode:
     @contextlib.contextmanager
     def _transaction(self):
         record = self._journal.load() or Record(_SERVICES, "first-boot")
-        with mock.patch.object(os, "sync"):
-            yield Transaction(self._journal, record, self._services, lambda line: None), record
+        yield Transaction(self._journal, record, self._services, lambda line: None), record
 
     def _wanted(self, text, system_cpus):
         def file(name, mode=0o644):

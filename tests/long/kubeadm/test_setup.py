@@ -140,6 +140,19 @@ def test_its_ban_beats_the_one_in_irqbalances_own_file(node):
         guest.wait_ban(node, before)
 
 
+def test_a_ban_that_does_not_take_effect_is_rolled_back(node):
+    drop_ins = "/etc/systemd/system/irqbalance.service.d"
+    with contextlib.ExitStack() as stack:
+        stack.callback(node.sh, f"rm -r {drop_ins} /root/ban; systemctl daemon-reload")
+        node.run("mkdir", "-p", drop_ins)
+        node.write(f"{drop_ins}/override.conf", "[Service]\nEnvironmentFile=/root/ban\n")
+        node.write("/root/ban", "IRQBALANCE_BANNED_CPULIST=15\n")
+        node.run("systemctl", "daemon-reload")
+        stack.enter_context(guest.irqbalance(node, CpuSet.parse("15")))
+        code, said = setup(node, "--yes")
+        assert (code, "ban from /root/ban" in said, "has been put back" in said) == (1, True, True)
+
+
 def test_a_change_that_stops_the_kubelet_is_rolled_back(node):
     """This kubelet needs a feature gate for the strict reservation, which a 1.34 plan omits."""
     code, said = setup(node, "--yes", "--kubelet-version=1.34")
