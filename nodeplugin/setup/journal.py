@@ -33,7 +33,6 @@ class Unfinished(Struct):
     before: State
     begun: list[Stage] = []
     stopped_kubelet: bool = False
-    writing: dict[str, File | None] = {}  # to tell our own changes from somebody else's
 
 
 class Record(Struct):
@@ -41,7 +40,7 @@ class Record(Struct):
     boot: str  # the id of the boot in which the kernel's values were read
     version: Literal[1] = 1
     original: State = {}  # from before the first run
-    written: dict[str, File | None] = {}
+    written: dict[str, File | None] = {}  # also by the stages that an unfinished run has begun
     unfinished: Unfinished | None = None
 
 
@@ -104,10 +103,15 @@ class SetupJournal:
                 self.directory.rmdir()
         sync_directories([self.directory / _NAME])
 
-    def keep_copy(self, path: str, file: File) -> Path:
+    def copy_path(self, path: str, file: File) -> Path:
+        """Return where the copy of an edited file is, or would be."""
         copy = self.directory / "kept" / path.lstrip("/")
         while copy.exists() and copy.read_bytes() != file.data:
             copy = copy.with_name(f"{copy.name}~")
+        return copy
+
+    def keep_copy(self, path: str, file: File) -> Path:
+        copy = self.copy_path(path, file)
         copy.parent.mkdir(parents=True, exist_ok=True)
         replace_file(copy.parent, copy.name, file.data, sync=True)
         sync_directories([copy])

@@ -41,7 +41,6 @@ class Transaction:
         before = self._go(wanted, checks)
         for stage, part in before.items():
             record.original[stage] = record.original.get(stage, Part()).over(part)
-            record.written |= wanted[stage].files
         self._finish()
 
     def undo(self, wanted: State) -> None:
@@ -69,13 +68,22 @@ class Transaction:
             self._node.start_kubelet()
         if faults:
             raise OperationError(f"not all is back as it was: {'; '.join(faults)}")
+        for stage in unfinished.begun:
+            self._forget_writes(stage, unfinished.before[stage])
         self._finish()
+
+    def _forget_writes(self, stage: Stage, put_back: Part) -> None:
+        """Count the files that were put back as ours again, but for those that had been edited."""
+        for path, file in put_back.files.items():
+            if path not in self._record.original.get(stage, Part()).files:
+                self._record.written.pop(path, None)
+            elif not (file and self._journal.copy_path(path, file).exists()):
+                self._record.written[path] = file
 
     def _go(self, wanted: State, checks: Checks) -> State:
         refuse_if_held(self._node)
         before = {stage: state.read_part(p.files, p.knobs) for stage, p in wanted.items()}
-        writing = {path: file for part in wanted.values() for path, file in part.files.items()}
-        self._record.unfinished = unfinished = Unfinished(before, writing=writing)
+        self._record.unfinished = unfinished = Unfinished(before)
         try:
             self._journal.save(self._record)
             self._keep_edited(before)
@@ -85,6 +93,7 @@ class Transaction:
                 if stage == "kubelet":
                     self._stop_idle_kubelet(unfinished)
                 unfinished.begun.append(stage)
+                self._record.written |= wanted[stage].files
                 self._journal.save(self._record)
                 self._apply(stage, wanted[stage], unfinished)
                 checks.get(stage, lambda: None)()
@@ -104,10 +113,8 @@ class Transaction:
     def _keep_edited_meanwhile(self, stage: Stage, unfinished: Unfinished) -> None:
         """Copy each of a stage's files that is neither as this run found it nor as it writes it."""
         for path, found in unfinished.before[stage].files.items():
-            if (file := state.read_file(path)) and file not in (
-                found,
-                unfinished.writing.get(path),
-            ):
+            ours = self._record.written.get(path)
+            if (file := state.read_file(path)) and file not in (found, ours):
                 self._keep(path, file, "after setup began")
 
     def _keep(self, path: str, file: File, when: str) -> None:

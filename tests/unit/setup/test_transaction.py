@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -201,6 +202,19 @@ def test_an_edit_made_after_a_kill_is_kept_as_a_copy(machine, stage, file, again
     write(machine.root / file, "mine")
     machine.next_run()
     assert (copies(machine), machine.snapshot()) == (["mine"], before)
+
+
+@pytest.mark.parametrize("edits", [[], ["mine"]])
+def test_after_a_rollback_it_still_tells_an_edit_from_its_own_file(machine, edits):
+    machine.set_up()
+    for text in edits:
+        write(machine.config, text)
+        write(machine.cpu_manager_state, text)
+    with pytest.raises(OperationError):
+        machine.set_up(kubelet="broken")
+    shutil.rmtree(machine.journal.directory / "kept", ignore_errors=True)
+    machine.undo()
+    assert copies(machine) == edits
 
 
 def test_an_edit_made_while_it_runs_is_kept_as_a_copy(machine):
