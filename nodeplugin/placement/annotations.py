@@ -16,6 +16,7 @@ MAX_VALUE_LENGTH = 1024
 
 _MAX_UNKNOWN_KEYS = 8
 _MAX_PATTERNS = 16
+_MAX_PATTERN_LENGTH = 128
 _MAX_THREAD_NAME = 15  # bytes; the kernel cuts a longer one
 _MAX_WAKE_LATENCY = 1_000_000
 _NEAR_TARGETS = {
@@ -202,6 +203,16 @@ def _patterns(text: str) -> tuple[str, ...]:
             f"bad {quote(text)}; use up to {_MAX_PATTERNS} thread names, such as pmd-*,reactor_*"
         )
     for pattern in patterns:
+        if len(pattern) > _MAX_PATTERN_LENGTH:
+            raise BadInputError(
+                f"{quote(pattern)} is too long; use up to {_MAX_PATTERN_LENGTH} characters in "
+                "a pattern"
+            )
+        # A range is compiled character by character, and one beyond ASCII can span thousands.
+        if "[" in pattern and not pattern.isascii():
+            raise BadInputError(
+                f"{quote(pattern)} has a [set] and is not ASCII; use ? for each other character"
+            )
         shortest = re.sub(r"\[!?.[^]]*]", "?", pattern).replace("*", "")
         if len(shortest.encode()) > _MAX_THREAD_NAME:
             raise BadInputError(

@@ -8,7 +8,7 @@ from functools import lru_cache
 from nodeplugin.text import quote, some
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)  # each container can have two, and each sweep asks for them again
 def matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
     return re.compile("|".join(map(fnmatch.translate, patterns))).match
 
