@@ -112,6 +112,17 @@ class RunDir:
             return self.claims + ticket.removeprefix(CLAIM)
         return self.tickets + ticket
 
+    def seems_writable(self) -> bool:
+        """Say, without writing, whether a creation's files should fit."""
+        try:
+            disk = os.statvfs(self.grants.path)
+        except OSError:
+            return False
+        # A file system with no limit on blocks or on files reports a total of 0.
+        free = ((disk.f_bavail, disk.f_blocks), (disk.f_favail, disk.f_files))
+        has_room = all(left >= 2 * len(_PROBES) for left, total in free if total)
+        return has_room and os.access(f"{self.grants.path}/", os.W_OK)
+
     def why_unwritable(self) -> str | None:
         """Say why a creation could not write its files, or return None if it could.
 

@@ -163,7 +163,13 @@ def wrapper(real, path, flags, *rest, **named):
         raise OSError(28, os.strerror(28))
     return real(path, flags, *rest, **named)
 """
-    return _wrap("os.open", source)
+    no_free_files = f"""
+def wrapper(real, path):
+    disk = real(path)
+    is_full = {only!r} in str(path) and os.path.exists({str(trigger)!r})
+    return os.statvfs_result((*disk[:5], 1000, 0, 0, *disk[8:])) if is_full else disk
+"""
+    return _wrap("os.open", source) + _wrap("os.statvfs", no_free_files)
 
 
 def failing_drift_check(trigger):

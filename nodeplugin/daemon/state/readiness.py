@@ -83,6 +83,7 @@ class Readiness:
         self._cluster_lacks_dra: tuple[str, bool] | None = None  # why, and whether that is certain
         self.claims_take_budgets = False  # the cluster has consumable capacity
         self._offered = False
+        self._unwritable: str | None = None  # why the last trial write failed
         self.kubelet_asked = False
         self.kubelet_cpus: CpuSet | None = None  # what it can hand out, if it has said
         self._served_cpus: CpuSet | None = None  # the pools of the last good config, at the start
@@ -253,22 +254,27 @@ class Readiness:
             return self._link_fault
         return self.why_no_pools()
 
-    def why_gate_closed(self) -> str | None:
-        """Say why the gate holds containers back."""
+    def why_gate_closed(self, try_writing: bool = True) -> str | None:
+        """Say why the gate holds containers back.
+
+        Without `try_writing`, the run directory gets a trial write only while it is in doubt.
+        """
         if self.link == "standby":  # which writes nothing, not even to try
             return self._link_fault
-        unwritable = self._run_dir.why_unwritable()
-        self._problems.set("run_dir", unwritable)
-        if unwritable:
+        if try_writing or self._unwritable or not self._run_dir.seems_writable():
+            self._unwritable = self._run_dir.why_unwritable()
+            self._problems.set("run_dir", self._unwritable)
+        if self._unwritable:
             self._changes.publish(RunDirInDoubt())
-        return self.why_no_tickets() or unwritable
+        return self.why_no_tickets() or self._unwritable
 
     def why_unready(self) -> str | None:
         """Say why the daemon is not ready, counting faults before and after the gate too."""
         cgroups = self._why_no_quota_lifts()
         unknown = None if self._offered else _NOT_REGISTERED
         unregistered = next(filter(None, self._unregistered.values()), unknown)
-        return self.why_gate_closed() or unregistered or self._why_no_exclusive_cpus() or cgroups
+        closed = self.why_gate_closed(try_writing=False)
+        return closed or unregistered or self._why_no_exclusive_cpus() or cgroups
 
     def why_rollout_waits(self) -> str | None:
         """Say why a rollout should not go on.
