@@ -172,10 +172,24 @@ class Hooks:
         asked = cpus_or_none(requested.cpus)
         if asked and not grant.request.exclusive <= asked <= grant.cpuset:
             self.confirmation.doubt([grant], asked)
-        if asked == grant.cpuset and quota <= 0:  # a field that two plugins set is a conflict
+        # NRI refuses a field that two plugins set, so each is set only if the keeper has not.
+        cpus_are_right = asked == grant.cpuset or self._keeper_may_have_set(grant, asked)
+        if cpus_are_right and quota <= 0:
             return updates
         self.quotas.note_lifted_by_runtime(grant.request, grant.site, quota)
-        return [*updates, replies.update(grant, lift_quota=quota > 0)]
+        return [*updates, replies.update(grant, lift_quota=quota > 0, set_cpus=not cpus_are_right)]
+
+    def _keeper_may_have_set(self, grant: Grant, asked: CpuSet) -> bool:
+        """Say whether a cpuset is the grant's pool with exclusive CPUs that are not the grant's.
+
+        That is the keeper's answer when the kubelet names other CPUs. Under CRI-O it answers with
+        the grant's own.
+        """
+        others = asked - grant.pool_cpus
+        if self._runtime.is_crio or not (grant.pool_cpus and others and grant.pool_cpus <= asked):
+            return False
+        for_pods = self.readiness.kubelet_cpus or self.pools.online
+        return others <= for_pods and not self.containers.is_shared(others)
 
     def post_update_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if self.containers.ledger.get(container.id):

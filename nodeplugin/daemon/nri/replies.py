@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from nodeplugin import names
-from nodeplugin.cpuset import CpuSet
+from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.placement import crio
 from nodeplugin.placement.grant import Grant
 from nodeplugin.store.blockers import MOUNT_OPTIONS
@@ -47,8 +47,10 @@ def empty_crio_variable(reply: nri.CreateReply) -> None:
     reply.adjust.env.add(key=crio.VARIABLE, value="")
 
 
-def update(grant: Grant, lift_quota: bool = False) -> nri.Update:
-    change = cpuset_update(grant.id, grant.cpuset)
+def update(grant: Grant, lift_quota: bool = False, set_cpus: bool = True) -> nri.Update:
+    change = cpuset_update(
+        grant.id, grant.cpuset if set_cpus else NO_CPUS
+    )  # NRI skips an empty one
     if lift_quota:
         change.linux.resources.cpu.quota.value = UNLIMITED
     return change

@@ -4,11 +4,13 @@ import contextlib
 import signal
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.keeper.fields import Message, encode
 from nodeplugin.nri.wire import WireError
 from nodeplugin.stubs import nri_pb2 as nri
@@ -109,6 +111,28 @@ def test_ahead_of_a_daemon_that_is_well_it_refuses_nothing_and_connects_again_on
 def test_the_daemon_sets_nothing_that_the_keeper_has(rig):
     app = rig.start().run()
     assert (len(updates(rig, app, "2-5", -1)), len(updates(rig, app, "4-5"))) == (0, 1)
+
+
+@pytest.mark.parametrize("runtime", ["containerd", "cri-o"])
+def test_in_either_order_no_field_is_set_by_both(rig, runtime):
+    rig.runtime.name = runtime
+    app = rig.start(TWO_POOLS).run()
+    rig.spawn_keeper()
+    both = rig.runtime, rig.runtime.accept_beside()
+    sent = ("", "4-5", "2-5", "6-7", "4-6", "2-3")
+    for order, cpus, asked, has in product(
+        (both, both[::-1]), sent, (0, -1, 100_000), (-1, 100_000)
+    ):
+        app.linux.resources.cpu.quota.value = has
+        request, fields = nri.Resources(cpu={"cpus": cpus, "quota": {"value": asked}}), []
+        for plugin in order:  # each sees the request as the one before has left it
+            event = nri.Event(container=app, requested=request)
+            for update in nri.Updates.FromString(plugin.call("UpdateContainer", event)).update:
+                fields += [field.name for field, _ in update.linux.resources.cpu.ListFields()]
+                request.MergeFrom(update.linux.resources)
+        assert len(fields) == len(set(fields)), (cpus, asked, has)
+        assert CpuSet.parse("2-3") <= CpuSet.parse(request.cpu.cpus)
+        assert (request.cpu.quota.value or has) == -1
 
 
 def test_it_imports_no_large_library():
