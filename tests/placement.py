@@ -4,7 +4,7 @@ from nodeplugin.placement.moves import plan_in_units
 
 
 def plan_moves(layout, cordoned, ledger, grants, leave):
-    """Plan every move on a copy of the ledger. With `leave`, the grants must change pool."""
+    """Plan every move on a copy of the ledger. The grants must get off the pool `leave`."""
     trial, steps = ledger.copy(), []
     for unit in plan_in_units(lambda: (layout, cordoned), trial, grants, leave):
         steps += unit

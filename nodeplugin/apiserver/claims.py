@@ -34,6 +34,8 @@ class DeviceRequest(Object, frozen=True):
 
     name: str = ""
     device_class_name: str = ""
+    allocation_mode: str = "ExactCount"
+    count: int = 1
     selectors: tuple[_DeviceSelector, ...] = ()
     capacity: _CapacityRequests = field(default_factory=_CapacityRequests)
 
@@ -85,12 +87,21 @@ class ClaimSpec(Object, frozen=True):
 
         Its seat then proves only that the node has room, and does not decide the pool.
         """
-        request, own_names = dict(self.device_requests()).get(name), {name, name.partition("/")[0]}
-        if not request or request.device_class_name not in _FLOATING or request.selectors:
-            return False
-        return all(
-            c.requests and own_names.isdisjoint(c.requests) for c in self.devices.constraints
-        )
+        return name in self.floating()
+
+    def floating(self) -> set[str]:
+        """Return the names of all the requests that float."""
+        constraints = self.devices.constraints
+        if not all(each.requests for each in constraints):
+            return set()
+        tied = {name for each in constraints for name in each.requests}
+        return {
+            name
+            for name, request in self.device_requests()
+            if request.device_class_name in _FLOATING
+            and not request.selectors
+            and tied.isdisjoint((name, name.partition("/")[0]))
+        }
 
 
 class Result(Object, frozen=True):
@@ -125,6 +136,14 @@ class ResourceClaim(Named, frozen=True):
     @property
     def seats(self) -> list[Result]:
         return [r for r in self.status.allocation.devices.results if r.driver == names.DRIVER]
+
+    def budget_of(self, seat: Result) -> int:
+        """Return a seat's budget.
+
+        A scheduler without DRAConsumableCapacity gives out no shares, and records no amount.
+        """
+        request = dict(self.spec.device_requests()).get(seat.request)
+        return request.budget if request and not seat.share_id else seat.budget
 
     @property
     def stands_for_a_resource(self) -> bool:

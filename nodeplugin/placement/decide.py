@@ -1,11 +1,12 @@
 """The one function that chooses a pool, with a verdict on each."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from itertools import islice
 
 from msgspec import Struct
 
 from nodeplugin.config import Pool
+from nodeplugin.placement import limits
 from nodeplugin.placement.annotations import ANY_POOL, Wishes
 from nodeplugin.placement.grant import Request, Verdict
 from nodeplugin.placement.ledger import Ledger
@@ -35,19 +36,25 @@ def decide(
     *,
     keep: int | None = None,
     moving: bool = False,
+    standing: limits.Standing = limits.NEWCOMER,
 ) -> Decision:
     """Choose a pool for the request, or refuse it.
 
     `last_pool` is the pool that its sticky key had last, and `waited` is the time since it was
     first refused. With `keep`, only that many pools get a verdict: the chosen one and the best of
     the rest. The node's limits do not apply to a container that is `moving`, as it is here already.
+    `standing` spares it more than those.
     """
     if refusal := _refuse_outright(layout, request) or (
-        None if moving else _refuse_newcomer(layout, ledger, request)
+        None if moving or standing.on_node else _refuse_newcomer(layout, ledger, request)
     ):
         return refusal
-    judge, wishes = Judge(layout, cordoned, ledger, request, last_pool), request.wishes
-    ranked, best = _best_ranked(judge, layout, keep)
+    judge, wishes = Judge(layout, ledger, request, last_pool), request.wishes
+
+    def why_no_room(name: str) -> str | None:
+        return limits.why_no_room(layout.by_name[name], cordoned, ledger, request, standing)
+
+    ranked, best = _best_ranked(judge, why_no_room, keep)
     verdicts = _verdicts(judge, layout, wishes, ranked, best, keep)
     if best is None:
         left_out = len(layout.by_name.keys() - {verdict.pool for verdict in verdicts})
@@ -64,12 +71,14 @@ def decide(
     return Decision(layout.by_name[best.name], code, merits, verdicts)
 
 
-def _best_ranked(judge: Judge, layout: Layout, keep: int | None) -> tuple[_Ranked, Rank | None]:
+def _best_ranked(
+    judge: Judge, why_no_room: Callable[[str], str | None], keep: int | None
+) -> tuple[_Ranked, Rank | None]:
     """Return the pools from the best down, and the best one that is available."""
     ranked: _Ranked = []
     best = None
     for rank in judge.ranks():
-        why = judge.unavailable(layout.by_name[rank.name])
+        why = why_no_room(rank.name)
         ranked.append((rank, why))
         if why is None and best is None:
             best = rank
@@ -112,14 +121,22 @@ def _refuse_outright(layout: Layout, request: Request) -> Decision | None:
 
 
 def _refuse_newcomer(layout: Layout, ledger: Ledger, request: Request) -> Decision | None:
-    config = layout.config
-    if request.budget > config.max_budget > 0:
-        reason = f"its budget {request.budget} is over the node's maxBudget {config.max_budget}"
+    if reason := limits.why_budget_is_refused(layout.config, request.budget):
         return Decision(None, "not_allowed", reason)
-    if len(ledger) >= config.max_containers:
-        reason = f"the node is full, with maxContainers {config.max_containers}"
+    if reason := limits.why_node_is_full(layout.config, ledger):
         return Decision(None, "no_pool", reason)
     return None
+
+
+def why_no_other_pool(layout: Layout, refusal: Decision, drained: str) -> str:
+    """Word a refusal for a container that has to leave a pool, whose cordon is no news."""
+    if refusal.code != "no_pool":
+        return refusal.reason
+    others = tuple(verdict for verdict in refusal.verdicts if verdict.pool != drained)
+    if not layout.by_name.keys() - {drained}:
+        return "the node has no other pool"
+    left_out = len(layout.by_name.keys() - {drained, *(verdict.pool for verdict in others)})
+    return f"no other pool can take it ({_summary(others, left_out)})"
 
 
 def _summary(verdicts: tuple[Verdict, ...], left_out: int = 0) -> str:

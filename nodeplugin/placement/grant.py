@@ -9,6 +9,11 @@ BUDGET_PER_CPU = 100
 CLAIM = "claim:"
 
 
+def claim_group(claim_name: str) -> str:
+    """Return the group of the containers that share a named claim. No label has a colon."""
+    return CLAIM + claim_name
+
+
 class Request(Struct, frozen=True):
     """A container's names, its exclusive CPUs and what it asks for."""
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import structs
 
 from nodeplugin.config import Pool
-from nodeplugin.placement.decide import KEPT_VERDICTS, Decision, decide
-from nodeplugin.placement.grant import Grant, Request
+from nodeplugin.placement import limits
+from nodeplugin.placement.decide import KEPT_VERDICTS, Decision, decide, why_no_other_pool
+from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
 
@@ -38,11 +38,11 @@ def plan_in_units(
     pools_now: Callable[[], tuple[Layout, Set[str]]],
     ledger: Ledger,
     grants: Iterable[Grant],
-    leave: bool,
+    leave: str | None,
 ) -> Iterator[list[PlannedMove]]:
     """Plan the moves of one container or group at a time, against the pools as they are then.
 
-    With `leave` the grants must change pool. Without it they follow their own pool where they can.
+    The grants must get off the pool `leave`. With none, they follow their own pool where they can.
     The caller enters each unit in the ledger before it takes the next, and may pause in between.
     """
     units: dict[str, list[str]] = {}
@@ -55,43 +55,45 @@ def plan_in_units(
         yield [step] if step else []
     for ids in units.values():
         if members := [grant for each in ids if (grant := ledger.get(each))]:
-            yield _move_together(*pools_now(), ledger, members)
+            yield _move_together(*pools_now(), ledger, members, leave)
 
 
 def _ask(
     layout: Layout,
     cordoned: Set[str],
     ledger: Ledger,
-    request: Request,
+    grant: Grant,
     keep: int | None = KEPT_VERDICTS,
 ) -> Decision:
-    return decide(layout, cordoned, ledger, request, waited=math.inf, keep=keep, moving=True)
+    request, standing = grant.request, limits.moving(grant)
+    return decide(layout, cordoned, ledger, request, waited=math.inf, keep=keep, standing=standing)
 
 
 def _follow_own_pool(layout: Layout, ledger: Ledger, grant: Grant) -> PlannedMove | None:
-    """Move a container onto the new CPUs of its own pool, if those can take it.
-
-    Cordons and limits do not count here: they keep newcomers out, and evict nobody.
-    """
+    """Move a container onto the new CPUs of its own pool, if those can take it."""
     if not (own := layout.by_name.get(grant.pool)):
         return None
-    alone = layout.only(replace(own, max_containers=None))
-    if not _ask(alone, set(), ledger, structs.replace(grant.request, budget=0)).pool:
+    asked = layout.only(own), set[str](), ledger, grant.request
+    if not decide(*asked, waited=math.inf, standing=limits.IN_OWN_POOL).pool:
         return None
     return PlannedMove(grant, structs.replace(grant, shared=own.cpus), "its pool's CPUs changed")
 
 
 def _move_together(
-    layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant]
+    layout: Layout, cordoned: Set[str], ledger: Ledger, members: list[Grant], leave: str | None
 ) -> list[PlannedMove]:
     with taken_out(ledger, members):
-        first = _ask(layout, cordoned, ledger, members[0].request, None if members[1:] else 1)
+        first = _ask(layout, cordoned, ledger, members[0], None if members[1:] else 1)
         usable = (layout.by_name[v.pool] for v in first.verdicts if v.usable)
         if steps := first_fit(layout, cordoned, ledger, members, usable):
             return steps
         told = members[:_MEMBERS_TOLD_IN_FULL]
-        own = {member.id: _ask(layout, cordoned, ledger, member.request) for member in told}
-    refusals = {key: decision.reason for key, decision in own.items() if not decision.pool}
+        own = {member.id: _ask(layout, cordoned, ledger, member) for member in told}
+    refusals = {
+        key: why_no_other_pool(layout, decision, leave) if leave else decision.reason
+        for key, decision in own.items()
+        if not decision.pool
+    }
     together = "no one pool can take its whole group"
     return [PlannedMove(member, None, refusals.get(member.id, together)) for member in members]
 
@@ -131,12 +133,14 @@ def _fit(
 ) -> list[PlannedMove]:
     """Enter the members in the pool one by one. The result is empty if it cannot take them all."""
     alone, steps = layout.only(pool), []
+    # Those that are on its CPUs already go first, so that they count against the others.
+    members = sorted(members, key=lambda member: not member.pool_cpus.overlaps(pool.cpus))
     for count, member in enumerate(members):
-        decision = _ask(alone, cordoned, ledger, member.request)
+        decision = _ask(alone, cordoned, ledger, member)
         if not decision.pool:
             return []
         if count < _MEMBERS_TOLD_IN_FULL:
-            decision = _ask(layout, cordoned, ledger, member.request)
+            decision = _ask(layout, cordoned, ledger, member)
         reason = decision.reason if decision.pool == pool else "it takes the whole group"
         after = structs.replace(
             member, pool=pool.name, shared=pool.cpus, reason=reason, verdicts=decision.verdicts

@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 from nodeplugin.cpuset import CpuSet
+from nodeplugin.placement import limits
 from nodeplugin.placement.grant import Grant, Request
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.moves import PlannedMove, first_fit, taken_out, unit_of
-from nodeplugin.placement.score import Remoteness, remoteness, with_room
+from nodeplugin.placement.score import Remoteness, remoteness
 from nodeplugin.pools import Layout
 from nodeplugin.topology import Level
 
@@ -57,7 +58,8 @@ def _way_home(
     if not (better := _better_pools(layout, ledger, members)):
         return []
     with taken_out(ledger, members):
-        pools = with_room(layout, cordoned, ledger, members[0].request, better)
+        asked = cordoned, ledger, members[0].request, limits.moving(members[0])
+        pools = [p for name in better if not limits.why_no_room(p := layout.by_name[name], *asked)]
         steps = first_fit(layout, cordoned, ledger, members, pools)
     return [step for step in steps if step.after and step.after.pool != step.before.pool]
 

@@ -1,4 +1,4 @@
-"""Scores each pool for one request: whether it is allowed, whether it has room, and its rank."""
+"""Scores each pool for one request: whether the request allows it, and its rank."""
 
 import heapq
 import operator
@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from nodeplugin.config import Pool
 from nodeplugin.placement.annotations import ANY_POOL
-from nodeplugin.placement.grant import BUDGET_PER_CPU, Request
+from nodeplugin.placement.grant import Request
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
+from nodeplugin.topology import Level
 
 FEW_POOLS = 16  # up to this many get a verdict each, so all of them need a rank in any case
 
@@ -37,20 +38,16 @@ class Rank(NamedTuple):
 
 class Judge:
     def __init__(
-        self,
-        layout: Layout,
-        cordoned: Set[str],
-        ledger: Ledger,
-        request: Request,
-        last_pool: str | None,
+        self, layout: Layout, ledger: Ledger, request: Request, last_pool: str | None
     ) -> None:
-        self._cordoned, self._ledger, self._request = cordoned, ledger, request
+        self._ledger, self._request = ledger, request
         self._layout, self._last_pool = layout, last_pool
         self._wishes = wishes = request.wishes
         anchor = request.device_cpus or request.exclusive
         self._spans, self._farthest_first = layout.machine.surroundings(anchor)
         self._same_cache = layout.within(self._spans["l3"])
-        self._anchor_name = str(wishes.near) if request.device_cpus else f"CPUs {anchor}"
+        cpus = f"CPU {anchor}" if len(anchor) == 1 else f"CPUs {anchor}"
+        self._anchor_name = str(wishes.near) if request.device_cpus else cpus
         self._group = ledger.pools_of_tenant(request.tenant) if wishes.group else {}
         self._pod = ledger.pools_of_pod(request.pod_uid)
 
@@ -62,28 +59,7 @@ class Judge:
         if not pool.admits(self._request.namespace):
             return "kept for other namespaces"
         if wishes.required and not pool.cpus <= self._spans[wishes.required]:
-            return f"outside the required {wishes.required} of {self._anchor_name}"
-        return None
-
-    def unavailable(self, pool: Pool) -> str | None:
-        """Say why the pool cannot take the container just now, or return None."""
-        ledger, request = self._ledger, self._request
-        if pool.name in self._cordoned:
-            return "cordoned"
-        if not pool.cpus:
-            return "no CPUs left"
-        if pool.cpus.overlaps(request.exclusive):
-            return f"CPU {pool.cpus & request.exclusive} is one of its exclusive CPUs"
-        if pool.max_containers and ledger.containers(pool.name) >= pool.max_containers:
-            return f"full, with maxContainers {pool.max_containers}"
-        if request.budget:
-            left = BUDGET_PER_CPU * len(pool.cpus) - ledger.budget(pool.name)
-            if request.budget > left:
-                return f"out of budget, with {max(left, 0)} left and {request.budget} asked"
-        if ledger.held_by_others(pool.cpus, request.tenant):
-            return "held by another pod or group"
-        if self._wishes.exclusive_pool and ledger.used_by_others(pool.cpus, request.tenant):
-            return "has other users, and exclusive-pool is set"
+            return f"not {self._beside(wishes.required)}, as required-topology demands"
         return None
 
     def ranks(self) -> Iterable[Rank]:
@@ -137,10 +113,10 @@ class Judge:
 
     def describe(self, rank: Rank, winner: Rank) -> str:
         """Say why the pool ranks behind the winner or, for the winner, what speaks for it."""
-        level, anchor = self._wishes.preferred, self._anchor_name
+        near = self._beside(self._wishes.preferred)
         for behind, own, best in zip(_BEHIND.values(), rank, winner, strict=True):
             if own != best:
-                return behind.format(winner=winner.name, level=level, to=anchor)
+                return behind.format(winner=winner.name, near=near)
         merits = [f"choice {rank.position + 1} of its list"] if self._wishes.pools else []
         if rank.group:
             merits.append("its group's pool")
@@ -150,16 +126,23 @@ class Judge:
             merits.append("its pod's pool")
         if not rank.sticky:
             merits.append("its last pool")
-        near = f"the {level} of {anchor}"
-        where = f"outside {near}, distance {rank.distance}" if rank.outside else f"within {near}"
+        where = f"at NUMA distance {rank.distance}, not {near}" if rank.outside else near
         return ", ".join([*merits, where])
 
+    def _beside(self, level: Level) -> str:
+        return f"{_SAME[level]} as {self._anchor_name}"
 
+
+_SAME = {
+    "l3": "on the same L3 cache",
+    "numa": "on the same NUMA node",
+    "socket": "on the same socket",
+}
 # In the order of Rank's fields.
 _BEHIND = {
     "position": "listed after {winner}",
     "group": "its group is in {winner}",
-    "outside": "outside the preferred {level} of {to}",
+    "outside": "not {near}",
     "pod": "its pod is in {winner}",
     "sticky": "its last pool was {winner}",
     "distance_if_outside": "farther than {winner}",
@@ -180,12 +163,5 @@ class Remoteness(NamedTuple):
 
 def remoteness(layout: Layout, request: Request) -> dict[str, Remoteness]:
     """Return the remoteness of each pool that the request does not rule out."""
-    ranks = Judge(layout, set(), Ledger(), request, None).ranks()
+    ranks = Judge(layout, Ledger(), request, None).ranks()
     return {r.name: Remoteness(r.position, r.outside, r.distance_if_outside) for r in ranks}
-
-
-def with_room(
-    layout: Layout, cordoned: Set[str], ledger: Ledger, request: Request, names: Iterable[str]
-) -> list[Pool]:
-    judge = Judge(layout, cordoned, ledger, request, None)
-    return [pool for name in names if not judge.unavailable(pool := layout.by_name[name])]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nodeplugin import names
 from nodeplugin.config import Pool
 from nodeplugin.cpuset import CpuSet
-from nodeplugin.placement.grant import BUDGET_PER_CPU
+from nodeplugin.placement import limits
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.pools import Layout
 
@@ -26,7 +26,7 @@ class Held(NamedTuple):
     pool_key: str
     device: str
     budget: int
-    placed: bool  # a container has a grant by it, on this pool or another
+    placed: bool  # no container is yet to come by it, on this pool or another
     is_share: bool  # if not, the claim has the device to itself
 
 
@@ -65,11 +65,10 @@ def listings(
     for pool in layout.pools:
         key = pool_key(pool.name)
         own, coming = by_pool.get(key, []), unplaced.get(key, [])
-        room = layout.capacity(pool) - ledger.containers(pool.name) - len(coming)
-        room = 0 if ledger.held_by_others(pool.cpus, tenant="") else max(min(room, room_on_node), 0)
+        room = max(min(limits.room(layout, ledger, pool) - len(coming), room_on_node), 0)
         if terms.consumable:
-            spent = ledger.budget(pool.name) + sum(each.budget for each in coming)
-            found = _one_shared_device(own, room, max(BUDGET_PER_CPU * len(pool.cpus) - spent, 0))
+            left = limits.budget_left(ledger, pool) - sum(each.budget for each in coming)
+            found = _one_shared_device(own, room, max(left, 0))
             largest = min(layout.config.max_budget, found.capacity.get(names.PERCENT, 0))
             found = found._replace(largest_budget=largest)
         else:

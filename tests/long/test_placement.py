@@ -91,7 +91,7 @@ def test_each_container_gets_the_pool_near_it(cluster, vfio_resource, stacked_vo
     assert found == {"plain": (NODE0, POOL0)} | dict.fromkeys(near, (NODE0, POOL1))
     assert placed(plain) == (NODE1, POOL1)
     assert placed(leader) == placed(member) == (NODE1, POOL0)
-    refusal = real.wait_event(cluster, "strict", "numa0: outside the required numa of CPUs 1")
+    refusal = real.wait_event(cluster, "strict", "numa0: not on the same NUMA node as CPU")
     assert "numa1: not listed" in refusal
     assert real.status(node)["problems"] == []
 

@@ -18,6 +18,7 @@ from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.errors import OperationError
 from nodeplugin.kubelet import pod_resources
 from nodeplugin.kubelet.pod_resources import Allocation, ListedPod
+from nodeplugin.placement import limits
 from nodeplugin.placement.eligibility import INIT_CONTAINER
 from nodeplugin.placement.grant import Grant
 from nodeplugin.store import blockers
@@ -110,9 +111,8 @@ class Confirmation:
         A kubelet that has lost its state allocates afresh, and a pod's own mount can hide a budget.
         """
         prefix = f"{names.BUDGET_RESOURCE}/"
-        budget = sum(d.startswith(prefix) for d in allocation.devices) or grant.request.budget
-        if budget != grant.request.budget:
-            budget = min(budget, self._pools.configured.config.max_budget or budget)
+        asked = sum(d.startswith(prefix) for d in allocation.devices) or grant.request.budget
+        budget = limits.corrected_budget(self._pools.usable, self._ledger, grant, asked)
         request = structs.replace(grant.request, exclusive=allocation.exclusive, budget=budget)
         if request != grant.request:
             self._containers.amend(corrected := structs.replace(grant, request=request))

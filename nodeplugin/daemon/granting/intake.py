@@ -8,7 +8,6 @@ import logging
 import math
 import time
 from collections.abc import Awaitable
-from dataclasses import replace
 
 from msgspec import structs
 
@@ -25,6 +24,7 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import RefusalError, Refusals
 from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import OperationError
+from nodeplugin.placement import limits
 from nodeplugin.placement.decide import KEPT_VERDICTS, Decision, decide
 from nodeplugin.placement.grant import Grant, Request, Site, Verdict
 from nodeplugin.text import shorten
@@ -142,21 +142,15 @@ class Intake:
         return _grant(candidate, decision.pool.name, decision.pool.cpus, decision), decision.code
 
     def _honour_seat(self, proof: Proof, request: Request) -> Decision | None:
-        """Give a claim the pool of its seat, whatever the cordons and limits.
-
-        The scheduler has bound the pod to this node for that seat, so it cannot go elsewhere.
-        """
+        """Give the pool of a claim's seat to its first container, past the cordons and limits."""
         layout, ledger, name = self._pools.usable, self._containers.ledger, proof.seat_pool
-        if not (pool := layout.by_name.get(name)):
+        # The config's default budget is no extra, as the pod cannot do without it.
+        is_extra = bool(proof.budget) and not proof.budget_is_seated
+        standing = limits.by_seat(ledger, Site(ticket=proof.ticket).seat, is_extra)
+        if not (standing and (pool := layout.by_name.get(name))):
             return None
-        # The scheduler counts a claim's budget once, however many containers use the claim. The
-        # config's default it does not see at all.
-        seat = Site(ticket=proof.ticket).seat
-        counted = proof.budget_is_seated and not any(grant.site.seat == seat for grant in ledger)
-        if counted or not proof.budget:
-            request = structs.replace(request, budget=0)
-        alone = layout.only(replace(pool, max_containers=None))
-        choice = decide(alone, set(), ledger, request, waited=math.inf, moving=True)
+        asked = layout.only(pool), self._saved.cordoned, ledger, request
+        choice = decide(*asked, waited=math.inf, standing=standing)
         reason = "its claim has a seat there, though the pool takes no others just now"
         verdicts = (Verdict(name, True, reason),)
         return Decision(pool, "fallback", reason, verdicts) if choice.pool else None

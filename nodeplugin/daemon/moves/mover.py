@@ -51,11 +51,16 @@ class Mover:
         return await self.empty(pool, options)
 
     async def empty(self, pool: str, options: MoveOptions) -> list[PlannedMove]:
-        def still_there(grant: Grant) -> bool:
-            drained = self._pools.usable.by_name.get(pool)
-            return bool(drained and grant.pool_cpus.overlaps(drained.cpus))
+        """Move every container off the pool's CPUs, whichever pool its grant names."""
 
-        return await self._command(lambda grant: grant.pool == pool, still_there, options, pool)
+        def has_its_cpus(cpus: CpuSet) -> bool:
+            drained = self._pools.usable.by_name.get(pool)
+            return bool(drained and cpus.overlaps(drained.cpus))
+
+        def wanted(grant: Grant) -> bool:
+            return grant.pool == pool or has_its_cpus(grant.shared)
+
+        return await self._command(wanted, lambda g: has_its_cpus(g.pool_cpus), options, pool)
 
     async def apply(self, options: MoveOptions) -> list[PlannedMove]:
         def outdated(grant: Grant) -> bool:
@@ -79,15 +84,19 @@ class Mover:
             raise BadInputError(f"pod {quote('/'.join(pod))} has no pool here; see status")
         units = set(map(unit_of, named))
         chosen, trial = await self._select(lambda grant: unit_of(grant) in units), ledger.copy()
-        steps = await self._plan(
-            trial, chosen, options, None, partial(_enter, trial), rebalancing=True
-        )
+        enter = partial(_enter, trial, finished=True)
+        steps = await self._plan(trial, chosen, options, None, enter, rebalancing=True)
         if options.dry_run:
             return steps
         # Only now are any taken, so that no rescue waits for those that stay.
-        away = {unit_of(step.before) for step in steps}
-        ids = [grant.id for grant in chosen if unit_of(grant) in away]
-        return await self.move(ids, options, rebalancing=True)
+        away, made = {unit_of(step.before) for step in steps}, list[PlannedMove]()
+        # A container keeps its place until its move ends, so whoever is to get it goes afterwards.
+        while ids := [grant.id for grant in chosen if unit_of(grant) in away]:
+            if not (steps := await self.move(ids, options, rebalancing=True)):
+                break
+            made += steps
+            away -= {unit_of(step.before) for step in steps}
+        return made
 
     async def _command(
         self, wanted: _Test, not_yet_away: _Test, options: MoveOptions, leave: str | None
@@ -185,7 +194,7 @@ class Mover:
         else:
             steps += [PlannedMove(g, None, "it has not started yet") for g in grants if not g.bound]
             started = [grant for grant in grants if grant.bound]
-            units = plan_in_units(pools_now, ledger, started, leave is not None)
+            units = plan_in_units(pools_now, ledger, started, leave)
         safe = options.force or threads.kernel_keeps_pinning()
         exec_cpus = self._new_batch(options).exec_cpus
         async for unit in in_slices(units):
@@ -237,7 +246,7 @@ def _sparing_execs(
     ]
 
 
-def _enter(trial: Ledger, unit: list[PlannedMove]) -> None:
+def _enter(trial: Ledger, unit: list[PlannedMove], finished: bool = False) -> None:
     for before, after, _ in unit:
         if after:
-            trial.put(structs.replace(after, leaving=before.pool_cpus))
+            trial.put(after if finished else structs.replace(after, leaving=before.pool_cpus))

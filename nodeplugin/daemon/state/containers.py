@@ -86,7 +86,8 @@ class Containers:
         self._run_dir, self._pools = run_dir, pools
         self._problems, self._changes = problems, changes
         self._files = GrantFiles(run_dir)
-        self.ledger = Ledger()  # for reading and planning; only `_enter` and `_end` change it
+        # For reading and planning; only `_enter` and `_end` change it.
+        self.ledger = Ledger(lambda: pools.configured.pools)
         self._entries: dict[str, Entry] = {}
         self._by_pod: dict[str, set[str]] = {}
         self._stopped: dict[str, None] = {}  # oldest first

@@ -40,8 +40,8 @@ def test_status_and_explain_tell_grants_and_refusals(rig, command):
     assert json.loads(command("status", "--json")[1])["pools"] == rig.status()["pools"]
 
     granted = flat(command("explain", "ran/du")[1])
-    assert "numa1 chosen within the numa of CPUs 12-13" in granted
-    assert "numa0 usable outside the preferred numa" in granted
+    assert "numa1 chosen on the same NUMA node as CPUs 12-13" in granted
+    assert "numa0 usable not on the same NUMA node" in granted
     assert "nodeplugin.io/typo" in granted
     (refusal,) = json.loads(command("explain", "ran/cu", "--json")[1])["waiting"]
     assert {v["pool"]: v["reason"] for v in refusal["verdicts"]} == {

@@ -88,7 +88,7 @@ def test_a_drain_widens_first_and_names_what_stays(rig, command, prelude):
     code, out, err = command("drain", "numa0", "--grace", "0.1")
     assert (code, "widened to 2-5,10-11" in out) == (1, True)
     assert "ran/tied/app stays on numa0 (2-3): " in err
-    assert "outside the required numa" in err
+    assert "numa1: not on the same NUMA node as CPU 6, as required-topology demands" in err
     assert (rig.runtime.history[app.id], told) == (
         ["2-5", "2-5,10-11", "4-5,10-11"],
         ["2-3", "10-11"],

@@ -98,7 +98,11 @@ def test_grants(request_, placed, extra, want):
 
 
 REFUSALS = [
-    (ask(required_topology="l3"), FULL, ["cache: full", "far: outside the required l3 of CPUs 2"]),
+    (
+        ask(required_topology="l3"),
+        FULL,
+        ["cache: full", "far: not on the same L3 cache as CPU 2, as required"],
+    ),
     (ask(pool="cache,gone"), FULL, ["gone: not on this node", "node: not listed"]),
     (ask(pool="cache,*", fallback_after="1m"), FULL, ["waiting up to 60s", "cache: full"]),
     (ask(preferred_topology="l3", fallback_after="9s"), FULL, ["waiting up to 9s"]),
@@ -152,7 +156,7 @@ def test_on_named_machines():
 
 def drained(pool, *placed):
     ledger = ledger_of(*placed)
-    steps = plan_moves(LAYOUT, {pool}, ledger, [g for g in ledger if g.pool == pool], leave=True)
+    steps = plan_moves(LAYOUT, {pool}, ledger, [g for g in ledger if g.pool == pool], leave=pool)
     return [step.after.pool if step.after else step.reason for step in steps]
 
 
@@ -160,4 +164,4 @@ def test_a_group_moves_whole_or_not_at_all():
     assert drained("far", *[("far", ask()) for _ in range(2)]) == ["cache", "node"]
     assert drained("far", *[("far", ask(group="g")) for _ in range(3)]) == ["node"] * 3
     stuck = drained("far", ("far", ask(group="g")), ("far", ask(group="g", pool="far")))
-    assert sorted(reason[:18] for reason in stuck) == ["no one pool can ta", "no pool can take i"]
+    assert sorted(reason[:18] for reason in stuck) == ["no one pool can ta", "no other pool can "]

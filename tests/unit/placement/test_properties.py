@@ -147,7 +147,7 @@ class Node(RuleBasedStateMachine):
     def drain(self, pool):
         self.cordoned.add(pool)
         users = [grant for grant in self.ledger if grant.pool == pool]
-        steps = plan_moves(self.layout, self.cordoned, self.ledger, users, leave=True)
+        steps = plan_moves(self.layout, self.cordoned, self.ledger, users, leave=pool)
         assert sorted(step.before.id for step in steps) == sorted(grant.id for grant in users)
         for group in "gh":
             members = [step for step in steps if step.before.request.wishes.group == group]

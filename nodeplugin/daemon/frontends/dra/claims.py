@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
@@ -16,7 +16,7 @@ from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.daemon.state.way import Way
 from nodeplugin.host.files import file_identity
-from nodeplugin.placement.grant import CLAIM
+from nodeplugin.placement.grant import CLAIM, claim_group
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.placement.seats import Held, Listing, Terms, listings, pool_key
 from nodeplugin.store.records import CLAIM_TICKET, Prepared, Seat
@@ -73,17 +73,19 @@ class Claims:
         proof = Proof(ticket)
         name = ticket.removeprefix(CLAIM).partition("/")[0]
         prepared = run_dir.prepared.peek(name.partition("_")[0])
-        if prepared and (seat := seat_names(prepared).get(name)):
-            group = f"claim:{prepared.name}" if prepared.shared else ""  # no label has a colon
-            proof = structs.replace(
-                proof,
-                budget=seat.budget,
-                budget_is_seated=bool(seat.budget),
-                seat_pool=self._pool_of(seat),
-                pinned=seat.pinned,
-                group=group,
-            )
-        return mounts.completed(proof, run_dir, sources, by_cdi=bool(blocked))
+        if not (prepared and (seat := seat_names(prepared).get(name))):
+            return mounts.completed(proof, run_dir, sources, by_cdi=bool(blocked))
+        proof = structs.replace(
+            proof,
+            budget=seat.budget,
+            budget_is_seated=bool(seat.budget),
+            seat_pool=self._pool_of(seat),
+            pinned=seat.pinned,
+            group=claim_group(prepared.name) if prepared.shared else "",
+        )
+        proof = mounts.completed(proof, run_dir, sources, by_cdi=bool(blocked))
+        # A scheduler that gives out no shares has counted no budget.
+        return proof if seat.share_id else structs.replace(proof, budget_is_seated=False)
 
     def _pool_of(self, seat: Seat) -> str:
         key, known = _key(seat), self._pools.usable.by_name
@@ -107,18 +109,26 @@ class Claims:
             and readiness.kubelet_asked
         ):
             return None
-        placed = {grant.site.seat async for grant in in_slices(self._ledger)}
-        held = [
-            Held(_key(seat), seat.device, seat.budget, name in placed, bool(seat.share_id))
-            for prepared in self._prepared
-            for name, seat in seat_names(prepared).items()
-        ]
+        held = [seat async for each in in_slices(self._prepared) for seat in self._held(each)]
         layout = self._pools.usable
         closed = layout.by_name.keys() if readiness.why_no_seats() else self._saved.cordoned
         found = listings(
             layout, closed, self._ledger, held, Terms(consumable, self._way.dra_resource)
         )
         return {key: listing async for key, listing in in_slices(found)}
+
+    def _held(self, prepared: Prepared) -> Iterator[Held]:
+        """Yield a claim's seats.
+
+        A container uses one seat of a request, whatever its count. So room is kept for only one,
+        and the others are listed beside the pool's free seats, not in their place.
+        """
+        seats = seat_names(prepared).items()
+        served = {seat.request for name, seat in seats if self._ledger.is_seated(name)}
+        for _, seat in seats:
+            placed = seat.request in served
+            yield Held(_key(seat), seat.device, seat.budget, placed, bool(seat.share_id))
+            served.add(seat.request)
 
     def _remove_directory(self, released: Released) -> None:
         """Remove the directory of a released container that had a claim.

@@ -127,7 +127,7 @@ class Preparer:
                 each.device,
                 not found.spec.floats(each.request),
                 each.share_id,
-                each.budget,
+                found.budget_of(each),
             )
             for each in found.seats
         )
