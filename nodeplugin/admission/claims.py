@@ -1,6 +1,7 @@
 """Finds the containers of a pod that ask for shared CPUs through a DRA claim."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from nodeplugin import names
 from nodeplugin.admission.objects import Container, Pod
@@ -31,20 +32,75 @@ def _requests(container: Container) -> dict[str, str]:
     return container.resources.limits | container.resources.requests
 
 
-def claimants(pod: Pod, specs: Mapping[str, ClaimSpec]) -> dict[str, DeviceRequest]:
-    """Return the request for shared CPUs of each container that has one, by the container's name.
+class SeatRequest(NamedTuple):
+    """One request of a pod's claim that may get a seat."""
 
-    `specs` is keyed by the names that the pod gives its claims.
+    claim: str  # the name that the pod gives the claim
+    choices: tuple[DeviceRequest, ...]  # those of its alternatives that are for a class of ours
+    floats: bool = True  # it gets a seat for certain, and the daemon chooses the pool
+    named_pool: str | None = None  # the one pool that it can get a seat in, if that is plain
+
+    @property
+    def budget(self) -> int:
+        return max(choice.budget for choice in self.choices)
+
+
+Claimants = Mapping[str, tuple[SeatRequest, ...]]
+UNUSED = ""  # stands in `Claimants` for a container's name
+
+
+def claimants(pod: Pod, specs: Mapping[str, ClaimSpec]) -> Claimants:
+    """Return the requests for shared CPUs of each container that has any, by the container's name.
+
+    `specs` is keyed by the names that the pod gives its claims. The scheduler also gives seats to
+    requests that no container uses, and those are under UNUSED.
     """
-    ours: dict[tuple[str, str], DeviceRequest] = {}  # by claim and request; "" is any request
-    for claim, spec in specs.items():
-        for name, request in spec.device_requests():
-            if request.device_class_name in _CLASSES:
-                ours.setdefault((claim, name.partition("/")[0]), request)
-                ours.setdefault((claim, ""), request)
-    return {
-        container.name: ours[use.name, use.request]
-        for container in pod.all_containers
-        for use in container.resources.claims
-        if (use.name, use.request) in ours
-    }
+    ours = {claim: dict(_seat_requests(claim, spec)) for claim, spec in specs.items()}
+    found, used = {}, set[tuple[str, str]]()
+    for container in pod.all_containers:
+        own = {
+            (use.name, name): request
+            for use in dict.fromkeys(container.resources.claims)
+            for name, request in ours.get(use.name, {}).items()
+            if use.request in ("", name)
+        }
+        used.update(own)
+        found[container.name] = tuple(own.values())
+    # Another pod may use the one seat of a named claim.
+    named = {claim.name for claim in pod.spec.resource_claims if claim.resource_claim_name}
+    found[UNUSED] = tuple(
+        request
+        for claim, requests in ours.items()
+        for name, request in requests.items()
+        if (claim, name) not in used
+        and (claim not in named or len(requests) > 1 or why_not_one_seat(request))
+    )
+    return {name: requests for name, requests in found.items() if requests}
+
+
+def _seat_requests(claim: str, spec: ClaimSpec) -> Iterator[tuple[str, SeatRequest]]:
+    alternatives: dict[str, dict[str, DeviceRequest]] = {}
+    floating = spec.floating()
+    for name, request in spec.device_requests():
+        alternatives.setdefault(name.partition("/")[0], {})[name] = request
+    for name, each in alternatives.items():
+        if choices := tuple(r for r in each.values() if r.device_class_name in _CLASSES):
+            pools = {request.named_pool for request in each.values()}
+            pool = pools.pop() if len(pools) == 1 else None
+            yield name, SeatRequest(claim, choices, each.keys() <= floating, pool)
+
+
+def why_not_one_seat(request: SeatRequest) -> str | None:
+    """Say how a request could get more than one seat, or return None if it cannot."""
+    for choice in request.choices:
+        if choice.allocation_mode == "All":
+            return "allocationMode: All"
+        if choice.count > 1:
+            return f"count: {choice.count}"
+    return None
+
+
+def foreign_classes(specs: Mapping[str, ClaimSpec]) -> list[str]:
+    """Return the classes in the claims that are not the chart's. They may select seats too."""
+    named = (r.device_class_name for spec in specs.values() for _, r in spec.device_requests())
+    return sorted(set(named) - set(_CLASSES))

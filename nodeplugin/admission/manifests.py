@@ -65,7 +65,9 @@ def _claim_specs(documents: list[Value]) -> dict[tuple[object, ...], ClaimSpec]:
             namespace = str(dig(document, "metadata", "namespace") or "default")
             name = str(dig(document, "metadata", "name"))
             try:
-                specs[kind, namespace, name] = msgspec.convert(_without_nulls(spec), ClaimSpec)
+                # A manifest's scalars are all read as text, and a count is a number.
+                found = msgspec.convert(_without_nulls(spec), ClaimSpec, strict=False)
+                specs[kind, namespace, name] = found
             except msgspec.ValidationError as error:
                 raise BadInputError(
                     f"{quote(name)} is not a valid {kind}: {shorten(error, 400)}"

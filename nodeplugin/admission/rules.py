@@ -1,15 +1,21 @@
 """The rules by which a pod is refused. They are pure: the caller does the lookups."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from nodeplugin import names
-from nodeplugin.admission.claims import class_resources, may_claim
+from nodeplugin.admission.claims import (
+    UNUSED,
+    Claimants,
+    class_resources,
+    may_claim,
+    why_not_one_seat,
+)
 from nodeplugin.admission.coschedule import MEMBER_LABEL
 from nodeplugin.admission.objects import Container, Namespace, Node, Pod
-from nodeplugin.apiserver.claims import DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.placement import crio, eligibility, knobs
@@ -21,6 +27,7 @@ NAMESPACE_ANNOTATION = "workload.mixedcpus.openshift.io/allowed"
 # Any other value denies, so that no misspelt "false" opens a namespace. OpenShift looks only for
 # the key, so a namespace that was set up for it may have the empty value.
 _ALLOWING = ("true", "", "yes", "on", "1", "enabled")
+_ASK_FOR_ONE = "ask for 1, which grants a whole pool"
 _MAX_NAME = 63  # of a container or a namespace, in Kubernetes
 _OUR_VARIABLES = (*names.EXCLUSIVE_VARIABLES, *names.SHARED_VARIABLES, names.PROTOTYPE_VARIABLE)
 _REFERENCE = re.compile(rf"\$\$|\$\(({'|'.join(_OUR_VARIABLES)})\)")  # $$ is an escaped $
@@ -30,8 +37,7 @@ _REFERENCE = re.compile(rf"\$\$|\$\(({'|'.join(_OUR_VARIABLES)})\)")  # $$ is an
 class WebhookSettings:
     tickets: tuple[str, ...] = names.DEFAULT_RESOURCES
     any_namespace: bool = False
-    # Set for each pod: the request of each container that holds a claim of ours, by its name.
-    claimants: Mapping[str, DeviceRequest] = field(default_factory=dict)
+    claimants: Claimants = field(default_factory=dict)  # set for each pod
     knobs: tuple[str, ...] | None = None  # the knobs that the daemons allow; None if unknown
     pod_level_resources: bool = False  # whether pods that have them still get exclusive CPUs
 
@@ -59,9 +65,14 @@ class NodeTraits(NamedTuple):
 def spec_faults(pod: Pod, settings: WebhookSettings) -> list[str]:
     """Return the first faults in the pod itself. A pod that asks for no shared CPUs has none."""
     askers = settings.askers(pod)
+    unused = [
+        f"claim {quote(claim, _MAX_NAME)} takes a seat that no container uses; name it in a "
+        "container's resources.claims, or remove the request"
+        for claim in dict.fromkeys(each.claim for each in settings.claimants.get(UNUSED, ()))
+    ]
     if not askers:
-        return []
-    faults = first_faults(_spec_faults(pod, settings, askers))
+        return first_faults(unused)
+    faults = first_faults(chain(_spec_faults(pod, settings, askers), unused))
     return faults + [_about(askers, rule) for rule in unknown_keys(pod.metadata.annotations)]
 
 
@@ -172,19 +183,25 @@ def _container_faults(
     if not (held or may_claim(container)):  # a claim may be ours under another class
         yield eligibility.BUDGET_WITHOUT_TICKET
         return
-    claimed = settings.claimants.get(container.name)
+    claimed = settings.claimants.get(container.name, ())
     classes = class_resources(container)
     ways = [*(["a claim"] if claimed else []), *classes, *held[:1]]
     if len(ways) > 1:
         yield f"it asks with {' and with '.join(ways)}; keep one"
     for name, amount in classes.items():
         if quantity(classes, name) != 1:
-            yield f"it asks for {name}: {amount}; ask for 1, which grants a whole pool"
-    if claimed and claimed.budget and quantity(limits, names.BUDGET_RESOURCE):
+            yield f"it asks for {name}: {amount}; {_ASK_FOR_ONE}"
+    if len(claimed) > 1:
+        claims = some(quote(each.claim, _MAX_NAME) for each in claimed)
+        yield f"it has {len(claimed)} requests for a seat, in claim {claims}; {_ASK_FOR_ONE}"
+    elif claimed and (how := why_not_one_seat(claimed[0])):
+        claim = quote(claimed[0].claim, _MAX_NAME)
+        yield f"its claim {claim} asks for more than one seat ({how}); {_ASK_FOR_ONE}"
+    if claimed and claimed[0].budget and quantity(limits, names.BUDGET_RESOURCE):
         yield eligibility.TWO_BUDGETS
     if sum(quantity(limits, name) for name in held) > 1:
         asked = " and ".join(f"{name}: {limits[name]}" for name in held)
-        yield f"it asks for more than one ticket ({asked}); ask for 1, which grants a whole pool"
+        yield f"it asks for more than one ticket ({asked}); {_ASK_FOR_ONE}"
     cpus = quantity(limits, "cpu")
     if cpus != cpus.to_integral_value():
         yield f"{eligibility.FRACTIONAL_CPU} in place of {limits['cpu']}"

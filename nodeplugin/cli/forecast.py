@@ -12,7 +12,7 @@ import msgspec
 from msgspec import structs
 
 from nodeplugin import names
-from nodeplugin.admission.claims import CLASS_PREFIX, claimants, class_resources
+from nodeplugin.admission.claims import CLASS_PREFIX, claimants, class_resources, foreign_classes
 from nodeplugin.admission.manifests import Manifest, read_pods
 from nodeplugin.admission.rules import (
     NodeTraits,
@@ -21,7 +21,6 @@ from nodeplugin.admission.rules import (
     spec_faults,
     unexpanded_variables,
 )
-from nodeplugin.apiserver.claims import DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
 from nodeplugin.cli import client
 from nodeplugin.cli.output import console, print_item, print_json, table
@@ -30,6 +29,7 @@ from nodeplugin.host.devices import Devices
 from nodeplugin.host.yaml_files import blaming
 from nodeplugin.placement.annotations import PodWishes
 from nodeplugin.placement.forecast import Ask
+from nodeplugin.placement.grant import claim_group
 from nodeplugin.status import (
     ExplainedContainer,
     ExplainedRefusal,
@@ -46,6 +46,7 @@ class _PodForecast(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     namespace: str
     pod: str
     unread_claims: Sequence[str]  # the pod names them, but the file does not hold them
+    unknown: Sequence[str]  # what only the scheduler can tell
     warnings: Sequence[str]
     placeable: bool
     faults: Sequence[str]
@@ -91,7 +92,7 @@ def _forecast(
             f"this node has no seat of the class {names.RESOURCE_CLASS}; "
             f"ask for {CLASS_PREFIX}{names.DEVICE_CLASS}"
         )
-    elif any(each.budget for each in wanted.values()) and not status.dra_budgets:
+    elif any(own[0].budget for own in wanted.values()) and not status.dra_budgets:
         faults.append(
             "this cluster would drop the budget from its claim; switch on the feature gate "
             f"DRAConsumableCapacity, or ask for {names.BUDGET_RESOURCE}"
@@ -110,10 +111,14 @@ def _forecast(
         outcomes, faults = forecast.outcomes, list(forecast.faults)
     refused = {outcome.place for outcome in outcomes if outcome.pool is None}
     fits = not outcomes or any(outcome.place not in refused for outcome in outcomes)
+    unknown = [] if faults else _left_to_the_scheduler(settings, manifest)
+    if unknown:  # a refusal by every pool stands, but one container's pool sways the others'
+        outcomes = [outcome for outcome in outcomes if outcome.pool is None]
     return _PodForecast(
         namespace=namespace,
         pod=name,
         unread_claims=unread,
+        unknown=unknown,
         warnings=unexpanded_variables(pod, settings),
         placeable=fits and not faults,
         faults=faults,
@@ -121,20 +126,42 @@ def _forecast(
     )
 
 
+def _left_to_the_scheduler(settings: WebhookSettings, manifest: Manifest) -> list[str]:
+    """Say which of the pod's pools cannot be foreseen on the node."""
+    if not settings.askers(manifest.pod) and (classes := foreign_classes(manifest.claims)):
+        return [
+            f"whether class {some(map(quote, classes))} selects a seat; if it does, the scheduler "
+            "picks the pool, and if not, the pod is left alone"
+        ]
+    return first_faults(
+        f"the pool of container {quote(name)}; the scheduler picks it by the selectors, "
+        f"constraints or alternatives in claim {quote(request.claim)}, and leaves the pod Pending "
+        "if no seat fits them"
+        for name, (request, *_) in settings.claimants.items()
+        if not (request.floats or request.named_pool)
+    )
+
+
 def _asks(sysfs: Path, settings: WebhookSettings, manifest: Manifest) -> list[Ask]:
     asks, (namespace, name, pod, _) = [], manifest
     pod_wishes = PodWishes(pod.metadata.annotations, pod.metadata.labels)
+    claim_names = {claim.name: claim.resource_claim_name for claim in pod.spec.resource_claims}
     for container in settings.askers(pod):
         wishes = pod_wishes.of(container.name)
-        claimed = settings.claimants.get(container.name, DeviceRequest())
-        if pool := claimed.named_pool:
-            wishes = structs.replace(wishes, pools=(pool,), fallback_after=0.0)
+        claimed_budget = 0
+        for claimed in settings.claimants.get(container.name, ()):
+            claimed_budget = claimed.budget
+            if not claimed.floats:  # its seat decides, whatever the annotations say
+                pools = (claimed.named_pool,) if claimed.named_pool else ()
+                wishes = structs.replace(wishes, pools=pools, fallback_after=0.0)
+            if (shared := claim_names.get(claimed.claim)) and not wishes.group:
+                wishes = structs.replace(wishes, group=claim_group(shared))
         limits, nodes = container.resources.limits, None
         if wishes.near and wishes.near.kind == "pci":  # other devices come with the container
             nodes = tuple(sorted(Devices(sysfs).pci(wishes.near.target)))
         cpus, budget = (int(quantity(limits, key)) for key in ("cpu", names.BUDGET_RESOURCE))
         asks.append(
-            Ask(namespace, name, container.name, cpus, wishes, budget or claimed.budget, nodes)
+            Ask(namespace, name, container.name, cpus, wishes, budget or claimed_budget, nodes)
         )
     return asks
 
@@ -150,7 +177,9 @@ def _print_forecast(report: _PodForecast) -> None:
             "Note: ",
             f"{name}: claim {some(map(quote, unread))} is not in the file, and so not counted",
         )
-    if not report.faults and not report.outcomes:
+    for unknown in report.unknown:
+        print_item("Not known: ", f"{name}: {unknown}", "yellow")
+    if not (report.faults or report.outcomes or report.unknown or report.unread_claims):
         print_item("", f"{name} asks for no shared CPUs, and would be left alone.")
     for entry in report.outcomes:
         given = f"would get pool {entry.pool}" if entry.pool else "would be refused"

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from nodeplugin.admission import rules
-from nodeplugin.admission.claims import claimants
+from nodeplugin.admission.claims import SeatRequest, claimants
 from nodeplugin.admission.objects import Namespace, Node, Pod
 from nodeplugin.apiserver.claims import ClaimSpec, DeviceRequest
 from nodeplugin.apiserver.quantities import quantity
@@ -121,9 +121,74 @@ def test_a_class_as_a_resource_needs_the_scheduler():
 
 
 def test_a_class_as_a_resource_beside_a_claim_is_refused():
-    policy = rules.WebhookSettings(claimants={"app": DeviceRequest()})
+    policy = rules.WebhookSettings(claimants={"app": (SeatRequest("pool", (DeviceRequest(),)),)})
     [fault] = faults(pod("p", by_class()), policy)
     assert f"with a claim and with {BY_CLASS}; keep one" in fault
+
+
+def claim_faults(requests, uses, named=False):
+    """Return the faults of a pod with one claim, and with a container for each of `uses`."""
+    apps = [container(f"c{number}", mixed=False) for number in range(len(uses))]
+    for app, own in zip(apps, uses, strict=True):
+        app["resources"]["claims"] = [{"name": "pool", "request": each} for each in own]
+    source = {"resourceClaimName" if named else "resourceClaimTemplateName": "t"}
+    asking = msgspec.convert(pod("p", *apps, resourceClaims=[{"name": "pool", **source}]), Pod)
+    spec = msgspec.convert({"devices": {"requests": requests}}, ClaimSpec)
+    settings = rules.WebhookSettings(claimants=claimants(asking, {"pool": spec}))
+    return " ".join(rules.spec_faults(asking, settings))
+
+
+SEAT, GPUS = {"deviceClassName": "shared-cpus"}, {"deviceClassName": "gpu", "count": 4}
+TWO_SEATS = [{"name": "a", "exactly": SEAT}, {"name": "b", "exactly": SEAT}]
+
+
+def first_of(*choices):
+    listed = [{"name": f"n{number}", **each} for number, each in enumerate(choices)]
+    return [{"name": "a", "firstAvailable": listed}]
+
+
+@pytest.mark.parametrize(
+    ("requests", "uses", "words"),
+    [
+        ([{"name": "a", "exactly": SEAT | {"count": 8}}], [[""]], "one seat (count: 8); ask for 1"),
+        ([{"name": "a", "exactly": SEAT | {"allocationMode": "All"}}], [[""]], "allocationMode"),
+        ([{"name": "a", "exactly": SEAT | {"count": 8}}], [[]], "that no container uses"),
+        (first_of(SEAT, SEAT | {"count": 2}), [["a"]], "count: 2"),
+        (TWO_SEATS, [[""]], "2 requests for a seat"),
+        (TWO_SEATS, [["a", "b"]], "2 requests for a seat"),
+        (TWO_SEATS, [["a"]], "that no container uses"),
+    ],
+)
+@pytest.mark.parametrize("named", [False, True])
+def test_a_container_gets_one_seat_at_most(requests, uses, words, named):
+    assert words in claim_faults(requests, uses, named)
+
+
+@pytest.mark.parametrize(
+    ("requests", "uses"),
+    [
+        ([{"name": "a", "exactly": SEAT | {"count": 1}}, {"name": "b", "exactly": GPUS}], [[""]]),
+        (first_of(SEAT, GPUS, SEAT), [["", "a"]]),
+        (TWO_SEATS, [["a"], ["b"]]),
+        (TWO_SEATS[:1], [[""], [""]]),
+    ],
+)
+def test_one_seat_for_each_container_is_admitted(requests, uses):
+    assert claim_faults(requests, uses) == ""
+
+
+def test_only_a_named_claims_seat_may_be_left_to_another_pod():
+    assert claim_faults(TWO_SEATS[:1], [[]], named=True) == ""
+    assert "that no container uses" in claim_faults(TWO_SEATS[:1], [[]])
+
+
+@pytest.mark.parametrize("resource", [BY_CLASS, f"{BY_CLASS}-by-resource"])
+@pytest.mark.parametrize("where", ["limits", "requests"])
+def test_a_class_as_a_resource_is_one_seat_at_most(resource, where):
+    app = container(mixed=False)
+    app["resources"].setdefault(where, {})[resource] = "8"
+    [fault] = faults(pod("p", app))
+    assert fault.endswith(f"{resource}: 8; ask for 1, which grants a whole pool")
 
 
 def test_a_claim_of_either_class_of_ours_counts():

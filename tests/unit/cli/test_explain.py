@@ -7,6 +7,7 @@ import pytest
 from nodeplugin import names
 from testbed import container, pod
 from tests.admission_support import BY_CLASS, by_class
+from tests.claims import claim_pod, claim_template, selector
 from tests.hosts import KUBELET_HEADER, saved_ways
 from tests.machines import TWO_POOLS, build_machine, write, write_sysfs
 from tests.standins.rig import cpuset, eventually
@@ -139,3 +140,41 @@ def test_explain_warns_of_a_variable_that_the_kubelet_cannot_expand(rig, command
     code, out, _ = command("explain", "-f", path)
     assert code == 0
     assert "$(EXCLUSIVE_CPUS) reaches the program as that very text" in " ".join(out.split())
+
+
+def test_explain_says_which_pools_only_the_scheduler_knows(rig, dra, explain, command):
+    def foresee(constraints=(), **wanted):
+        template = claim_template("t")
+        devices = template["spec"]["spec"]["devices"]
+        devices["constraints"] = constraints
+        devices["requests"][0]["exactly"] |= wanted
+        report = explain(template, claim_pod("du", "t"))
+        said = " ".join(report["faults"] + report["unknown"])
+        return said, [outcome["pool"] for outcome in report["outcomes"]]
+
+    dra.start(TWO_POOLS)
+    eventually(lambda: rig.status()["dra"])
+    same_node = [{"matchAttribute": "resource.kubernetes.io/numaNode"}]
+    by_socket = {"cel": {"expression": f'device.attributes["{names.DRIVER}"].socket == 1'}}
+    assert foresee(count=1) == ("", ["numa0", "numa1"])
+    assert foresee([{"requests": ["nic"]}]) == ("", ["numa0", "numa1"])
+    assert foresee(same_node, selectors=[selector("numa1")]) == ("", ["numa1", "numa1"])
+    for (said, pools), words in (
+        (foresee(count=8), "more than one seat (count: 8)"),
+        (foresee(deviceClassName="radio"), 'whether class "radio" selects a seat'),
+        (foresee(selectors=[by_socket]), "the scheduler picks it"),
+        (foresee(same_node), "the scheduler picks it"),
+    ):
+        assert (words in said, pools) == (True, [])
+    code, out, _ = command("explain", "-f", rig.root / "pod.yaml")
+    assert (code, out.startswith("Not known: "), "would" in out) == (0, True, False)
+
+
+def test_explain_puts_a_pod_with_the_others_that_share_its_claim(rig, dra, explain):
+    dra.start(TWO_POOLS).run(dra.prepared("cell", "numa0", shared=True), exclusive="12")
+    eventually(lambda: rig.status()["dra"])
+    metadata, asking = {"name": "cell", "namespace": "ran"}, claim_pod("du")
+    claim = {"kind": "ResourceClaim", "metadata": metadata, **claim_template("t")["spec"]}
+    asking["metadata"]["namespace"] = "ran"
+    asking["spec"]["resourceClaims"] = [{"name": "pool", "resourceClaimName": "cell"}]
+    assert [each["pool"] for each in explain(claim, asking)["outcomes"]] == ["numa1", "numa1"]
