@@ -1,8 +1,10 @@
 """Pins threads that were bound to a container's old pool to its new one, as part of a move."""
 
+from nodeplugin.errors import OperationError
 from nodeplugin.host import threads
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.placement.grant import Grant
+from nodeplugin.text import some
 
 MAX_PASSES = 5
 
@@ -26,17 +28,26 @@ def repin(cgroups: Cgroups, grant: Grant) -> int:
     """Pin a moving container's threads from its old pool to the new, and return how many.
 
     If they were left alone, the kernel would spill those threads onto the pollers' CPUs.
+    Raises OperationError if the kernel refuses a thread's mask, but only once the others have
+    theirs.
     """
     exclusive, old, new = set(grant.request.exclusive), set(grant.leaving or ()), set(grant.shared)
     done: set[int] = set()
+    refused: dict[int, str | None] = {}
     if not (new and grant.site.cgroup):
         return 0
     for _ in range(MAX_PASSES):  # a thread may start another before we reach it
         before = len(done)
-        for thread in set(cgroups.threads_below(grant.site.cgroup)) - done:
+        for thread in set(cgroups.threads_below(grant.site.cgroup)) - done - refused.keys():
             if mask := repinned_mask(threads.affinity(thread), exclusive, old, new):
-                threads.pin(thread, mask)
-                done.add(thread)
+                try:
+                    threads.pin(thread, mask)
+                    done.add(thread)
+                except OSError as error:
+                    refused[thread] = error.strerror
         if len(done) == before:
             break
+    if refused:
+        named = some(f"{thread} ({why})" for thread, why in sorted(refused.items()))
+        raise OperationError(f"the kernel refuses to pin thread {named} to CPUs {grant.shared}")
     return len(done)

@@ -1,6 +1,7 @@
 """Cordon, drain, apply, reload and hotplug. numa0 is 2-3 and numa1 is 10-11."""
 
 import asyncio
+import errno
 import json
 import shutil
 import stat
@@ -13,9 +14,10 @@ from nodeplugin.daemon.state import kubelet_view
 from nodeplugin.daemon.state.changes import Changes
 from nodeplugin.daemon.state.readiness import Runtime
 from nodeplugin.errors import OperationError
-from nodeplugin.host.repin import repinned_mask
+from nodeplugin.host.repin import repin, repinned_mask
 from nodeplugin.host.threads import kernel_keeps_pinning
 from nodeplugin.names import BUDGET_RESOURCE
+from nodeplugin.placement.grant import Grant, Request, Site
 from tests.machines import TWO_POOLS, cpus, write
 from tests.standins.preludes import MOVE_STEPS, QUICK_MOVE_RETRIES, kernel, kill_in_a_move
 from tests.standins.rig import cpuset, eventually
@@ -308,3 +310,23 @@ def test_the_runtime_is_reached_at_the_kubelets_endpoint(rig, host):
     app = rig.start(TWO_POOLS, f"--procfs={host.proc}", prelude=kernel("6.12")).run()
     rig.call("drain", pool="numa0", grace=0)
     assert cpuset(app) == "4-5,10-11"
+
+
+def test_a_thread_whose_mask_is_refused_keeps_no_other_on_the_old_pool():
+    masks = {thread: {2} for thread in (11, 12, 13)}
+
+    def pin(thread, mask):
+        if thread == 12:
+            raise OSError(errno.EBUSY, "Device or resource busy")
+        masks[thread] = mask
+
+    request = Request("c", "ran", "du", "uid", "app", cpus("4"))
+    grant = Grant(request, "new", cpus("10"), Site(cgroup="/c"), leaving=cpus("2"))
+    with (
+        mock.patch.multiple("nodeplugin.host.threads", pin=pin, affinity=masks.get),
+        pytest.raises(
+            OperationError, match=r"pin thread 12 \(Device or resource busy\) to CPUs 10"
+        ),
+    ):
+        repin(SimpleNamespace(threads_below=lambda _: list(masks)), grant)
+    assert masks == {11: {10}, 12: {2}, 13: {10}}
