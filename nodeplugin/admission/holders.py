@@ -1,6 +1,7 @@
 """Finds the pods that could neither restart nor end cleanly once a release's daemons are gone."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import quote as escape
@@ -12,7 +13,8 @@ from nodeplugin import names
 from nodeplugin.admission.objects import Pod
 from nodeplugin.apiserver.claims import API, ResourceClaim
 from nodeplugin.apiserver.client import ApiError, Client
-from nodeplugin.apiserver.objects import Listed, Object
+from nodeplugin.apiserver.fleet import POLICIES
+from nodeplugin.apiserver.objects import Object
 
 _Found = TypeVar("_Found")
 
@@ -57,15 +59,15 @@ async def pods_with_pools(
         f"app.kubernetes.io/instance={release}"
     )
     path = f"/api/v1/namespaces/{escape(namespace)}/pods?{urlencode({'labelSelector': labels})}"
-    daemons = await client.call("GET", path, Listed[Pod])
-    policies = await _get(client, f"/apis/{names.FLEET_API}/sharedcpupolicies", Listed[_Policy])
+    nodes = {each.spec.node_name async for each in _each(client, path, Pod)}
     asked = {names.BUDGET_RESOURCE, *resources}
-    for policy in (policies and policies.items) or ():
-        asked.update(policy.spec.config.resources)
-    for node in sorted({each.spec.node_name for each in daemons.items or ()} - {""}):
+    with _unless_missing():
+        async for policy in _each(client, POLICIES, _Policy):
+            asked.update(policy.spec.config.resources)
+    for node in sorted(nodes - {""}):
         fields = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
         path = f"/api/v1/pods?{urlencode({'fieldSelector': fields})}"
-        for pod in (await client.call("GET", path, Listed[_BoundPod])).items or ():
+        async for pod in _each(client, path, _BoundPod):
             if any(c.asks_for(asked) for c in pod.all_containers) or await _has_seat(client, pod):
                 yield pod
 
@@ -73,16 +75,22 @@ async def pods_with_pools(
 async def _has_seat(client: Client, pod: _BoundPod) -> bool:
     claims = f"{API}/namespaces/{escape(pod.metadata.namespace)}/resourceclaims"
     for name in pod.claim_names:
-        claim = await _get(client, f"{claims}/{escape(name)}", ResourceClaim)
-        if claim and claim.seats:
-            return True
+        with _unless_missing():
+            if (await client.call("GET", f"{claims}/{escape(name)}", ResourceClaim)).seats:
+                return True
     return False
 
 
-async def _get(client: Client, path: str, kind: type[_Found]) -> _Found | None:
+async def _each(client: Client, path: str, kind: type[_Found]) -> AsyncIterator[_Found]:
+    async for page in client.pages(path, kind):
+        for found in page.objects:
+            yield found
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
     try:
-        return await client.call("GET", path, kind)
+        yield
     except ApiError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return None
-        raise
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise

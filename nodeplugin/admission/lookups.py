@@ -1,6 +1,7 @@
 """The reads that admission makes from the API server."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -10,12 +11,10 @@ from urllib.parse import urlencode
 
 from nodeplugin import names
 from nodeplugin.admission.coschedule import MEMBER_LABEL
-from nodeplugin.admission.objects import Namespace, Node, Pod, PodClaim, PodList
+from nodeplugin.admission.objects import Namespace, Node, Pod, PodClaim
 from nodeplugin.apiserver.claims import API, ClaimSpec, ResourceClaim, ResourceClaimTemplate
 from nodeplugin.apiserver.client import ApiError, Client
 from nodeplugin.apiserver.credentials import Access, CredentialsError, read_service_account
-from nodeplugin.apiserver.fleet import HEARTBEAT_LABEL, NODES, Lease, SharedCpuNode, leases_path
-from nodeplugin.apiserver.objects import Listed
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import quote, shorten
 
@@ -46,54 +45,48 @@ class Lookups:
         async def read_access() -> Access:
             return read()
 
-        self._client = Client(
+        self.client = Client(
             read_access,
-            limits_size=False,  # a large cluster's list of SharedCpuNodes can pass the limit
             max_spares=MAX_READS_AT_ONCE,
             rereads_access=True,  # a request with a replaced token could fail an admission
         )
         self._free = asyncio.Semaphore(MAX_READS_AT_ONCE)
 
     async def namespace(self, name: str) -> Namespace | None:
-        return await self._get(Namespace, "namespaces", name)
+        return await self._get(Namespace, _core_path("namespaces", name))
 
     async def node(self, name: str) -> Node | None:
-        return await self._get(Node, "nodes", name)
+        return await self._get(Node, _core_path("nodes", name))
 
     async def members(self, namespace: str, group: str) -> tuple[Pod, ...]:
-        found = await self._get(
-            PodList,
-            *("namespaces", namespace, "pods"),
-            labelSelector=f"{names.GROUP_LABEL}={group},{MEMBER_LABEL}",
-            fieldSelector="status.phase!=Succeeded,status.phase!=Failed",  # as the scheduler does
-        )
-        return found.items if found else ()
+        path = _core_path("namespaces", namespace, "pods")
+        query = {
+            "labelSelector": f"{names.GROUP_LABEL}={group},{MEMBER_LABEL}",
+            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",  # as for the scheduler
+        }
+
+        async def read() -> tuple[Pod, ...]:
+            return tuple((await self.client.whole_list(f"{path}?{urlencode(query)}", Pod)).objects)
+
+        return await self._read(path, read) or ()
 
     async def claim_spec(self, namespace: str, claim: PodClaim) -> ClaimSpec | None:
         """Return the spec of a pod's claim or of its template, or None if that does not exist."""
         start = f"{API}/namespaces/{escape(namespace, safe='')}"
         if name := escape(claim.resource_claim_name, safe=""):
-            made = await self._read(ResourceClaim, f"{start}/resourceclaims/{name}")
+            made = await self._get(ResourceClaim, f"{start}/resourceclaims/{name}")
             return made.spec if made else None
         name = escape(claim.resource_claim_template_name, safe="")
-        template = await self._read(ResourceClaimTemplate, f"{start}/resourceclaimtemplates/{name}")
+        template = await self._get(ResourceClaimTemplate, f"{start}/resourceclaimtemplates/{name}")
         return template.spec.spec if template else None
 
-    async def fleet(self) -> tuple[list[SharedCpuNode], list[Lease]]:
-        """Return all SharedCpuNodes, and the Leases that are their daemons' heartbeats."""
-        nodes = await self._read(Listed[SharedCpuNode], NODES)
-        leases = await self._read(Listed[Lease], leases_path(), labelSelector=HEARTBEAT_LABEL)
-        return (nodes and nodes.items) or [], (leases and leases.items) or []
+    async def _get(self, kind: type[T], path: str) -> T | None:
+        return await self._read(path, partial(self.client.call, "GET", path, kind))
 
-    async def _get(self, kind: type[T], *parts: str, **query: str) -> T | None:
-        path = "/api/v1/" + "/".join(escape(part, safe="") for part in parts)
-        return await self._read(kind, path, **query)
-
-    async def _read(self, kind: type[T], path: str, **query: str) -> T | None:
-        target = f"{path}?{urlencode(query)}" if query else path
+    async def _read(self, path: str, request: Callable[[], Awaitable[T]]) -> T | None:
         try:
             async with asyncio.timeout(READ_SECONDS), self._free:
-                return await self._client.call("GET", target, kind)
+                return await request()
         except TimeoutError:
             cause = "no answer in time"
         except ApiError as error:
@@ -104,3 +97,7 @@ class Lookups:
             f"cannot read {quote(path, 400)} from the API server ({shorten(cause, 400)}); "
             "try again, and check the webhook's ClusterRole if it lasts"
         )
+
+
+def _core_path(*parts: str) -> str:
+    return "/api/v1/" + "/".join(escape(part, safe="") for part in parts)

@@ -1,64 +1,102 @@
-"""Caches what the nodes report, so that a slow or failed read never fails a review."""
+"""Follows what the nodes report, so that a review reads no report from the API server."""
 
 import asyncio
-import logging
-import time
+import contextlib
+from typing import NoReturn, TypeVar
 
-from nodeplugin.admission.lookups import Lookups
-from nodeplugin.admission.steering import NodeReport
+from msgspec import structs
+
+from nodeplugin import names
+from nodeplugin.admission.mirror import Mirror
+from nodeplugin.admission.node_index import NodeIndex, NodeReport
 from nodeplugin.apiserver import fleet
-from nodeplugin.errors import OperationError
+from nodeplugin.apiserver.client import Client
+from nodeplugin.apiserver.objects import Named
 
-log = logging.getLogger(__name__)
-
-FRESH_SECONDS = 2.0
+_Named = TypeVar("_Named", bound=Named)
 WAIT_SECONDS = 1.0
-STALE_SECONDS = 30.0
+JUDGE_SECONDS = 5.0
+JUDGED_AT_ONCE = 25
+_NOT_REBALANCED = fleet.Rebalanced()
 
 
 class NodeReports:
-    def __init__(self, lookups: Lookups) -> None:
-        self._lookups = lookups
-        self._reports: list[NodeReport] = []
-        self._read_at = self._tried_at = -STALE_SECONDS
-        self._reading: asyncio.Task[None] | None = None
+    def __init__(self, client: Client) -> None:
+        self._client, self._index = client, NodeIndex()
+        self._nodes = Mirror(fleet.NODES, fleet.SharedCpuNode, _trim_node, self._see_node)
+        path = f"{fleet.leases_path()}?labelSelector={fleet.HEARTBEAT_LABEL}"
+        self._leases = Mirror(path, fleet.Lease, _trim_metadata, self._see_lease)
 
-    async def now(self) -> list[NodeReport]:
-        """Return the nodes' reports, waiting up to WAIT_SECONDS for fresh ones.
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._nodes.follow(self._client))
+            group.create_task(self._leases.follow(self._client))
+            group.create_task(self._keep_judging())
 
-        The list is empty if no read has worked for STALE_SECONDS.
+    async def now(self) -> NodeIndex:
+        """Return the nodes' reports, or none at all unless they are whole and current.
+
+        Just after the start, this waits up to WAIT_SECONDS for them.
         """
-        if not self._reading and time.monotonic() - self._tried_at > FRESH_SECONDS:
-            self._reading = asyncio.create_task(self._read())
-        if self._reading:
-            await asyncio.wait([self._reading], timeout=WAIT_SECONDS)
-        return self._reports if time.monotonic() - self._read_at < STALE_SECONDS else []
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(WAIT_SECONDS):
+                await self._nodes.tried.wait()
+                await self._leases.tried.wait()
+        return self._index if self._nodes.is_current and self._leases.is_current else NodeIndex()
 
-    async def _read(self) -> None:
-        try:
-            nodes, heartbeats = await self._lookups.fleet()
-            living = fleet.living(nodes, heartbeats)
-            self._reports = [_report(each, each.metadata.name in living) for each in nodes]
-            self._read_at = time.monotonic()
-        except OperationError as error:
-            log.warning("%s", error)
-        finally:
-            self._tried_at, self._reading = time.monotonic(), None
+    async def _keep_judging(self) -> NoReturn:
+        """Judge each node again and again, since no event tells that a heartbeat has stopped."""
+        while True:
+            await asyncio.sleep(JUDGE_SECONDS)
+            for number, name in enumerate(list(self._nodes.objects)):
+                self._judge(name)
+                if not number % JUDGED_AT_ONCE:
+                    await asyncio.sleep(0.001)  # lets reviews go first
+
+    def _see_node(self, name: str) -> None:
+        self._index.remove(name)
+        self._judge(name)
+
+    def _see_lease(self, name: str) -> None:
+        self._judge(name.removeprefix(fleet.heartbeat_name("")))
+
+    def _judge(self, name: str) -> None:
+        for node in self._nodes.objects.get(name, {}).values():
+            heartbeats = self._leases.objects.get(fleet.heartbeat_name(name), {}).values()
+            is_current = name in fleet.living([node], heartbeats)
+            if not (known := self._index.kind_of(name)) or known.is_current != is_current:
+                self._index.put(_report(node, is_current))
 
 
-def _report(node: fleet.SharedCpuNode, is_alive: bool) -> NodeReport:
+def _report(node: fleet.SharedCpuNode, is_current: bool) -> NodeReport:
     status = node.status
-    serves = is_alive and status.condition("Ready").status == "True"
-    exclusive, knobs = (
-        status.config.allow_exclusive_pools,
-        {k.name: k.missing for k in status.knobs},
-    )
     return NodeReport(
         node.metadata.name,
-        serves,
+        is_current and status.condition("Ready").status == "True",
         status.pools,
-        exclusive,
-        knobs,
+        status.config.allow_exclusive_pools,
+        {knob.name: knob.missing for knob in status.knobs},
         status.runtime,
         status.cpu_multiple,
+        is_current,
     )
+
+
+def _trim_node(node: fleet.SharedCpuNode) -> fleet.SharedCpuNode:
+    """Drop the parts that grow with a node's containers and faults, which no review reads."""
+    status = structs.replace(
+        node.status,
+        conditions=tuple(structs.replace(each, message="") for each in node.status.conditions),
+        containers=(),
+        waiting=(),
+        problems=(),
+        findings=(),
+        rebalance=_NOT_REBALANCED,
+    )
+    return structs.replace(_trim_metadata(node), status=status)
+
+
+def _trim_metadata(found: _Named) -> _Named:
+    ours = {k: v for k, v in found.metadata.annotations.items() if k.startswith(names.PREFIX)}
+    metadata = structs.replace(found.metadata, labels={}, annotations=ours, owner_references=())
+    return structs.replace(found, metadata=metadata)

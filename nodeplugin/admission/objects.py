@@ -105,10 +105,6 @@ class Pod(Object, frozen=True):
         return self.spec.init_containers + self.spec.containers
 
 
-class PodList(Object, frozen=True):
-    items: tuple[Pod, ...] = ()
-
-
 class Namespace(Object, frozen=True):
     metadata: Metadata
 

@@ -11,6 +11,7 @@ from msgspec import structs
 from nodeplugin.admission import coschedule, rules, steering
 from nodeplugin.admission.claims import claimants
 from nodeplugin.admission.lookups import Lookups
+from nodeplugin.admission.node_index import NodeIndex
 from nodeplugin.admission.node_reports import NodeReports
 from nodeplugin.admission.objects import AdmissionRequest, Json
 from nodeplugin.errors import BadInputError
@@ -27,10 +28,10 @@ class Reviewer:
         settings: rules.WebhookSettings,
         lookups: Lookups,
         reads_claims: bool = False,
-        reads_nodes: bool = False,
+        nodes: NodeReports | None = None,
     ) -> None:
         self._settings, self._reads_claims = settings, reads_claims
-        self._lookups, self._nodes = lookups, NodeReports(lookups) if reads_nodes else None
+        self._lookups, self._nodes = lookups, nodes
 
     async def validate(self, request: AdmissionRequest) -> Json:
         pod, settings = request.object, await self._settings_for(request)
@@ -40,7 +41,7 @@ class Reviewer:
             faults = [str(error)]
         if not faults:
             askers = settings.askers(pod)
-            nodes = await self._nodes.now() if self._nodes and askers else []
+            nodes = await self._nodes.now() if self._nodes and askers else NodeIndex()
             warnings = steering.warnings(pod, request.namespace, askers, nodes)
             warnings += rules.unexpanded_variables(pod, settings)
             return {"allowed": True, "warnings": coschedule.warnings(pod, askers) + warnings}
@@ -111,13 +112,16 @@ class Reviewer:
         return faults
 
     async def _traits(self, node_name: str) -> list[rules.NodeTraits]:
-        """Return the traits of each node that the pod could run on.
+        """Return the traits of each kind of node that the pod could run on.
 
-        If none are known, the list is empty and the check is left to the daemon.
+        Unless all are known, the list is empty and the check is left to the daemon.
         """
         if self._nodes:
-            nodes = (node for node in await self._nodes.now() if node_name in ("", node.name))
-            return [rules.NodeTraits(node.knobs, node.runtime, node.cpu_multiple) for node in nodes]
+            nodes = await self._nodes.now()
+            kinds = list(filter(None, [nodes.kind_of(node_name)]) if node_name else nodes.kinds)
+            if not all(kind.is_current for kind in kinds):
+                return []
+            return [rules.NodeTraits(dict(k.knobs), k.runtime, k.cpu_multiple) for k in kinds]
         allowed = self._settings.knobs
         return [] if allowed is None else [rules.NodeTraits(dict.fromkeys(allowed, ""))]
 

@@ -2,27 +2,31 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 import random
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from http import HTTPStatus
-from typing import TypeVar
-from urllib.parse import quote as escape
+from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import urlencode
 
 import h11
 import msgspec
 
 from nodeplugin.apiserver.connections import Connections
 from nodeplugin.apiserver.credentials import Access
-from nodeplugin.apiserver.objects import Metadata, Named
+from nodeplugin.apiserver.objects import Named
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.text import shorten
 
 _Object = TypeVar("_Object")
 REQUEST_SECONDS = 10.0
 WATCH_SECONDS = 300
+ROUND_SECONDS = 30  # one request of a watch lasts this long
 STOOD_SECONDS = 1.0  # a watch that is cut sooner has not worked
 MAX_BODY_BYTES = 32 * 1024 * 1024
+PAGE_OBJECTS = 100
+MAX_OBJECTS = 100_000  # in one list
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 30.0
 
@@ -43,6 +47,10 @@ class WatchExpiredError(ApiError):
 
 class _CutError(ApiError):
     """The connection was lost in an answer that had stood for a while."""
+
+
+class _TooLargeError(ApiError):
+    pass
 
 
 class BackOff:
@@ -67,9 +75,20 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
-class _VersionedList(msgspec.Struct):
-    metadata: Metadata  # required, unlike in `Listed`, because the watch starts at its version
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class _ListPart(msgspec.Struct):
+    metadata: _ListMetadata
     items: list[msgspec.Raw] | None = None
+
+
+class Page(NamedTuple, Generic[_Object]):
+    objects: Iterator[_Object]  # each is decoded as it is taken, which can raise ApiError
+    version: str  # of the whole list, and so where a watch starts
+    size: int  # in bytes
 
 
 class _WatchEvent(msgspec.Struct):
@@ -84,13 +103,11 @@ class Client:
         self,
         read_access: Callable[[], Awaitable[Access]],
         *,
-        limits_size: bool = True,
         max_spares: int = 1,
         rereads_access: bool = False,
     ) -> None:
-        """`limits_size` refuses answers over MAX_BODY_BYTES. `Connections` explains the rest."""
+        """`Connections` explains the arguments."""
         self._connections = Connections(read_access, max_spares, rereads_access)
-        self._limits_size = limits_size
 
     async def call(
         self, method: str, path: str, kind: type[_Object], body: object = None
@@ -99,51 +116,93 @@ class Client:
         async with contextlib.aclosing(self._chunks(method, path, body, REQUEST_SECONDS)) as chunks:
             async for chunk in chunks:
                 data += chunk
-                self._check_size(data, path)
+                _check_size(len(data), path)
         return decode(data, kind, path)
+
+    async def pages(self, path: str, kind: type[_Object]) -> AsyncIterator[Page[_Object]]:
+        """Yield the list at `path` in pages, so that the caller need not hold all of it."""
+        limit, token, count = PAGE_OBJECTS, "", 0
+        while True:
+            url = _with_query(path, limit=limit, **({"continue": token} if token else {}))
+            try:
+                page = await self.call("GET", url, _ListPart)
+            except _TooLargeError:
+                if limit == 1:
+                    raise
+                limit = max(limit // 10, 1)
+                continue
+            items, token = page.items or [], page.metadata.token
+            # An empty page counts too, or a list could go on for ever.
+            if (count := count + max(len(items), 1)) > MAX_OBJECTS:
+                raise ApiError(f"the list {shorten(path)} has over {MAX_OBJECTS:,} objects")
+            objects = (decode(item, kind, path) for item in items)
+            yield Page(objects, page.metadata.resource_version, sum(map(len, items)))
+            if not token:
+                return
+
+    async def whole_list(self, path: str, kind: type[_Object]) -> Page[_Object]:
+        """Return all pages as one. Since they are all held, the limit on size is for their sum."""
+        parts, size = [], 0
+        async for page in self.pages(path, kind):
+            parts.append(page.objects)
+            _check_size(size := size + page.size, path)
+        return Page(itertools.chain(*parts), page.version, size)
 
     async def list_and_watch(
         self, path: str, kind: type[_Object]
     ) -> tuple[Iterator[_Object], AsyncGenerator[tuple[_Object, bool], None]]:
-        """Return the objects at `path`, which must have a query, and a watch of later changes.
+        """Return the objects at `path`, and a watch of later changes.
 
         The watch yields each changed object and whether it was deleted. It ends after some minutes,
         or raises WatchExpiredError; either way the caller lists again. The caller must close it.
         """
-        listed = await self.call("GET", path, _VersionedList)
-        items = (decode(item, kind, path) for item in listed.items or ())
-        return items, self._watch(path, kind, listed.metadata.resource_version)
+        listed = await self.whole_list(path, kind)
+        return listed.objects, self._watch(path, kind, listed.version)
 
     async def _watch(
         self, path: str, kind: type[_Object], version: str
     ) -> AsyncGenerator[tuple[_Object, bool], None]:
-        """Yield the changes after `version`, and resume the watch whenever it is cut.
+        async with contextlib.aclosing(self.watch(path, kind, version, WATCH_SECONDS)) as watch:
+            async for change in watch:
+                if change:
+                    yield change
 
-        Balancers cut idle connections. In a real outage, the request to resume fails.
+    async def watch(
+        self, path: str, kind: type[_Object], version: str, lasts: float = math.inf
+    ) -> AsyncGenerator[tuple[_Object, bool] | None, None]:
+        """Yield each change after `version`, and None for any other sign that the watch works.
+
+        A quiet watch looks like one that a proxy no longer passes on. So the server is asked to end
+        each request after ROUND_SECONDS, and the watch goes on in a new one. It does so too after a
+        cut, as balancers cut idle connections. In a real outage, the new request fails.
         """
-        clock, seconds = asyncio.get_running_loop().time, WATCH_SECONDS
-        ends_at = clock() + seconds
-        while seconds > 0:
-            try:
+        clock = asyncio.get_running_loop().time
+        ends_at = clock() + lasts
+        while (seconds := round(min(ends_at - clock(), ROUND_SECONDS))) > 0:
+            due_at = clock() + seconds
+            with contextlib.suppress(_CutError):
                 async with contextlib.aclosing(self._events(path, version, seconds)) as events:
                     async for event in events:
                         version = decode(event.object, Named, path).metadata.resource_version
-                        if event.type != "BOOKMARK":
+                        if event.type == "BOOKMARK":
+                            yield None
+                        else:
                             yield decode(event.object, kind, path), event.type == "DELETED"
-                return
-            except _CutError:
-                seconds = int(ends_at - clock())
+                # A server that ends a watch early is stopping, perhaps for a restore of etcd.
+                if clock() < due_at - STOOD_SECONDS / 2:
+                    return
+                yield None
 
     async def _events(
         self, path: str, version: str, seconds: int
     ) -> AsyncGenerator[_WatchEvent, None]:
-        url = f"{path}&watch=true&allowWatchBookmarks=true"
-        url += f"&resourceVersion={escape(version)}&timeoutSeconds={seconds}"
+        url = _with_query(path, watch="true", allowWatchBookmarks="true")
+        url = _with_query(url, resourceVersion=version, timeoutSeconds=seconds)
         pending, patience = bytearray(), seconds + REQUEST_SECONDS
         async with contextlib.aclosing(self._chunks("GET", url, None, patience)) as chunks:
             async for chunk in chunks:
                 pending += chunk
-                self._check_size(pending, url)
+                _check_size(len(pending), url)
                 if b"\n" not in chunk:
                     continue
                 *lines, pending = pending.split(b"\n")
@@ -152,10 +211,6 @@ class Client:
                     if event.type == "ERROR":
                         raise WatchExpiredError("the API server ended the watch", HTTPStatus.GONE)
                     yield event
-
-    def _check_size(self, data: bytearray, path: str) -> None:
-        if self._limits_size and len(data) > MAX_BODY_BYTES:
-            raise ApiError(f"the API server's answer to {shorten(path)} is over 32 MiB")
 
     async def _chunks(
         self, method: str, path: str, body: object, seconds: float
@@ -186,6 +241,15 @@ class Client:
         finally:
             if connection:
                 self._connections.release(connection)
+
+
+def _with_query(path: str, **query: object) -> str:
+    return f"{path}{'&' if '?' in path else '?'}{urlencode(query)}"
+
+
+def _check_size(size: int, path: str) -> None:
+    if size > MAX_BODY_BYTES:
+        raise _TooLargeError(f"the API server's answer to {shorten(path)} is over 32 MiB")
 
 
 def _refusal(what: str, head: h11.Response, body: object) -> ApiError:

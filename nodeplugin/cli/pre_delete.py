@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 async def _of_release(args: argparse.Namespace) -> list[str]:
-    client = Client(partial(asyncio.to_thread, read_access, args.kubeconfig), limits_size=False)
+    client = Client(partial(asyncio.to_thread, read_access, args.kubeconfig))
     resources = args.resource or names.DEFAULT_RESOURCES
     return [
         f"pod {pod.metadata.namespace}/{pod.metadata.name} on {pod.spec.node_name}"

@@ -7,6 +7,7 @@ import re
 from nodeplugin import names
 from nodeplugin.admission.certificate import reloading_context
 from nodeplugin.admission.lookups import Lookups
+from nodeplugin.admission.node_reports import NodeReports
 from nodeplugin.admission.reviewer import Reviewer
 from nodeplugin.admission.rules import NAMESPACE_ANNOTATION, WebhookSettings
 from nodeplugin.admission.server import serve
@@ -86,7 +87,11 @@ async def _run(args: argparse.Namespace) -> None:
     tls = reloading_context(args.tls_cert, args.tls_key)
     lookups = Lookups(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address
-    await serve(Reviewer(settings, lookups, args.dra, args.fleet), host, port, tls)
+    nodes = NodeReports(lookups.client) if args.fleet else None
+    jobs = [serve(Reviewer(settings, lookups, args.dra, nodes), host, port, tls)]
+    jobs += [nodes.run()] if nodes else []
+    # The server ends at a signal. The other job ends only by a bug, which must not go unseen.
+    await next(asyncio.as_completed(jobs))
 
 
 def _knobs(args: argparse.Namespace) -> tuple[str, ...] | None:

@@ -22,8 +22,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- if include "nodeplugin.fleet" . }}
   # Which nodes have an open pool, and a daemon that is alive.
-  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+  - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
   {{- end }}
   {{- if include "nodeplugin.dra" . }}
   # Whether a pod's claim is for shared CPUs.

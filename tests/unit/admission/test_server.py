@@ -17,7 +17,8 @@ OBJECTS = {
     "/api/v1/namespaces/open": {"metadata": {"annotations": ALLOWED}},
     "/api/v1/namespaces/closed": {"metadata": {}},
     "/api/v1/namespaces/open/pods": {
-        "items": [pod("old", labels={"nodeplugin.io/member": "old-id"}, nodeName="cordoned")]
+        "metadata": {},
+        "items": [pod("old", labels={"nodeplugin.io/member": "old-id"}, nodeName="cordoned")],
     },
     "/api/v1/nodes/cordoned": {
         "spec": {"unschedulable": True},
@@ -205,15 +206,6 @@ def test_reports_that_cannot_be_read_hold_no_pod_up(api, tmp_path, monkeypatch):
         assert "patch" not in webhook.review("/mutate", pod("p"))
         assert webhook.review("/validate", pod("p"))["allowed"]
         webhook.logged("sharedcpunodes")
-
-
-def test_a_member_of_a_group_is_steered_too(api, tmp_path, monkeypatch):
-    silent = {"items": [{"metadata": {"name": "dead"}}]}
-    monkeypatch.setitem(OBJECTS, "/apis/nodeplugin.io/v1alpha1/sharedcpunodes", silent)
-    with serving(tmp_path, *api.flags, "--fleet") as webhook:
-        *_, last = json.loads(base64.b64decode(webhook.review("/mutate", member("p"))["patch"]))
-        assert set(last["value"]) == {"nodeAffinity", "podAffinity"}
-        assert "patch" not in webhook.review("/mutate", pod("p", nodeName="dead"))
 
 
 def test_a_knob_that_the_daemons_do_not_allow_is_refused(webhook, api, tmp_path):

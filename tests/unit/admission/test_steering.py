@@ -1,5 +1,6 @@
 """What the webhook makes of the nodes' reports. tests/cluster has the real scheduler."""
 
+import random
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -7,9 +8,9 @@ import pytest
 
 from nodeplugin import names
 from nodeplugin.admission import steering
+from nodeplugin.admission.node_index import NodeIndex, NodeReport
 from nodeplugin.admission.objects import Pod
 from nodeplugin.admission.rules import NodeTraits, WebhookSettings, local_faults
-from nodeplugin.admission.steering import NodeReport
 from nodeplugin.apiserver import fleet
 from testbed import container, pod
 
@@ -39,7 +40,7 @@ def parsed(limits=None, affinity=None, **wishes):
 
 
 def steered(made, namespace="ran", nodes=NODES):
-    return steering.steered(made, namespace, made.spec.containers, nodes)
+    return steering.steered(made, namespace, made.spec.containers, NodeIndex(nodes))
 
 
 def terms(affinity):
@@ -89,7 +90,7 @@ def test_its_own_affinity_stays_and_a_second_pass_adds_nothing():
 )
 def test_a_wish_that_no_node_can_meet_is_warned_of(wishes, nodes, words):
     made = parsed(**wishes)
-    said = " ".join(steering.warnings(made, "ran", made.spec.containers, nodes))
+    said = " ".join(steering.warnings(made, "ran", made.spec.containers, NodeIndex(nodes)))
     assert (words in said, bool(said)) == (True, bool(words))
 
 
@@ -116,3 +117,29 @@ def test_a_tuned_pod_is_steered_to_a_node_that_has_its_knob_and_refused_with_non
     assert local_faults(made, WebhookSettings(), [NodeTraits(offers["lacks"])]) == [
         'container "app": annotation nodeplugin.io/interrupts: it is read-only'
     ]
+
+
+def test_the_index_follows_nodes_that_come_change_and_go():
+    dice, index, nodes = random.Random(1), NodeIndex(), {}
+    made, shut = parsed(), [each._replace(name="") for each in NODES if each.name in ALWAYS]
+    for _ in range(500):
+        name = f"n{dice.randrange(20)}"
+        if dice.random() < 0.3:
+            index.remove(name)
+            nodes.pop(name, None)
+        else:
+            nodes[name] = dice.choice(NODES)._replace(name=name)
+            index.put(nodes[name])
+        closed = {n.name for n in nodes.values() if n._replace(name="") in shut}
+        affinity = steering.steered(made, "ran", made.spec.containers, index)
+        fields = terms(affinity)[0]["preference"]["matchFields"] if affinity else ()
+        assert {each["values"][0] for each in fields} == closed
+    for name in nodes:
+        index.remove(name)
+    assert (index.everyone, index.kinds, index.pools) == (0, {}, {})
+
+
+def test_a_review_has_no_more_to_look_at_among_many_nodes_than_among_few():
+    many = NodeIndex(each._replace(name=f"{each.name}{n}") for n in range(500) for each in NODES)
+    few = NodeIndex(NODES)
+    assert (many.kinds.keys(), many.pools.keys()) == (few.kinds.keys(), few.pools.keys())
