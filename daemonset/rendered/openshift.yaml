@@ -1303,8 +1303,8 @@ spec:
             - --tls-key=/etc/nodeplugin/tls/tls.key
             - "--allow-tuning="
             - "--allow-governors="
-            - --resource=openshift.io/shared-cpus
-            - --resource=workload.openshift.io/enable-shared-cpus
+            - "--resource=openshift.io/shared-cpus"
+            - "--resource=workload.openshift.io/enable-shared-cpus"
             - --dra
           ports:
             - name: https

@@ -304,8 +304,8 @@ spec:
             - --log-format=text
             - --tls-cert=/etc/nodeplugin/tls/tls.crt
             - --tls-key=/etc/nodeplugin/tls/tls.key
-            - --resource=openshift.io/shared-cpus
-            - --resource=workload.openshift.io/enable-shared-cpus
+            - "--resource=openshift.io/shared-cpus"
+            - "--resource=workload.openshift.io/enable-shared-cpus"
             - --dra
           ports:
             - name: https

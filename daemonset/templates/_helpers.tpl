@@ -6,8 +6,10 @@
 {{- $name }}
 {{- end }}
 
+{{/* The suffix is doubled only where the daemon's objects have that name already. */}}
 {{- define "nodeplugin.webhookName" -}}
-{{ include "nodeplugin.name" . | trimSuffix "-webhook" }}-webhook
+{{- $name := include "nodeplugin.name" . }}
+{{- if include "nodeplugin.hasDaemons" . }}{{ $name }}{{ else }}{{ trimSuffix "-webhook" $name }}{{ end }}-webhook
 {{- end }}
 
 {{/* These take (list $ COMPONENT). */}}
@@ -18,11 +20,23 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
 {{- define "nodeplugin.labels" -}}
-{{ include "nodeplugin.selector" . }}
-app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
-{{- with (first .).Values.commonLabels }}
-{{ toYaml . }}
+{{ include "nodeplugin.labelsWith" (append . dict) }}
 {{- end }}
+
+{{/* It takes (list $ COMPONENT OWN_LABELS). */}}
+{{- define "nodeplugin.labelsWith" -}}
+{{ include "nodeplugin.selector" (initial .) }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | replace "+" "_" | quote }}
+{{- with include "nodeplugin.merged" (list (first .).Values.commonLabels (last .)) }}
+{{ . }}
+{{- end }}
+{{- end }}
+
+{{/* A list of maps as one, in YAML. A later value wins, even an empty one, unlike with `merge`. */}}
+{{- define "nodeplugin.merged" -}}
+{{- $all := dict }}
+{{- range . }}{{ range $key, $value := . }}{{ $_ := set $all $key $value }}{{ end }}{{ end }}
+{{- with $all }}{{ toYaml . }}{{ end }}
 {{- end }}
 
 {{- define "nodeplugin.daemonMetadata" -}}

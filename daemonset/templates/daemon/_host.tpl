@@ -86,3 +86,22 @@ mounts:
     why: Whether OpenShift's kubelet offers its own shared-CPU resource.
   {{- end }}
 {{- end }}
+
+{{/* A container can have one mount at a path, so those of one directory become one with all their rights. */}}
+{{- define "nodeplugin.mountsByPath" -}}
+{{- $byPath := dict }}
+{{- $mounts := list }}
+{{- range deepCopy . }}
+  {{- $at := .at | default .path }}
+  {{- $earlier := get $byPath $at }}
+  {{- if or (has $at (list "/" "/etc/nodeplugin")) (and $earlier (ne (dig "path" "" ($earlier | default dict)) .path)) }}
+    {{- fail (printf "the daemon's container has its own %s; choose another place in kubeletDir, devicePluginDir, nriSocket, criSocket or cdiDir" $at) }}
+  {{- else if $earlier }}
+    {{- $_ := merge $earlier (pick . "write" "follow") }}
+  {{- else }}
+    {{- $_ := set $byPath $at . }}
+    {{- $mounts = append $mounts . }}
+  {{- end }}
+{{- end }}
+{{- toYaml (dict "mounts" $mounts) }}
+{{- end }}

@@ -3,8 +3,10 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "nodeplugin.daemonMetadata" . | nindent 2 }}
-    {{- with .Values.metrics.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  name: {{ include "nodeplugin.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nodeplugin.labelsWith" (list . "daemon" .Values.metrics.alerts.labels) | nindent 4 }}
 spec:
   {{- .Files.Get "alerts.yaml" | replace "job=\"nodeplugin\"" $job | fromYaml | toYaml | nindent 2 }}
 {{- end }}

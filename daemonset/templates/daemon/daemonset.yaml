@@ -11,7 +11,7 @@ spec:
     matchLabels:
       {{- include "nodeplugin.selector" (list . "daemon") | nindent 6 }}
   {{- with .Values.minReadySeconds }}
-  minReadySeconds: {{ . }}
+  minReadySeconds: {{ int . }}
   {{- end }}
   {{- include "nodeplugin.podHead" (list . "daemon") | nindent 2 }}
     spec:
@@ -29,7 +29,7 @@ spec:
             {{- if .Values.config }}
             - --config=/etc/nodeplugin/config.yaml
             {{- end }}
-            - --log-format={{ .Values.logFormat }}
+            - --log-format={{ .Values.logFormat | default "text" }}
             - --metrics-address=:{{ .Values.metrics.port }}
             - {{ print "--kubelet-dir=" (clean .Values.kubeletDir) | quote }}
             - {{ print "--device-plugin-dir=" (clean .Values.devicePluginDir) | quote }}
@@ -106,7 +106,7 @@ spec:
               mountPath: /etc/nodeplugin
               readOnly: true
             {{- end }}
-            {{- range $mounts }}
+            {{- range (include "nodeplugin.mountsByPath" $mounts | fromYaml).mounts }}
             # {{ .why }}
             - name: {{ .name }}
               mountPath: {{ .at | default .path | quote }}

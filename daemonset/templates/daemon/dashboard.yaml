@@ -5,8 +5,8 @@ metadata:
   name: {{ include "nodeplugin.name" . }}-dashboard
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "nodeplugin.labels" (list . "dashboard") | nindent 4 }}
-    {{- .Values.metrics.dashboard.labels | default (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+    {{- $own := .Values.metrics.dashboard.labels | default (dict "grafana_dashboard" "1") }}
+    {{- include "nodeplugin.labelsWith" (list . "dashboard" $own) | nindent 4 }}
 data:
   nodeplugin.json: {{ .Files.Get "dashboard.json" | toJson }}
 {{- end }}

@@ -19,7 +19,7 @@ spec:
           {{- include "nodeplugin.image" . | nindent 10 }}
           args:
             - keep
-            - --log-format={{ .Values.logFormat }}
+            - --log-format={{ .Values.logFormat | default "text" }}
             - {{ print "--nri-socket=" .Values.nriSocket | quote }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
@@ -35,7 +35,9 @@ spec:
             seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: run, mountPath: /run/nodeplugin, readOnly: true}
+            {{- if ne (dir .Values.nriSocket) "/run/nodeplugin" }}
             - {name: nri, mountPath: {{ dir .Values.nriSocket | quote }}, readOnly: true}
+            {{- end }}
       volumes:
         - name: run
           hostPath: {path: /run/nodeplugin, type: DirectoryOrCreate}

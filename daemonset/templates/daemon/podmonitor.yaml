@@ -2,8 +2,10 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "nodeplugin.daemonMetadata" . | nindent 2 }}
-    {{- with .Values.metrics.podMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  name: {{ include "nodeplugin.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nodeplugin.labelsWith" (list . "daemon" .Values.metrics.podMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:

@@ -7,7 +7,7 @@ kind: Deployment
 metadata:
   {{- include "nodeplugin.webhookMetadata" . | nindent 2 }}
 spec:
-  replicas: {{ $webhook.replicas }}
+  replicas: {{ toYaml $webhook.replicas }}
   selector:
     matchLabels:
       {{- $selector | nindent 6 }}
@@ -52,7 +52,7 @@ spec:
           args:
             - webhook
             - --address=:8443
-            - --log-format={{ .Values.logFormat }}
+            - --log-format={{ .Values.logFormat | default "text" }}
             - --tls-cert=/etc/nodeplugin/tls/tls.crt
             - --tls-key=/etc/nodeplugin/tls/tls.key
             {{- if and .Values.daemon.enabled .Values.config (not (include "nodeplugin.fleet" .)) }}
@@ -60,7 +60,7 @@ spec:
             - {{ include "nodeplugin.allowed" (list . "allowGovernors") | print "--allow-governors=" | quote }}
             {{- end }}
             {{- range include "nodeplugin.tickets" . | fromJsonArray }}
-            - --resource={{ . }}
+            - {{ print "--resource=" . | quote }}
             {{- end }}
             {{- if $webhook.podLevelResources }}
             - --pod-level-resources

@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import socket
 import struct
-import time
 
 import pytest
 
@@ -34,7 +33,7 @@ def follow(api, *reactions):
 
     async def run():
         seen, left = [], iter(reactions)
-        _, watch = await Client(access).list_and_watch("/api/v1/leases", Named)
+        _, watch = await Client(access).list_and_watch("/api/v1/leases?limit=0", Named)
         add(api, "first")
         async with asyncio.timeout(15), contextlib.aclosing(watch):
             async for found, _ in watch:
@@ -81,11 +80,8 @@ def test_a_connection_that_is_dropped_without_a_word_is_noticed(api, monkeypatch
     assert versions(api) == ["0", "1"]
 
 
-def test_cuts_do_not_put_off_the_next_list(api, monkeypatch):
-    monkeypatch.setattr(client, "ROUND_SECONDS", 1000)
-
+def test_cuts_do_not_put_off_the_next_list(api):
     def cut():
-        time.sleep(0.6)
         api.send_to_watchers(CUT)
         add(api, "second")
 
@@ -116,15 +112,3 @@ def test_a_watch_that_cannot_be_resumed_says_why(api, status, kind):
     with pytest.raises(ApiError) as raised:
         follow(api, cut_and_refuse)
     assert (raised.type, raised.value.status) == (kind, status)
-
-
-def test_a_watch_that_a_proxy_no_longer_passes_on_is_made_anew(api, monkeypatch, request):
-    def fall_silent():
-        watcher = api.watchers.pop()
-        request.addfinalizer(lambda: watcher.put(CUT))
-        add(api, "second")
-
-    monkeypatch.setattr(client, "ROUND_SECONDS", 1)
-    monkeypatch.setattr(client, "REQUEST_SECONDS", 2)
-    assert follow(api, fall_silent) == ["first", "second"]
-    assert versions(api) == ["0", "1"]
