@@ -135,5 +135,6 @@ def _request(access: Access, method: str, path: str, body: object) -> tuple[h11.
     if access.token:
         headers["Authorization"] = f"Bearer {access.token}"
     target = url.path.rstrip("/") + path
-    head = h11.Request(method=method, target=target, headers=[*headers.items()])
+    lines = [(name, value.encode()) for name, value in (*headers.items(), *access.headers)]
+    head = h11.Request(method=method, target=target, headers=lines)
     return head, h11.Data(data), h11.EndOfMessage()

@@ -8,9 +8,12 @@ import contextlib
 import os
 import re
 import ssl
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote as escape
+from urllib.parse import unquote
 
 from nodeplugin.config.documents import Value, dig
 from nodeplugin.errors import BadInputError
@@ -19,6 +22,7 @@ from nodeplugin.host.yaml_files import blaming, read_documents
 from nodeplugin.text import quote
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_TRUE = ("true", "yes", "y", "on")  # in YAML 1.1, which Go's clients read
 _CERTIFICATE = re.compile(
     rb"(?m)^-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]*-----END CERTIFICATE-----"
 )
@@ -35,6 +39,7 @@ class Access(NamedTuple):
     tls: ssl.SSLContext
     token: str = ""
     server_name: str = ""  # for the certificate, in place of the URL's host
+    headers: tuple[tuple[str, str], ...] = ()  # any others that say who we are
 
 
 def in_cluster_url() -> str | None:
@@ -64,11 +69,11 @@ def read_service_account(url: str, directory: Path, needs_authority: bool = Fals
     token, authority = (_read(directory / name) for name in ("token", "ca.crt"))
     if needs_authority and not authority:
         raise CredentialsError(f"cannot use {quote(directory / 'ca.crt', 400)}", "no certificate")
-    return Access(url, _tls(authority, b"", True), token.decode(errors="replace").strip())
+    return Access(url, _tls(authority, b"", b"", True), token.decode(errors="replace").strip())
 
 
 def _from_kubeconfig(path: Path) -> Access:
-    document = next(iter(read_documents(path)), None)
+    document = next(iter(read_documents(path, last_wins=True)), None)
     context = _named(document, "context", dig(document, "current-context"))
     cluster = _named(document, "cluster", dig(context, "cluster"))
     user = _named(document, "user", dig(context, "user"))
@@ -88,21 +93,44 @@ def _from_kubeconfig(path: Path) -> Access:
     for section, key in ((user, "exec"), (user, "auth-provider"), (cluster, "proxy-url")):
         if dig(section, key):
             raise BadInputError(f'"{key}" is not supported; use a token or a client certificate')
-    if not (url := text(cluster, "server")).startswith("https://"):
+    if not (url := text(cluster, "server")).lower().startswith("https://"):
         raise BadInputError(f"server {quote(url)} must be https://HOST:PORT")
-    identity = b"\n".join(
-        filter(None, (content(user, f"client-{k}") for k in ("certificate", "key")))
-    )
-    verify = text(cluster, "insecure-skip-tls-verify").lower() != "true"
-    tls = _tls(content(cluster, "certificate-authority"), identity, verify)
-    token = content(user, "tokenFile").decode(errors="replace").strip() or text(user, "token")
-    return Access(url, tls, token, text(cluster, "tls-server-name"))
+    authority = content(cluster, "certificate-authority")
+    verify = text(cluster, "insecure-skip-tls-verify").lower() not in _TRUE
+    if authority and not verify:
+        raise BadInputError("it has both an authority and insecure-skip-tls-verify; keep one")
+    certificate = content(user, "client-certificate")
+    tls = _tls(authority, certificate, certificate and content(user, "client-key"), verify)
+    token = text(user, "token")
+    try:
+        token = content(user, "tokenFile").decode(errors="replace").strip() or token
+    except CredentialsError:
+        if not token:
+            raise
+    headers = list(_impersonation(user))
+    login = text(user, "username") and f"{text(user, 'username')}:{text(user, 'password')}"
+    if in_url := re.match(r"(?i)https://([^/?#:]*):?([^/?#]*)@", url):  # for kubectl, this wins
+        url, token = f"https://{url[in_url.end() :]}", ""
+        login = unquote(f"{in_url[1]}:{in_url[2]}")
+    if login and not token:
+        headers.append(("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}"))
+    return Access(url, tls, token, text(cluster, "tls-server-name"), tuple(headers))
+
+
+def _impersonation(user: Value) -> Iterator[tuple[str, str]]:
+    """Yield the headers for `as` and its kin. Without them we would have the user's own rights."""
+    given = {"User": dig(user, "as"), "Uid": dig(user, "as-uid"), "Group": dig(user, "as-groups")}
+    if isinstance(extra := dig(user, "as-user-extra"), dict):
+        given |= {f"Extra-{escape(key, safe='')}": values for key, values in extra.items()}
+    for name, values in given.items():
+        for value in filter(None, values if isinstance(values, list) else [values]):
+            yield f"Impersonate-{name}", str(value)
 
 
 def _named(document: Value, kind: str, name: Value) -> Value:
     entries = dig(document, f"{kind}s")
     for entry in entries if isinstance(entries, list) else ():
-        if name and dig(entry, "name") == name:
+        if (dig(entry, "name") or "") == (name or ""):
             return dig(entry, kind)
     raise BadInputError(f"it has no {kind} named {quote(name or '')}; check current-context")
 
@@ -116,7 +144,7 @@ def _read(path: Path) -> bytes:
 
 
 @lru_cache(maxsize=1)
-def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
+def _tls(authority: bytes, certificate: bytes, key: bytes, verify: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # As for kubectl, an intermediate authority needs no root above it.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -127,13 +155,20 @@ def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
             _trust(context, authority)
         else:
             context.load_default_certs()
-        if identity:  # ssl takes a key only from a file
-            with open(os.memfd_create("identity"), "wb", buffering=0) as file:
-                file.write(identity)
-                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
+        if certificate:
+            with _as_file(certificate) as chain, _as_file(key) as secret:
+                context.load_cert_chain(chain, secret, password="")
     except (ssl.SSLError, ValueError, TypeError) as error:
         raise CredentialsError("its certificates or its key are not usable PEM", error) from None
     return context
+
+
+@contextlib.contextmanager
+def _as_file(data: bytes) -> Iterator[str]:
+    """Yield a path to some bytes in memory, because ssl takes a key only from a file."""
+    with open(os.memfd_create("identity"), "wb", buffering=0) as file:
+        file.write(data)
+        yield f"/proc/self/fd/{file.fileno()}"
 
 
 def _trust(context: ssl.SSLContext, authority: bytes) -> None:
