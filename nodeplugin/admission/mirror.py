@@ -66,7 +66,8 @@ class Mirror(Generic[_Named]):
             self._remove(name, namespace)
         self._heard_at = self._listed_at = time.monotonic()
         self.tried.set()
-        async with contextlib.aclosing(client.watch(self._path, self._kind, page.version)) as watch:
+        watch = client.watch_for_good(self._path, self._kind, page.version)
+        async with contextlib.aclosing(watch):
             async for change in watch:
                 self._heard_at = time.monotonic()
                 match change:

@@ -2,18 +2,16 @@
 
 import asyncio
 import contextlib
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from msgspec import structs
 
-from nodeplugin import names
 from nodeplugin.admission.mirror import Mirror
 from nodeplugin.admission.node_index import NodeIndex, NodeReport
 from nodeplugin.apiserver import fleet
 from nodeplugin.apiserver.client import Client
-from nodeplugin.apiserver.objects import Named
+from nodeplugin.apiserver.objects import Metadata
 
-_Named = TypeVar("_Named", bound=Named)
 WAIT_SECONDS = 1.0
 JUDGE_SECONDS = 5.0
 JUDGED_AT_ONCE = 25
@@ -25,7 +23,7 @@ class NodeReports:
         self._client, self._index = client, NodeIndex()
         self._nodes = Mirror(fleet.NODES, fleet.SharedCpuNode, _trim_node, self._see_node)
         path = f"{fleet.leases_path()}?labelSelector={fleet.HEARTBEAT_LABEL}"
-        self._leases = Mirror(path, fleet.Lease, _trim_metadata, self._see_lease)
+        self._leases = Mirror(path, fleet.Lease, _trim_lease, self._see_lease)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -93,10 +91,10 @@ def _trim_node(node: fleet.SharedCpuNode) -> fleet.SharedCpuNode:
         findings=(),
         rebalance=_NOT_REBALANCED,
     )
-    return structs.replace(_trim_metadata(node), status=status)
+    return fleet.SharedCpuNode(Metadata(node.metadata.name), status=status)
 
 
-def _trim_metadata(found: _Named) -> _Named:
-    ours = {k: v for k, v in found.metadata.annotations.items() if k.startswith(names.PREFIX)}
-    metadata = structs.replace(found.metadata, labels={}, annotations=ours, owner_references=())
-    return structs.replace(found, metadata=metadata)
+def _trim_lease(lease: fleet.Lease) -> fleet.Lease:
+    """Drop the free text, since anyone who can make a Lease can give it our label."""
+    metadata = structs.replace(lease.metadata, labels={}, annotations={}, owner_references=())
+    return fleet.Lease(metadata, structs.replace(lease.spec, holder_identity=""))

@@ -22,7 +22,7 @@ from nodeplugin.text import shorten
 _Object = TypeVar("_Object")
 REQUEST_SECONDS = 10.0
 WATCH_SECONDS = 300
-ROUND_SECONDS = 30  # one request of a watch lasts this long
+ROUND_SECONDS = 30  # of each request of a watch that goes on for good
 STOOD_SECONDS = 1.0  # a watch that is cut sooner has not worked
 MAX_BODY_BYTES = 32 * 1024 * 1024
 PAGE_OBJECTS = 100
@@ -162,36 +162,48 @@ class Client:
     async def _watch(
         self, path: str, kind: type[_Object], version: str
     ) -> AsyncGenerator[tuple[_Object, bool], None]:
-        async with contextlib.aclosing(self.watch(path, kind, version, WATCH_SECONDS)) as watch:
-            async for change in watch:
-                if change:
-                    yield change
+        async with contextlib.aclosing(self._resumed(path, version, WATCH_SECONDS)) as events:
+            async for event in events:
+                if event and event.type != "BOOKMARK":
+                    yield decode(event.object, kind, path), event.type == "DELETED"
 
-    async def watch(
-        self, path: str, kind: type[_Object], version: str, lasts: float = math.inf
+    async def watch_for_good(
+        self, path: str, kind: type[_Object], version: str
     ) -> AsyncGenerator[tuple[_Object, bool] | None, None]:
         """Yield each change after `version`, and None for any other sign that the watch works.
 
-        A quiet watch looks like one that a proxy no longer passes on. So the server is asked to end
-        each request after ROUND_SECONDS, and the watch goes on in a new one. It does so too after a
-        cut, as balancers cut idle connections. In a real outage, the new request fails.
+        A quiet watch looks like one that a proxy no longer passes on, so this one goes on in a new
+        request every ROUND_SECONDS. If it ends, the caller has to list again.
+        """
+        async with contextlib.aclosing(self._resumed(path, version, math.inf)) as events:
+            async for event in events:
+                if event and event.type != "BOOKMARK":
+                    yield decode(event.object, kind, path), event.type == "DELETED"
+                else:
+                    yield None
+
+    async def _resumed(
+        self, path: str, version: str, lasts: float
+    ) -> AsyncGenerator[_WatchEvent | None, None]:
+        """Yield the events after `version`, and None whenever a request ends when it should.
+
+        The watch is resumed whenever it is cut, as balancers cut idle connections. In a real
+        outage, the request to resume fails.
         """
         clock = asyncio.get_running_loop().time
         ends_at = clock() + lasts
-        while (seconds := round(min(ends_at - clock(), ROUND_SECONDS))) > 0:
+        while (seconds := ROUND_SECONDS if math.isinf(lasts) else int(lasts)) > 0:
             due_at = clock() + seconds
             with contextlib.suppress(_CutError):
                 async with contextlib.aclosing(self._events(path, version, seconds)) as events:
                     async for event in events:
                         version = decode(event.object, Named, path).metadata.resource_version
-                        if event.type == "BOOKMARK":
-                            yield None
-                        else:
-                            yield decode(event.object, kind, path), event.type == "DELETED"
+                        yield event
                 # A server that ends a watch early is stopping, perhaps for a restore of etcd.
-                if clock() < due_at - STOOD_SECONDS / 2:
+                if clock() < due_at - STOOD_SECONDS:
                     return
                 yield None
+            lasts = ends_at - clock()
 
     async def _events(
         self, path: str, version: str, seconds: int

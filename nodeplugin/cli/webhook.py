@@ -88,8 +88,9 @@ async def _run(args: argparse.Namespace) -> None:
     lookups = Lookups(_api_server(args.api_server), args.service_account_dir)
     host, port = args.address
     nodes = NodeReports(lookups.client) if args.fleet else None
-    jobs = [serve(Reviewer(settings, lookups, args.dra, nodes), host, port, tls)]
-    jobs += [nodes.run()] if nodes else []
+    reviewer = Reviewer(settings, lookups, args.dra, nodes)
+    jobs = [asyncio.create_task(serve(reviewer, host, port, tls))]
+    jobs += [asyncio.create_task(nodes.run())] if nodes else []
     # The server ends at a signal. The other job ends only by a bug, which must not go unseen.
     await next(asyncio.as_completed(jobs))
 

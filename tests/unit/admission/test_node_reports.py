@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import tracemalloc
+from functools import partial
 
 import pytest
 
@@ -126,8 +127,7 @@ def test_half_a_list_is_not_used(api, monkeypatch):
 
 def test_a_watch_that_has_gone_silent_is_not_trusted(api, monkeypatch):
     def hear_again():
-        monkeypatch.setattr(mirror, "STALE_SECONDS", 2)
-        api.bookmark("leases")
+        api.beat("open")
         api.bookmark("sharedcpunodes")
 
     follow(
@@ -175,3 +175,19 @@ def test_what_is_kept_of_a_node_does_not_grow_with_its_containers(api):
         tracemalloc.stop()
     assert kept
     assert sum(trace.size for trace in ours.traces) < 200 * 6000
+
+
+def test_a_watch_that_a_proxy_no_longer_passes_on_is_made_anew(api, monkeypatch, request):
+    def fall_silent():
+        while api.watchers:
+            request.addfinalizer(partial(api.watchers.pop().put, CUT))
+        api.add_node("new")
+
+    monkeypatch.setattr(client, "ROUND_SECONDS", 1)
+    monkeypatch.setattr(client, "REQUEST_SECONDS", 2)
+    follow(
+        api,
+        (nothing, lambda _: len(api.watchers) >= 2),
+        (fall_silent, lambda index: index.kind_of("new")),
+    )
+    assert len(api.list_queries) == 2

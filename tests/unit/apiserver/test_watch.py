@@ -33,7 +33,7 @@ def follow(api, *reactions):
 
     async def run():
         seen, left = [], iter(reactions)
-        _, watch = await Client(access).list_and_watch("/api/v1/leases?limit=0", Named)
+        _, watch = await Client(access).list_and_watch("/api/v1/leases", Named)
         add(api, "first")
         async with asyncio.timeout(15), contextlib.aclosing(watch):
             async for found, _ in watch:
