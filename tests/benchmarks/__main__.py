@@ -6,6 +6,7 @@ import sys
 from tests.benchmarks import (
     dpdk,
     fleet,
+    fleet_scale,
     footprint,
     jitter,
     placement,
@@ -28,7 +29,7 @@ BENCHMARKS = {
         footprint.dra,
         fleet.fleet,
         fleet.fleet_create,
-        fleet.kubectl_status,
+        fleet_scale.scale,
         footprint.churn,
         footprint.idle,
         footprint.idle_tuned,

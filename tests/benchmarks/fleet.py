@@ -1,14 +1,10 @@
-"""What the fleet features cost a node, and how the kubectl plugin scales."""
+"""What the fleet features cost a node."""
 
 import contextlib
 import gc
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-import testbed
-from nodeplugin import names
-from nodeplugin.apiserver import fleet as api
 from nodeplugin.stubs import nri_pb2 as nri
 from tests import fleet as real_fleet
 from tests.benchmarks.figures import (
@@ -26,7 +22,6 @@ from tests.standins.claims import ClaimRig
 from tests.standins.pages import free_port
 from tests.standins.preludes import NO_FINDINGS, in_a_fleet
 from tests.standins.rig import eventually
-from tools import chart
 
 POLICY = real_fleet.policy(
     "all", {"sharedCpus": "2-3,258-259", "splitBy": "numa", "maxContainers": 2000}
@@ -107,39 +102,3 @@ def fleet_create():
         )
         detail = f"{on:.0f} against {off:.0f} us"
         yield Figure(f"CreateContainer, API on against off, {name}", on / off, "x", detail, goal)
-
-
-def kubectl_status():
-    """Time `kubectl nodeplugin status` on a real API server, 1,000 nodes against 100."""
-    entry = {"namespace": "ran", "container": "app", "pool": "numa0", "reason": "within its numa"}
-    status = {
-        "version": "0",
-        "leaseNamespace": "default",
-        "conditions": [{"type": "Ready", "status": "True"}],
-        "pools": [{"name": f"numa{number}", "cpus": "2-3"} for number in range(2)],
-        "containers": [entry | {"pod": f"du-{number}"} for number in range(20)],
-    }
-
-    def add_node(name):
-        head = {"apiVersion": names.FLEET_API, "kind": "SharedCpuNode", "metadata": {"name": name}}
-        cluster.api.call("POST", api.NODES, head)
-        cluster.api.call("PATCH", f"{api.NODES}/{name}/status", {"status": status})
-        metadata = {"name": api.heartbeat_name(name), "labels": {api.HEARTBEAT_LABEL: "true"}}
-        lease = {"metadata": metadata, "spec": {"renewTime": "2999-01-01T00:00:00.000000Z"}}
-        cluster.api.call("POST", api.leases_path("default"), lease)
-
-    def seconds(user, count):
-        began = time.perf_counter()
-        assert user.run("status")[1].count(" ready ") == count
-        return time.perf_counter() - began
-
-    medians = []
-    with testbed.boot(node=False) as cluster, ThreadPoolExecutor(4) as threads:
-        cluster.kubectl("apply", "-f", str(chart.RENDERED / "crds.yaml"))
-        with real_fleet.users(cluster) as (viewer, _):
-            for numbers in (range(100), range(100, 1000)):
-                list(threads.map(add_node, (f"node-{number}" for number in numbers)))
-                medians.append(statistics.median(seconds(viewer, numbers.stop) for _ in range(5)))
-    few, many = medians
-    detail = f"{many:.2f} against {few:.2f} s"
-    yield Figure("kubectl nodeplugin status, 1,000 against 100", many / few, "x", detail, 12)

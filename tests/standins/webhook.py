@@ -31,11 +31,13 @@ class Webhook:
         self.log = directory / "log"
         self.port = free_port()
 
-    def call(self, method, path, body=None):
+    def connect(self):
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.load_verify_locations(cadata=self.trusted)
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=20, context=tls)
-        with closing(connection):
+        return http.client.HTTPSConnection("127.0.0.1", self.port, timeout=20, context=tls)
+
+    def call(self, method, path, body=None):
+        with closing(self.connect()) as connection:
             connection.request(method, path, body)
             reply = connection.getresponse()
             return reply.status, reply.read().decode()
@@ -70,6 +72,7 @@ def serving(directory, *flags):
         subprocess.Popen([*command, *tls_flags(directory), *flags], stderr=log) as process,
     ):
         try:
+            webhook.pid = process.pid
             wait_for(webhook.healthy, "the webhook", 30, 0.05)
             yield webhook
         finally:
