@@ -7,6 +7,7 @@ runtime's calls on the same event loop.
 import asyncio
 import contextlib
 import socket
+import ssl
 import time
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
@@ -31,10 +32,17 @@ class Connection:
 
     @classmethod
     async def open(cls, access: Access) -> "Connection":
+        for tls in access.tls[:-1]:
+            with contextlib.suppress(ssl.SSLCertVerificationError):
+                return await cls._open(access, tls)
+        return await cls._open(access, access.tls[-1])
+
+    @classmethod
+    async def _open(cls, access: Access, tls: ssl.SSLContext) -> "Connection":
         url = urlsplit(access.url)
         name = access.server_name or url.hostname or ""
         reader, writer = await asyncio.open_connection(
-            url.hostname, url.port or 443, ssl=access.tls, server_hostname=name
+            url.hostname, url.port or 443, ssl=tls, server_hostname=name
         )
         if tcp := writer.get_extra_info("socket"):  # None if the server has hung up already
             tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -135,6 +143,6 @@ def _request(access: Access, method: str, path: str, body: object) -> tuple[h11.
     if access.token:
         headers["Authorization"] = f"Bearer {access.token}"
     target = url.path.rstrip("/") + path
-    lines = [(name, value.encode()) for name, value in (*headers.items(), *access.headers)]
+    lines = [(name.encode(), value.encode()) for name, value in (*headers.items(), *access.headers)]
     head = h11.Request(method=method, target=target, headers=lines)
     return head, h11.Data(data), h11.EndOfMessage()

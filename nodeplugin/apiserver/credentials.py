@@ -36,7 +36,7 @@ class CredentialsError(BadInputError):
 
 class Access(NamedTuple):
     url: str
-    tls: ssl.SSLContext
+    tls: tuple[ssl.SSLContext, ...]  # to try in turn
     token: str = ""
     server_name: str = ""  # for the certificate, in place of the URL's host
     headers: tuple[tuple[str, str], ...] = ()  # any others that say who we are
@@ -144,7 +144,25 @@ def _read(path: Path) -> bytes:
 
 
 @lru_cache(maxsize=1)
-def _tls(authority: bytes, certificate: bytes, key: bytes, verify: bool) -> ssl.SSLContext:
+def _tls(
+    authority: bytes, certificate: bytes, key: bytes, verify: bool
+) -> tuple[ssl.SSLContext, ...]:
+    """Return a context for each authority that shares its name, and then one that trusts all.
+
+    During a rotation, two have the same name. Unless the server's certificate names its issuer's
+    key, OpenSSL tries only the first of them, while kubectl tries both.
+    """
+    whole = _context(authority, certificate, key, verify)
+    subjects = [each["subject"] for each in whole.get_ca_certs()] if authority else []
+    namesakes = (
+        ssl.DER_cert_to_PEM_cert(each).encode()
+        for subject, each in zip(subjects, whole.get_ca_certs(binary_form=True), strict=False)
+        if subjects.count(subject) > 1
+    )
+    return *(_context(each, certificate, key, verify) for each in namesakes), whole
+
+
+def _context(authority: bytes, certificate: bytes, key: bytes, verify: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # As for kubectl, an intermediate authority needs no root above it.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

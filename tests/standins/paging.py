@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from nodeplugin.apiserver import fleet
 from tests.standins.api_server import ApiServer
@@ -43,8 +43,8 @@ class PagingApiServer(ApiServer):
         self.put("sharedcpunodes", {"metadata": {"name": name}, "status": ready | status})
         self.beat(name)
 
-    def beat(self, name, age=0):
+    def beat(self, name):
         labels = {fleet.HEARTBEAT_LABEL: "true"}
         metadata = {"name": fleet.heartbeat_name(name), "namespace": "own", "labels": labels}
-        renewed = datetime.now(UTC) - timedelta(seconds=age)
-        self.put("leases", {"metadata": metadata, "spec": {"renewTime": renewed.isoformat()}})
+        spec = {"renewTime": datetime.now(UTC).isoformat(), "leaseDurationSeconds": 0}
+        self.put("leases", {"metadata": metadata, "spec": spec})

@@ -56,6 +56,8 @@ TRUSTING = {
     "an intermediate": CLUSTER.pem,
     "the server's own": SERVER.pem,
     "the second of two": SIBLING.pem + CLUSTER.pem,
+    "an older one of the same name": issue("company").pem + ROOT.pem,
+    "a newer one of the same name": ROOT.pem + issue("company").pem,
     "a comment in UTF-8": "# Autorité\n".encode() + ROOT.pem + "fin, déjà\n".encode(),
     "a comment in Latin-1": "# Autorité\n".encode("latin-1") + ROOT.pem,
     "Windows line ends": ROOT.pem.replace(b"\n", b"\r\n"),
@@ -66,6 +68,7 @@ TRUSTING = {
 }
 NOT_TRUSTING = {
     "another intermediate": SIBLING.pem,
+    "two others of the same name": issue("company").pem + issue("company").pem,
     "commented out": SIBLING.pem + textwrap.indent(ROOT.pem.decode(), "# ").encode(),
 }
 
