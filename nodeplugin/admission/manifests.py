@@ -9,6 +9,7 @@ from nodeplugin import names
 from nodeplugin.admission.objects import Pod, PodClaim
 from nodeplugin.apiserver.claims import ClaimSpec
 from nodeplugin.config.documents import Value, dig, objects
+from nodeplugin.config.letter_case import check_fields, check_keys
 from nodeplugin.errors import BadInputError
 from nodeplugin.host.yaml_files import read_documents
 from nodeplugin.text import quote, shorten
@@ -32,6 +33,7 @@ def read_pods(path: Path) -> list[Manifest]:
             continue
         namespace = dig(document, "metadata", "namespace") or "default"
         name = dig(document, "metadata", "name") or dig(document, "metadata", "generateName") or ""
+        check_fields(template, Pod)
         try:
             pod = msgspec.convert(_without_nulls(_without_server_fields(template)), Pod)
         except msgspec.ValidationError as error:

@@ -35,18 +35,16 @@ def decide(
     waited: float = 0.0,
     *,
     keep: int | None = None,
-    moving: bool = False,
     standing: limits.Standing = limits.NEWCOMER,
 ) -> Decision:
     """Choose a pool for the request, or refuse it.
 
     `last_pool` is the pool that its sticky key had last, and `waited` is the time since it was
     first refused. With `keep`, only that many pools get a verdict: the chosen one and the best of
-    the rest. The node's limits do not apply to a container that is `moving`, as it is here already.
-    `standing` spares it more than those.
+    the rest. `standing` says which limits the container has passed already.
     """
     if refusal := _refuse_outright(layout, request) or (
-        None if moving or standing.on_node else _refuse_newcomer(layout, ledger, request)
+        None if standing.on_node else _refuse_newcomer(layout, ledger, request)
     ):
         return refusal
     judge, wishes = Judge(layout, ledger, request, last_pool), request.wishes

@@ -296,3 +296,16 @@ def wrapper(real, self, action):
 IMPORT_KEEPER = "import nodeplugin.cli.keep\n"
 # The function that asks systemd for a unit's quota is bound to the name `set_unit_quota`.
 IMPORT_SET_UNIT_QUOTA = "from nodeplugin.host.systemd import set_unit_quota\n"
+
+
+# The kernel refuses the mask of each process's first thread, as it does under SCHED_DEADLINE.
+REFUSED_MASK_OF_MAIN_THREADS = _wrap(
+    "nodeplugin.host.threads.pin",
+    """
+import os
+def wrapper(real, thread, cpus):
+    if str(thread) in os.listdir("/proc"):
+        raise OSError(16, os.strerror(16))
+    return real(thread, cpus)
+""",
+)

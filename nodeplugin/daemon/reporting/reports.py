@@ -21,6 +21,7 @@ from nodeplugin.placement.decide import KEPT_VERDICTS, decide
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.placement.forecast import Ask, Forecast, foresee, places
 from nodeplugin.placement.grant import BUDGET_PER_CPU, Grant, Request, Verdict
+from nodeplugin.placement.limits import Standing
 from nodeplugin.placement.moves import PlannedMove, is_outdated
 from nodeplugin.placement.rebalance import plan_rebalance
 from nodeplugin.status import (
@@ -160,7 +161,7 @@ class Reports:
             return kept
         told = {verdict.pool for verdict in kept}
         situation = self.pools.usable, self.saved.cordoned, self.containers.ledger
-        now = decide(*situation, request, waited=math.inf, moving=True).verdicts
+        now = decide(*situation, request, waited=math.inf, standing=Standing(on_node=True)).verdicts
         return [
             *kept,
             *(Verdict(v.pool, v.usable, f"now: {v.reason}") for v in now if v.pool not in told),

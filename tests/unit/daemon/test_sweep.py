@@ -11,6 +11,7 @@ import pytest
 
 from testbed import pod
 from tests.machines import write
+from tests.standins.preludes import REFUSED_MASK_OF_MAIN_THREADS
 from tests.standins.rig import eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
@@ -198,3 +199,17 @@ def test_a_bad_value_is_refused_alike_by_the_daemon_and_by_explain(
         rig.run(rig.pod(**{key: value}))
     [fault] = explain(pod("bad", annotations={f"nodeplugin.io/{key}": value}))["faults"]
     assert str(refusal.value).partition("annotation")[2] in fault
+
+
+def test_one_thread_that_the_kernel_refuses_leaves_the_others_guarded(rig, run):
+    rig.start({"sharedCpus": "0"}, prelude=REFUSED_MASK_OF_MAIN_THREADS)
+    _, main, helper = run(guard="true")
+    eventually_equal(lambda: os.sched_getaffinity(helper), POOL)
+    rig.wait_problem("sweep", "busy")
+    assert os.sched_getaffinity(main) == BOTH
+
+
+def test_one_thread_that_the_kernel_refuses_leaves_the_others_their_first_mask(rig, run):
+    rig.start({"sharedCpus": "0"}, prelude=REFUSED_MASK_OF_MAIN_THREADS)
+    _, main, helper = run()
+    assert [os.sched_getaffinity(each) for each in (main, helper)] == [BOTH, OWN]

@@ -56,7 +56,10 @@ class Caps:
         capped: Iterable[int],
         cpus: Cpus,
     ) -> None:
-        """Put the threads that can use the pool into the cap, and take all others out of it."""
+        """Put the threads that can use the pool into the cap, and take all others out of it.
+
+        Raises OSError, but only once it has moved all the threads that it can.
+        """
         own = cpus.exclusive
         leaving = [each for each in capped if each in known and known[each].mask <= own]
         entering = [
@@ -68,11 +71,17 @@ class Caps:
             await self._writers.run(partial(self._transfer, leaf, leaving, entering, own))
 
     def _transfer(self, leaf: str, leaving: list[int], entering: list[int], own: Mask) -> None:
-        for thread in leaving:
-            self._cgroups.move_thread(thread, leaf)
-        for thread in entering:
-            if not threads.affinity(thread) <= own:  # it may have pinned itself meanwhile
-                self._cgroups.move_thread(thread, cap_of(leaf))
+        failure = None
+        for listed, cgroup in ((leaving, leaf), (entering, cap_of(leaf))):
+            for thread in listed:
+                try:
+                    # One that enters may have pinned itself meanwhile.
+                    if cgroup == leaf or not threads.affinity(thread) <= own:
+                        self._cgroups.move_thread(thread, cgroup)
+                except OSError as error:
+                    failure = error
+        if failure:
+            raise failure
 
     async def remove_others(self, container_ids: Set[str]) -> None:
         """Remove the caps of all containers but these.

@@ -111,7 +111,11 @@ class SweptContainer:
         changes, cpus = await self._plan(nested, now), self.cpus()
         if self._has_cap:
             staying = {t.id for t, wanted in changes.items() if wanted.mask != POOL}
-            await context.caps.sort(leaf, roster.threads, set(free) - staying, capped, cpus)
+            try:
+                await context.caps.sort(leaf, roster.threads, set(free) - staying, capped, cpus)
+            except OSError:
+                if not changes:  # otherwise `change` makes them, sorts again and raises
+                    raise
         if self._is_granted():
             self._warnings.of_real_time(grant, cpus, changes.keys())
             if measured:

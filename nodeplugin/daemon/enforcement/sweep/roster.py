@@ -1,6 +1,7 @@
 """Keeps the list of one container's threads and processes, and where each mask came from."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable, Set
 from functools import lru_cache
 from operator import attrgetter
@@ -98,7 +99,8 @@ class Roster:
         if given and given.ours == POOL and mask == cpus.exclusive:
             # If the cpuset has lost the pool, the kernel sends the thread back once it returns.
             if given.why in DISPLACED:  # by then its poller may be gone
-                threads.pin(thread.id, cpus.exclusive)
+                with contextlib.suppress(OSError):  # it has them now; the look must go on
+                    threads.pin(thread.id, cpus.exclusive)
             elif self._lacks_pool():
                 return
         thread.given, thread.inherited, thread.activity = None, False, Activity()

@@ -58,7 +58,8 @@ class Sweep:
         if grant.request.auto:
             with contextlib.suppress(OSError):  # the sweep narrows it, or reports why it cannot
                 for thread in self._cgroups.threads(self._cgroups.leaf(grant.site.cgroup)):
-                    threads.pin(thread, grant.request.exclusive)
+                    with contextlib.suppress(OSError):  # the others still get theirs
+                        threads.pin(thread, grant.request.exclusive)
 
     def _wake(self, _: Started) -> None:
         if self._is_dozing:
