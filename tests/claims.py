@@ -3,15 +3,20 @@
 import contextlib
 import json
 
+import yaml
+
 from nodeplugin import names
 from nodeplugin.apiserver.claims import API
 from testbed import container, node_config, pod, wait_for
 from testbed.api import NODE_NAME
 from testbed.flavours import FLAVOURS
 from tests import real
+from tools import chart
 
 VERSION = API.removeprefix("/apis/")
-FLAGS = ("--dra", f"--kubeconfig={node_config.KUBECONFIG}", f"--node-name={NODE_NAME}")
+# `setup` gives the daemon these flags, and no others.
+API_ACCESS = (f"--kubeconfig={node_config.KUBECONFIG}", f"--node-name={NODE_NAME}")
+FLAGS = ("--dra", *API_ACCESS)
 CLASS = {
     "apiVersion": VERSION,
     "kind": "DeviceClass",
@@ -52,6 +57,11 @@ def applied(cluster, *manifests):
         yield
     finally:
         cluster.kubectl("delete", "-f", "-", stdin=text)
+
+
+def classes():
+    """Return the objects that `setup` tells the user to apply."""
+    return list(filter(None, yaml.safe_load_all((chart.RENDERED / "classes.yaml").read_text())))
 
 
 def devices(cluster):

@@ -8,8 +8,7 @@ from pathlib import PurePosixPath
 
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, wait_for
-from testbed.api import pod_path
-from testbed.flavours import FLAVOURS
+from testbed.api import NODE_NAME, pod_path
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
 # This client runs in a bare interpreter, as the real command takes seconds under emulation.
@@ -35,10 +34,6 @@ def status(node, run_dir="/run/nodeplugin"):
     return control(node, "status", run_dir)
 
 
-def has_old_runc(cluster):
-    return cluster.record.guest and FLAVOURS[cluster.flavour].old_runc
-
-
 def wait_ready(cluster):
     wait_for(lambda: status(cluster.node).get("ready"), "the daemon to be ready", 120)
     wait_for(
@@ -58,6 +53,13 @@ def start_daemon(cluster, config=None):
     if config:
         write_config(cluster.node, config)
     cluster.node.start_daemon("--config", CONFIG)
+    wait_ready(cluster)
+
+
+def restart_without_blockers(cluster):
+    """Restart the daemon so that the containers of the pods that it admits can slip past it."""
+    cluster.node.stop_daemon()
+    cluster.node.start_daemon("--config", CONFIG, "--no-fail-closed")
     wait_ready(cluster)
 
 
@@ -95,6 +97,17 @@ def tidy(cluster):
     assert "Traceback" not in cluster.node.log("daemon")[log_start:]
 
 
+def forget_tickets(cluster):
+    """Make the node one that has never offered the resource as tickets."""
+    node, gone = cluster.node, {RESOURCE: None}
+    if RESOURCE in cluster.api.get(f"/api/v1/nodes/{NODE_NAME}")["status"]["capacity"]:
+        node.stop("kubelet")
+        node.run("rm", "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+        status = {"status": {"capacity": gone, "allocatable": gone}}
+        cluster.api.call("PATCH", f"/api/v1/nodes/{NODE_NAME}/status", status)
+        node.start("kubelet")
+
+
 def run_pods(cluster, *manifests):
     for manifest in manifests:
         cluster.create(manifest)
@@ -129,6 +142,20 @@ def restart_kubelet(running):
 
 def container_state(cluster, pod):
     return (cluster.pod(pod)["status"].get("containerStatuses") or [{}])[0]
+
+
+def after_a_reboot(cluster, running):
+    """Wait until the same pod runs a new container, and return that."""
+
+    def runs_again():
+        assert cluster.pod(running.pod)["status"]["phase"] != "Failed", cluster.events(running.pod)
+        state = container_state(cluster, running.pod)
+        return "running" in state["state"] and not state["containerID"].endswith(running.id)
+
+    wait_for(runs_again, f"{running.pod} to come back", 400, 1)
+    again = Running(cluster, running.pod)
+    assert again.uid == running.uid
+    return again
 
 
 def restart_container(cluster, running):

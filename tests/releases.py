@@ -6,6 +6,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from testbed import ClusterError, wait_for
+from testbed.shell import CHECKOUT, run
 from tests import real
 from tools import chart, image
 
@@ -36,6 +37,12 @@ def build_and_load(cluster, tag, **options):
         cluster.node.load_image(Path(scratch, "nodeplugin.tar"))
 
 
+def export_source(commit, directory):
+    """Put a release's whole source into the directory."""
+    run(["git", "-C", CHECKOUT, "archive", f"--output={directory}/source.tar", commit])
+    run(["tar", "-C", directory, "-xf", directory / "source.tar"])
+
+
 def is_ready(pod):
     conditions = (
         () if "deletionTimestamp" in pod["metadata"] else pod["status"].get("conditions", ())
@@ -54,7 +61,7 @@ class Release:
         return self.cluster.run(argv).stdout
 
     def upgrade(self, *values):
-        self.helm("upgrade", chart.CHART, "--reuse-values", *_flags(values))
+        self.helm("upgrade", chart.CHART, "--reset-then-reuse-values", *_flags(values))
 
     def roll(self, *values, timeout=120):
         old = self.pod_name()
@@ -71,13 +78,34 @@ class Release:
         self.helm("uninstall", "--ignore-not-found", "--no-hooks")
         wait_for(lambda: not self.pods(component=""), f"the pods of release {self.name} to go", 180)
 
+    @contextmanager
+    def without_daemon_pod(self):
+        """Keep the daemon's pod off the node, as an eviction or a bad rollout could."""
+        path = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/{self.name}"
+
+        def select(value):
+            spec = {"template": {"spec": {"nodeSelector": {"elsewhere": value}}}}
+            self.cluster.api.call("PATCH", path, {"spec": spec})
+
+        wait_for(lambda: any(map(is_ready, self.pods("=keeper"))), "the keeper")
+        select("true")
+        try:
+            wait_for(lambda: not self.pods(), "the daemon's pod to go")
+            yield
+        finally:
+            select(None)
+        self.wait_ready()
+
     def pods(self, component="!=keeper"):
         selector = f"labelSelector=app.kubernetes.io/instance={self.name}"
         selector += f",app.kubernetes.io/component{component}" if component else ""
         return self.cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/pods?{selector}")["items"]
 
-    def pod_name(self):
-        [found] = wait_for(lambda: len(pods := self.pods()) == 1 and pods, f"{self.name}'s pod")
+    def pod_name(self, component="!=keeper"):
+        def only():
+            return len(pods := self.pods(component)) == 1 and pods
+
+        [found] = wait_for(only, f"{self.name}'s pod")
         return f"{NAMESPACE}/{found['metadata']['name']}"
 
     def is_ready(self):

@@ -29,14 +29,14 @@ def show(node, key):
     ).stdout.strip()
 
 
-def copy_clone(node, target):
+def copy_clone(node, target, source=CHECKOUT):
     parts = ("systemd", "nodeplugin", "locks", "pyproject.toml", "README.md")
-    node.copy_in(CHECKOUT, [CHECKOUT / part for part in parts], target)
+    node.copy_in(source, [source / part for part in parts], target)
 
 
-def download_locked(directory, architecture, python="3.13"):
+def download_locked(directory, architecture, python="3.13", source=CHECKOUT):
     platforms = (f"--platform=manylinux{tag}_{architecture}" for tag in ("2014", "_2_28"))
-    locks = (f"--requirement={path}" for path in CHECKOUT.glob("locks/*.txt"))
+    locks = (f"--requirement={path}" for path in source.glob("locks/*.txt"))
     pip = sys.executable, "-m", "pip", "download", "--require-hashes", "--only-binary=:all:"
     run([*pip, f"--dest={directory}", f"--python-version={python}", *platforms, *locks])
 
@@ -57,10 +57,10 @@ def without_the_launcher(node, scratch):
 
 
 @contextmanager
-def installed(cluster, config, *flags, env=()):
+def installed(cluster, config, *flags, env=(), source=CHECKOUT):
     node = cluster.node
     node.sync_code()
-    copy_clone(node, CLONE)
+    copy_clone(node, CLONE, source)
     node.write("/root/config.json", json.dumps(config))
     with real.tidy(cluster):
         try:

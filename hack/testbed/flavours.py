@@ -11,8 +11,6 @@ from testbed.shell import ClusterError
 class Flavour:
     kubernetes: str
     runtime: Runtime
-    # If this is set, the guest has Debian's runc 1.1, which trips over threaded cgroups.
-    old_runc: bool = False
     gates: tuple[str, ...] = ()  # These feature gates are switched on.
     # If this is set, the guest boots the older kernel of that Debian release.
     kernel_suite: str | None = None
@@ -33,12 +31,12 @@ FLAVOURS = {
     # This imitates 1.36. It has containerd 2.x, and a kubelet that lifts CPU quotas itself.
     "1.34-gates": Flavour("1.34", Containerd("forky"), gates=GATES_OF_1_36),
     # This has containerd 1.7, and a kubelet that leaves CPU quotas finite.
-    "1.32": Flavour("1.32", Containerd("trixie"), old_runc=True),
+    "1.32": Flavour("1.32", Containerd("trixie")),
     "crio": Flavour("1.34", Crio()),
     "1.34-1.7": Flavour("1.34", Containerd("trixie")),  # This tests claims on containerd 1.7.
     "1.34": Flavour("1.34", Containerd("forky")),
     "1.34-quota": Flavour("1.34", Containerd("forky"), rations_priority=True),
-    "1.32-linux6.1": Flavour("1.32", Containerd("trixie"), old_runc=True, kernel_suite="bookworm"),
+    "1.32-linux6.1": Flavour("1.32", Containerd("trixie"), kernel_suite="bookworm"),
 }
 USUAL_FLAVOURS = ("1.34-gates", "1.32", "crio")
 HOST_FLAVOUR = "1.34-gates"

@@ -66,6 +66,7 @@ def _claim_specs(documents: list[Value]) -> dict[tuple[object, ...], ClaimSpec]:
             )
             namespace = str(dig(document, "metadata", "namespace") or "default")
             name = str(dig(document, "metadata", "name"))
+            check_fields(spec, ClaimSpec)
             try:
                 # A manifest's scalars are all read as text, and a count is a number.
                 found = msgspec.convert(_without_nulls(spec), ClaimSpec, strict=False)
@@ -87,7 +88,9 @@ def _check_names(*given: str) -> None:
 def _template(document: Value) -> Value:
     if dig(document, "kind") == "Pod":
         return document
-    return dig(dig(document, "spec", "jobTemplate") or document, "spec", "template")
+    workload = dig(document, "spec", "jobTemplate") or document
+    check_keys(dig(workload, "spec"), ("template", "jobTemplate"))
+    return dig(workload, "spec", "template")
 
 
 def _without_server_fields(template: Value) -> Value:

@@ -10,6 +10,7 @@ from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 
 NRI_SINCE = {"containerd": (1, 7), "cri-o": (1, 26, 2)}
+RUNC_LISTS_THREADED_SINCE = (1, 2)
 KERNEL_KEEPS_PINNING_SINCE = (6, 2)  # before, a new cpuset resets each thread's mask
 FROM_CRI = "CRI"  # in `RuntimeFacts.sources`, marks a fact that the runtime itself gave
 

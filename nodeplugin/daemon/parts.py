@@ -21,6 +21,7 @@ from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.frontends.device_plugin import Tickets
 from nodeplugin.daemon.frontends.dra.claims import Claims
 from nodeplugin.daemon.frontends.fail_closed import FailClosed
+from nodeplugin.daemon.granting.cap_support import CapSupport
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake
 from nodeplugin.daemon.granting.locality import Locality
@@ -85,7 +86,10 @@ class Parts:
         self.mover = mover = Mover(containers, pools, saved, new_batch)
 
         locality = Locality(settings.source.sysfs, pools)
-        intake = Intake(containers, pools, readiness, refusals, saved, quotas, locality, tuner)
+        cap_support = CapSupport(settings, cgroups, kubelet, readiness, changes)
+        intake = Intake(
+            containers, pools, readiness, refusals, saved, quotas, locality, tuner, cap_support
+        )
         pending = PendingContainers(cgroups, containers, readiness, intake, changes)
         reservation = Reservation(kubelet_dir, pools, readiness, problems, changes)
         confirmation = Confirmation(kubelet_dir, containers, pools, problems, changes)
@@ -119,6 +123,7 @@ class Parts:
         self.early_jobs: dict[str, Job] = {
             "serving the runtime": partial(serve_runtime, settings, self._standby, self.hooks),
             "letting creations through": fail_closed.keep_link,
+            "asking about the OCI runtime": cap_support.run,
         }
         self.jobs: dict[str, Job] = {
             "offering tickets": tickets.run,

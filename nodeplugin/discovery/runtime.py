@@ -1,6 +1,5 @@
 """Finds the node's container runtime and its settings, by asking it or else from its files."""
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.config.node_facts import FROM_CRI, RuntimeFacts
 from nodeplugin.discovery import runtime_files
 from nodeplugin.discovery.containerd_config import CRI, ContainerdConfig
+from nodeplugin.discovery.oci_runtimes import find_program
 from nodeplugin.discovery.runtime_files import last
 from nodeplugin.discovery.versions import parse_version, running_version, version_of
 from nodeplugin.errors import OperationError
@@ -131,6 +131,5 @@ def _with_options(
 def _version(containerd: Process, binary: str, name: str) -> Version | None:
     if Path(binary).name != name:
         return None
-    places = (containerd.file(Path(directory, binary)) for directory in containerd.search_path)
-    found = next((path for path in places if os.path.isfile(path)), None)
+    found = find_program(containerd, binary)
     return version_of(name, found) if found else None

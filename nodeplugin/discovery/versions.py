@@ -25,6 +25,11 @@ def installed_version(name: str) -> Version | None:
 
 
 def version_of(name: str, executable: Path) -> Version | None:
+    return parse_version(version_text(name, executable))
+
+
+def version_text(name: str, executable: Path) -> str:
+    """Return what the program prints for --version, or "" if it cannot be run."""
     try:
         done = subprocess.run(
             [name, "--version"],  # k3s is many programs, and goes by the name it is called
@@ -34,5 +39,5 @@ def version_of(name: str, executable: Path) -> Version | None:
             timeout=20,
         )
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    return parse_version(done.stdout.decode(errors="replace"))
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -9,7 +9,12 @@ from nodeplugin.config.kubelet.keys import (
     FAIL_CGROUP_V1_SINCE,
     Version,
 )
-from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE, NRI_SINCE, RuntimeFacts
+from nodeplugin.config.node_facts import (
+    KERNEL_KEEPS_PINNING_SINCE,
+    NRI_SINCE,
+    RUNC_LISTS_THREADED_SINCE,
+    RuntimeFacts,
+)
 from nodeplugin.doctor import runtime_advice
 from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
 from nodeplugin.doctor.kubelet import kubelet_of, settings_with
@@ -20,7 +25,6 @@ from nodeplugin.text import dotted, shorten
 # From these versions on, the kubelet takes its cgroup driver from the runtime.
 _KUBELET_ASKS_SINCE = (1, 31)
 _RUNTIME_TELLS_SINCE = {"containerd": (2, 0), "cri-o": (1, 28)}
-_RUNC_LISTS_THREADED_SINCE = (1, 2)
 _CONTAINERD_KEEPS_SHIMS_SINCE = (2, 3, 4)
 _KUBELET_NEEDS_CONTAINERD_2_SINCE = (1, 36)
 
@@ -118,7 +122,7 @@ def cgroups(facts: NodeFacts) -> Iterator[Finding]:
     at_risk = facts.runtime if facts.daemon.has_budgets else None
     drops_shims = at_risk and (at_risk.version or ()) < _CONTAINERD_KEEPS_SHIMS_SINCE
     runc = at_risk.runc if at_risk else None
-    if found.version == 2 and runc and runc < _RUNC_LISTS_THREADED_SINCE:
+    if found.version == 2 and runc and runc < RUNC_LISTS_THREADED_SINCE:
         yield Finding(
             "runc-loses-budgeted",
             "warning",

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tnri.proto\x12\x14nri.pkg.api.v1alpha1\"N\n\x04\x43\x61ll\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12\x14\n\x0ctimeout_nano\x18\x04 \x01(\x03\"\'\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"G\n\x06\x41nswer\x12,\n\x06status\x18\x01 \x01(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Status\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\"7\n\x0cRegistration\x12\x13\n\x0bplugin_name\x18\x01 \x01(\t\x12\x12\n\nplugin_idx\x18\x02 \x01(\t\"]\n\x10\x43onfigureRequest\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\x12\x1a\n\x12request_timeout_ms\x18\x05 \x01(\x03\" \n\x0e\x43onfigureReply\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x05\"\x80\x01\n\x12SynchronizeRequest\x12\'\n\x04pods\x18\x01 \x03(\x0b\x32\x19.nri.pkg.api.v1alpha1.Pod\x12\x33\n\ncontainers\x18\x02 \x03(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Container\x12\x0c\n\x04more\x18\x03 \x01(\x08\"E\n\x07Updates\x12,\n\x06update\x18\x01 \x03(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Update\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\x97\x01\n\x05\x45vent\x12&\n\x03pod\x18\x01 \x01(\x0b\x32\x19.nri.pkg.api.v1alpha1.Pod\x12\x32\n\tcontainer\x18\x02 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Container\x12\x32\n\trequested\x18\x03 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resources\"x\n\x0bStateChange\x12\r\n\x05\x65vent\x18\x01 \x01(\x05\x12&\n\x03pod\x18\x02 \x01(\x0b\x32\x19.nri.pkg.api.v1alpha1.Pod\x12\x32\n\tcontainer\x18\x03 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Container\"m\n\x0b\x43reateReply\x12\x30\n\x06\x61\x64just\x18\x01 \x01(\x0b\x32 .nri.pkg.api.v1alpha1.Adjustment\x12,\n\x06update\x18\x02 \x03(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Update\"\xc5\x03\n\x03Pod\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x35\n\x06labels\x18\x05 \x03(\x0b\x32%.nri.pkg.api.v1alpha1.Pod.LabelsEntry\x12?\n\x0b\x61nnotations\x18\x06 \x03(\x0b\x32*.nri.pkg.api.v1alpha1.Pod.AnnotationsEntry\x12\x17\n\x0fruntime_handler\x18\x07 \x01(\t\x12.\n\x05linux\x18\x08 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Pod.Linux\x12\x0b\n\x03pid\x18\t \x01(\r\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aS\n\x05Linux\x12\x15\n\rcgroup_parent\x18\x03 \x01(\t\x12\x33\n\nnamespaces\x18\x05 \x03(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Namespace\"\'\n\tNamespace\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\"\x9b\x04\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0epod_sandbox_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x34\n\x05state\x18\x04 \x01(\x0e\x32%.nri.pkg.api.v1alpha1.Container.State\x12;\n\x06labels\x18\x05 \x03(\x0b\x32+.nri.pkg.api.v1alpha1.Container.LabelsEntry\x12\x0b\n\x03\x65nv\x18\x08 \x03(\x0c\x12+\n\x06mounts\x18\t \x03(\x0b\x32\x1b.nri.pkg.api.v1alpha1.Mount\x12\x34\n\x05linux\x18\x0b \x01(\x0b\x32%.nri.pkg.api.v1alpha1.Container.Linux\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x80\x01\n\x05Linux\x12-\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Device\x12\x32\n\tresources\x18\x03 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resources\x12\x14\n\x0c\x63groups_path\x18\x05 \x01(\t\"G\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0b\n\x07\x43REATED\x10\x01\x12\n\n\x06PAUSED\x10\x02\x12\x0b\n\x07RUNNING\x10\x03\x12\x0b\n\x07STOPPED\x10\x04\"K\n\x05Mount\x12\x13\n\x0b\x64\x65stination\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0f\n\x07options\x18\x04 \x03(\t\"B\n\x06\x44\x65vice\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\r\n\x05major\x18\x03 \x01(\x03\x12\r\n\x05minor\x18\x04 \x01(\x03\"\x17\n\x06Number\x12\r\n\x05value\x18\x01 \x01(\x03\"\xad\x01\n\tResources\x12\x30\n\x03\x63pu\x18\x02 \x01(\x0b\x32#.nri.pkg.api.v1alpha1.Resources.Cpu\x1an\n\x03\x43pu\x12,\n\x06shares\x18\x01 \x01(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Number\x12+\n\x05quota\x18\x02 \x01(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Number\x12\x0c\n\x04\x63pus\x18\x06 \x01(\t\"&\n\x08Variable\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xda\x01\n\nAdjustment\x12+\n\x06mounts\x18\x03 \x03(\x0b\x32\x1b.nri.pkg.api.v1alpha1.Mount\x12+\n\x03\x65nv\x18\x04 \x03(\x0b\x32\x1e.nri.pkg.api.v1alpha1.Variable\x12\x35\n\x05linux\x18\x06 \x01(\x0b\x32&.nri.pkg.api.v1alpha1.Adjustment.Linux\x1a;\n\x05Linux\x12\x32\n\tresources\x18\x02 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resources\"\xa6\x01\n\x06Update\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x31\n\x05linux\x18\x02 \x01(\x0b\x32\".nri.pkg.api.v1alpha1.Update.Linux\x12\x16\n\x0eignore_failure\x18\x03 \x01(\x08\x1a;\n\x05Linux\x12\x32\n\tresources\x18\x01 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resourcesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tnri.proto\x12\x14nri.pkg.api.v1alpha1\"N\n\x04\x43\x61ll\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\x12\x14\n\x0ctimeout_nano\x18\x04 \x01(\x03\"\'\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"G\n\x06\x41nswer\x12,\n\x06status\x18\x01 \x01(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Status\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\"7\n\x0cRegistration\x12\x13\n\x0bplugin_name\x18\x01 \x01(\t\x12\x12\n\nplugin_idx\x18\x02 \x01(\t\"]\n\x10\x43onfigureRequest\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\x12\x1a\n\x12request_timeout_ms\x18\x05 \x01(\x03\" \n\x0e\x43onfigureReply\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x05\"\x80\x01\n\x12SynchronizeRequest\x12\'\n\x04pods\x18\x01 \x03(\x0b\x32\x19.nri.pkg.api.v1alpha1.Pod\x12\x33\n\ncontainers\x18\x02 \x03(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Container\x12\x0c\n\x04more\x18\x03 \x01(\x08\"E\n\x07Updates\x12,\n\x06update\x18\x01 \x03(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Update\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\x97\x01\n\x05\x45vent\x12&\n\x03pod\x18\x01 \x01(\x0b\x32\x19.nri.pkg.api.v1alpha1.Pod\x12\x32\n\tcontainer\x18\x02 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Container\x12\x32\n\trequested\x18\x03 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resources\"x\n\x0bStateChange\x12\r\n\x05\x65vent\x18\x01 \x01(\x05\x12&\n\x03pod\x18\x02 \x01(\x0b\x32\x19.nri.pkg.api.v1alpha1.Pod\x12\x32\n\tcontainer\x18\x03 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Container\"m\n\x0b\x43reateReply\x12\x30\n\x06\x61\x64just\x18\x01 \x01(\x0b\x32 .nri.pkg.api.v1alpha1.Adjustment\x12,\n\x06update\x18\x02 \x03(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Update\"\xc5\x03\n\x03Pod\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x35\n\x06labels\x18\x05 \x03(\x0b\x32%.nri.pkg.api.v1alpha1.Pod.LabelsEntry\x12?\n\x0b\x61nnotations\x18\x06 \x03(\x0b\x32*.nri.pkg.api.v1alpha1.Pod.AnnotationsEntry\x12\x17\n\x0fruntime_handler\x18\x07 \x01(\t\x12.\n\x05linux\x18\x08 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Pod.Linux\x12\x0b\n\x03pid\x18\t \x01(\r\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aS\n\x05Linux\x12\x15\n\rcgroup_parent\x18\x03 \x01(\t\x12\x33\n\nnamespaces\x18\x05 \x03(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Namespace\"\'\n\tNamespace\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\"\x96\x05\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0epod_sandbox_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x34\n\x05state\x18\x04 \x01(\x0e\x32%.nri.pkg.api.v1alpha1.Container.State\x12;\n\x06labels\x18\x05 \x03(\x0b\x32+.nri.pkg.api.v1alpha1.Container.LabelsEntry\x12\x45\n\x0b\x61nnotations\x18\x06 \x03(\x0b\x32\x30.nri.pkg.api.v1alpha1.Container.AnnotationsEntry\x12\x0b\n\x03\x65nv\x18\x08 \x03(\x0c\x12+\n\x06mounts\x18\t \x03(\x0b\x32\x1b.nri.pkg.api.v1alpha1.Mount\x12\x34\n\x05linux\x18\x0b \x01(\x0b\x32%.nri.pkg.api.v1alpha1.Container.Linux\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x80\x01\n\x05Linux\x12-\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Device\x12\x32\n\tresources\x18\x03 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resources\x12\x14\n\x0c\x63groups_path\x18\x05 \x01(\t\"G\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0b\n\x07\x43REATED\x10\x01\x12\n\n\x06PAUSED\x10\x02\x12\x0b\n\x07RUNNING\x10\x03\x12\x0b\n\x07STOPPED\x10\x04\"K\n\x05Mount\x12\x13\n\x0b\x64\x65stination\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0f\n\x07options\x18\x04 \x03(\t\"B\n\x06\x44\x65vice\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\r\n\x05major\x18\x03 \x01(\x03\x12\r\n\x05minor\x18\x04 \x01(\x03\"\x17\n\x06Number\x12\r\n\x05value\x18\x01 \x01(\x03\"\xad\x01\n\tResources\x12\x30\n\x03\x63pu\x18\x02 \x01(\x0b\x32#.nri.pkg.api.v1alpha1.Resources.Cpu\x1an\n\x03\x43pu\x12,\n\x06shares\x18\x01 \x01(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Number\x12+\n\x05quota\x18\x02 \x01(\x0b\x32\x1c.nri.pkg.api.v1alpha1.Number\x12\x0c\n\x04\x63pus\x18\x06 \x01(\t\"&\n\x08Variable\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xda\x01\n\nAdjustment\x12+\n\x06mounts\x18\x03 \x03(\x0b\x32\x1b.nri.pkg.api.v1alpha1.Mount\x12+\n\x03\x65nv\x18\x04 \x03(\x0b\x32\x1e.nri.pkg.api.v1alpha1.Variable\x12\x35\n\x05linux\x18\x06 \x01(\x0b\x32&.nri.pkg.api.v1alpha1.Adjustment.Linux\x1a;\n\x05Linux\x12\x32\n\tresources\x18\x02 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resources\"\xa6\x01\n\x06Update\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x31\n\x05linux\x18\x02 \x01(\x0b\x32\".nri.pkg.api.v1alpha1.Update.Linux\x12\x16\n\x0eignore_failure\x18\x03 \x01(\x08\x1a;\n\x05Linux\x12\x32\n\tresources\x18\x01 \x01(\x0b\x32\x1f.nri.pkg.api.v1alpha1.Resourcesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,6 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POD_ANNOTATIONSENTRY']._serialized_options = b'8\001'
   _globals['_CONTAINER_LABELSENTRY']._loaded_options = None
   _globals['_CONTAINER_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_CONTAINER_ANNOTATIONSENTRY']._loaded_options = None
+  _globals['_CONTAINER_ANNOTATIONSENTRY']._serialized_options = b'8\001'
   _globals['_CALL']._serialized_start=35
   _globals['_CALL']._serialized_end=113
   _globals['_STATUS']._serialized_start=115
@@ -70,31 +72,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NAMESPACE']._serialized_start=1460
   _globals['_NAMESPACE']._serialized_end=1499
   _globals['_CONTAINER']._serialized_start=1502
-  _globals['_CONTAINER']._serialized_end=2041
+  _globals['_CONTAINER']._serialized_end=2164
   _globals['_CONTAINER_LABELSENTRY']._serialized_start=1276
   _globals['_CONTAINER_LABELSENTRY']._serialized_end=1321
-  _globals['_CONTAINER_LINUX']._serialized_start=1840
-  _globals['_CONTAINER_LINUX']._serialized_end=1968
-  _globals['_CONTAINER_STATE']._serialized_start=1970
-  _globals['_CONTAINER_STATE']._serialized_end=2041
-  _globals['_MOUNT']._serialized_start=2043
-  _globals['_MOUNT']._serialized_end=2118
-  _globals['_DEVICE']._serialized_start=2120
-  _globals['_DEVICE']._serialized_end=2186
-  _globals['_NUMBER']._serialized_start=2188
-  _globals['_NUMBER']._serialized_end=2211
-  _globals['_RESOURCES']._serialized_start=2214
-  _globals['_RESOURCES']._serialized_end=2387
-  _globals['_RESOURCES_CPU']._serialized_start=2277
-  _globals['_RESOURCES_CPU']._serialized_end=2387
-  _globals['_VARIABLE']._serialized_start=2389
-  _globals['_VARIABLE']._serialized_end=2427
-  _globals['_ADJUSTMENT']._serialized_start=2430
-  _globals['_ADJUSTMENT']._serialized_end=2648
-  _globals['_ADJUSTMENT_LINUX']._serialized_start=2589
-  _globals['_ADJUSTMENT_LINUX']._serialized_end=2648
-  _globals['_UPDATE']._serialized_start=2651
-  _globals['_UPDATE']._serialized_end=2817
-  _globals['_UPDATE_LINUX']._serialized_start=2758
-  _globals['_UPDATE_LINUX']._serialized_end=2817
+  _globals['_CONTAINER_ANNOTATIONSENTRY']._serialized_start=1323
+  _globals['_CONTAINER_ANNOTATIONSENTRY']._serialized_end=1373
+  _globals['_CONTAINER_LINUX']._serialized_start=1963
+  _globals['_CONTAINER_LINUX']._serialized_end=2091
+  _globals['_CONTAINER_STATE']._serialized_start=2093
+  _globals['_CONTAINER_STATE']._serialized_end=2164
+  _globals['_MOUNT']._serialized_start=2166
+  _globals['_MOUNT']._serialized_end=2241
+  _globals['_DEVICE']._serialized_start=2243
+  _globals['_DEVICE']._serialized_end=2309
+  _globals['_NUMBER']._serialized_start=2311
+  _globals['_NUMBER']._serialized_end=2334
+  _globals['_RESOURCES']._serialized_start=2337
+  _globals['_RESOURCES']._serialized_end=2510
+  _globals['_RESOURCES_CPU']._serialized_start=2400
+  _globals['_RESOURCES_CPU']._serialized_end=2510
+  _globals['_VARIABLE']._serialized_start=2512
+  _globals['_VARIABLE']._serialized_end=2550
+  _globals['_ADJUSTMENT']._serialized_start=2553
+  _globals['_ADJUSTMENT']._serialized_end=2771
+  _globals['_ADJUSTMENT_LINUX']._serialized_start=2712
+  _globals['_ADJUSTMENT_LINUX']._serialized_end=2771
+  _globals['_UPDATE']._serialized_start=2774
+  _globals['_UPDATE']._serialized_end=2940
+  _globals['_UPDATE_LINUX']._serialized_start=2881
+  _globals['_UPDATE_LINUX']._serialized_end=2940
 # @@protoc_insertion_point(module_scope)

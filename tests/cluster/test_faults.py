@@ -24,6 +24,7 @@ def _daemon(cluster):
 
 def test_a_container_that_slips_past_the_gate_is_repaired_and_reported(cluster):
     """Scenario 2b. A kubelet that has not heard from the daemon since its start skips the gate."""
+    real.restart_without_blockers(cluster)
     [mixed] = run_pods(cluster, pod("mixed"))
     real.kill_daemon(cluster)
     real.restart_kubelet(mixed)

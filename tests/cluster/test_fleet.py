@@ -51,8 +51,7 @@ def operator(cluster, users):
 
 
 def daemon_pod(cluster):
-    [daemon] = [name for name in cluster.pod_names() if "/" in name and "webhook" not in name]
-    return daemon
+    return releases.Release(cluster, "nodeplugin").pod_name("=daemon")
 
 
 def wait_event(cluster, name, reason):

@@ -31,8 +31,8 @@ sys.stdout.buffer.write(connection.getresponse().read())
 pytestmark = pytest.mark.usefixtures("tidy")
 
 
-def start_daemon(cluster):
-    cluster.node.start_daemon("--shared-cpus", "0", "--metrics-address", METRICS)
+def start_daemon(cluster, *flags):
+    cluster.node.start_daemon("--shared-cpus", "0", "--metrics-address", METRICS, *flags)
     real.wait_ready(cluster)
 
 
@@ -95,7 +95,7 @@ def test_verify_passes_a_good_pod_and_catches_each_breach(cluster):
 
 def test_verify_warns_of_neighbours_and_fails_what_has_no_pool(cluster):
     node = cluster.node
-    start_daemon(cluster)
+    start_daemon(cluster, "--no-fail-closed")  # so that a container can start without its pool
     command = ["sh", "-c", "taskset -pc 0 $$$$; exec threads"]  # the kubelet halves the dollars
     (app,) = real.run_pods(cluster, pod("du", container(command=command)))
     # With the hog on the pool, the roamer is all but sure to run on the exclusive CPU.

@@ -13,9 +13,9 @@ def test_a_short_run_of_faults_breaks_no_promise(cluster):
     assert (outcome.faults.total(), outcome.violations) == (8, [])
 
 
-@pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
-def test_nor_does_one_with_claims_and_the_keeper(cluster):
-    outcome = soak(cluster, count=8, seed=1, way="claims")
+@pytest.mark.parametrize("cluster", ["1.34-1.7", "crio"], indirect=True)
+def test_nor_does_one_with_claims(cluster):
+    outcome = soak(cluster, count=8, seed=1, with_claims=True)
     assert (outcome.faults.total(), outcome.violations) == (8, [])
 
 

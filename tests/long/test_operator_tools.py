@@ -103,8 +103,7 @@ def app(cluster, node):
 
 def test_the_plan_gives_a_clean_node_and_a_verified_pod(cluster, node, app):
     diagnosis = report(node, "doctor")
-    beyond_a_plan = ["runc-loses-budgeted"] if real.has_old_runc(cluster) else []
-    assert (list(findings(diagnosis)), diagnosis["skipped"]) == (beyond_a_plan, [])
+    assert (list(findings(diagnosis)), diagnosis["skipped"]) == ([], [])
     assert diagnosis["kubelet"]["state"]["default"] == str(
         CpuSet.parse("4-7,10-15") - app.exclusive()
     )

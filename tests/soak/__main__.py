@@ -6,7 +6,6 @@ import sys
 
 import testbed
 from testbed.flavours import FLAVOURS
-from tests.soak.faults import WAYS
 from tests.soak.run import soak
 
 
@@ -15,9 +14,7 @@ def main():
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--flavour", choices=FLAVOURS)
-    parser.add_argument(
-        "--way", choices=WAYS, default="tickets", help="all but tickets have the keeper"
-    )
+    parser.add_argument("--claims", action="store_true", help="ask with claims, and not by name")
     parser.add_argument("--guest", action="store_true", help="run in the NUMA guest")
     parser.add_argument(
         "--spare-daemon", action="store_true", help="never end the daemon, so that a leak adds up"
@@ -26,7 +23,7 @@ def main():
     quick = {"cpuManagerReconcilePeriod": "1s"}
     with testbed.boot(args.flavour, guest=args.guest, kubelet=quick) as cluster:
         say = functools.partial(print, flush=True)
-        outcome = soak(cluster, args.faults, args.seed, say, args.spare_daemon, args.way)
+        outcome = soak(cluster, args.faults, args.seed, say, args.spare_daemon, args.claims)
     resident, descriptors = zip(*outcome.footprints or [(0, 0)], strict=True)
     print(f"{outcome.faults.total()} faults, {outcome.pods} pods, {len(resident)} checks")
     print(f"resident {min(resident)} to {max(resident)} KiB", end=", ")

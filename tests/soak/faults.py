@@ -3,7 +3,6 @@
 import contextlib
 import signal
 import time
-from typing import NamedTuple
 
 from testbed import ClusterError, wait_for
 from testbed.node import LOGS
@@ -16,27 +15,10 @@ END_THE_DAEMON = {
     "fault_restart_kubelet_without_daemon",
     "fault_hand_over",
 }
-WITH_THE_KEEPER = {"fault_kill_keeper", "fault_hand_over", "fault_freeze_api_server"}
-
-
-class Way(NamedTuple):
-    """How the soak's pods ask for a pool, and whether the keeper guards them."""
-
-    flags: tuple = ()
-    keeper: bool = False
-    claims: bool = False
-
-
-WAYS = {
-    "tickets": Way(),
-    "fail-closed": Way(("--fail-closed",), keeper=True),
-    "claims": Way(claims.FLAGS, keeper=True, claims=True),
-}
 
 
 class Faults:
-    def __init__(self, cluster, random, layouts, way):
-        self.way = way
+    def __init__(self, cluster, random, layouts):
         self.cluster, self.node, self.random, self.layouts = cluster, cluster.node, random, layouts
         self.pools = layouts[0]
         self.daemon_was_away = False  # some stated limits apply only if this is true
@@ -48,11 +30,10 @@ class Faults:
     def every(self, spare_daemon):
         names = {name for name in dir(self) if name.startswith("fault_")}
         names -= END_THE_DAEMON if spare_daemon else set()
-        names -= set() if self.way.keeper else WITH_THE_KEEPER
         return [getattr(self, name) for name in sorted(names)]
 
     def start_daemon(self):
-        self.node.start_daemon("--config", real.CONFIG, *self.way.flags)
+        self.node.start_daemon("--config", real.CONFIG, *claims.API_ACCESS)
 
     def start_keeper(self):
         def connections():
@@ -99,22 +80,14 @@ class Faults:
             wait_for(resent, "the kubelet's updates", 15)
         self._resends = {}
 
-    def _lose_daemon(self):
-        if not self.way.keeper:
-            self._let_kubelet_finish()
-        self.daemon_was_away = True
-
     def _lose_runtime(self):
         """Prepare for a fault of the runtime, which cuts off the daemon and the keeper alike."""
-        # Without the daemon, an old runc leaks a budgeted container and spoils later rounds.
-        if real.has_old_runc(self.cluster):
-            real.wait_ready(self.cluster)
         self._let_kubelet_finish()
         self.daemon_was_away = True
 
     @contextlib.contextmanager
     def _without_daemon(self, sig=signal.SIGKILL):
-        self._lose_daemon()
+        self.daemon_was_away = True
         self.node.stop_daemon(sig)
         yield
         self.start_daemon()
@@ -148,9 +121,9 @@ class Faults:
     def fault_hand_over(self):
         """Replace the daemon with a second one that is standing by, as a rollout does."""
         real.wait_ready(self.cluster)
-        self._lose_daemon()  # tickets still have a gap during a handover
+        self.daemon_was_away = True  # tickets still have a gap during a handover
         real.hand_over(
-            self.cluster, self.way.flags, self.random.choice([signal.SIGTERM, signal.SIGKILL])
+            self.cluster, claims.API_ACCESS, self.random.choice([signal.SIGTERM, signal.SIGKILL])
         )
 
     def fault_kill_keeper(self):
@@ -166,7 +139,7 @@ class Faults:
         self.cluster.run(["kill", "-CONT", server])
 
     def fault_freeze_daemon(self):
-        self._lose_daemon()
+        self.daemon_was_away = True
         self.node.signal_daemon(signal.SIGSTOP)
         self._linger(4)  # the runtime gives up on the daemon after 2 s
         self.node.signal_daemon(signal.SIGCONT)
@@ -185,8 +158,7 @@ class Faults:
     def fault_restart_kubelet_without_daemon(self):
         self.unguarded_kubelet_restart = True
         with self._without_daemon():
-            if self.way.keeper:
-                self._expect_resends()
+            self._expect_resends()
             self.node.restart("kubelet")
             self._linger(2)
 

@@ -5,6 +5,7 @@ import re
 
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import RESOURCE
+from testbed.flavours import FLAVOURS
 
 # The daemon has this long to register with a new kubelet. Emulation makes it several times slower.
 REGISTRATION_SECONDS = 0.25
@@ -15,7 +16,8 @@ def behind_failure(faults, name, message, has_run):
     # A pod's status can lose the reason when the kubelet kills a pod that it did not admit again.
     denial, seconds_up = _denial(faults.node.log("kubelet"), name)
     message += denial
-    ours = RESOURCE in message or BUDGET_RESOURCE in message
+    has_tickets = not FLAVOURS[faults.cluster.flavour].gates  # through DRA, nothing is excused
+    ours = has_tickets and (RESOURCE in message or BUDGET_RESOURCE in message)
     guest = faults.cluster.record.guest
     if ours and faults.unguarded_kubelet_restart:
         return "the kubelet restarted while the daemon was down"

@@ -17,7 +17,7 @@ from testbed.api import pod_path
 from testbed.flavours import FLAVOURS
 from tests import claims, real
 from tests.soak import limits, oracle
-from tests.soak.faults import STATE_DIR, WAYS, Faults
+from tests.soak.faults import STATE_DIR, Faults
 
 # The host reserves only CPU 0, so its layouts differ only in the pool's name.
 HOST_LAYOUTS = [{"a": "0"}, {"b": "0"}]
@@ -40,16 +40,20 @@ class Outcome:
     pods: int = 0
 
 
-def soak(cluster, count, seed, say=print, spare_daemon=False, way="tickets"):
+def soak(cluster, count, seed, say=print, spare_daemon=False, with_claims=False):
+    """Run the daemon and the keeper as `setup` does, on a node that has never offered tickets.
+
+    Pods ask with the README's one line, or `with_claims`.
+    """
+    real.forget_tickets(cluster)
     templates = claims.claim_template("pool"), claims.claim_template("budgeted", percent=BUDGET)
-    objects = (claims.CLASS, *templates) if WAYS[way].claims else ()
     with contextlib.ExitStack() as stack:
-        if objects:
-            stack.enter_context(claims.applied(cluster, *objects))
+        if claims.VERSION in cluster.kubectl("api-versions").split():
+            stack.enter_context(claims.applied(cluster, *claims.classes(), *templates))
         stack.enter_context(real.tidy(cluster))
         stack.enter_context(_small_state_disk(cluster.node))
         stack.callback(cluster.node.end, "keeper", signal.SIGTERM)
-        return _Soak(cluster, seed, say, WAYS[way]).run(count, spare_daemon)
+        return _Soak(cluster, seed, say, with_claims).run(count, spare_daemon)
 
 
 @contextlib.contextmanager
@@ -62,16 +66,16 @@ def _small_state_disk(node):
 
 
 class _Soak:
-    def __init__(self, cluster, seed, say, way):
+    def __init__(self, cluster, seed, say, with_claims):
+        self.with_claims, self.has_gates = with_claims, bool(FLAVOURS[cluster.flavour].gates)
         self.cluster, self.node, self.say = cluster, cluster.node, say
         self.random, self.outcome = random.Random(seed), Outcome()
         layouts = GUEST_LAYOUTS if cluster.record.guest else HOST_LAYOUTS
         layouts = [{name: CpuSet.parse(cpus) for name, cpus in each.items()} for each in layouts]
-        self.faults = Faults(cluster, self.random, layouts, way)
+        self.faults = Faults(cluster, self.random, layouts)
         self.room = {"mixed": 3 if cluster.record.guest else 1, "plain": 2}
         self.live = {"mixed": [], "plain": []}
         self.seen = {}  # each pod's container id at the last check
-        self.excused = set()  # pods whose pool thread a stated limit has displaced
         self.second_shim = set()  # pods that containerd's next restart will replace
         self.numbers = itertools.count()
 
@@ -80,8 +84,7 @@ class _Soak:
         faults.configure(faults.pools)
         faults.start_daemon()
         real.wait_ready(self.cluster)
-        if faults.way.keeper:
-            faults.start_keeper()
+        faults.start_keeper()
         deck, every = [], faults.every(spare_daemon)
         while outcome.faults.total() < count and not outcome.violations:
             names = []
@@ -126,10 +129,10 @@ class _Soak:
         limits = {BUDGET_RESOURCE: BUDGET} if self.random.random() < 0.3 else {}
         if kind == "plain":
             return pod(name, container(cpu=None, mixed=False))
-        if self.faults.way.claims and limits and FLAVOURS[self.cluster.flavour].gates:
+        if limits and self.has_gates:
             return claims.claim_pod(name, "budgeted", command=WORKLOAD)
         # Without the feature gates, a pod with a claim takes its budget from the device plugin.
-        if self.faults.way.claims:
+        if self.with_claims:
             return claims.claim_pod(name, command=WORKLOAD, limits=limits)
         return pod(name, container(command=WORKLOAD, limits=limits))
 
@@ -142,8 +145,6 @@ class _Soak:
         faults, node = self.faults, self.node
         node.run("rm", "-f", f"{STATE_DIR}/ballast")
         faults.configure(faults.pools)
-        if faults.unguarded_kubelet_restart and not faults.way.keeper:
-            self.excused.update(self.live["mixed"])
         found = ["it never settled"]
 
         def settled():
@@ -167,6 +168,8 @@ class _Soak:
         except ClusterError:
             self.outcome.violations += found
             return
+        if (way := real.status(node)["way"]["servedAs"]) != ("tickets", "dra")[self.has_gates]:
+            self.outcome.violations.append(f"the node's way is {way}")
         self._check_history(pods)
         self.outcome.footprints.append(oracle.footprint(node))
         faults.daemon_was_away = faults.unguarded_kubelet_restart = False
@@ -216,14 +219,7 @@ class _Soak:
             if limits.has_second_shim(running):
                 self.second_shim.add(name)
             if name in self.live["mixed"] and running.cpus_seen("chores") & running.exclusive():
-                if name in self.excused:
-                    self.outcome.limits[
-                        "pool lost: the kubelet restarted while the daemon was down"
-                    ] += 1
-                else:
-                    self.outcome.violations.append(
-                        f"{name}: its pool thread ran on an exclusive CPU"
-                    )
+                self.outcome.violations.append(f"{name}: its pool thread ran on an exclusive CPU")
                 self._delete(name)
 
     def _check_footprint(self):

@@ -65,6 +65,7 @@ class Rig:
         self._daemons = []
         self._numbers = itertools.count()
         self.cdi_is_on, self.cdi_dir = True, root / "cdi"
+        self.oci_runtimes = {}  # each handler's program; the default handler is "usual"
         self._cri = serve(
             root / "cri.sock",
             "runtime.v1.RuntimeService",
@@ -318,7 +319,12 @@ class Rig:
         return container
 
     def _status(self, _request, _context):
-        info = {"config": json.dumps({"enableCDI": self.cdi_is_on})}
+        runtimes = {
+            handler: {"runtimeType": "io.containerd.runc.v2", "options": {"BinaryName": str(path)}}
+            for handler, path in self.oci_runtimes.items()
+        }
+        section = {"defaultRuntimeName": "usual", "runtimes": runtimes}
+        info = {"config": json.dumps({"enableCDI": self.cdi_is_on, "containerd": section})}
         return cri.StatusReply(info=info).SerializeToString()
 
     def _update(self, data, context):

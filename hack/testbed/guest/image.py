@@ -140,7 +140,8 @@ def _configure(root: Path, files: dict[str, str]) -> None:
 
 def _add_programs(root: Path, flavour: Flavour) -> None:
     programs = [conda.kubernetes(flavour.kubernetes) / "kubelet", *flavour.runtime.programs()]
-    for program in programs if flavour.old_runc else [*programs, conda.tools() / "runc"]:
+    # This runc hides Debian's 1.1, which a test can uncover.
+    for program in (*programs, conda.tools() / "runc"):
         shutil.copy(program, root / PROGRAMS.lstrip("/"))
     plugins = root / CNI_PLUGINS.lstrip("/")
     plugins.mkdir(parents=True)

@@ -87,6 +87,11 @@ def _publish_settings(cluster: Cluster) -> None:
             "kind": "ClusterConfiguration",
             "kubernetesVersion": cluster.api.get("/version")["gitVersion"],
         },
+        {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "featureGates": dict.fromkeys(FLAVOURS[cluster.flavour].gates, True),
+        },
     )
     config = WORK / "kubeadm.yaml"
     config.write_text("\n---\n".join(map(json.dumps, documents)))

@@ -15,6 +15,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.granting import tuning
+from nodeplugin.daemon.granting.cap_support import CapSupport
 from nodeplugin.daemon.granting.locality import Locality
 from nodeplugin.daemon.granting.validate import Candidate, cpus_or_none, exclusive_part, validate
 from nodeplugin.daemon.state.container_info import Applicant, Proof
@@ -50,10 +51,12 @@ class Intake:
         quotas: Quotas,
         locality: Locality,
         tuner: Tuner,
+        cap_support: CapSupport,
     ) -> None:
         self._containers, self._pools, self._readiness = containers, pools, readiness
         self._refusals, self._saved = refusals, saved
         self._quotas, self._locality, self._tuner = quotas, locality, tuner
+        self._cap_support = cap_support
 
     def create(self, applicant: Applicant) -> Grant | Awaitable[Grant]:
         """Grant a new container a pool, with its record and its files written.
@@ -62,9 +65,13 @@ class Intake:
         """
         try:
             candidate = self._check(applicant, applicant.info.cpus, exists=False)
-            if candidate.request.wishes.near or self._quotas.pod_is_limited(candidate.site):
+            if (
+                candidate.request.wishes.near
+                or self._quotas.pod_is_limited(candidate.site)
+                or (candidate.request.budget and self._cap_support.is_asking)
+            ):
                 return self._prepare_and_create(applicant, candidate)
-            return self._enter(applicant, *self._place(applicant, candidate), adopted=False)
+            return self._enter_new(applicant, candidate)
         except Exception as error:
             raise self._refuse(applicant, error, adopted=False) from None
 
@@ -75,13 +82,20 @@ class Intake:
         """
         try:
             await self._locality.wait_briefly(applicant, candidate)
+            if candidate.request.budget:
+                await self._cap_support.wait_briefly()
             await self._quotas.lift_pod(candidate.request, candidate.site)
-            return self._enter(applicant, *self._place(applicant, candidate), adopted=False)
+            return self._enter_new(applicant, candidate)
         except asyncio.CancelledError:  # the connection words the answer
             self._refuse(applicant, RefusalError("host", _TOO_LATE), adopted=False)
             raise
         except Exception as error:
             raise self._refuse(applicant, error, adopted=False) from None
+
+    def _enter_new(self, applicant: Applicant, candidate: Candidate) -> Grant:
+        if candidate.request.budget:
+            self._cap_support.check(applicant)
+        return self._enter(applicant, *self._place(applicant, candidate), adopted=False)
 
     def adopt(self, applicant: Applicant) -> Grant | None:
         """Grant a pool to a container that exists already, or return None if it is refused.

@@ -15,6 +15,7 @@ from nodeplugin.stubs import nri_pb2 as nri
 
 _MOUNT_POINTS = (names.TICKET_MOUNT, names.BUDGET_MOUNT, names.BLOCKER_MOUNT)
 _NEAR = f"{names.PREFIX}near"
+_RESTART_COUNT = "io.kubernetes.container.restartCount"  # which the kubelet sets
 _NO_HARDWARE = Hardware()
 
 
@@ -62,6 +63,8 @@ def applicant(
         else (),
         _hardware(pod, container) if near else _NO_HARDWARE,
         crio.aliases(annotations, name) if theirs and not runtime.is_crio else {},
+        pod.runtime_handler,
+        container.annotations.get(_RESTART_COUNT, "0") != "0",
     )
 
 

@@ -55,6 +55,8 @@ class Applicant(Struct, frozen=True):
     crio_features: tuple[str, ...] = ()  # those of CRI-O's that are on, and would reach the pool
     hardware: Hardware = Hardware()
     crio_aliases: Mapping[str, str] = {}  # on other runtimes, the values of CRI-O's annotations
+    handler: str = ""  # the runtime that its RuntimeClass names
+    is_restart: bool = False
     # The fields below are for a container that exists already.
     running: bool = False
     told_exclusive: CpuSet = NO_CPUS  # in the variables of an earlier answer

@@ -67,14 +67,8 @@ def test_a_bare_pod_with_a_pinned_claim_gets_its_pool_and_survives_a_power_cut(c
     assert (near_pool(app), str(app.shared())) == ("numa0", "10-11")
     cluster.node.run("sync")
     cluster.node.power_cut()
-
-    def runs_again():
-        state = real.container_state(cluster, "du")
-        return "running" in state["state"] and not state["containerID"].endswith(app.id)
-
-    wait_for(runs_again, "the pod to come back", 400, 2)
-    again = real.Running(cluster, "du")
-    assert (again.uid, str(again.shared()), again.file("pool")) == (app.uid, "10-11", "numa1")
+    again = real.after_a_reboot(cluster, app)
+    assert (str(again.shared()), again.file("pool")) == ("10-11", "numa1")
     assert [problem["kind"] for problem in real.status(cluster.node)["problems"]] == ["far_pool"]
 
 

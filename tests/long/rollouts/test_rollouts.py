@@ -1,5 +1,6 @@
 """Upgrades of the chart on the host's node, while pods come and go. CPU 0 is the pool."""
 
+import functools
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from testbed import container, fixtures, pod, wait_for
-from testbed.shell import CHECKOUT, run
 from tests import claims, real, releases
 from tests.compatibility import LATEST
 from tools import image
 
 POOL = "config.sharedCpus=0"
+SAFEST = "dra.enabled=true", "failClosed=true"
 RELEASES = {"0.1.0": "bce1cbb", "0.2.0": "89a1780"}
 # A container starts on its exclusive CPU, and gets the wider mask only if its cpuset has the pool.
 REPORT = [
@@ -23,38 +24,61 @@ REPORT = [
 
 @pytest.fixture(scope="module")
 def cluster():
-    with fixtures.only_cluster("1.34") as running:
+    with fixtures.only_cluster("1.34-gates") as running:
         yield running
 
 
-@pytest.mark.parametrize("version", RELEASES)
-def test_a_release_is_upgraded_under_a_running_pod_with_its_own_values(cluster, tmp_path, version):
-    run(["git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/old.tar", RELEASES[version]])
-    run(["tar", "-C", tmp_path, "-xf", tmp_path / "old.tar"])
-    # Until the next release, the checkout has the latest release's version, and so the same image
-    # tag.
+@pytest.fixture(scope="module")
+def old_charts(cluster, tmp_path_factory):
+    """Return a function that loads a release's image under a tag, and returns its chart."""
+
+    @functools.cache
+    def load(version, tag):
+        releases.export_source(RELEASES[version], source := tmp_path_factory.mktemp("release"))
+        releases.build_and_load(cluster, f"{releases.REPOSITORY}:{tag}", source=source)
+        return source / "daemonset"
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("version", "values", "manifest"),
+    [
+        ("0.1.0", (), pod("du")),
+        ("0.2.0", (), pod("du")),
+        ("0.2.0", (*SAFEST, "dra.resource=openshift.io/shared-cpus"), pod("du")),
+        ("0.2.0", SAFEST, pod("du")),
+        ("0.2.0", SAFEST, claims.claim_pod("du")),
+    ],
+    ids=["0.1.0", "0.2.0", "0.2.0-by-name", "0.2.0-ticket", "0.2.0-claim"],
+)
+def test_a_release_is_upgraded_under_a_running_pod(cluster, old_charts, version, values, manifest):
+    # Until the next release, the checkout has the latest one's version, and so the same image tag.
     tag = RELEASES[version] if version == image.VERSION else version
     pinned, unpinned = ([f"image.tag={tag}"], ["image.tag="]) if tag != version else ([], [])
-    releases.build_and_load(cluster, f"{releases.REPOSITORY}:{tag}", source=tmp_path)
-    old_chart = tmp_path / "daemonset"
+    real.forget_tickets(cluster)
+    cluster.kubectl("delete", "deviceclasses", "--all")  # no old release has left any
+    old = POOL, *values, *pinned
     with (
         real.tidy(cluster),
-        releases.installed(cluster, "nodeplugin", POOL, *pinned, source=old_chart) as release,
+        releases.installed(cluster, "nodeplugin", *old, source=old_charts(version, tag)) as release,
+        claims.applied(cluster, claims.claim_template("pool")),
     ):
         release.wait_ready()
         real.wait_ready(cluster)
-        [app] = real.run_pods(cluster, pod("du"))
+        [app] = real.run_pods(cluster, manifest)
         release.roll(*unpinned)
         assert "standing by" in release.log()
         app.assert_untouched()
-        release.roll("failClosed=true")
         app = real.restart_container(cluster, app)
         assert (str(app.shared()), app.file("shared")) == ("0", "0")
-        if RELEASES[version] == LATEST:  # a rollback goes one release back
+        assert real.status(cluster.node)["problems"] == []
+        if RELEASES[version] == LATEST and not values:  # a rollback goes one release back
             release.roll_back()
             app.assert_untouched()
             assert str(real.restart_container(cluster, app).shared()) == "0"
-        assert real.status(cluster.node)["problems"] == []
+            assert real.status(cluster.node)["problems"] == []
+        cluster.delete_pods("du")
 
 
 def test_a_new_daemon_whose_config_does_not_load_stops_the_rollout(cluster):
@@ -99,9 +123,8 @@ def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
                 f"/apis/batch/v1/namespaces/default/jobs/{name}?propagationPolicy=Background",
             )
 
-    values = POOL, "dra.enabled=true", "failClosed=true"
     template = claims.claim_template("pool")
-    with releases.daemonset(cluster, *values) as release, claims.applied(cluster, template):
+    with releases.daemonset(cluster, POOL) as release, claims.applied(cluster, template):
         with ThreadPoolExecutor(1) as thread:
             churning = thread.submit(churn)
             try:

@@ -1,12 +1,13 @@
 """An upgrade to Kubernetes 1.36, played on 1.34 with its feature gates. CPU 0 is the pool."""
 
 import json
+import time
 
 import pytest
 
 from nodeplugin.apiserver.claims import API
-from testbed import fixtures, wait_for
-from testbed.flavours import FLAVOURS
+from nodeplugin.names import BUDGET_RESOURCE
+from testbed import container, fixtures, pod, wait_for
 from testbed.namespace import KUBECONFIG
 from tests import claims, real
 from tests.claims import claim_pod
@@ -61,10 +62,8 @@ def test_a_claim_from_an_older_scheduler_leaves_the_other_seats_usable(cluster, 
 
 
 def test_a_kubelet_that_asks_for_the_devices_health_logs_no_error(cluster):
-    node, gates = cluster.node, (*FLAVOURS[FLAVOUR].gates, "ResourceHealthStatus")
-    node.configure_kubelet(
-        {"featureGates": dict.fromkeys(gates, True), "logging": {"verbosity": 2}}
-    )
+    node = cluster.node
+    node.configure_kubelet({"logging": {"verbosity": 2}})
     try:
         claims.start_daemon(cluster, EIGHT_SEATS)
         wait_for(lambda: "started WatchResources" in node.log("kubelet"), "the health stream")
@@ -73,3 +72,29 @@ def test_a_kubelet_that_asks_for_the_devices_health_logs_no_error(cluster):
     finally:
         cluster.delete_pods()
         node.configure_kubelet({})
+
+
+def test_a_budget_outside_a_claim_lists_each_percent_in_the_pods_status(cluster):
+    def measure(manifest):
+        """Return how many devices the status lists, and how often it changes in ten syncs."""
+        real.run_pods(cluster, manifest)
+        time.sleep(3)
+        versions = set()
+        for _ in range(50):
+            versions.add(cluster.pod("du")["metadata"]["resourceVersion"])
+            time.sleep(0.2)
+        listed = real.container_state(cluster, "du").get("allocatedResourcesStatus", ())
+        cluster.delete_pods("du")
+        return sum(len(each.get("resources", ())) for each in listed), len(versions) - 1
+
+    cluster.node.configure_kubelet({"syncFrequency": "1s"})
+    try:
+        claims.start_daemon(cluster, EIGHT_SEATS)
+        outside = measure(pod("du", container(limits={BUDGET_RESOURCE: 80})))
+        with claims.applied(cluster, claims.claim_template("budgeted", percent=80)):
+            inside = measure(claim_pod("du", "budgeted"))
+        print("devices and writes, outside a claim and inside:", outside, inside)
+        assert (outside[0], inside[0] <= 1, inside[1]) == (81, True, 0)
+    finally:
+        cluster.delete_pods()
+        cluster.node.configure_kubelet({})

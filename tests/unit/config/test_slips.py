@@ -127,3 +127,16 @@ def test_a_pods_fields_are_checked_at_every_depth_and_its_labels_are_not(key):
     [pod] = parse_documents(POD.replace(key, key.title()).encode())
     with pytest.raises(BadInputError, match=f'"{key.title()}" is in the wrong letter case'):
         check_fields(pod, Pod)
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        (POD.replace("limits", "Limits"), "limits"),
+        ("kind: Deployment\nspec: {Template: {}}", "template"),
+        (f"kind: ResourceClaim\nspec: {{Devices: {{}}}}\n---\n{POD}", "devices"),
+    ],
+)
+def test_a_manifest_with_a_miscased_key_says_so(cli, tmp_path, text, key):
+    code, _, err = cli("explain", "-f", write(tmp_path / "pod.yaml", text), "--run-dir", tmp_path)
+    assert (code, f'write "{key}"' in err) == (2, True)

@@ -195,7 +195,7 @@ def test_a_prepared_claim_outlasts_the_run_directory_with_no_api_server(rig, dra
     dra.start(SMALL).prepared("du", "numa0")
     [record] = rig.run_dir.glob("prepared/*.json")
     before, dra.api.refusal = record.read_text(), 403
-    dra.restart()
+    dra.restart(tickets=False)
     rig.remove(rig.run_dir)
     eventually(lambda: record.exists() and record.read_text() == before)
 

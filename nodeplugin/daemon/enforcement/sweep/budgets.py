@@ -3,7 +3,8 @@
 At times a container must be without its cap. runc before 1.2 cannot list the processes of a
 container that has a threaded cgroup. containerd needs that list as it starts, or it takes the
 container for dead and leaks it. It needs the list again after the container's exit, or it takes the
-container for running, and the kubelet never restarts it.
+container for running, and the kubelet never restarts it. New pods get no budget there, but those
+that ran before the runtime was known to be unfit keep theirs.
 """
 
 import contextlib

@@ -1,44 +1,46 @@
 """The chart with a pool and no other value, on a fresh node with the gates that 1.36 has on."""
 
 import json
+import re
 
 import pytest
 
 from nodeplugin import names
-from testbed import RESOURCE, ClusterError, fixtures, pod, wait_for
+from testbed import RESOURCE, ClusterError, container, pod, wait_for
 from testbed.api import NODE_NAME
 from tests import real, releases
 from tests.real import Running
 
 POOL = "config.sharedCpus=0"
+WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
 
-
-@pytest.fixture(scope="module")
-def cluster():
-    with fixtures.only_cluster("1.34-gates") as running:
-        yield running
+pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 
 
 def test_a_pod_from_before_the_install_runs_through_dra_and_holds_up_an_uninstall(cluster):
-    cluster.create(pod("du"))
+    real.forget_tickets(cluster)
+    cluster.create(pod("du", container(command=WORKLOAD)))
     with releases.daemonset(cluster, POOL) as release:
         app = Running(cluster, "du")
         status = real.status(cluster.node)
-        assert (str(app.shared()), status["way"]["servedAs"], status["problems"]) == (
-            "0",
-            "dra",
-            [],
-        )
+        assert (str(app.shared()), status["way"]["servedAs"]) == ("0", "dra")
+        assert status["problems"] == []
         assert RESOURCE not in cluster.api.get(f"/api/v1/nodes/{NODE_NAME}")["status"]["capacity"]
         reports = f"/apis/{names.FLEET_API}/sharedcpunodes/{NODE_NAME}"
         wait_for(
             lambda: cluster.api.get(reports).get("status", {}).get("containerCount"), "a report"
         )
 
-        app = real.restart_container(cluster, app)
-        real.restart_kubelet(app)
-        app.assert_untouched()
-        assert str(app.shared()) == "0"
+        with release.without_daemon_pod():
+            real.restart_kubelet(app)
+            app.assert_untouched()
+            assert (str(app.shared()), str(app.cpus_seen("chores"))) == ("0", "0")
+            cluster.node.sh(f"kill -9 {app.pid}")
+            real.wait_event(cluster, "du", "nodeplugin")
+            assert "running" not in real.container_state(cluster, "du")["state"]
+        real.nudge(cluster, "du")
+        assert str(Running(cluster, "du").shared()) == "0"
+        assert real.container_state(cluster, "du")["restartCount"] == 1
 
         with pytest.raises(ClusterError, match="pre-delete"):
             release.helm("uninstall")
@@ -47,9 +49,12 @@ def test_a_pod_from_before_the_install_runs_through_dra_and_holds_up_an_uninstal
         cluster.delete_pods("du")
         release.helm("uninstall")
         wait_for(lambda: not release.pods(), "the daemon to go")
+        # The seats outlast the daemon by 30 s, so this pod may still be bound to the node.
         cluster.create(pod("later"))
-        real.wait_event(cluster, "later", "nodes are available")
-        cluster.delete_pods("later")
+        held = "nodes are available|Failed to prepare dynamic resources"
+        wait_for(lambda: re.search(held, str(cluster.events("later"))), "it to be held")
+        assert cluster.pod("later")["status"]["phase"] == "Pending"
+        cluster.kubectl("delete", "pod/later", "--timeout=60s")
 
 
 def test_releases_side_by_side_install_and_upgrade(cluster):
