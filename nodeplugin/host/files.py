@@ -1,6 +1,8 @@
 """Reads and replaces small files whole. Nothing here waits on a pipe left in a file's place."""
 
 import contextlib
+import fcntl
+import itertools
 import os
 from pathlib import Path
 
@@ -46,8 +48,7 @@ def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = Fal
 
     With `sync`, the file is on disk when this returns.
     """
-    temporary = f"{directory}/.{name}.new"
-    descriptor = os.open(temporary, _WRITE, 0o644)
+    temporary, descriptor = _own_temporary(directory, name)
     try:
         _write_all(descriptor, data)
         if sync:
@@ -65,6 +66,29 @@ def replace_file(directory: str | Path, name: str, data: bytes, sync: bool = Fal
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _own_temporary(directory: str | Path, name: str) -> tuple[str, int]:
+    """Open an empty temporary file, and lock it so that no other writer takes the same.
+
+    The names are fixed, so that what a killed writer leaves is used again and does not pile up.
+    """
+    for number in itertools.count():
+        path = f"{directory}/.{name}{f'.{number}' if number else ''}.new"
+        descriptor = os.open(path, _WRITE & ~os.O_TRUNC, 0o644)
+        try:
+            with contextlib.suppress(BlockingIOError, FileNotFoundError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # Its last holder may have renamed it since we opened it.
+                if os.path.samestat(opened := os.fstat(descriptor), os.stat(path)):
+                    if opened.st_size:
+                        os.ftruncate(descriptor, 0)
+                    return path, descriptor
+        except OSError:
+            os.close(descriptor)
+            raise
+        os.close(descriptor)
+    raise AssertionError("a count has no end")
 
 
 def write_in_place(path: str, data: bytes) -> None:
