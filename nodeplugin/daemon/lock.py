@@ -27,7 +27,7 @@ from nodeplugin.host.files import file_identity
 from nodeplugin.names import CONTROL_SOCKET
 from nodeplugin.pools import Layout
 from nodeplugin.store.records import GoodConfig
-from nodeplugin.store.run_dir import RunDir
+from nodeplugin.store.run_dir import RunDir, peek_offer
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +62,23 @@ class RunDirLock:
                 while not freed.done():
                     if loading.identity(self._settings.source) != loaded.identity:
                         loaded = loading.load(self._settings, GoodConfig.of(loaded.layout))
-                    self._readiness.stand_by(loaded.fault)
+                    self._readiness.stand_by(self._why_less_fit(loaded))
                     await asyncio.wait([freed], timeout=STANDBY_LOOK_SECONDS)
             finally:
                 freed.cancel()
         return loaded.layout
+
+    def _why_less_fit(self, loaded: Loaded) -> str | None:
+        """Say why this daemon would serve worse than the one that it is to replace.
+
+        A policy that does not fit the node is no part of an upgrade, and both daemons refuse it.
+        """
+        source = self._settings.source
+        if loaded.fault and source.policy and source.file == source.policy:
+            offer = peek_offer(self._run_dir.path)
+            if loaded.layout.named_cpus or not (offer and offer.cpus):
+                return None
+        return loaded.fault
 
     def try_lock(self) -> bool:
         try:
