@@ -663,7 +663,7 @@ spec:
                     dryRun: {type: boolean, description: Only says what would move.}
             status:
               type: object
-              description: What the daemon last reported. Only its heartbeat Lease tells whether it still runs.
+              description: What the daemon last reported. Only its heartbeat Lease tells whether that is current, which kubectl nodeplugin status checks.
               properties:
                 version: {type: string, description: The daemon's.}
                 observedGeneration: {type: integer, description: That of the spec whose cordons are in force.}
@@ -694,6 +694,7 @@ spec:
                     hash: {type: string, description: Alike for configs that say the same.}
                     followsPolicies: {type: boolean, description: Whether the daemon runs with --policy.}
                     offered: {type: string, description: NAME/GENERATION of the last policy that it tried.}
+                    offeredRevision: {type: string, description: That policy's UID and a checksum of its spec.}
                     allowExclusivePools: {type: boolean, description: As in the config.}
                 knobs:
                   type: array
@@ -747,7 +748,7 @@ spec:
                       code: {type: string, description: One of a few fixed words.}
                 problems:
                   type: array
-                  description: The first 50 open problems.
+                  description: The first 50 open problems, the node's own first.
                   items:
                     type: object
                     properties:
@@ -763,12 +764,23 @@ spec:
                       severity: {type: string, description: error or warning.}
                       message: {type: string, description: What is wrong.}
                       fix: {type: string, description: What to do.}
+                      since: {type: string, format: date-time, description: "When it was first found, by the node's clock."}
+                unlisted:
+                  type: object
+                  description: How many entries were cut from each list.
+                  properties:
+                    pools: {type: integer, description: Cut from pools.}
+                    knobs: {type: integer, description: Cut from knobs.}
+                    waiting: {type: integer, description: Cut from waiting.}
+                    problems: {type: integer, description: Cut from problems.}
+                    findings: {type: integer, description: Cut from findings.}
                 rebalance:
                   type: object
                   description: The outcome of the last one, with up to 250 containers.
                   properties:
                     id: {type: string, description: That of its order.}
                     error: {type: string, description: Why it was not tried.}
+                    unlisted: {type: integer, description: How many more containers it was about.}
                     moved:
                       type: array
                       description: Those that moved or would.

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Raw, field
 
 from nodeplugin import names
-from nodeplugin.apiserver.objects import Named, Object
+from nodeplugin.apiserver.objects import Metadata, Named, Object
 
 POLICIES = f"/apis/{names.FLEET_API}/sharedcpupolicies"
 NODES = f"/apis/{names.FLEET_API}/sharedcpunodes"
@@ -15,8 +15,10 @@ LEASE_API = "coordination.k8s.io/v1"
 HEARTBEAT_LABEL = names.PREFIX + "heartbeat"
 TURN_LABEL = names.PREFIX + "turn"  # its value is the policy's name
 FAILED_ANNOTATION = names.PREFIX + "move-failed"
+STALE_ANNOTATION = names.PREFIX + "stale"  # on a void heartbeat, the cause
 HEARTBEAT_SECONDS = 30
 DEAD_SECONDS = 90
+VOID_SECONDS = 1  # the duration of a heartbeat that does not vouch for its node's status
 
 
 class _Expression(Object, frozen=True):
@@ -46,7 +48,12 @@ class PolicySpec(Object, frozen=True):
     max_unavailable: int = 1
 
 
+class PolicyMetadata(Metadata, frozen=True):
+    creation_timestamp: datetime | None = None
+
+
 class SharedCpuPolicy(Named, frozen=True, kw_only=True):
+    metadata: PolicyMetadata = field(default_factory=PolicyMetadata)
     spec: PolicySpec
 
 
@@ -88,6 +95,7 @@ class ConfigStatus(Object, frozen=True):
     follows_policies: bool = False
     offered: str = ""  # NAME/GENERATION of the last policy that the daemon has tried
     allow_exclusive_pools: bool = False
+    offered_revision: str = ""  # tells that policy from others of the same name and generation
 
 
 class KnobStatus(Object, frozen=True):
@@ -135,6 +143,7 @@ class Rebalanced(Object, frozen=True):
     moved: tuple[Move, ...] = ()
     stuck: tuple[Move, ...] = ()
     error: str = ""
+    unlisted: int = 0
 
 
 class ProblemStatus(Object, frozen=True):
@@ -147,6 +156,17 @@ class FindingStatus(Object, frozen=True):
     severity: str = ""
     message: str = ""
     fix: str = ""
+    since: str | None = None  # when it was first found, by the node's clock
+
+
+class Unlisted(Object, frozen=True):
+    """How many entries were cut from each list of a status."""
+
+    pools: int = 0
+    knobs: int = 0
+    waiting: int = 0
+    problems: int = 0
+    findings: int = 0
 
 
 class SharedCpuNodeStatus(Object, frozen=True):
@@ -165,6 +185,7 @@ class SharedCpuNodeStatus(Object, frozen=True):
     problems: tuple[ProblemStatus, ...] = ()
     findings: tuple[FindingStatus, ...] = ()
     rebalance: Rebalanced = field(default_factory=Rebalanced)
+    unlisted: Unlisted | None = None  # an older daemon does not say
 
     def condition(self, kind: str) -> Condition:
         return next((c for c in self.conditions if c.type == kind), Condition(kind, "Unknown"))
@@ -178,9 +199,35 @@ class SharedCpuNode(Named, frozen=True):
 class _LeaseSpec(Object, frozen=True):
     holder_identity: str = ""
     renew_time: datetime | None = None
+    lease_duration_seconds: int = DEAD_SECONDS
+
+
+class _WrittenSpec(Object, frozen=True):
+    renew_time: Object | None = field(default=None, name="f:renewTime")
+
+
+class _Written(Object, frozen=True):
+    spec: _WrittenSpec | None = field(default=None, name="f:spec")
+
+
+class _Write(Object, frozen=True):
+    """The API server's own record of when a client last wrote, and which fields."""
+
+    time: datetime | None = None
+    fields_v1: _Written | None = None
+
+    @property
+    def is_renewal(self) -> bool:
+        spec = self.fields_v1 and self.fields_v1.spec
+        return bool(spec and spec.renew_time)
+
+
+class _LeaseMetadata(Metadata, frozen=True):
+    managed_fields: tuple[_Write, ...] = ()
 
 
 class Lease(Named, frozen=True):
+    metadata: _LeaseMetadata = field(default_factory=_LeaseMetadata)
     spec: _LeaseSpec = field(default_factory=_LeaseSpec)
 
 

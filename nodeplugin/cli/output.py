@@ -33,7 +33,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def print_item(label: str, text: str, style: str = "") -> None:
     """Print text that hangs under its label. Lines break at spaces only, so paths stay whole."""
-    out = console()
+    out, label = console(), printable(label)
     lines = textwrap.wrap(
         printable(text),
         max(out.width - len(label), 20),

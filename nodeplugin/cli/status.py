@@ -30,7 +30,7 @@ def main(args: argparse.Namespace) -> int:
         print_item("Way: ", str(report.way), "green" if report.dra_resource else "yellow")
     out.print()
     headers = ("Pool", "CPUs", "Containers", "Budget", "State")
-    out.print(table(headers, map(_pool_row, report.pools)))
+    out.print(table(headers, map(_pool_row, report.pools)) if report.pools else "No pool yet.")
     out.print()
     if report.containers:
         headers = ("Container", "Exclusive", "Pool", "Shared", "State")
@@ -42,7 +42,8 @@ def main(args: argparse.Namespace) -> int:
         waited = f"{entry.name}, for {entry.waited_seconds:.0f} s"
         print_item("Waiting: ", f"{waited}: {entry.reason}", "yellow")
     for problem in report.problems:
-        print_item("Problem: ", problem.message, "yellow")
+        if problem.message not in (report.reason or ""):
+            print_item("Problem: ", problem.message, "yellow")
     if not report.problems:
         out.print("No open problems.")
     return 0

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 from nodeplugin.cli import run_command
 from nodeplugin.kubectl import maintenance, reports, rollout
-from nodeplugin.kubectl.options import add_common, add_nodes, add_pod, add_timeout, in_parsing_order
+from nodeplugin.kubectl.options import (
+    add_common,
+    add_nodes,
+    add_pod,
+    add_timeout,
+    in_parsing_order,
+    name_of_kind,
+)
 from nodeplugin.version import __version__
 
 
@@ -43,7 +50,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     made.add_argument("--dry-run", action="store_true", help="only say what would move")
     add_timeout(made, "5m")
     made = command("rollout", "follow a policy until its nodes have it", rollout.follow)
-    made.add_argument("policy", metavar="POLICY")
+    made.add_argument(
+        "policy", type=name_of_kind("sharedcpupolicy", "sharedcpupolicies"), metavar="POLICY"
+    )
     add_nodes(made)
     add_timeout(made, "30m")
     args = parser.parse_args(in_parsing_order(argv))

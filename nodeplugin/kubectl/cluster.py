@@ -10,7 +10,7 @@ from urllib.parse import quote as escape
 
 import msgspec
 
-from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver import fleet, trust
 from nodeplugin.apiserver.objects import Listed, Named
 from nodeplugin.cli.plain_options import split_pod
 from nodeplugin.errors import BadInputError, OperationError
@@ -23,14 +23,23 @@ _GROUP, _VERSION = FLEET_API.split("/")
 _NODES, _POLICIES = (f"sharedcpu{each}.{_VERSION}.{_GROUP}" for each in ("nodes", "policies"))
 _LEASES = "leases.v1.coordination.k8s.io"
 _NO_SUCH_KIND = ("doesn't have a resource type", "(NotFound)")  # the second, if kubectl cached it
+_POD_KINDS = ("po", "pod", "pods")
 LOOK_SECONDS = 1.0
+_PAGED = "--chunk-size=500"
 
 
 class FleetNode(NamedTuple):
     name: str
     spec: fleet.SharedCpuNodeSpec
     status: fleet.SharedCpuNodeStatus
-    silent: str | None  # why its status is not to be trusted
+    doubt: trust.Doubt | None
+    heard: float | None = None  # when its last heartbeat came
+    clock_ahead: float = 0  # of the API server's, in seconds
+
+    @property
+    def silent(self) -> str | None:
+        """Say why its status is not to be trusted."""
+        return self.doubt.message if self.doubt else None
 
 
 class Cluster:
@@ -57,7 +66,8 @@ class Cluster:
         Up to kubectl 1.33, `get --raw` would drop the path of the server's URL. A name goes in a
         selector, because a viewer may only list Nodes and Leases.
         """
-        flags = ["--all-namespaces", "--output=json"]
+        flags = ["--all-namespaces", "--output=json", _PAGED]
+        flags += ["--show-managed-fields"] if resource == _LEASES else []
         flags += [f"--field-selector=metadata.name={name}"] if name else []
         flags += [f"--selector={labels}"] if labels else []
         try:
@@ -76,11 +86,23 @@ class Cluster:
     def policies(self) -> list[fleet.SharedCpuPolicy]:
         return self._listed(_POLICIES, fleet.SharedCpuPolicy)
 
+    def turns(self) -> list[fleet.Lease]:
+        return self._listed(_LEASES, fleet.Lease, labels=fleet.TURN_LABEL)
+
+    def unreported(self, reported: list[FleetNode]) -> list[str]:
+        """Return the names of the Nodes that a command for all nodes has no report of."""
+        if self._args.node or self._args.selector:
+            return []
+        # For a table the API server sends a line of each Node, and not all of the object.
+        lines = self.kubectl("get", "nodes", "--no-headers", _PAGED).decode().splitlines()
+        names = {line.split()[0] for line in lines if line.strip()}
+        return sorted(names - {node.name for node in reported})
+
     def labels(self) -> dict[str, dict[str, str]]:
         """Return the labels of each Node that the command names, or of all if it names none."""
         name, selector = self._args.node, self._args.selector
         found = self._listed("nodes", Named, name, selector)
-        if not found:
+        if not found and (name or selector):
             raise BadInputError(f"no node matches {quote(name or selector)}; see kubectl get nodes")
         return {each.metadata.name: each.metadata.labels for each in found}
 
@@ -95,22 +117,18 @@ class Cluster:
 
     def nodes(self, names: list[str] | None = None) -> list[FleetNode]:
         only = names[0] if names and len(names) == 1 else None
-        objects = self._listed(_NODES, fleet.SharedCpuNode, only)
         heartbeat = only and fleet.heartbeat_name(only)
+        objects, now = self._listed(_NODES, fleet.SharedCpuNode, only), time.time()
         leases = self._listed(_LEASES, fleet.Lease, heartbeat, fleet.HEARTBEAT_LABEL)
-        living = fleet.living(objects, leases)
-        by_name = {each.metadata.name: each for each in objects}
-        dead = f"its daemon has not been heard from for over {fleet.DEAD_SECONDS} s"
+        beats, read_at = trust.heartbeats(objects, leases), time.time()
+        found = {
+            each.metadata.name: _judged(each, beats.get(each.metadata.name), now, read_at)
+            for each in objects
+        }
+        nothing = fleet.SharedCpuNodeSpec(), fleet.SharedCpuNodeStatus(), trust.MISSING
         return [
-            FleetNode(name, found.spec, found.status, None if name in living else dead)
-            if (found := by_name.get(name))
-            else FleetNode(
-                name,
-                fleet.SharedCpuNodeSpec(),
-                fleet.SharedCpuNodeStatus(),
-                "no daemon reports for it",
-            )
-            for name in (by_name if names is None else names)
+            found.get(name) or FleetNode(name, *nothing)
+            for name in (found if names is None else names)
         ]
 
     def patch(self, node: str, patch: object) -> fleet.SharedCpuNode:
@@ -121,8 +139,10 @@ class Cluster:
 
     def pod(self) -> tuple[str, str]:
         """Return the namespace and the name of the pod that the command names."""
-        given = self._args.pod
-        if "/" in given:
+        given, words = self._args.pod, self._args.pod.split("/")
+        if len(words) == 2 and words[0].lower() in _POD_KINDS:
+            given = words[1]
+        elif "/" in given:
             return split_pod(given)
         namespace = self._args.namespace or self._namespace_of_context() or "default"
         return split_pod(f"{namespace}/{given}")
@@ -135,10 +155,25 @@ class Cluster:
                 return ""
             raise
 
+    def deadline(self) -> float:
+        seconds: float = self._args.timeout
+        return time.monotonic() + seconds
+
     def looks(self) -> Iterator[None]:
         """Yield at once, and then every second until the command's --timeout is over."""
-        deadline = time.monotonic() + self._args.timeout
+        deadline = self.deadline()
         yield
         while time.monotonic() < deadline:
             time.sleep(LOOK_SECONDS)
             yield
+
+
+def _judged(
+    node: fleet.SharedCpuNode, heartbeat: fleet.Lease | None, asked_at: float, read_at: float
+) -> FleetNode:
+    """Judge a node by a heartbeat that was read at some time between `asked_at` and `read_at`."""
+    heard, ahead = trust.heard_at(heartbeat), 0.0
+    if heard and heartbeat and heartbeat.spec.renew_time:
+        ahead = heartbeat.spec.renew_time.timestamp() - heard
+    doubt = trust.doubt(node.status, heartbeat, min(max(heard or 0, asked_at), read_at))
+    return FleetNode(node.metadata.name, node.spec, node.status, doubt, heard, ahead)

@@ -2,15 +2,17 @@
 
 import argparse
 import re
+from collections.abc import Callable
 
 from nodeplugin.cli.plain_options import add_json, seconds
+from nodeplugin.text import quote
 
 # These flags and switches of kubectl's are passed on to each of its calls.
 _FLAGS = (
     *("--kubeconfig", "--kuberc", "--context", "--cluster", "--user", "--cache-dir"),
     *("--server", "--certificate-authority", "--tls-server-name", "--request-timeout"),
     *("--token", "--client-certificate", "--client-key", "--username", "--password"),
-    *("--as", "--as-group", "--as-uid"),
+    *("--as", "--as-group", "--as-uid", "--as-user-extra", "--v"),
 )
 _SWITCHES = (
     *("--insecure-skip-tls-verify", "--disable-compression"),
@@ -30,6 +32,8 @@ def in_parsing_order(argv: list[str]) -> list[str]:
             plain += [word, *words]
         elif not word.startswith("-"):
             plain.append(word)
+        elif word.startswith(("--all-namespaces=", "-A=", "--dry-run=")):
+            flags += _switched(word)
         elif word in _SWITCHES:
             flags.append(f"{word}=true")
         elif word in _TAKE_NO_VALUE or not re.fullmatch("--[^=]+|-A?[a-z]", word):
@@ -43,6 +47,15 @@ def in_parsing_order(argv: list[str]) -> list[str]:
     return [*plain[:1], *flags, *plain[1:]]
 
 
+def _switched(word: str) -> list[str]:
+    """Turn a switch with a value, as kubectl takes it, into the bare switch or nothing."""
+    flag, _, value = word.partition("=")
+    on, off = ["true", "t", "1"], ["false", "f", "0"]
+    if flag == "--dry-run":
+        on, off = [*on, "client", "server"], [*off, "none"]
+    return [flag] if value.lower() in on else [] if value.lower() in off else [word]
+
+
 def add_common(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
     parser.add_argument("-o", "--output", choices=["json"], help="the same as --json")
@@ -52,7 +65,7 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("passed on to kubectl")
     for flag in _FLAGS:
-        short = ["-s"] if flag == "--server" else []
+        short = [flag[1:3]] if flag in ("--server", "--v") else []
         group.add_argument(*short, flag, action="append", metavar="VALUE")
     for flag in _SWITCHES:
         group.add_argument(flag, action="append", nargs="?", metavar="=false")
@@ -63,16 +76,32 @@ def kubectl_flags(args: argparse.Namespace) -> list[str]:
     return [f"{flag}={value}" for flag, values in given for value in values or ()]
 
 
+def name_of_kind(*kinds: str) -> Callable[[str], str]:
+    """Return a parser of NAME, or of KIND/NAME as `kubectl get -o name` prints it."""
+
+    def parse(text: str) -> str:
+        kind, slash, name = text.rpartition("/")
+        if not name or (slash and kind.lower().partition(".")[0] not in kinds):
+            raise argparse.ArgumentTypeError(f"{quote(text)} must be NAME or {kinds[0]}/NAME")
+        return name
+
+    return parse
+
+
 def add_nodes(parser: argparse.ArgumentParser, required: bool = False) -> None:
     which = parser.add_mutually_exclusive_group(required=required)
     which.add_argument(
-        "node", nargs="?", metavar="NODE", help="one node" + " (all)" * (not required)
+        "node",
+        nargs="?",
+        type=name_of_kind("node", "nodes", "no", "sharedcpunode", "sharedcpunodes"),
+        metavar="NODE",
+        help="one node" + " (all)" * (not required),
     )
     which.add_argument("-l", "--selector", metavar="LABELS", help="the nodes with these labels")
 
 
 def add_pod(parser: argparse.ArgumentParser, name: str) -> None:
-    parser.add_argument(name, metavar="[NAMESPACE/]POD", help="a pod with shared CPUs")
+    parser.add_argument(name, metavar="[NAMESPACE/]POD", help="a pod with shared CPUs, or pod/NAME")
 
 
 def add_timeout(parser: argparse.ArgumentParser, default: str) -> None:

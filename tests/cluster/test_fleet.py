@@ -2,10 +2,13 @@
 
 import json
 import subprocess
+import time
 
+import msgspec
 import pytest
 
 from nodeplugin.apiserver import fleet as api
+from nodeplugin.apiserver import trust
 from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
 from testbed import RESOURCE, ApiError, container, fake_node, pod, wait_for
 from testbed.api import NODE_NAME, Api, pod_path
@@ -28,8 +31,9 @@ def release(cluster):
         # The pods must be ready with no policy yet, so that `helm install --wait` can return.
         wait_for(lambda: sum(map(releases.is_ready, installed.pods())) == 2, "both pods", 240)
         yield installed
-    assert cluster.api.get(api.NODES)["items"], "the uninstall took the resources with it"
+    left = cluster.api.get(api.NODES)["items"]
     fleet.remove_resources(cluster)
+    assert [conditions(each["status"])["Ready"] for each in left] == ["Stopped"]
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +145,34 @@ def test_cordon_drain_and_what_the_pod_is_told(cluster, users, operator):
 
     cluster.node.write(app.cpuset_file, "1")
     assert "has pool base again" in wait_event(cluster, "du", "SharedCpusLost")
+
+
+def test_orders_for_eight_pools_at_once_all_work_and_outlast_their_object(cluster, operator):
+    def cordons():
+        found = cluster.api.get(api.NODES)["items"]
+        return [sorted(each["spec"]["cordon"]) for each in found]
+
+    pools = [f"p{number}" for number in range(8)]
+    cluster.api.call("PATCH", f"{api.NODES}/{NODE_NAME}", {"spec": {"drain": pools}})
+    for command, wanted in (("cordon", pools), ("uncordon", [])):
+        started = [operator.start(command, pool, f"node/{NODE_NAME}") for pool in pools]
+        assert [each.communicate(timeout=180)[1] for each in started] == [""] * 8
+        assert cordons() == [wanted]
+        cluster.api.call("DELETE", f"{api.NODES}/{NODE_NAME}")
+        assert wait_for(cordons, "the object to be made again") == [wanted]
+        wait_for(lambda: reported(cluster), "its status")
+
+
+def test_the_api_server_dates_each_heartbeat_and_keeps_each_field(cluster, operator):
+    path = f"{api.leases_path(releases.NAMESPACE)}/{api.heartbeat_name(NODE_NAME)}"
+    off = {"spec": {"renewTime": "2999-01-01T00:00:00.000000Z"}}
+    lease = msgspec.convert(cluster.api.call("PATCH", path, off), api.Lease)
+    assert abs(trust.heard_at(lease) - time.time()) < 60
+    [node] = operator.json("status")["nodes"]
+    assert (node["state"], node["unlisted"]["problems"]) == ("ready", 0)
+    assert node["config"]["offeredRevision"]
+    cluster.api.call("PATCH", f"{api.NODES}/{NODE_NAME}/status", {"status": {"version": "older"}})
+    wait_for(lambda: reported(cluster)["version"] == node["version"], "the status to be mended")
 
 
 def test_an_older_kubectl_reaches_a_server_whose_url_has_a_path(cluster, operator):

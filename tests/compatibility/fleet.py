@@ -1,16 +1,14 @@
 """What a node offers through the API server: its objects, and the kubectl plugin's reports."""
 
 import json
-import subprocess
 from pathlib import Path
-from unittest import mock
 
 import yaml
 
 from nodeplugin import kubectl
 from tests.compatibility.scenario import printed
 from tests.compatibility.shapes import key_paths, walk
-from tests.standins.api_server import NODE
+from tests.standins.kubectl import kubectl_on
 
 _CRDS = Path(__file__).parents[2] / "daemonset/rendered/crds.yaml"
 
@@ -63,29 +61,5 @@ def written_objects(api):
 
 def plugin_report(api, *argv):
     """Return what `kubectl nodeplugin` prints with --json. Its kubectl calls go to the stand-in."""
-
-    def run(command, **_):
-        flags = dict(word.partition("=")[::2] for word in command)
-        with api.lock:
-            if "get" in flags:
-                answer = _get(api, command[command.index("get") + 1], flags.get("--selector"))
-            else:
-                answer = _patch(api, flags["--patch"])
-        return subprocess.CompletedProcess(command, 0, json.dumps(answer).encode(), b"")
-
-    with mock.patch.object(subprocess, "run", run):
+    with kubectl_on(api):
         return printed(*argv, f"--kubeconfig={api.kubeconfig}", program=kubectl.main)
-
-
-def _get(api, resource, selector):
-    path = f"/api/v1/{resource.partition('.')[0]}"
-    items = api.answer("GET", path, {"labelSelector": selector}, None)[1]["items"]
-    in_namespace = {"namespace": "nodeplugin"} if path.endswith("/leases") else {}
-    return {"items": [each | {"metadata": each["metadata"] | in_namespace} for each in items]}
-
-
-def _patch(api, text):
-    if isinstance(patch := json.loads(text), list):  # each operation is on a key of the spec
-        edits = (each for each in patch if each["op"] != "test")
-        patch = {"spec": {each["path"].removeprefix("/spec/"): each.get("value") for each in edits}}
-    return api.change("sharedcpunodes", NODE, **patch)

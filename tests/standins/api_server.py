@@ -1,9 +1,7 @@
 """A stand-in API server on loopback: one node, and the objects of its daemon."""
 
-import itertools
 import json
 import queue
-import re
 import ssl
 import threading
 from base64 import b64encode
@@ -11,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
 from tests.admission_support import self_signed
+from tests.standins.api_store import NODE as NODE
+from tests.standins.api_store import ApiStore, selects
 
-NODE = "node-1"
 CUT = {"type": "CUT"}  # sent to the watchers, it closes their connections in mid-answer
-_PATH = r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/([^/]+)(?:/([^/]+)(?:/status)?)?"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -81,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
             if event["type"] == "BOOKMARK" and query.get("allowWatchBookmarks") != "true":
                 continue
             if event["type"] == "ERROR" or (
-                event["of"] == resource and _selects(query, event["object"])
+                event["of"] == resource and selects(query, event["object"])
             ):
                 line = json.dumps(event).encode() + b"\n"
                 for part in (line[:9], line[9:]):  # chunks need not end where events do
@@ -92,36 +90,12 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _selects(query, found):
-    """Tell whether a query selects an object. A selector can only ask that a label be present."""
-    return query.get("labelSelector") in (None, *found["metadata"].get("labels", ()))
-
-
-def _merged(old, patch):
-    if not isinstance(patch, dict):
-        return patch
-    old = old or {}
-    both = old | {key: _merged(old.get(key), value) for key, value in patch.items()}
-    return {key: value for key, value in both.items() if value is not None}
-
-
-class ApiServer:
+class ApiServer(ApiStore):
     def __init__(self, root):
-        self.claims, self.requests, self.events, self.watchers = {}, [], [], []
-        self.objects = {
-            resource: {} for resource in ("resourceslices", "nodes", "leases", "events")
-        }
-        self.slices = self.objects["resourceslices"]
-        self.objects["nodes"][NODE] = {"metadata": {"name": NODE, "uid": "node-uid"}}
+        super().__init__()
         self.token, self.refusal, self.retry_after, self.hang = "first", None, 0, False
-        self.version, self.class_status = "v1.34.3", 200
         self.client, self.connections, self.watch_queries = None, [], []
-        self.consumable, self.capacity, self.class_resource = False, {}, None
-        self.lock, self.closing, self._uids = (
-            threading.RLock(),
-            threading.Event(),
-            itertools.count(),
-        )
+        self.closing = threading.Event()
         certificate, key = self_signed("localhost")
         (root / "api.pem").write_text(certificate + key)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -164,106 +138,3 @@ class ApiServer:
         self.send_to_watchers(None)
         self._server.shutdown()
         self._server.server_close()
-
-    def send_to_watchers(self, event):
-        """Send an event to every watch. An event of None ends the watches."""
-        for watcher in self.watchers:
-            watcher.put(event)
-
-    def install_fleet(self):
-        self.objects |= {"sharedcpupolicies": {}, "sharedcpunodes": {}}
-        return self
-
-    def answer(self, method, path, query, body):
-        resource, name = re.fullmatch(_PATH, path).groups()
-        if (method, resource, name) == ("GET", "nodes", NODE):
-            status = {"capacity": self.capacity, "nodeInfo": {"kubeletVersion": self.version}}
-            return 200, self.objects["nodes"][NODE] | {"status": status}
-        if resource == "deviceclasses":
-            return self.class_status, {"spec": {"extendedResourceName": self.class_resource or ""}}
-        if resource == "resourceclaims":
-            return (
-                (200, self.claims[name]) if name in self.claims else (404, {"message": "no claim"})
-            )
-        if resource not in self.objects:
-            return 404, {}
-        if method == "GET":
-            items = [each for each in self.objects[resource].values() if _selects(query, each)]
-            return 200, {"metadata": {"resourceVersion": str(len(self.events))}, "items": items}
-        old = self.objects[resource].get(name := name or body["metadata"]["name"])
-        if not old and method != "POST":
-            return 404, {}
-        if method == "DELETE":
-            return 200, self.delete(name, resource)
-        if method == "PATCH":  # a JSON patch only ever sets the status
-            changed = (
-                old | {"status": body[0]["value"]} if isinstance(body, list) else _merged(old, body)
-            )
-            return 200, self.put(resource, changed)
-        if old and old["metadata"]["resourceVersion"] != body["metadata"].get("resourceVersion"):
-            return 409, {}
-        return 200, self.put(
-            resource, self.as_stored(body) if resource == "resourceslices" else body
-        )
-
-    def put(self, resource, body):
-        with self.lock:
-            old = self.objects[resource].get(
-                name := body["metadata"]["name"], {"metadata": {}, "spec": 0}
-            )
-            metadata = body["metadata"] | {
-                "uid": old["metadata"].get("uid") or str(next(self._uids)),
-                "resourceVersion": str(len(self.events) + 1),
-                "generation": old["metadata"].get("generation", 0)
-                + (old.get("spec") != body.get("spec")),
-            }
-            self.objects[resource][name] = stored = body | {"metadata": metadata}
-            return self._announce("MODIFIED" if old["metadata"] else "ADDED", resource, stored)
-
-    def change(self, resource, name, **patch):
-        with self.lock:
-            return self.put(resource, _merged(self.objects[resource][name], patch))
-
-    def as_stored(self, body):
-        """Return a ResourceSlice as the real API server would store it."""
-        for device in () if self.consumable else body["spec"]["devices"]:
-            device.pop("allowMultipleAllocations", None)
-        for device in body["spec"]["devices"]:
-            for each in device.get("capacity", {}).values():
-                each["value"] = re.sub("000$", "k", each["value"])
-        body["spec"]["devices"] = body["spec"]["devices"] or None
-        return body
-
-    def delete(self, name, resource="resourceslices"):
-        with self.lock:
-            return self._announce("DELETED", resource, self.objects[resource].pop(name))
-
-    def bookmark(self, resource):
-        """Move the version on, and tell the watches of `resource` that have asked for bookmarks."""
-        with self.lock:
-            version = str(len(self.events) + 1)
-            self._announce("BOOKMARK", resource, {"metadata": {"resourceVersion": version}})
-            return version
-
-    def _announce(self, kind, resource, found):
-        self.events.append(event := {"type": kind, "of": resource, "object": found})
-        self.send_to_watchers(event)
-        return found
-
-    def seats(self):
-        """Return the numbers of the listed seats, by each pool's key."""
-        specs = [each["spec"] for each in list(self.slices.values())]
-        return {
-            spec["pool"]["name"].partition("/")[2]: [
-                int(d["name"][5:] or -1) for d in spec["devices"] or ()
-            ]
-            for spec in specs
-        }
-
-    def devices(self):
-        """Return the first device of each pool that has any, by the pool's key."""
-        specs = [each["spec"] for each in list(self.slices.values())]
-        return {s["pool"]["name"].partition("/")[2]: s["devices"][0] for s in specs if s["devices"]}
-
-    def writes(self):
-        return [request for request in self.requests if request[0] != "GET"]

@@ -65,7 +65,7 @@ spec:
                     dryRun: {type: boolean, description: Only says what would move.}
             status:
               type: object
-              description: What the daemon last reported. Only its heartbeat Lease tells whether it still runs.
+              description: What the daemon last reported. Only its heartbeat Lease tells whether that is current, which kubectl nodeplugin status checks.
               properties:
                 version: {type: string, description: The daemon's.}
                 observedGeneration: {type: integer, description: That of the spec whose cordons are in force.}
@@ -96,6 +96,7 @@ spec:
                     hash: {type: string, description: Alike for configs that say the same.}
                     followsPolicies: {type: boolean, description: Whether the daemon runs with --policy.}
                     offered: {type: string, description: NAME/GENERATION of the last policy that it tried.}
+                    offeredRevision: {type: string, description: That policy's UID and a checksum of its spec.}
                     allowExclusivePools: {type: boolean, description: As in the config.}
                 knobs:
                   type: array
@@ -143,7 +144,7 @@ spec:
                       code: {type: string, description: One of a few fixed words.}
                 problems:
                   type: array
-                  description: The first 50 open problems.
+                  description: The first 50 open problems, the node's own first.
                   items:
                     type: object
                     properties:
@@ -159,12 +160,21 @@ spec:
                       severity: {type: string, description: error or warning.}
                       message: {type: string, description: What is wrong.}
                       fix: {type: string, description: What to do.}
+                      since: {type: string, format: date-time, description: "When it was first found, by the node's clock."}
+                unlisted:
+                  type: object
+                  description: How many entries were cut from each list.
+                  properties:
+                    {{- range $key := list "pools" "knobs" "waiting" "problems" "findings" }}
+                    {{ $key }}: {type: integer, description: Cut from {{ $key }}.}
+                    {{- end }}
                 rebalance:
                   type: object
                   description: The outcome of the last one, with up to 250 containers.
                   properties:
                     id: {type: string, description: That of its order.}
                     error: {type: string, description: Why it was not tried.}
+                    unlisted: {type: integer, description: How many more containers it was about.}
                     {{- range $key, $meaning := dict "moved" "Those that moved or would." "stuck" "Those that could not." }}
                     {{ $key }}:
                       type: array

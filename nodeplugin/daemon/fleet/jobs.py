@@ -5,6 +5,7 @@ from functools import partial
 from nodeplugin.apiserver.client import Client
 from nodeplugin.daemon.background import Job
 from nodeplugin.daemon.fleet.api import Api
+from nodeplugin.daemon.fleet.farewell import Farewell
 from nodeplugin.daemon.fleet.health import Health
 from nodeplugin.daemon.fleet.heartbeat import keep_beating
 from nodeplugin.daemon.fleet.orders import Orders
@@ -29,28 +30,29 @@ def fleet_jobs(
     mover: Mover,
     turn: Turn,
     changes: Changes,
+    farewell: Farewell,
 ) -> tuple[dict[str, Job], dict[str, Job]]:
     """Return the jobs that also run on standby, and the jobs that need the run directory's lock."""
     problems, readiness, ledger = reports.problems, reports.readiness, reports.containers.ledger
     api, policies = Api(settings, client, problems), None
     if file := settings.source.policy:
-        policies = Policies(file, api, reloader, readiness, problems, changes)
-    orders, health = (
-        Orders(mover, ledger, reports.saved, problems, changes),
-        Health(settings, changes),
-    )
+        policies = Policies(file, api, reloader, reports.pools, readiness, problems, changes)
+    orders = Orders(mover, ledger, reports.saved, problems, changes)
+    health = Health(settings, reports.containers, changes)
     status = Status(settings, reports, reloader, turn, orders, health, policies)
     own = OwnSharedCpuNode(api, status, orders, problems, changes)
+    farewell.say = own.report_stop
     jobs: dict[str, Job] = {
         "following its SharedCpuNode": own.follow,
         "writing its SharedCpuNode": own.keep_written,
         "cordoning as ordered": orders.keep_cordons,
         "moving as ordered": orders.move,
-        "renewing the heartbeat": partial(keep_beating, api),
+        "renewing the heartbeat": partial(keep_beating, api, own),
         "writing Events": PodEvents(api, changes).run,
         "running doctor and verify": health.run,
     }
     if policies:
-        jobs["taking turns"] = Turns(api, turn, ledger, reports.pools, readiness, changes).run
+        turns = Turns(api, policies, turn, ledger, reports.pools, readiness, changes)
+        jobs["taking turns"] = turns.run
         return {"following policies": policies.run}, jobs
     return {}, jobs

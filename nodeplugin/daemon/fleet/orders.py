@@ -14,7 +14,7 @@ from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.status import MovedContainer, StuckContainer
-from nodeplugin.text import some
+from nodeplugin.text import plural
 
 RETRY_SECONDS = 5.0
 MAX_MOVES_TOLD = 250
@@ -39,6 +39,12 @@ class Orders:
         if (given := (spec, generation)) != self._given:
             self._given = given
             self._new_spec.set()
+
+    def standing(self) -> dict[str, list[str]]:
+        """Return the cordons and drains as a spec. After a restart, only the cordons are known."""
+        if not self._given:
+            return {"cordon": sorted(self._saved.cordoned_by["api"]), "drain": []}
+        return {"cordon": [*self._given[0].cordon], "drain": [*self._given[0].drain]}
 
     async def keep_cordons(self) -> NoReturn:
         """Apply the spec's cordons. This is a job of its own, so that they wait for no move."""
@@ -67,14 +73,14 @@ class Orders:
 
     async def _drain(self, pool: str) -> None:
         planned = await self._mover.empty(pool, MoveOptions())
-        stuck = [
-            f"{move.before.request.name} ({move.reason})" for move in planned if not move.after
-        ]
+        stuck = [move for move in planned if not move.after]
         message = None
         self._stuck.discard(pool)
         if stuck and pool in self._spec.drain:
             self._stuck.add(pool)
-            message = f"cannot drain pool {pool} of {some(stuck, 3)}; trying again"
+            first, others = stuck[0], plural(len(stuck) - 1, "more container")
+            message = f"cannot drain pool {pool} of {first.before.request.name}: {first.reason}"
+            message += f"; {others} cannot move either" * (len(stuck) > 1) + "; trying again"
         self._problems.set("drain_stuck", message, _of_drain(pool))
 
     def _forget_stuck(self) -> None:
@@ -89,9 +95,8 @@ class Orders:
             return Rebalanced(order.id, error=str(error))
         planned.sort(key=lambda move: move.after is not None)  # the limit must cut no stuck one
         report = await reports.moves(planned[:MAX_MOVES_TOLD], order.dry_run)
-        return Rebalanced(
-            order.id, tuple(map(_move, report.moved)), tuple(map(_move, report.stuck))
-        )
+        moved, stuck = tuple(map(_move, report.moved)), tuple(map(_move, report.stuck))
+        return Rebalanced(order.id, moved, stuck, unlisted=len(planned[MAX_MOVES_TOLD:]))
 
 
 def _move(report: MovedContainer | StuckContainer) -> Move:

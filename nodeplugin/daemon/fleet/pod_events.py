@@ -24,7 +24,8 @@ from nodeplugin.text import shorten
 log = logging.getLogger(__name__)
 
 MAX_UNSENT = 512  # beyond this, the oldest Events are dropped
-MAX_WARNINGS_KEPT = 256
+MAX_WARNED = 10_000  # the largest maxContainers
+MAX_WARNINGS_EACH = 8
 GATHER_SECONDS = 0.5  # so that the first does not compete with its container's start
 PAUSE_SECONDS = 0.05
 MAX_MESSAGE_LENGTH = 1000
@@ -43,9 +44,9 @@ class PodEvents:
     def __init__(self, api: Api, changes: change.Changes) -> None:
         self._api, self._news = api, asyncio.Event()
         self._unsent = deque[_Event](maxlen=MAX_UNSENT)
-        self._warned: dict[
-            tuple[str, str], str
-        ] = {}  # each container's last warning, to skip repeats
+        # For each container, hashes of its warnings since its last good news, to skip repeats.
+        self._warned: dict[tuple[str, str], tuple[int, ...]] = {}
+        changes.follow(change.PodsEnded, self._forget)
         changes.follow(change.Granted, self._granted)
         changes.follow(change.Moved, self._moved)
         changes.follow(change.Refused, lambda it: self._warn(it.request, "Waiting", it.reason))
@@ -84,11 +85,21 @@ class PodEvents:
         self._queue(_Event(request, word, message, False, time.time_ns()))
 
     def _warn(self, request: Request, word: str, message: str) -> None:
-        if self._warned.get(request.slot) != message:
+        told = self._warned.get(request.slot, ())
+        if hash(message) not in told:
             self._queue(_Event(request, word, message, True, time.time_ns()))
-        put_last(self._warned, request.slot, message, MAX_WARNINGS_KEPT)
+            told = (*told, hash(message))[-MAX_WARNINGS_EACH:]
+        put_last(self._warned, request.slot, told, MAX_WARNED)
+
+    def _forget(self, ended: change.PodsEnded) -> None:
+        for slot in [slot for slot in self._warned if slot[0] in ended.uids]:
+            del self._warned[slot]
 
     def _queue(self, event: _Event) -> None:
+        if len(self._unsent) == MAX_UNSENT:  # a warning that is dropped is told at the next try
+            dropped = self._unsent[0]
+            if told := self._warned.get(slot := dropped.request.slot):
+                self._warned[slot] = tuple(set(told) - {hash(dropped.message)})
         self._unsent.append(event)
         self._news.set()
 

@@ -12,12 +12,13 @@ from typing import NoReturn
 import msgspec
 
 from nodeplugin import names
-from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver import fleet, trust
 from nodeplugin.apiserver.objects import Named, only_named
 from nodeplugin.daemon.background import Workers, wait_for_event
 from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.reload import Reloader
 from nodeplugin.daemon.state.changes import Changes, ReportChanged
+from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.host.files import read_file, replace_file
@@ -33,16 +34,19 @@ class Policies:
         file: Path,
         api: Api,
         reloader: Reloader,
+        pools: Pools,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
     ) -> None:
         self._file, self._api, self._reloader, self._readiness = file, api, reloader, readiness
-        self._problems, self._changes = problems, changes
+        self._pools, self._problems, self._changes = pools, problems, changes
         self._policies: list[fleet.SharedCpuPolicy] | None = None
         self._labels: dict[str, str] | None = None
         self._news, self._disk = asyncio.Event(), Workers(1, DISK_SECONDS)
         self.offered = ""  # NAME/GENERATION of the last policy handed to the reloader
+        self.offered_revision = ""
+        self.winners: set[str] | None = None  # the names of those that win here, once known
         self.fault: tuple[str, str] | None = None  # a reason and a message, if none can be offered
 
     async def run(self) -> NoReturn:
@@ -62,7 +66,9 @@ class Policies:
                 unsaved = self.fault and self.fault[0] == "NotSaved"
                 await wait_for_event(self._news, RETRY_SECONDS if unsaved else None)
                 if self._policies is not None and self._labels is not None:
-                    self.fault = await self._choose(fleet.winners(self._policies, self._labels))
+                    winners = fleet.winners(self._policies, self._labels)
+                    self.fault = await self._choose(winners)
+                    self.winners = {each.metadata.name for each in winners}
                     self._problems.set("policy", self.fault and self.fault[1])
                     self._changes.publish(ReportChanged())
 
@@ -77,15 +83,12 @@ class Policies:
             self._news.set()
 
     async def _choose(self, winners: list[fleet.SharedCpuPolicy]) -> tuple[str, str] | None:
-        stays = "the last good config, if any, stays in force"
+        stays = "; the last good config stays in force" * bool(self._pools.configured.named_cpus)
         if not winners:
-            return "NoPolicy", f"no SharedCpuPolicy selects this node; {stays}"
+            return "NoPolicy", f"no SharedCpuPolicy selects this node{stays}"
         if len(winners) > 1:
             tied, priority = some(each.metadata.name for each in winners), winners[0].spec.priority
-            return (
-                "Tie",
-                f"policies {tied} tie with priority {priority}; raise one. Till then {stays}",
-            )
+            return "Tie", f"policies {tied} tie with priority {priority}, so raise one{stays}"
         [policy] = winners
         try:
             await self._disk.run(partial(self._save, policy))
@@ -94,6 +97,7 @@ class Policies:
         if self._readiness.link != "standby":  # a daemon on standby reads the file by itself
             await self._reloader.reload()
         self.offered = f"{policy.metadata.name}/{policy.metadata.generation}"
+        self.offered_revision = trust.revision(policy)
         return None
 
     def _save(self, policy: fleet.SharedCpuPolicy) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
+from nodeplugin.apiserver import trust
 from nodeplugin.apiserver.fleet import (
     Condition,
     ConfigStatus,
@@ -16,9 +17,11 @@ from nodeplugin.apiserver.fleet import (
     PoolStatus,
     ProblemStatus,
     SharedCpuNodeStatus,
+    Unlisted,
     Waiter,
 )
 from nodeplugin.apiserver.objects import timestamp
+from nodeplugin.apiserver.trust import MOST
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.fleet.health import Health
 from nodeplugin.daemon.fleet.orders import Orders
@@ -31,11 +34,6 @@ from nodeplugin.placement.moves import is_outdated
 from nodeplugin.status import ContainerReport, PoolReport
 from nodeplugin.text import plural, some
 from nodeplugin.version import __version__
-
-# These limits keep the object well under the largest size that the API server takes.
-_MOST_POOLS = _MOST_CONTAINERS = 1000
-_MOST_WAITING = 100
-_MOST_KNOBS = _MOST_PROBLEMS = _MOST_FINDINGS = 50
 
 
 @dataclass(frozen=True)
@@ -59,28 +57,34 @@ class Status:
         ready = _condition(
             "Ready", not why_unready, "NotReady" if why_unready else "Ready", why_unready or ""
         )
-        return SharedCpuNodeStatus(
+        findings = self.health.findings
+        whole = {key: getattr(report, key) for key in ("pools", "knobs", "waiting", "problems")}
+        whole["findings"] = findings or []
+        status = SharedCpuNodeStatus(
             version=__version__,
             observed_generation=generation,
             lease_namespace=self.settings.namespace,
-            conditions=tuple(_dated(each, last) for each in (ready, applied, self._healthy())),
+            conditions=(_dated(ready, last), _dated(applied, last)),
             config=config,
             runtime=report.runtime.name,
             cpu_multiple=report.cpu_multiple,
-            knobs=tuple(KnobStatus(k.name, k.missing) for k in report.knobs[:_MOST_KNOBS]),
-            pools=tuple(map(_pool, report.pools[:_MOST_POOLS])),
+            knobs=tuple(KnobStatus(k.name, k.missing) for k in report.knobs[: MOST["knobs"]]),
+            pools=tuple(map(_pool, report.pools[: MOST["pools"]])),
             container_count=len(containers),
-            containers=tuple(containers[:_MOST_CONTAINERS]),
+            containers=tuple(containers[: MOST["containers"]]),
             waiting=tuple(
                 Waiter(w.namespace, w.pod, w.container, w.reason, w.code)
-                for w in report.waiting[:_MOST_WAITING]
+                for w in report.waiting[: MOST["waiting"]]
             ),
             problems=tuple(
-                ProblemStatus(p.kind, p.message) for p in report.problems[:_MOST_PROBLEMS]
+                ProblemStatus(p.kind, p.message) for p in report.problems[: MOST["problems"]]
             ),
-            findings=tuple((self.health.findings or [])[:_MOST_FINDINGS]),
+            findings=tuple(whole["findings"][: MOST["findings"]]),
             rebalance=rebalanced,
+            unlisted=Unlisted(**{key: max(len(whole[key]) - MOST[key], 0) for key in whole}),
         )
+        healthy = _dated(_healthy(status, is_checked=findings is not None), last)
+        return structs.replace(status, conditions=(*status.conditions, healthy))
 
     def _config(self) -> ConfigStatus:
         layout, source = self.reports.pools.configured, self.settings.source
@@ -94,10 +98,13 @@ class Status:
             )
         else:
             origin = "none", "", 0
-        offered = self.policies.offered if self.policies else ""
-        config = layout.config
         return ConfigStatus(
-            *origin, config.hash, bool(self.policies), offered, config.allow_exclusive_pools
+            *origin,
+            hash=layout.config.hash,
+            follows_policies=bool(self.policies),
+            offered=self.policies.offered if self.policies else "",
+            offered_revision=self.policies.offered_revision if self.policies else "",
+            allow_exclusive_pools=layout.config.allow_exclusive_pools,
         )
 
     async def _config_applied(self) -> Condition:
@@ -127,13 +134,17 @@ class Status:
         left = f"{plural(len(behind), 'container')} to move"
         return _condition(kind, False, "WaitingForTurn" if waits else "Moving", left)
 
-    def _healthy(self) -> Condition:
-        if self.health.findings is None:
-            return Condition(
-                "Healthy", "Unknown", "NotChecked", "doctor and verify have yet to run"
-            )
-        errors = some(each.code for each in self.health.findings if each.severity == "error")
-        return _condition("Healthy", not errors, "Errors" if errors else "NoErrors", errors)
+
+def stopped(last: SharedCpuNodeStatus) -> SharedCpuNodeStatus:
+    conditions = (_dated(each, last) for each in trust.stopped("its daemon has stopped"))
+    return structs.replace(last, conditions=tuple(conditions))
+
+
+def _healthy(status: SharedCpuNodeStatus, is_checked: bool) -> Condition:
+    errors = some(each.code for each in trust.findings(status) if each.severity == "error")
+    if not errors and not is_checked:
+        return Condition("Healthy", "Unknown", "NotChecked", "doctor and verify have yet to run")
+    return _condition("Healthy", not errors, "Errors" if errors else "NoErrors", errors)
 
 
 def _pool(report: PoolReport) -> PoolStatus:

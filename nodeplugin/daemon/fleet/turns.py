@@ -7,13 +7,16 @@ expires, because a node whose daemon died in mid-move is still moving. It is del
 import asyncio
 import logging
 import random
+import time
 from http import HTTPStatus
 from typing import NoReturn
 
 from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver.client import ApiError
 from nodeplugin.config.settings import FromPolicy
 from nodeplugin.daemon.background import in_slices, wait_for_event
 from nodeplugin.daemon.fleet.api import Api
+from nodeplugin.daemon.fleet.policies import Policies
 from nodeplugin.daemon.state import changes as change
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.readiness import Readiness
@@ -25,12 +28,14 @@ log = logging.getLogger(__name__)
 
 SPREAD_SECONDS = 1.0  # so that a free turn is not asked for by a whole fleet at once
 GATHER_SECONDS = 0.2
+REREAD_SECONDS = 300.0
 
 
 class Turns:
     def __init__(
         self,
         api: Api,
+        policies: Policies,
         turn: Turn,
         ledger: Ledger,
         pools: Pools,
@@ -38,20 +43,23 @@ class Turns:
         changes: change.Changes,
     ) -> None:
         self._api, self._turn, self._ledger = api, turn, ledger
-        self._pools, self._readiness = pools, readiness
+        self._policies, self._pools, self._readiness = policies, pools, readiness
         self._path = fleet.leases_path(api.namespace)
         self._leases: list[fleet.Lease] | None = None
         self._given_back: set[str] = set()  # UIDs of deleted Leases that the watch still shows
         self._news = changes.watch(
             *(change.PoolsChanged, change.Started, change.Moved, change.Released),
-            *(change.TurnChanged, change.Connected),
+            *(change.TurnChanged, change.Connected, change.ReportChanged),
         )
 
     async def run(self) -> NoReturn:
         """Take and give back turns, watching the Leases only while this node needs or has one.
 
-        The Leases are also read once at the start, to find a turn that an earlier daemon took.
+        The Leases are also read at the start and now and then, to find a turn that an earlier
+        daemon took or that a restore of etcd has brought back.
         """
+        while self._policies.winners is None:
+            await self._wait()
         path = f"{self._path}?labelSelector={fleet.TURN_LABEL}"
         while True:
             self._leases = None
@@ -62,11 +70,12 @@ class Turns:
                 while self._leases is None or await self._api.persist("take a turn", self._step):
                     await self._wait()
                 following.cancel()
-            while not await self._policy_to_follow():
-                await self._wait()
+            reread_at = time.monotonic() + REREAD_SECONDS
+            while not await self._policy_to_follow() and time.monotonic() < reread_at:
+                await self._wait(reread_at - time.monotonic())
 
-    async def _wait(self) -> None:
-        await wait_for_event(self._news, None)
+    async def _wait(self, seconds: float | None = None) -> None:
+        await wait_for_event(self._news, seconds)
         await asyncio.sleep(GATHER_SECONDS)
 
     def _see(self, leases: dict[str, fleet.Lease]) -> None:
@@ -75,12 +84,17 @@ class Turns:
         self._news.set()
 
     async def _policy_to_follow(self) -> FromPolicy | None:
-        """Return the policy in force if containers have yet to move onto its pools."""
+        """Return the policy in force if containers have yet to move onto its pools.
+
+        A node that the policy has left begins no more moves, and holds no other node back.
+        """
         config, layout = self._pools.configured.config, self._pools.usable
         if config.policy and config.on_change == "move":
+            wins = config.policy.name in (self._policies.winners or ())
+            may_finish = self._own() and (wins or not self._turn.stuck)
             async for grant in in_slices(self._ledger):
-                unfinished = grant.leaving is not None and self._own()
-                if grant.bound and (unfinished or is_outdated(layout, grant)):
+                unfinished = grant.leaving is not None and may_finish
+                if grant.bound and (unfinished or (wins and is_outdated(layout, grant))):
                     return config.policy
         return None
 
@@ -91,6 +105,9 @@ class Turns:
     async def _step(self) -> bool:
         """Give back, keep or take a turn. Return whether this node still needs or holds one."""
         policy, turn, held = await self._policy_to_follow(), self._turn, None
+        for lease in self._leases or ():
+            if lease.metadata.uid in self._given_back:  # a restore of etcd may have undone that
+                await self._give_back(lease)
         for lease in self._own():
             if policy and not held and _policy_of(lease) == policy.name:
                 held = lease
@@ -131,7 +148,11 @@ class Turns:
     async def _give_back(self, lease: fleet.Lease) -> None:
         """Delete a turn's Lease by its UID, since the name may be another node's turn by now."""
         path, only = f"{self._path}/{lease.metadata.name}", {"uid": lease.metadata.uid}
-        await self._api.unless(HTTPStatus.NOT_FOUND, "DELETE", path, {"preconditions": only})
+        try:
+            await self._api.unless(HTTPStatus.NOT_FOUND, "DELETE", path, {"preconditions": only})
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
         self._given_back.add(lease.metadata.uid)
 
 

@@ -12,7 +12,13 @@ from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.state.containers import Containers, Entry, Phase
 from nodeplugin.daemon.state.kubelet_view import KubeletView
 from nodeplugin.daemon.state.pools import Pools
-from nodeplugin.daemon.state.problems import Problem, Problems, Subject, of_container
+from nodeplugin.daemon.state.problems import (
+    Problem,
+    Problems,
+    Subject,
+    most_telling_first,
+    of_container,
+)
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.daemon.state.refusals import Refusal, Refusals
 from nodeplugin.daemon.state.saved import SavedState
@@ -64,7 +70,7 @@ class Reports:
         If `take` is given, each container is handed to it and left out of the report. A caller
         that wants only a part of each container thus never holds them all.
         """
-        readiness, why_unready = self.readiness, self.readiness.why_unready()
+        readiness, why_unready = self.readiness, self._why_unready()
         runtime = readiness.runtime
         return StatusReport(
             ready=why_unready is None,
@@ -87,6 +93,14 @@ class Reports:
             problems=_problems(await self.open_problems()),
         )
 
+    def _why_unready(self) -> str | None:
+        """Say why the daemon is not ready. If that is for want of a policy, say why it has none."""
+        why = self.readiness.why_unready()
+        if not self.pools.configured.named_cpus and why == self.readiness.why_no_pools():
+            causes = [each.message for each in self.problems if each.kind in ("policy", "config")]
+            return f"{why}: {'; '.join(causes)}" if causes else why
+        return why
+
     async def _containers(
         self, take: Callable[[ContainerReport], None] | None
     ) -> list[ContainerReport]:
@@ -106,6 +120,8 @@ class Reports:
 
     def _pools(self) -> list[PoolReport]:
         ledger, usable = self.containers.ledger, self.pools.usable
+        if not self.pools.configured.named_cpus:  # its one empty pool stands in for a policy's
+            return []
         return [
             PoolReport(
                 name=pool.name,
@@ -146,7 +162,7 @@ class Reports:
                 async for each in in_slices(refusals)
             ],
             problems=_problems(p for p in await self.open_problems() if p.subject in subjects),
-            reason=self.readiness.why_unready(),
+            reason=self._why_unready(),
         )
 
     def _every_verdict(self, entry: Entry) -> Sequence[Verdict]:
@@ -205,7 +221,7 @@ class Reports:
             if len(pools := ledger.pools_of_tenant(group)) > 1:
                 message = f"{group} is split across {some(pools)}"
                 problems.append(Problem("group_split", Subject("group", group), message))
-        return problems + await self._away_from_home()
+        return most_telling_first(problems + await self._away_from_home())
 
     async def _away_from_home(self) -> list[Problem]:
         trial, problems = self.containers.ledger.copy(), []

@@ -4,7 +4,8 @@ No decision rests on a problem, so there is no getter.
 """
 
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -33,6 +34,20 @@ class Problem(NamedTuple):
     kind: str  # one of a few fixed words
     subject: Subject
     message: str
+
+
+def most_telling_first(problems: Iterable[Problem]) -> list[Problem]:
+    """Sort problems so that many of one kind hide no other kind in a list that is cut.
+
+    The node's own come first. The first of each kind then comes before the second of any.
+    """
+    seen = Counter[str]()
+
+    def rank(problem: Problem) -> tuple[bool, int]:
+        seen[problem.kind] += 1
+        return problem.subject.scope != "node", seen[problem.kind]
+
+    return sorted(problems, key=rank)
 
 
 class Problems:

@@ -11,8 +11,9 @@ from nodeplugin.apiserver import fleet
 from tests.fleet import conditions, policy
 from tests.machines import TWO_POOLS, write
 from tests.standins.api_server import CUT, NODE, ApiServer
+from tests.standins.kubectl import run_plugin
 from tests.standins.pages import code, get, scrape
-from tests.standins.preludes import QUICK_FLEET_REPORTS, in_a_fleet, one_finding_each
+from tests.standins.preludes import NO_FINDINGS, QUICK_FLEET_REPORTS, in_a_fleet, one_finding_each
 from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
@@ -238,3 +239,61 @@ def test_with_dra_alone_the_object_is_kept_where_the_cluster_has_it(rig, dra):
     dra.api.install_fleet()
     dra.restart(prelude=PRELUDE)
     expect(dra.api, Ready="Ready")
+
+
+def test_a_node_with_no_policy_has_no_pool_and_one_finding(rig, api, command):
+    rig.runtime.listen()
+    rig.kubelet.start()
+    rig.spawn(*api.flags, "--policy", prelude=PRELUDE + NO_FINDINGS)
+    rig.runtime.accept()
+    for cpus, cause in ((None, "no SharedCpuPolicy selects"), (999, "CPU 999")):
+        if cpus:
+            api.put("sharedcpupolicies", policy("all", {"sharedCpus": cpus}))
+        eventually(lambda cause=cause: cause in run_plugin(api, "doctor").out)
+        [finding] = run_plugin(api, "doctor --json").json()["findings"]
+        assert finding["fix"] == "give the node a policy that fits it"
+        assert (conditions(status(api))["Healthy"], status(api)["pools"]) == ("Errors", [])
+        told = " ".join(command("status")[1].split())
+        assert (told.count(cause), "default" in told) == (1, False)
+
+
+@pytest.mark.parametrize("has_served", [True, False])
+def test_a_policy_that_does_not_fit_the_node_holds_up_no_upgrade(rig, api, port, has_served):
+    rig.runtime.listen()
+    rig.kubelet.start()
+    rig.spawn(*api.flags, "--policy", prelude=PRELUDE)
+    rig.runtime.accept()
+    if has_served:
+        api.put("sharedcpupolicies", policy("all", TWO_POOLS))
+        rig.wait_remembered("numa1")
+    api.put("sharedcpupolicies", policy("all", {"sharedCpus": 999}))
+    expect(api, ConfigApplied="Refused")
+    rig.stand_by(*api.flags, "--policy", "--no-dra", f"--metrics-address=127.0.0.1:{port}")
+    with contextlib.closing(rig.runtime.accept_beside().link):
+        eventually_equal(lambda: code(port, "/standbyz") and get(port, "/standbyz")[1], "ready\n")
+
+
+def test_a_daemon_whose_first_policy_does_not_fit_replaces_none_that_serves(rig, api, port):
+    api.put("sharedcpupolicies", policy("all", {"sharedCpus": 999}))
+    rig.start().stand_by(*api.flags, "--policy", f"--metrics-address=127.0.0.1:{port}")
+    eventually(lambda: code(port, "/standbyz") == 503 and "999" in get(port, "/standbyz")[1])
+
+
+def test_a_daemon_that_stops_says_so_unless_another_takes_over(rig, api):
+    start(rig, api, "--fleet")
+    expect(api, Ready="Ready")
+    first = rig.stand_by(*api.flags, "--fleet", prelude=PRELUDE)
+    link = rig.runtime.accept_beside().link
+    first.terminate()
+    assert first.wait(15) == 0
+    assert "Stopped" not in str(api.events)
+    rig.wait_ready()
+    expect(api, Ready="Ready")
+    rig.daemon.terminate()
+    assert rig.daemon.wait(15) == 0
+    link.close()
+    told = {each["type"]: each["status"] for each in status(api)["conditions"]}
+    assert told == {"Ready": "False", "ConfigApplied": "Unknown", "Healthy": "Unknown"}
+    assert run_plugin(api, "status --json").json()["nodes"][0]["state"] == "stopped"
+    restart(rig, api, "--fleet")
+    expect(api, Ready="Ready")

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import time
+from datetime import datetime
 
 import pytest
 
@@ -19,9 +21,10 @@ if [ -e "$answer.error" ]; then /bin/cat "$answer.error" >&2; exit 1; fi
 """
 NODE = {
     "metadata": {"name": "n1"},
+    "spec": {"cordon": ["base"]},
     "status": {
         "leaseNamespace": "nodeplugin",
-        "pools": [{"name": "base"}],
+        "pools": [{"name": "base", "cordonedBy": ["api"]}],
         "containers": [{"namespace": "ran", "pod": "du"}, {"namespace": "default", "pod": "db"}],
         "containerCount": 2,
         "waiting": [{"namespace": "core", "pod": "upf"}],
@@ -29,7 +32,7 @@ NODE = {
 }
 HEARTBEAT = {
     "metadata": {"name": fleet.heartbeat_name("n1"), "namespace": "nodeplugin"},
-    "spec": {"renewTime": "2999-01-01T00:00:00Z"},
+    "spec": {"renewTime": "2030-01-01T00:00:00Z"},
 }
 
 
@@ -64,6 +67,9 @@ class Plugin:
 @pytest.fixture
 def plugin(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(
+        time, "time", datetime.fromisoformat(HEARTBEAT["spec"]["renewTime"]).timestamp
+    )
     monkeypatch.delenv("KUBECTL_PATH", raising=False)
     return Plugin(tmp_path, capsys)
 
@@ -71,15 +77,16 @@ def plugin(tmp_path, capsys, monkeypatch):
 def test_objects_are_asked_for_by_kind_as_a_raw_path_would_miss_the_servers_prefix(plugin):
     assert plugin.run("status n1")[0] == 0
     assert plugin.calls() == [
-        "get nodes --all-namespaces --output=json --field-selector=metadata.name=n1",
-        "get sharedcpunodes.v1alpha1.nodeplugin.io --all-namespaces --output=json"
+        "get nodes --all-namespaces --output=json --chunk-size=500"
         " --field-selector=metadata.name=n1",
-        "get leases.v1.coordination.k8s.io --all-namespaces --output=json"
-        " --field-selector=metadata.name=nodeplugin-heartbeat.n1"
+        "get sharedcpunodes.v1alpha1.nodeplugin.io --all-namespaces --output=json --chunk-size=500"
+        " --field-selector=metadata.name=n1",
+        "get leases.v1.coordination.k8s.io --all-namespaces --output=json --chunk-size=500"
+        " --show-managed-fields --field-selector=metadata.name=nodeplugin-heartbeat.n1"
         " --selector=nodeplugin.io/heartbeat",
     ]
     assert plugin.run("status -l 'zone in (a)'")[0] == 0
-    assert plugin.calls()[0] == "get nodes --all-namespaces --output=json --selector=zone in (a)"
+    assert plugin.calls()[0].endswith("--chunk-size=500 --selector=zone in (a)")
     assert 'no policy "p"' in plugin.run("rollout p")[2]
     assert plugin.calls()[0].startswith("get sharedcpupolicies.v1alpha1.nodeplugin.io ")
 
@@ -128,6 +135,8 @@ def test_the_kubectl_that_started_the_plugin_comes_before_the_one_on_the_path(pl
         ("--as-group a --as me --as-group b", "--as=me --as-group=a --as-group=b"),
         ("--insecure-skip-tls-verify", "--insecure-skip-tls-verify=true"),
         ("--insecure-skip-tls-verify=false", "--insecure-skip-tls-verify=false"),
+        ("-v 6", "--v=6"),
+        ("-v=6", "--v=6"),
         ("-n ran --timeout 5", ""),
     ],
 )
@@ -147,7 +156,13 @@ def test_flags_can_stand_anywhere_and_reach_every_call(plugin, line, given, pass
         ("pods -n ran -ojson", ["du"]),
         ("-o json -ncore pods", ["upf"]),
         ("-n ran -l a=b pods --namespace default -o=json", ["db"]),
+        ("pods -n ran --all-namespaces=false -o json", ["du"]),
+        ("pods -n=ran -A=true -o json node/n1", ["du", "db", "upf"]),
+        ("pods sharedcpunode.nodeplugin.io/n1 -n ran -o json", ["du"]),
         ("explain du -o json", ["du"]),
+        ("explain pod/du -o json", ["du"]),
+        ("explain pods/upf -n core -o json", ["upf"]),
+        ("-n default explain po/db -o json", ["db"]),
         ("-n core explain upf -o json", ["upf"]),
         ("-n core explain ran/du -o json", ["du"]),
     ],
@@ -172,6 +187,8 @@ def test_with_no_kubeconfig_a_pod_is_in_the_default_namespace(plugin):
     ("line", "words"),
     [
         ("pods -o yaml", "invalid choice: 'yaml'"),
+        ("status pod/du", '"pod/du" must be NAME or node/NAME'),
+        ("pods -A=maybe", "'maybe'"),
         ("pods n1 --context", "--context: expected one argument"),
         ("--contxt=lab pods", "unrecognized arguments: --contxt=lab"),
         ("--contxt lab pods", "--contxt"),
@@ -182,3 +199,22 @@ def test_with_no_kubeconfig_a_pod_is_in_the_default_namespace(plugin):
 def test_a_bad_command_line_runs_nothing(plugin, line, words):
     code, _, err = plugin.run(line)
     assert (code, words in err.splitlines()[-1], plugin.calls()) == (2, True, [])
+
+
+def test_a_policy_can_be_named_as_kubectl_prints_it(plugin):
+    assert 'no policy "p"' in plugin.run("rollout sharedcpupolicy.nodeplugin.io/p")[2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "is_dry"),
+    [
+        ("--dry-run", True),
+        ("--dry-run=server", True),
+        ("--dry-run=client", True),
+        ("--dry-run=none", False),
+    ],
+)
+def test_a_dry_run_is_asked_for_as_in_kubectl(plugin, flag, is_dry):
+    plugin.run(f"rebalance {flag} --pod pod/du")
+    order = f'"namespace":"ran","pod":"du","dryRun":{json.dumps(is_dry)}'
+    assert sum(order in call for call in plugin.calls()) == 1
