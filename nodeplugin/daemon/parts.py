@@ -159,13 +159,16 @@ class Parts:
         from nodeplugin.apiserver.client import Client
         from nodeplugin.apiserver.credentials import read_access
         from nodeplugin.daemon.fleet.enrolment import wait_for_resource
+        from nodeplugin.daemon.fleet.farewell import Farewell
 
         client = Client(partial(Workers(2).run, partial(read_access, settings.kubeconfig)))
+        farewell = Farewell(settings.run_dir)
+        self.early_jobs["reporting its stop"] = farewell.run
 
         def fleet_jobs() -> tuple[dict[str, Job], dict[str, Job]]:
             from nodeplugin.daemon.fleet import jobs
 
-            parts = self._reports, self.reloader, self.mover, turn, self._changes
+            parts = self._reports, self.reloader, self.mover, turn, self._changes, farewell
             return jobs.fleet_jobs(settings, client, *parts)
 
         async def join_a_fleet() -> None:
