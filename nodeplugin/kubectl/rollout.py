@@ -99,7 +99,7 @@ def _look(
 
 def _progress(node: FleetNode, policy: fleet.PolicyMetadata, revision: str) -> Progress:
     config, applied = node.status.config, node.status.condition("ConfigApplied")
-    if not node.status.version:
+    if not node.status.version or not node.heard:  # a daemon that starts writes both in a moment
         return Progress(node.name, "unknown", node.silent or "")
     if node.silent:
         return Progress(node.name, "failed", node.silent)

@@ -171,18 +171,18 @@ def test_an_explicit_value_wins(values, flags):
     assert daemon_flags(f"--set={values}") == flags
 
 
-def test_the_hook_is_made_only_for_a_real_cluster_and_has_an_account_of_its_own():
+@pytest.mark.parametrize(
+    ("hook", "verbs"), [("pre-delete", {"get", "list"}), ("post-delete", {"list", "patch"})]
+)
+def test_a_hook_is_made_only_for_a_real_cluster_and_has_an_account_of_its_own(hook, verbs):
     assert "helm.sh/hook" not in str(render(POOL))
     objects = render(POOL, "--api-versions=batch/v1/Job")
-    hooks = [each for each in objects if "helm.sh/hook" in str(each["metadata"])]
+    hooks = [each for each in objects if f"'helm.sh/hook': '{hook}'" in str(each["metadata"])]
     job, daemons = pod_spec(hooks, "Job"), pod_spec(objects)
     account = only(hooks, "ServiceAccount")["metadata"]["name"]
     assert job["serviceAccountName"] == account != daemons["serviceAccountName"]
     assert job["containers"][0]["image"] == daemons["containers"][0]["image"]
-    assert {v for rule in only(hooks, "ClusterRole")["rules"] for v in rule["verbs"]} == {
-        "get",
-        "list",
-    }
+    assert {v for rule in only(hooks, "ClusterRole")["rules"] for v in rule["verbs"]} == verbs
 
 
 def test_sockets_are_mounted_by_directory_and_only_six_mounts_are_writable():
