@@ -31,6 +31,8 @@ def release(cluster):
         # The pods must be ready with no policy yet, so that `helm install --wait` can return.
         wait_for(lambda: sum(map(releases.is_ready, installed.pods())) == 2, "both pods", 240)
         yield installed
+        cluster.delete_workloads()
+        installed.helm("uninstall")  # with its hooks
     left = cluster.api.get(api.NODES)["items"]
     fleet.remove_resources(cluster)
     assert [conditions(each["status"])["Ready"] for each in left] == ["Stopped"]

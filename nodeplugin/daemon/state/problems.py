@@ -45,7 +45,7 @@ def most_telling_first(problems: Iterable[Problem]) -> list[Problem]:
 
     def rank(problem: Problem) -> tuple[bool, int]:
         seen[problem.kind] += 1
-        return problem.subject.scope != "node", seen[problem.kind]
+        return problem.subject.scope not in ("node", "file"), seen[problem.kind]
 
     return sorted(problems, key=rank)
 
