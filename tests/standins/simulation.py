@@ -231,7 +231,11 @@ class Simulation:
             (Workers, "run", _at_once),
             (threads, "kernel_keeps_pinning", lambda: True),
             (cri, "set_cpuset", self._set_cpuset),
-            (credentials, "read_access", lambda file: credentials.Access(f"https://{file}", None)),
+            (
+                credentials,
+                "read_access",
+                lambda file: credentials.Access(f"https://{file}", (None,)),
+            ),
             (asyncio, "open_connection", self._open_connection),
         ):
             self._cleanup.enter_context(mock.patch.object(owner, name, standin))
