@@ -8,7 +8,7 @@ from msgspec import structs
 
 from nodeplugin.admission.mirror import Mirror
 from nodeplugin.admission.node_index import NodeIndex, NodeReport
-from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver import fleet, trust
 from nodeplugin.apiserver.client import Client
 from nodeplugin.apiserver.objects import Metadata
 
@@ -61,7 +61,7 @@ class NodeReports:
     def _judge(self, name: str) -> None:
         for node in self._nodes.objects.get(name, {}).values():
             heartbeats = self._leases.objects.get(fleet.heartbeat_name(name), {}).values()
-            is_current = name in fleet.living([node], heartbeats)
+            is_current = name in trust.living([node], heartbeats)
             if not (known := self._index.kind_of(name)) or known.is_current != is_current:
                 self._index.put(_report(node, is_current))
 

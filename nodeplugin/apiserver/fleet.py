@@ -1,7 +1,7 @@
 """SharedCpuPolicy, SharedCpuNode and their Leases, for the daemon, the webhook and the plugin."""
 
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Raw, field
@@ -237,18 +237,3 @@ def leases_path(namespace: str | None = None) -> str:
 
 def heartbeat_name(node: str) -> str:
     return f"nodeplugin-heartbeat.{node}"
-
-
-def living(nodes: Iterable[SharedCpuNode], heartbeats: Iterable[Lease]) -> set[str]:
-    """Return the names of the nodes whose daemon has a fresh heartbeat.
-
-    A Lease counts only in the namespace that the node reports, as anyone could have made another.
-    """
-    since = datetime.now(UTC) - timedelta(seconds=DEAD_SECONDS)
-    fresh = {
-        (lease.metadata.namespace, lease.metadata.name)
-        for lease in heartbeats
-        if lease.spec.renew_time and lease.spec.renew_time > since
-    }
-    named = ((node.status.lease_namespace, node.metadata.name) for node in nodes)
-    return {name for namespace, name in named if (namespace, heartbeat_name(name)) in fresh}

@@ -30,10 +30,11 @@ COMMANDS = {
     "rebalance": "move containers to a nearer pool that has room again",
     "untune": "put back what was tuned, with no daemon",
     "pre-delete": "name the pods that an uninstall would harm",
+    "post-delete": "mark an uninstalled release's reports as stopped",
     "webhook": "run the admission server",
 }
 _MODULES = dict.fromkeys(("cordon", "uncordon", "drain", "apply", "rebalance"), "maintenance")
-_MODULES["pre-delete"] = "pre_delete"
+_MODULES |= {"pre-delete": "pre_delete", "post-delete": "post_delete"}
 _PROTOTYPE_FLAGS = ("mutual-cpus", "name", "idx")
 
 

@@ -33,7 +33,8 @@ READ_SECONDS = 10.0
 
 
 def describe_pools(layout: Layout) -> str:
-    return some((f"{pool.name} ({pool.cpus})" for pool in layout.pools), 16)
+    pools = (f"{pool.name} ({pool.cpus})" for pool in layout.pools)
+    return some(pools, 16) if layout.named_cpus else "none yet"
 
 
 class Reloader:
@@ -163,7 +164,8 @@ class Reloader:
         self.fault = fault
         if layout != self._pools.configured:
             self._configure(layout, layout.machine.online)
-        self._problems.set("config", fault and f"{fault}; the last good config stays in force")
+        stays = "; the last good config stays in force" if layout.named_cpus else ""
+        self._problems.set("config", fault and fault + stays)
         self._remember()
 
     def _remember(self) -> None:

@@ -53,7 +53,7 @@ class Api:
     async def follow(
         self, job: str, path: str, kind: type[_Named], tell: Callable[[dict[str, _Named]], None]
     ) -> NoReturn:
-        """List and watch the objects at `path`, which must have a query, for ever.
+        """List and watch the objects at `path` for ever.
 
         `tell` is called with all objects by name, after each list and after each change.
         """

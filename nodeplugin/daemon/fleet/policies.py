@@ -57,7 +57,7 @@ class Policies:
             group.create_task(
                 api.follow(
                     "read policies",
-                    f"{fleet.POLICIES}?limit=0",
+                    fleet.POLICIES,
                     fleet.SharedCpuPolicy,
                     self._see_policies,
                 )

@@ -11,7 +11,7 @@ from nodeplugin.admission import steering
 from nodeplugin.admission.node_index import NodeIndex, NodeReport
 from nodeplugin.admission.objects import Pod
 from nodeplugin.admission.rules import NodeTraits, WebhookSettings, local_faults
-from nodeplugin.apiserver import fleet
+from nodeplugin.apiserver import fleet, trust
 from testbed import container, pod
 
 
@@ -104,7 +104,7 @@ def test_only_a_fresh_heartbeat_in_its_own_namespace_counts(namespace, age, aliv
         "spec": {"renewTime": datetime.now(UTC) - timedelta(seconds=age)},
     }
     found = [msgspec.convert(reported, fleet.SharedCpuNode)], [msgspec.convert(lease, fleet.Lease)]
-    assert bool(fleet.living(*found)) == alive
+    assert bool(trust.living(*found)) == alive
 
 
 def test_a_tuned_pod_is_steered_to_a_node_that_has_its_knob_and_refused_with_none():

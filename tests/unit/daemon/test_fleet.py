@@ -254,7 +254,7 @@ def test_a_node_with_no_policy_has_no_pool_and_one_finding(rig, api, command):
         assert finding["fix"] == "give the node a policy that fits it"
         assert (conditions(status(api))["Healthy"], status(api)["pools"]) == ("Errors", [])
         told = " ".join(command("status")[1].split())
-        assert (told.count(cause), "default" in told) == (1, False)
+        assert (told.count(cause), "default" in told, "last good" in told) == (1, False, False)
 
 
 @pytest.mark.parametrize("has_served", [True, False])
