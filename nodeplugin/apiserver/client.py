@@ -22,7 +22,8 @@ from nodeplugin.text import shorten
 _Object = TypeVar("_Object")
 REQUEST_SECONDS = 10.0
 WATCH_SECONDS = 300
-ROUND_SECONDS = 30  # of each request of a watch that goes on for good
+# A quiet watch looks like one that a proxy no longer passes on, so it goes on in a new request.
+ROUND_SECONDS = 30
 STOOD_SECONDS = 1.0  # a watch that is cut sooner has not worked
 MAX_BODY_BYTES = 32 * 1024 * 1024
 PAGE_OBJECTS = 100
@@ -85,7 +86,7 @@ class _ListPart(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-class Page(NamedTuple, Generic[_Object]):
+class ListPage(NamedTuple, Generic[_Object]):
     objects: Iterator[_Object]  # each is decoded as it is taken, which can raise ApiError
     version: str  # of the whole list, and so where a watch starts
     size: int  # in bytes
@@ -119,7 +120,7 @@ class Client:
                 _check_size(len(data), path)
         return decode(data, kind, path)
 
-    async def pages(self, path: str, kind: type[_Object]) -> AsyncIterator[Page[_Object]]:
+    async def pages(self, path: str, kind: type[_Object]) -> AsyncIterator[ListPage[_Object]]:
         """Yield the list at `path` in pages, so that the caller need not hold all of it."""
         limit, token, count = PAGE_OBJECTS, "", 0
         while True:
@@ -136,17 +137,17 @@ class Client:
             if (count := count + max(len(items), 1)) > MAX_OBJECTS:
                 raise ApiError(f"the list {shorten(path)} has over {MAX_OBJECTS:,} objects")
             objects = (decode(item, kind, path) for item in items)
-            yield Page(objects, page.metadata.resource_version, sum(map(len, items)))
+            yield ListPage(objects, page.metadata.resource_version, sum(map(len, items)))
             if not token:
                 return
 
-    async def whole_list(self, path: str, kind: type[_Object]) -> Page[_Object]:
+    async def whole_list(self, path: str, kind: type[_Object]) -> ListPage[_Object]:
         """Return all pages as one. Since they are all held, the limit on size is for their sum."""
         parts, size = [], 0
         async for page in self.pages(path, kind):
             parts.append(page.objects)
             _check_size(size := size + page.size, path)
-        return Page(itertools.chain(*parts), page.version, size)
+        return ListPage(itertools.chain(*parts), page.version, size)
 
     async def list_and_watch(
         self, path: str, kind: type[_Object]
@@ -172,8 +173,7 @@ class Client:
     ) -> AsyncGenerator[tuple[_Object, bool] | None, None]:
         """Yield each change after `version`, and None for any other sign that the watch works.
 
-        A quiet watch looks like one that a proxy no longer passes on, so this one goes on in a new
-        request every ROUND_SECONDS. If it ends, the caller has to list again.
+        If it ends, the caller has to list again.
         """
         async with contextlib.aclosing(self._resumed(path, version, math.inf)) as events:
             async for event in events:
@@ -192,7 +192,7 @@ class Client:
         """
         clock = asyncio.get_running_loop().time
         ends_at = clock() + lasts
-        while (seconds := ROUND_SECONDS if math.isinf(lasts) else int(lasts)) > 0:
+        while (seconds := int(min(ROUND_SECONDS, lasts))) > 0:
             due_at = clock() + seconds
             with contextlib.suppress(_CutError):
                 async with contextlib.aclosing(self._events(path, version, seconds)) as events:

@@ -196,7 +196,11 @@ class GuestNode(Node):
     def _service_runs(self, service: str) -> bool:
         # Reading the cgroup is far cheaper than asking systemctl, which matters in a loop.
         procs = f"/sys/fs/cgroup/system.slice/{service}.service/cgroup.procs"
-        return self.run("grep", "-q", ".", procs, check=False).returncode == 0
+        if self.run("grep", "-q", ".", procs, check=False).returncode == 0:
+            return True
+        # kubeadm's kubelet exits if containerd is late at a boot, and systemd starts it again.
+        state = self.run("systemctl", "show", "--value", "--property=SubState", service).stdout
+        return state.strip() in ("auto-restart", "running")
 
     def _power_on(self) -> None:
         def settled() -> bool:

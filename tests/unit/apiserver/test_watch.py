@@ -80,7 +80,22 @@ def test_a_connection_that_is_dropped_without_a_word_is_noticed(api, monkeypatch
     assert versions(api) == ["0", "1"]
 
 
-def test_cuts_do_not_put_off_the_next_list(api):
+def test_a_watch_that_a_proxy_no_longer_passes_on_goes_on_in_a_new_request(
+    api, monkeypatch, request
+):
+    def fall_silent():
+        watcher = api.watchers.pop()
+        request.addfinalizer(lambda: watcher.put(CUT))
+        add(api, "second")
+
+    monkeypatch.setattr(client, "ROUND_SECONDS", 1)
+    monkeypatch.setattr(client, "REQUEST_SECONDS", 2)
+    assert follow(api, fall_silent) == ["first", "second"]
+
+
+def test_cuts_do_not_put_off_the_next_list(api, monkeypatch):
+    monkeypatch.setattr(client, "ROUND_SECONDS", client.WATCH_SECONDS)
+
     def cut():
         api.send_to_watchers(CUT)
         add(api, "second")

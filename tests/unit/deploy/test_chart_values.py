@@ -11,6 +11,7 @@ import yaml
 from nodeplugin.config.documents import parse_documents
 from testbed import ClusterError
 from tests.chart_values import CLASHING, MANAGEMENT, template
+from tests.unit.deploy.test_chart import is_keepers
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def render(tmp_path):
 
 
 def by_kind(objects):
-    return {each["kind"]: each for each in objects}
+    return {each["kind"]: each for each in objects if not is_keepers(each)}
 
 
 @pytest.mark.parametrize("case", CLASHING)
