@@ -48,9 +48,8 @@ def empty_crio_variable(reply: nri.CreateReply) -> None:
 
 
 def update(grant: Grant, lift_quota: bool = False, set_cpus: bool = True) -> nri.Update:
-    change = cpuset_update(
-        grant.id, grant.cpuset if set_cpus else NO_CPUS
-    )  # NRI skips an empty one
+    # NRI skips an empty cpuset.
+    change = cpuset_update(grant.id, grant.cpuset if set_cpus else NO_CPUS)
     if lift_quota:
         change.linux.resources.cpu.quota.value = UNLIMITED
     return change
