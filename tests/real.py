@@ -100,6 +100,7 @@ def tidy(cluster):
 def forget_tickets(cluster):
     """Make the node one that has never offered the resource as tickets."""
     node, gone = cluster.node, {RESOURCE: None}
+    node.sh("rm -f /run/nodeplugin/*grants/*")  # of pods that have outlasted their daemon
     if RESOURCE in cluster.api.get(f"/api/v1/nodes/{NODE_NAME}")["status"]["capacity"]:
         node.stop("kubelet")
         node.run("rm", "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
