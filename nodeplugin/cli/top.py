@@ -5,13 +5,13 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
 from nodeplugin.cli import watch
-from nodeplugin.cli.noise import draw_noise, noise_report
-from nodeplugin.cli.output import console, print_json, table
+from nodeplugin.cli.noise import noise_report
+from nodeplugin.cli.output import console, print_json
+from nodeplugin.cli.top_report import draw
 from nodeplugin.verify.gather.watched import Watched
 from nodeplugin.verify.noise import CpuNoise
 from nodeplugin.verify.observed import Observation, Seen, usage
@@ -29,13 +29,13 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json(_measure(args)[0])
     elif args.once or not sys.stdout.isatty():
-        console().print(_draw(*_measure(args)))
+        console().print(draw(*_measure(args)))
     else:
         live = Live(Text("Measuring..."), console=console(), auto_refresh=False)
         with suppress(KeyboardInterrupt), live:
             live.refresh()
             while True:
-                live.update(_draw(*_measure(args)), refresh=True)
+                live.update(draw(*_measure(args)), refresh=True)
     return 0
 
 
@@ -79,29 +79,3 @@ def _container(seen: Seen) -> dict[str, Any]:
         "exclusiveSize": len(promise.exclusive),
         "busiestOnPool": used.busiest_on_pool and used.busiest_on_pool.name,
     }
-
-
-def _draw(report: dict[str, Any], noise: list[CpuNoise]) -> Group:
-    pools = (
-        (p["name"], p["cpus"], f"{p['used']:.2f} of {p['size']}", f"{p['usedByContainers']:.2f}")
-        for p in report["pools"]
-    )
-    containers = (
-        (
-            c["name"],
-            c["pool"],
-            f"{c['sharedUsed']:.2f}" + (f" of {c['budget'] / 100:g}" if c["budget"] else ""),
-            f"{c['exclusiveUsed']:.2f} of {c['exclusiveSize']}",
-            c["busiestOnPool"] or "-",
-        )
-        for c in report["containers"]
-    )
-    headers = ("Container", "Pool", "On pool", "On exclusive", "Busiest on pool")
-    return Group(
-        table(("Pool", "CPUs", "Busy", "By its containers"), pools),
-        Text(),
-        table(headers, containers) if report["containers"] else Text("No container has a pool."),
-        Text(),
-        draw_noise(noise),
-        Text(f"In CPUs, over {report['seconds']:.1f} s."),
-    )
