@@ -55,6 +55,18 @@ groups:
         annotations:
           summary: "{{ $labels.node }}: pool {{ $labels.pool }} is over 90% busy"
           description: nodeplugin top shows who uses it.
+      # Threads also wait for their own budget, but then the pool has time to spare.
+      - alert: NodepluginPoolTooSmall
+        expr: >-
+          rate(nodeplugin_pool_wait_seconds_total{job="nodeplugin"}[5m])
+          > 0.5 * nodeplugin_pool_cpus{job="nodeplugin"}
+          and rate(nodeplugin_pool_busy_seconds_total{job="nodeplugin"}[5m])
+          > 0.7 * nodeplugin_pool_cpus{job="nodeplugin"}
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }}: threads queue for pool {{ $labels.pool }}, which is too small"
+          description: "kubectl nodeplugin top {{ $labels.node }} lists first the container that crowds it."
       - alert: NodepluginPoolFull
         expr: >-
           nodeplugin_pool_containers{job="nodeplugin"}
@@ -79,7 +91,7 @@ groups:
           summary: "{{ $labels.node }}: pool {{ $labels.pool }} has been cordoned for 12 hours"
           description: Uncordon it and rebalance, or take it out of the config.
       - alert: NodepluginProblem
-        expr: nodeplugin_problems{job="nodeplugin", kind!~"runtime|without_pool|config|policy"} > 0
+        expr: nodeplugin_problems{job="nodeplugin", kind!~"runtime|without_pool|config|policy|held_back"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -1015,6 +1015,7 @@ spec:
                     maxContainers: {type: integer, minimum: 1, maximum: 10000, description: How many containers a node takes.}
                     onChange: {type: string, enum: [keep, move], description: Whether running containers follow a change.}
                     threads: {type: string, enum: [auto, manual], description: Whether the daemon places the threads of a pod that does not say.}
+                    fairness: {type: boolean, description: Whether a container that crowds its pool is held to its share.}
                     allowExclusivePools: {type: boolean, description: Lets a pod keep a pool to itself.}
                     allowTuning:
                       type: array

@@ -1,4 +1,4 @@
-"""`nodeplugin top` shows how busy the pools are, and which containers use them."""
+"""`nodeplugin top` shows how busy the pools are, and which containers use them or wait for them."""
 
 import argparse
 import sys
@@ -75,6 +75,8 @@ def _container(seen: Seen) -> dict[str, Any]:
         "pool": promise.pool,
         "sharedUsed": round(used.shared, 2),
         "budget": promise.budget,
+        "sharedWaiting": None if used.waiting is None else round(used.waiting, 2),
+        "heldTo": seen.cap.percent if seen.cap.is_hold else None,
         "exclusiveUsed": round(used.exclusive, 2),
         "exclusiveSize": len(promise.exclusive),
         "busiestOnPool": used.busiest_on_pool and used.busiest_on_pool.name,

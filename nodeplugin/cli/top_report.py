@@ -20,13 +20,14 @@ def draw(report: dict[str, Any], noise: Sequence[CpuNoise] = ()) -> Group:
         (
             c["name"],
             c["pool"],
-            f"{c['sharedUsed']:.2f}" + (f" of {c['budget'] / 100:g}" if c["budget"] else ""),
+            f"{c['sharedUsed']:.2f}{_limit(c)}",
+            "-" if c["sharedWaiting"] is None else f"{c['sharedWaiting']:.2f}",
             f"{c['exclusiveUsed']:.2f} of {c['exclusiveSize']}",
             c["busiestOnPool"] or "-",
         )
         for c in report["containers"]
     )
-    headers = ("Container", "Pool", "On pool", "On exclusive", "Busiest on pool")
+    headers = ("Container", "Pool", "On pool", "Waiting", "On exclusive", "Busiest on pool")
     return Group(
         table(("Pool", "CPUs", "Busy", "By its containers"), pools),
         Text(),
@@ -35,3 +36,9 @@ def draw(report: dict[str, Any], noise: Sequence[CpuNoise] = ()) -> Group:
         draw_noise(noise),
         Text(f"In CPUs, over {report['seconds']:.1f} s."),
     )
+
+
+def _limit(container: dict[str, Any]) -> str:
+    if container["heldTo"]:
+        return f", held to {container['heldTo'] / 100:g}"
+    return f" of {container['budget'] / 100:g}" if container["budget"] else ""

@@ -62,6 +62,7 @@ class Config:
     allow_tuning: tuple[str, ...] = ()
     allow_governors: tuple[str, ...] = ()
     threads: Literal["auto", "manual"] = field(default="auto", repr=False)  # see `hash`
+    fairness: bool = field(default=True, repr=False)
 
     @property
     def knobs(self) -> tuple[str, ...]:
@@ -79,6 +80,7 @@ class Config:
         )
         # A key that is left at its default must not change the hash that older releases report.
         text = repr(said) + ("" if self.threads == "auto" else self.threads)
+        text += "" if self.fairness else "unfair"
         return f"{zlib.crc32(text.encode()):08x}"
 
 
@@ -217,6 +219,7 @@ _CONFIG_KEYS: Keys = {
     "defaultBudget": ("default_budget", whole_number(100 * _MAX_CORES, "%")),
     "maxBudget": ("max_budget", whole_number(100 * _MAX_CORES, "%")),
     "threads": ("threads", one_of("auto", "manual")),
+    "fairness": ("fairness", flag),
     "allowTuning": ("allow_tuning", parse_tunings),
     "allowGovernors": ("allow_governors", parse_governors),
 }

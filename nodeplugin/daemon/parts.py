@@ -81,12 +81,15 @@ class Parts:
         systemd_quotas = SystemdQuotas(cgroups, problems, changes)
         quotas = Quotas(cgroups, journal, systemd_quotas, ledger, readiness, changes)
         drift = DriftRepair(cgroups, containers, cpusets, quotas, problems, changes)
-        sweep = Sweep(cgroups, run_dir.masks, ledger, pools, readiness, problems, changes)
+        cap_support = CapSupport(settings, cgroups, kubelet, readiness, changes)
+        self._sweep = sweep = Sweep(
+            cgroups, run_dir.masks, ledger, pools, readiness, problems, changes,
+            cap_support.why_unfit,
+        )  # fmt: skip
         new_batch = partial(Batch, cgroups, containers, cpusets, readiness, changes)
         self.mover = mover = Mover(containers, pools, saved, new_batch)
 
         locality = Locality(settings.source.sysfs, pools)
-        cap_support = CapSupport(settings, cgroups, kubelet, readiness, changes)
         intake = Intake(
             containers, pools, readiness, refusals, saved, quotas, locality, tuner, cap_support
         )
@@ -211,7 +214,7 @@ class Parts:
         ledger, pools, changes = self.containers.ledger, self._reports.pools, self._changes
         pool_use = PoolUse(self._cgroups, self._run_dir.counted, ledger, pools, changes)
         self._loads.append(partial(pool_use.load, self._on_unreadable("counting starts anew")))
-        metrics = Metrics(self._reports, pool_use, changes)
+        metrics = Metrics(self._reports, pool_use, self._sweep.waited, changes)
         self.hooks.on_answer = metrics.observe_nri_call
         pages = Pages(address, metrics, self.readiness, self.problems)
         self.jobs["serving metrics"] = pages.run

@@ -10,6 +10,8 @@ from nodeplugin.host.files import read_file, read_start, write_setting
 
 CAP_NAME = "nodeplugin-budget"
 CAP_PERIOD_US = 100_000
+# A thread that is held back may hold a poller's lock. The kernel's least quota is 5% of this.
+HOLD_PERIOD_US = 20_000
 _EMPTYING_PASSES = 3
 
 
@@ -149,10 +151,15 @@ class Cgroups:
         with contextlib.suppress(ProcessLookupError):
             write_setting(f"{self.directory('cpu', path)}/{self._threads_file}", str(thread))
 
-    def make_cap(self, parent: str, percent: int) -> None:
-        """Make the child cgroup that enforces a budget on the threads that are moved into it."""
+    def has_own_cgroups(self, parent: str) -> bool:
+        """Tell whether a cgroup has any child but its cap. One that is gone has none."""
+        _, children, _ = next(os.walk(self.directory("cpu", parent)), ("", [], []))
+        return any(name != CAP_NAME for name in children)
+
+    def make_cap(self, parent: str, percent: int, period_us: int = CAP_PERIOD_US) -> None:
+        """Make the child cgroup that limits the threads that are moved into it."""
         cap = self.directory("cpu", cap_of(parent))
-        quota = percent * CAP_PERIOD_US // 100
+        quota = percent * period_us // 100
         with contextlib.suppress(FileExistsError):
             os.mkdir(cap)
         if self.v2:
@@ -160,9 +167,9 @@ class Cgroups:
             control = self.directory("cpu", parent) + "/cgroup.subtree_control"
             if b"cpu" not in read_file(control).split():
                 write_setting(control, "+cpu")
-            _ensure(f"{cap}/cpu.max", f"{quota} {CAP_PERIOD_US}")
+            _ensure(f"{cap}/cpu.max", f"{quota} {period_us}")
         else:
-            _ensure(f"{cap}/cpu.cfs_period_us", str(CAP_PERIOD_US))
+            _ensure(f"{cap}/cpu.cfs_period_us", str(period_us))
             _ensure(f"{cap}/cpu.cfs_quota_us", str(quota))
 
     def remove_cap(self, parent: str) -> None:
@@ -172,6 +179,8 @@ class Cgroups:
                 for thread in self.threads(cap):
                     self.move_thread(thread, parent)
             os.rmdir(self.directory("cpu", cap))
+            if self.v2 and not self.has_own_cgroups(parent):  # or it could have none later on
+                write_setting(self.directory("cpu", parent) + "/cgroup.subtree_control", "-cpu")
 
 
 @lru_cache(maxsize=512)  # the drift check reads the same lists again and again

@@ -309,7 +309,8 @@ class GoodConfig(Struct):
     policy: tuple[str, int, int] | None = None  # its name, generation and maxUnavailable
     allow_tuning: tuple[str, ...] = ()
     allow_governors: tuple[str, ...] = ()
-    threads: Literal["manual"] | UnsetType = UNSET  # it is left out for the default
+    threads: Literal["manual"] | UnsetType = UNSET  # these are left out for the default
+    fairness: bool | UnsetType = UNSET
 
     @classmethod
     def of(cls, layout: Layout) -> "GoodConfig":
@@ -323,6 +324,7 @@ class GoodConfig(Struct):
             c.on_change, c.allow_exclusive_pools, c.auto, dict(layout.domains),
             c.system_cores, c.default_budget, c.max_budget, policy,
             c.allow_tuning, c.allow_governors, "manual" if c.threads == "manual" else UNSET,
+            UNSET if c.fairness else False,
         )  # fmt: skip
 
     def value(self) -> Config:
@@ -333,6 +335,7 @@ class GoodConfig(Struct):
             self.system_cores, self.default_budget, self.max_budget,
             FromPolicy(*self.policy) if self.policy else None,
             self.allow_tuning, self.allow_governors, "auto" if self.threads is UNSET else "manual",
+            self.fairness is not False,
         )  # fmt: skip
 
 

@@ -43,6 +43,7 @@ class Thread:
     mask: CpuSet
     last_cpu: int
     busy: float = 0.0  # the share of one CPU that it used
+    waiting: float | None = None  # the share of the time for which it was ready and did not run
     ran: bool = False
     never_slept: bool = False
     real_time: bool = False
@@ -58,11 +59,12 @@ class Thread:
 
 @dataclass(frozen=True, slots=True)
 class Cap:
-    """The child cgroup that enforces a budget."""
+    """The child cgroup that enforces a budget, or holds a container to its share."""
 
     percent: int | None
     throughout: frozenset[int] = frozenset()  # threads in it at both looks
     ever: frozenset[int] = frozenset()  # threads in it at either look
+    is_hold: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,7 @@ class Usage:
     shared: float
     exclusive: float
     busiest_on_pool: Thread | None
+    waiting: float | None  # for the pool; None if the kernel does not count that
 
 
 def usage(seen: Seen) -> Usage:
@@ -101,7 +104,9 @@ def usage(seen: Seen) -> Usage:
     exclusive = seen.promise.exclusive
     busy = [thread for thread in seen.threads if thread.busy]
     on_pool = [thread for thread in busy if thread.last_cpu not in exclusive]
+    waits = {thread: thread.waiting for thread in seen.threads if thread.waiting is not None}
     return Usage(
+        waiting=sum(w for t, w in waits.items() if t.last_cpu not in exclusive) if waits else None,
         shared=sum(thread.busy for thread in on_pool),
         exclusive=sum(thread.busy for thread in busy if thread.last_cpu in exclusive),
         busiest_on_pool=max(on_pool, key=lambda thread: thread.busy, default=None),

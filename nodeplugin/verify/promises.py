@@ -1,5 +1,6 @@
 """The rules that `verify` holds each container to. A finding that is an error is a violation."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from nodeplugin import names
@@ -127,18 +128,20 @@ def _pins(seen: Seen) -> Iterator[Finding]:
 
 def _budget(seen: Seen) -> Iterator[Finding]:
     promise, cap = seen.promise, seen.cap
-    if not promise.budget:
+    is_held = cap.is_hold and (cap.percent or 0) <= (promise.budget or math.inf)
+    if not (promise.budget or is_held):
         return
-    if cap.percent != promise.budget:
+    if cap.percent != promise.budget and not is_held:
         found = "no cap" if cap.percent is None else f"a cap of {cap.percent}%"
         message = f"{promise.name}: it has {found} for its budget of {promise.budget}%"
         yield Finding("budget-cap", "error", message, _REPAIR)
         return
     threads = [thread for thread in seen.threads if thread.settled and not thread.real_time]
     if held := [t for t in threads if t.mask <= promise.exclusive and t.id in cap.throughout]:
-        message = f"{promise.name}: the budget caps {_threads(held)}, pinned to exclusive CPUs"
+        message = f"{promise.name}: its cap holds back {_threads(held)}, pinned to exclusive CPUs"
         yield Finding("exclusive-thread-capped", "error", message, _REPAIR)
-    if free := [t for t in threads if t.mask - promise.exclusive and t.id not in cap.ever]:
+    free = [t for t in threads if t.mask - promise.exclusive and t.id not in cap.ever]
+    if free and promise.budget:
         message = f"{promise.name}: {_threads(free)} can use the pool outside the budget"
         yield Finding("thread-outside-budget", "error", message, _REPAIR)
 

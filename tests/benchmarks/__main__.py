@@ -5,6 +5,7 @@ import sys
 
 from tests.benchmarks import (
     dpdk,
+    fairness,
     fleet,
     fleet_scale,
     footprint,
@@ -36,6 +37,7 @@ BENCHMARKS = {
         footprint.registration,
         sweep.sweep,
         sweep.crowd,
+        fairness.fairness,
         pod_start.pod_start,
         pod_start.claim_start,
         dpdk.dpdk,

@@ -19,6 +19,7 @@ from tests.standins.rig import Rig, eventually
 CONTAINERS, THREADS = 20, 50
 CROWD, CREATIONS = 10_000, 1000
 SECONDS = 24  # long enough for the daemon to read each thread's name twice
+CONFIG = {"sharedCpus": "0", "maxContainers": 2000}
 ROOT = Path("/sys/fs/cgroup")
 # The workload joins its cgroups and starts idle threads. Its main thread wakes ten times a second,
 # so that the container never looks asleep, and polls from the first line of input to the second.
@@ -39,29 +40,38 @@ for pause in (0.1, 0, 0.1):
 class SweptNode:
     """A daemon between stand-ins, whose containers are real processes in real cgroups."""
 
-    def __init__(self, stack):
+    def __init__(self, stack, *flags, **options):
         self.cgroups, self._stack, self.workloads = Cgroups(ROOT), stack, {}
         # The sweep uses the testbed's cgroup, which the workspace also clears away.
         stack.enter_context(workspace.claim())
         self.rig = rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=MEMORY))))
         stack.callback(rig.close)
         rig.kubelet.allocatable = [1]
-        rig.start({"sharedCpus": "0", "maxContainers": 2000}, f"--cgroup-root={ROOT}")
+        rig.start(CONFIG, f"--cgroup-root={ROOT}", *flags, **options)
 
     def start_workload(self, threads):
+        return self.start_program(sys.executable, "-ISc", WORKLOAD, str(threads))
+
+    def start_program(self, *argv, cpus=1):
+        """Start a program that joins the cgroups named after `argv`, and then prints a line.
+
+        Its pod has the weight of one with that many exclusive CPUs.
+        """
         path = f"/{testbed_cgroups.NAME}/pod{len(self.workloads)}/app"
         directories = {Path(self.cgroups.directory(c, path)).resolve() for c in ("cpu", "cpuacct")}
         for directory in directories:
             directory.mkdir(parents=True)
             for parent in (directory.parent.parent, directory.parent) if self.cgroups.v2 else ():
                 (parent / "cgroup.subtree_control").write_text("+cpu")
-        files = (directory / "cgroup.procs" for directory in directories)
-        command = [sys.executable, "-ISc", WORKLOAD, str(threads), *files]
+        weight, for_one = ("cpu.weight", 100) if self.cgroups.v2 else ("cpu.shares", 1024)
+        Path(self.cgroups.directory("cpu", path)).with_name(weight).write_text(str(cpus * for_one))
+        command = [*argv, *(directory / "cgroup.procs" for directory in directories)]
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
         self._stack.enter_context(process).stdout.readline()
         self.workloads[path] = process
+        return path
 
     def threads_on(self, cpus):
         threads = (each for path in self.workloads for each in self.cgroups.threads_below(path))

@@ -20,6 +20,11 @@ SERIES = {
         "nodeplugin_pool_busy_seconds_total": ("0+115x30", "0+100x30"),
         "nodeplugin_pool_cpus": ("2x30", "2x30"),
     },
+    "PoolTooSmall": {
+        "nodeplugin_pool_wait_seconds_total": ("0+90x30", "0+900x30"),
+        "nodeplugin_pool_busy_seconds_total": ("0+100x30", "0+30x30"),
+        "nodeplugin_pool_cpus": ("2x30", "2x30"),
+    },
     "PoolFull": {
         "nodeplugin_pool_containers": ("8x30", "7x30"),
         "nodeplugin_pool_max_containers": ("8x30", "8x30"),

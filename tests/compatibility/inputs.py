@@ -28,6 +28,7 @@ _CONFIG = (
     "{sharedCpus: 2, defaultBudget: 20}",
     "{sharedCpus: 2, maxBudget: 50}",
     "{sharedCpus: 2, threads: manual}",
+    "{sharedCpus: 2, fairness: false}",
     "{sharedCpus: 2, allowTuning: [interrupts, wake-latency]}",
     "{sharedCpus: 2, allowGovernors: [performance]}",
     "{pools: [{name: fast, cpus: 2-3, namespaces: [ran]}]}",

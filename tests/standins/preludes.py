@@ -123,6 +123,10 @@ def wrapper(real, unit, percent):
 
 # A directory of plain files can be removed as a cgroup can, with its files still in it.
 PLAIN_FILE_CGROUPS = _set("os.rmdir", "lambda path: os.rename(path, f'{path}.removed')")
+# Nothing on the pool is measured, so nobody is held back either.
+NO_POOL_METER = _set(
+    "nodeplugin.daemon.enforcement.sweep.pool_meter.PoolMeter.begin", "lambda *_: set()"
+)
 # The daemon may have 1,024 files open, which is a common default.
 FEW_OPEN_FILES = "import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))\n"
 

@@ -14,7 +14,7 @@ from nodeplugin.daemon.state.changes import Changes, PodsEnded, Released, RunDir
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
 from nodeplugin.host.cgroups import Cgroups, is_pod_cgroup
-from nodeplugin.host.cpu_stats import quota_percent
+from nodeplugin.host.cpu_stats import read_quota
 from nodeplugin.placement.grant import Grant, Request, Site
 from nodeplugin.placement.ledger import Ledger
 from nodeplugin.store.journal import QuotaJournal
@@ -128,7 +128,7 @@ class Quotas:
         """Restore the pod's quota of a disowned container, whose own the runtime has restored."""
         self.forget_container(site)
         if (note := self._journal.get(QUOTA, site.pod_cgroup)) and await self._put_back(note):
-            percent = quota_percent(self._cgroups, note.target)
+            percent, _ = read_quota(self._cgroups, note.target) or (None, None)
             self._systemd_quotas.tell(request.pod_uid, note.target, percent)
 
     async def run(self) -> NoReturn:

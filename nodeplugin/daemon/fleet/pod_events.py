@@ -54,6 +54,7 @@ class PodEvents:
         changes.follow(change.Narrowed, self._narrowed)
         changes.follow(change.Repaired, self._repaired)
         changes.follow(change.Harmed, self._harmed)
+        changes.follow(change.Crowding, self._crowding)
 
     def _granted(self, granted: change.Granted) -> None:
         grant = granted.grant
@@ -79,6 +80,10 @@ class PodEvents:
 
     def _harmed(self, harmed: change.Harmed) -> None:
         self._warn(harmed.grant.request, "WorkOnPool", harmed.message)
+
+    def _crowding(self, crowding: change.Crowding) -> None:
+        word = "HeldBack" if crowding.is_held else "Crowding"
+        self._warn(crowding.grant.request, word, crowding.message)
 
     def _tell(self, request: Request, word: str, message: str) -> None:
         self._warned.pop(request.slot, None)

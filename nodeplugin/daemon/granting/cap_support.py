@@ -63,6 +63,15 @@ class CapSupport:
                     self._answered.set()
             await wait_for_event(self._ask_again, None if is_known else RETRY_SECONDS)
 
+    def why_unfit(self) -> str | None:
+        """Say why a running container, whose runtime handler is not known, must get no cap."""
+        if self.is_asking:
+            return "containerd has not told whether its OCI runtime can serve a cap"
+        if self._is_in_doubt and self._unfit:
+            runtime = min(self._unfit.values())
+            return f"on cgroup v2 a cap needs runc 1.2 or later, and containerd has {runtime}"
+        return None
+
     def check(self, applicant: Applicant) -> None:
         """Raise RefusalError if the container, which has a budget, must not be capped here.
 

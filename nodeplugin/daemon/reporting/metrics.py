@@ -4,6 +4,7 @@ A label's value is a fixed word or the version, or comes from the config. No lab
 so the number of series is bounded.
 """
 
+import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from nodeplugin.daemon.reporting.exposition import counter, counters, gauge, gau
 from nodeplugin.daemon.reporting.pool_use import PoolUse
 from nodeplugin.daemon.reporting.reports import Reports
 from nodeplugin.daemon.state import changes as change
+from nodeplugin.host.thread_stats import read_schedstat
 from nodeplugin.placement.grant import BUDGET_PER_CPU
 from nodeplugin.version import __version__
 
@@ -60,8 +62,15 @@ class Counters:
 
 
 class Metrics:
-    def __init__(self, reports: Reports, pool_use: PoolUse, changes: change.Changes) -> None:
+    def __init__(
+        self,
+        reports: Reports,
+        pool_use: PoolUse,
+        waited: defaultdict[str, float],
+        changes: change.Changes,
+    ) -> None:
         self._reports, self._pool_use, self._counters = reports, pool_use, Counters(changes)
+        self._waited = waited
         self._calls = defaultdict[str, list[int]](lambda: [0] * (len(_BUCKETS) + 1))
         self._seconds = defaultdict[str, float](float)
 
@@ -147,6 +156,9 @@ class Metrics:
             ("budget_throttled_periods", "Periods in which a budget ran out.", use.capped),
         ):
             yield counters(f"pool_{name}", text, "pool", {pool: totals[pool] for pool in cpus})
+        if read_schedstat(os.getpid()):  # a zero would claim that nobody waits
+            text = "Time that mixed containers' threads on the pool were ready and did not run."
+            yield counters("pool_wait_seconds", text, "pool", {p: self._waited[p] for p in cpus})
 
     def _latency(self) -> Iterator[str]:
         text = "Time to answer the runtime, which waits meanwhile."

@@ -110,6 +110,14 @@ class Harmed(Change, frozen=True):
     message: str  # with the remedy
 
 
+class Crowding(Change, frozen=True):
+    """A container has begun to take more than its share of its pool, while others wait."""
+
+    grant: Grant
+    is_held: bool  # to its share
+    message: str  # with the remedy
+
+
 class Moved(Change, frozen=True):
     grant: Grant
     result: Literal["done", "undone", "unfinished"]

@@ -10,8 +10,8 @@ import psutil
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.host import procfs, thread_stats, threads
-from nodeplugin.host.cgroups import Cgroups, cap_of
-from nodeplugin.host.cpu_stats import quota_percent, throttled_periods
+from nodeplugin.host.cgroups import HOLD_PERIOD_US, Cgroups, cap_of
+from nodeplugin.host.cpu_stats import read_quota, throttled_periods
 from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread
 
 
@@ -22,6 +22,7 @@ class _Reading(NamedTuple):
     last_cpu: int
     runnable: bool
     cpu_seconds: float
+    times: thread_stats.Schedstat | None
     sleeps: int
     preemptions: int
     real_time: bool
@@ -65,7 +66,8 @@ def observe(
         leaf = cgroups.leaf(promise.cgroup)
         limited = filter(cgroups.has_quota, last.throttled)
         stalls = {path: n - first.throttled.get(path, n) for path, n in last.throttled.items()}
-        percent = quota_percent(cgroups, cap_of(leaf))
+        percent, period = read_quota(cgroups, cap_of(leaf)) or (None, None)
+        throughout, ever = first.capped & last.capped, first.capped | last.capped
         containers.append(
             Seen(
                 promise,
@@ -73,7 +75,7 @@ def observe(
                 threads=tuple(found.pop(tid) for tid in sorted(last.members) if tid in found),
                 quota_files=tuple(map(cgroups.quota_file, limited)),
                 throttled={path: periods for path, periods in stalls.items() if periods > 0},
-                cap=Cap(percent, first.capped & last.capped, first.capped | last.capped),
+                cap=Cap(percent, throughout, ever, is_hold=period == HOLD_PERIOD_US),
             )
         )
     busy = {
@@ -131,6 +133,7 @@ def _read_process(pid: int, members: set[int], watched: CpuSet) -> Iterator[tupl
                 last_cpu=stat.last_cpu,
                 runnable=stat.runnable,
                 cpu_seconds=stat.cpu_seconds,
+                times=thread_stats.read_schedstat(tid) if tid in members else None,
                 sleeps=switches.sleeps,
                 preemptions=switches.preemptions,
                 real_time=threads.is_real_time(tid),
@@ -148,12 +151,16 @@ def _thread(tid: int, before: _Reading | None, now: _Reading, seconds: float) ->
         ran = used > 0 or (now.sleeps, now.preemptions) != (before.sleeps, before.preemptions)
         # A poller is told by its sleeps. Its share of CPU time would halve beside a second poller.
         never_slept = used > 0 and before.runnable and now.runnable and now.sleeps == before.sleeps
+    earlier = before.times.waited_ns if before and before.times else 0
     return Thread(
         id=tid,
         name=now.name,
         mask=now.mask,
         last_cpu=now.last_cpu,
         busy=min(used / seconds, 1.0),
+        waiting=min(max(now.times.waited_ns - earlier, 0) / 1e9 / seconds, 1)
+        if now.times
+        else None,
         ran=ran,
         never_slept=never_slept,
         real_time=now.real_time,

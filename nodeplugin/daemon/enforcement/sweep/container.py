@@ -2,13 +2,14 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from nodeplugin.daemon.background import Workers, in_slices
-from nodeplugin.daemon.enforcement.sweep.budgets import Caps
+from nodeplugin.daemon.enforcement.sweep.caps import Caps
 from nodeplugin.daemon.enforcement.sweep.meter import Meter
 from nodeplugin.daemon.enforcement.sweep.pins import Pins
 from nodeplugin.daemon.enforcement.sweep.plan import Planner
@@ -32,6 +33,7 @@ from nodeplugin.placement.threads.model import (
     Wanted,
     Why,
 )
+from nodeplugin.placement.threads.pool_load import Load
 from nodeplugin.store.thread_records import Masks
 from nodeplugin.store.versioned import Folder
 
@@ -52,6 +54,7 @@ class SweepContext:
     records: Folder[Masks]
     caps: Caps
     workers: Workers
+    waited: defaultdict[str, float]  # seconds that threads have waited, by pool
 
 
 class SweptContainer:
@@ -67,7 +70,32 @@ class SweptContainer:
         self._cpus_of: tuple[object, object, Cpus] | None = None
         self._used: float | None = None
         self._has_cap = False
+        self._hold: float | None = None
         self.is_resting = False  # nothing will change until it runs
+
+    @property
+    def load(self) -> Load:
+        return self._meter.on_pool.load.last
+
+    @property
+    def hold(self) -> float | None:
+        """The CPUs of its pool that it may use for now, if it is held back."""
+        return self._hold
+
+    @hold.setter
+    def hold(self, cpus: float | None) -> None:
+        self.is_resting &= cpus == self._hold
+        self._hold = cpus
+
+    def why_no_hold(self) -> str | None:
+        """Say why a cap on the threads that keep to the pool would be unsafe or useless."""
+        load, real_time = self.load, self._roster.real_time
+        # A budget's cap has such threads in it, and without a budget they would escape.
+        if load.straddling > (0 if self.grant.request.budget else load.used / 2):
+            return "its busy threads may run on its exclusive CPUs too"
+        if sum(t.activity.share for t in real_time if t.mask & self.cpus().pool) > load.used / 2:
+            return "its busy threads are real-time"
+        return self._context.caps.why_no_hold(self.grant, self._leaf)
 
     def cpus(self) -> Cpus:
         """Return the container's CPUs as they are now. They can change at each `await`."""
@@ -103,16 +131,22 @@ class SweptContainer:
         self._leaf = leaf = self._leaf or context.cgroups.leaf(grant.site.cgroup)
         self._used = context.cgroups.cpu_seconds(grant.site.cgroup)
         free, capped = await self._list(leaf)
-        self._has_cap = await context.caps.keep(grant, leaf, alive=bool(free or capped))
+        self._has_cap = await context.caps.keep(grant, leaf, self._hold, bool(free or capped))
         self._follow_exclusive_cpus()
         await roster.look({*free, *capped}, self.cpus, now)
-        measured = await self._meter.measure(self._used, now, self.record.exists, bool(self._pins))
+        meter, has_moved = self._meter, self.record.exists
+        if measured := await meter.measure(
+            self._used, now, self.cpus(), has_moved, bool(self._pins)
+        ):
+            context.waited[grant.pool] += meter.on_pool.load.take_waited()
 
         changes, cpus = await self._plan(nested, now), self.cpus()
         if self._has_cap:
             staying = {t.id for t, wanted in changes.items() if wanted.mask != POOL}
             try:
-                await context.caps.sort(leaf, roster.threads, set(free) - staying, capped, cpus)
+                await context.caps.sort(
+                    grant, leaf, roster.threads, set(free) - staying, capped, cpus
+                )
             except OSError:
                 if not changes:  # otherwise `change` makes them, sorts again and raises
                     raise
@@ -129,7 +163,8 @@ class SweptContainer:
         return changes
 
     def _is_unsettled(self, changes: Mapping[KnownThread, Wanted]) -> bool:
-        return bool(changes or self._roster.young or self._warnings.has_suspects)
+        contends = self._has_cap or self.load.is_busy
+        return bool(changes or contends or self._roster.young or self._warnings.has_suspects)
 
     async def _plan(self, nested: Mapping[int, Set[int]], now: float) -> dict[KnownThread, Wanted]:
         grant, cpus, pins = self.grant, self.cpus(), self._pins
@@ -197,7 +232,8 @@ class SweptContainer:
                 failure = error
         if self._has_cap:  # at once, as a thread on an exclusive CPU must not stay capped
             free, capped = await self._list(self._leaf)
-            await self._context.caps.sort(self._leaf, roster.threads, free, capped, self.cpus())
+            caps, cpus = self._context.caps, self.cpus()
+            await caps.sort(self.grant, self._leaf, roster.threads, free, capped, cpus)
         if failure:
             raise failure
 

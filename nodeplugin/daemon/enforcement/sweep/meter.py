@@ -8,10 +8,11 @@ import math
 import signal
 
 from nodeplugin.daemon.background import in_slices
+from nodeplugin.daemon.enforcement.sweep.pool_meter import PoolMeter
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.placement.threads.activity import QUIET_WINDOWS, WINDOW_SECONDS, Sample
-from nodeplugin.placement.threads.model import KnownThread
+from nodeplugin.placement.threads.model import Cpus, KnownThread
 
 # These are in CPUs. A poller that shares its CPU with two others still gets a third of it.
 IDLE_USE = 0.01
@@ -25,6 +26,7 @@ _GO_SIGNALS = sum(1 << number - 1 for number in range(signal.SIGRTMIN + 1, signa
 class Meter:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
+        self.on_pool = PoolMeter(roster)
         self.windows = 0
         self.use = 0.0  # in CPUs, of the whole container in the last window
         self.active: set[KnownThread] = set()
@@ -41,7 +43,7 @@ class Meter:
         self._began = now
 
     async def measure(
-        self, used: float | None, now: float, has_moved: bool, judge_all: bool
+        self, used: float | None, now: float, cpus: Cpus, has_moved: bool, judge_all: bool
     ) -> bool:
         """End the window if its time is up, and say whether it was.
 
@@ -54,22 +56,25 @@ class Meter:
         self._began, self._used, self.windows = now, used, self.windows + 1
         known = self._roster.threads
         self.active = {thread for thread in self.active if known.get(thread.id) is thread}
-        read = set(self.active)
+        grown = None if before is None or used is None else used - before
+        read = self.active | self.on_pool.begin(now, grown, cpus)
         async for thread in in_slices(read):
             self._sample(thread)
         explained = sum(thread.activity.share for thread in read)
-        if began is None or before is None or used is None:
+        if began is None or grown is None:
             self.use, rest = explained, math.inf
         else:
-            self.use = (used - before) / (now - began)
+            self.use = grown / (now - began)
             rest = self.use - explained
         unexplained = rest >= (MOVED_THREAD_USE if has_moved else POLLER_USE)
         is_turn = not self.windows % FULL_READING_WINDOWS and rest >= IDLE_USE
-        if (everyone := unexplained or is_turn or self._follow_up) or judge_all or self.active:
+        everyone = unexplained or is_turn or self._follow_up or self.on_pool.needs_everyone
+        if everyone or judge_all or self.active:
             unread = [t for t in known.values() if everyone or t.activity.quiet < QUIET_WINDOWS]
             async for thread in in_slices(unread):
                 if thread not in read:
                     self._sample(thread)
+        self.on_pool.end(everyone)
         self._follow_up = unexplained  # a thread's first sample tells nothing by itself
         return True
 
@@ -84,8 +89,9 @@ class Meter:
             # This is read each time, as a container's first process is runc until it calls exec.
             is_go = status.caught_signals & _GO_SIGNALS == _GO_SIGNALS
             roster.processes[thread.process].is_go = is_go
-        was_quiet = activity.is_quiet
+        was_quiet, last = activity.is_quiet, activity.last
         activity.add(sample)
+        self.on_pool.add(thread, last, sample)
         if activity.active or activity.is_quiet != was_quiet or thread in self.active:
             roster.due.add(thread)
         (self.active.add if activity.active else self.active.discard)(thread)

@@ -43,6 +43,7 @@ class Roster:
         self.real_time: set[KnownThread] = set()
         self.due: set[KnownThread] = set()  # the rules must judge these again
         self.unconfirmed: set[KnownThread] = set()  # their new masks are yet to be seen to hold
+        self.stirred: set[KnownThread] = set()  # born or given a new mask in the meter's window
         self._looks = 0
 
     def all_are_due(self) -> None:
@@ -77,6 +78,7 @@ class Roster:
 
     def set_mask(self, thread: KnownThread, mask: Set[int]) -> None:
         thread.mask = _shared(frozenset(mask))
+        self.stirred.add(thread)
 
     async def _read_masks(self, listed: Set[int]) -> list[tuple[KnownThread, set[int]]]:
         known, changed = list(self.threads.values()), []
@@ -137,6 +139,7 @@ class Roster:
             self._note_name(thread, thread.name)
             self.note_class(thread)
             self.due.add(thread)
+            self.stirred.add(thread)
             self.young[thread] = now
             if thread.given and thread.given.was is not None:
                 self.unconfirmed.add(thread)
@@ -162,7 +165,7 @@ class Roster:
         async for thread in in_slices(ended):
             del self.threads[thread.id]
             self.young.pop(thread, None)
-            for each in (self.real_time, self.due, self.unconfirmed):
+            for each in (self.real_time, self.due, self.unconfirmed, self.stirred):
                 each.discard(thread)
             self._record.is_stale |= thread.given is not None
             process = self.processes[thread.process]

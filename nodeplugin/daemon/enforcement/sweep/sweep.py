@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from nodeplugin.daemon.background import Workers, in_slices, until_tick, wait_for_event
-from nodeplugin.daemon.enforcement.sweep.budgets import Caps
+from nodeplugin.daemon.enforcement.sweep.caps import Caps
 from nodeplugin.daemon.enforcement.sweep.container import SweepContext, SweptContainer
+from nodeplugin.daemon.enforcement.sweep.fairness import Fairness
 from nodeplugin.daemon.state.changes import Changes, Disconnected, RunDirRemade, Started
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
@@ -38,6 +40,7 @@ class Sweep:
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
+        why_unfit_for_caps: Callable[[], str | None],
     ) -> None:
         self._cgroups, self._ledger = cgroups, ledger
         self._readiness, self._problems = readiness, problems
@@ -46,10 +49,12 @@ class Sweep:
         changes.follow(Started, self._wake)
         changes.follow(RunDirRemade, self._record_again)
         workers = Workers(4)
-        self._caps = caps = Caps(cgroups, readiness, workers)
+        self._caps = caps = Caps(cgroups, readiness, workers, why_unfit_for_caps)
+        self.waited = defaultdict[str, float](float)  # seconds, by pool
         self._context = SweepContext(
-            cgroups, ledger, pools, problems, changes, records, caps, workers
+            cgroups, ledger, pools, problems, changes, records, caps, workers, self.waited
         )
+        self._fairness = Fairness(self._context)
         self._containers: dict[str, SweptContainer] = {}
         self._sweeps = 0
 
@@ -70,9 +75,12 @@ class Sweep:
             container.record.is_stale = container.record.exists
 
     async def run(self) -> NoReturn:
-        while True:
-            period = await self.sweep()
-            await wait_for_event(self._news, period and until_tick(period))
+        try:
+            while True:
+                period = await self.sweep()
+                await wait_for_event(self._news, period and until_tick(period))
+        finally:
+            self._caps.end_holds()
 
     async def sweep(self) -> float | None:
         """Pass over the threads once, and return the time to the next sweep, if one is needed."""
@@ -97,6 +105,7 @@ class Sweep:
         async for container, changes in in_slices(pending):
             with self._reporting(container):
                 await container.change(changes)
+        await self._fairness.step(awake, self._containers.values())
         if self._is_dozing and all(container.is_resting for container in resting):
             return turns * PERIOD_SECONDS or None
         return PERIOD_SECONDS
