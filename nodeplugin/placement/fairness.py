@@ -10,9 +10,8 @@ LEAST_SHARE = 0.05  # so that probes still answer when budgets fill the pool
 SHORT = 0.95
 SERVED = 0.99
 NOISE = 0.01
-# These are parts of the pool, by which a hold is loosened in one step.
-RELEASE_STEP = 0.1  # once nobody needs it
-TRIAL_STEP = 0.01  # while those who need it have their shares
+RELEASE_STEP = 0.1  # of the pool, by which a hold is loosened once nobody needs it
+TRIAL_STEP = 0.02  # of the smallest share that holds protect, by which they try to do with less
 
 
 class Party(NamedTuple):
@@ -68,13 +67,15 @@ def judge(size: int, idle: float, parties: Sequence[Party]) -> Judgement:
         if each.is_busy and due[n] and (each.hold is None or each.used < SHORT * each.hold)
     }
     short = [n for n, got in claims.items() if got < SHORT and due[n] - parties[n].used > NOISE]
-    are_served = all(got >= SERVED for got in claims.values())
+    trial, held = 0.0, sum(each.hold is not None for each in parties)
+    if held and claims and min(claims.values()) >= SERVED:
+        trial = TRIAL_STEP * min(due[n] for n in claims) / held
 
     def next_hold(n: int, party: Party) -> float | None:
         share, hold = max(due[n], least[n]), party.hold
         if n in short:
             return None
-        if short and party.used > share + NOISE:
+        if short and party.used > share:
             hold = share
         elif hold is None:
             return None
@@ -82,8 +83,8 @@ def judge(size: int, idle: float, parties: Sequence[Party]) -> Judgement:
             hold += RELEASE_STEP * size
         elif share > hold + NOISE:
             hold = min(share, hold + RELEASE_STEP * size)
-        elif are_served:
-            hold += TRIAL_STEP * size
+        else:
+            hold += trial
         hold = max(hold, least[n])
         return hold if hold < (party.budget or size) - NOISE else None
 

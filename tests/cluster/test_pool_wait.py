@@ -9,9 +9,10 @@ from tests import crowding, real
 from tests.cluster.test_threads import LATEST
 
 # Four loops each start one process after another on the pool, and each process notes its counters
-# as it ends. A poller runs beside them, and two more processes wait for each other on its CPU.
+# as it ends. Two more processes wait for each other on the exclusive CPU, which must not count.
 _COME_AND_GO = """
-work='i=0; while [ $i -lt {turns} ]; do i=$((i+1)); done; read l </proc/$$/schedstat; echo $l >>/tmp/ended'
+work='i=0; while [ $i -lt {turns} ]; do i=$((i+1)); done
+read l </proc/$$/schedstat; echo $l >>/tmp/ended'
 trap exit TERM; : >/tmp/ended
 for n in 1 2 3 4; do taskset -c $SHARED_CPUS sh -c 'while :; do sh -c "$0"; done' "$work" & done
 yes >/dev/null & yes >/dev/null & wait

@@ -10,7 +10,7 @@ from tests.reports import findings, report
 
 def test_a_large_pod_is_held_to_its_share_for_as_long_as_a_small_one_waits(cluster):
     node = cluster.node
-    with programs.reporting_daemon(cluster, {"sharedCpus": "2"}) as events:
+    with real.tidy(cluster), programs.reporting_daemon(cluster, {"sharedCpus": "2"}) as events:
         small, large = real.run_pods(
             cluster, crowding.tenant("small", 1), crowding.tenant("large", 16, cpu=4, poller=True)
         )
@@ -35,3 +35,4 @@ def test_a_large_pod_is_held_to_its_share_for_as_long_as_a_small_one_waits(clust
         )
         assert node.read(large.cgroup / "cgroup.type").strip() == "domain"
         assert "held_back" not in crowding.problems(node)
+        cluster.delete_pods()
