@@ -1,0 +1,1 @@
+"""Says what pools would save on a node. Only `gather/` reads the node."""
