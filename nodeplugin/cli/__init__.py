@@ -16,6 +16,7 @@ COMMANDS = {
     "keep": "hold containers' pools, and make new ones wait, while the daemon is down",
     "topology": "draw the machine's CPUs by socket, NUMA node, L3 cache and core",
     "pools": "check a config and list its pools, with no daemon",
+    "advise": "measure what pools would save on this node",
     "plan": "propose a CPU layout for this machine",
     "setup": "carry that plan out on this node, or undo it",
     "doctor": "check that the node is set up right",

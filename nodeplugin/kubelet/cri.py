@@ -5,7 +5,9 @@ Updates go through CRI because an unsolicited NRI update can deadlock the runtim
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
@@ -20,6 +22,14 @@ _SOCKETS = {
     "containerd": ("/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"),
     "cri-o": ("/var/run/crio/crio.sock",),
 }
+_RUNNING = cri.ListRequest(filter={"state": {"state": 1}})
+_LABELS = ("pod.namespace", "pod.name", "container.name", "pod.uid")
+
+
+class Container(NamedTuple):
+    id: str
+    name: tuple[str, str, str]  # its namespace, its pod and its own
+    pod_uid: str
 
 
 def find_socket(runtime: str, version: str) -> Path:
@@ -74,7 +84,16 @@ def containerd_config(socket: Path) -> dict[str, Any]:
     return _config(socket, _ask(socket, "Status", _VERBOSE))
 
 
-def _ask(socket: Path, method: str, request: cri.StatusRequest | None = None) -> bytes:
+def running_containers(socket: Path) -> list[Container]:
+    """List the running containers, by the labels that the kubelet gave them. This call blocks."""
+    found = []
+    for each in cri.ListReply.FromString(_ask(socket, "ListContainers", _RUNNING)).containers:
+        namespace, pod, name, uid = (each.labels[f"io.kubernetes.{key}"] for key in _LABELS)
+        found.append(Container(each.id, (namespace, pod, name), uid))
+    return found
+
+
+def _ask(socket: Path, method: str, request: Message | None = None) -> bytes:
     return rpc.call_blocking(socket, _SERVICE + method, request, _QUESTION_SECONDS)
 
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tcri.proto\x12\nruntime.v1\"\x86\x01\n\rUpdateRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12.\n\x05linux\x18\x02 \x01(\x0b\x32\x1f.runtime.v1.UpdateRequest.Linux\x1a/\n\x05Linux\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\" \n\rStatusRequest\x12\x0f\n\x07verbose\x18\x01 \x01(\x08\"k\n\x0bStatusReply\x12/\n\x04info\x18\x02 \x03(\x0b\x32!.runtime.v1.StatusReply.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0cVersionReply\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\"i\n\x12RuntimeConfigReply\x12\x33\n\x05linux\x18\x01 \x01(\x0b\x32$.runtime.v1.RuntimeConfigReply.Linux\x1a\x1e\n\x05Linux\x12\x15\n\rcgroup_driver\x18\x01 \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\tcri.proto\x12\nruntime.v1\"\x86\x01\n\rUpdateRequest\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12.\n\x05linux\x18\x02 \x01(\x0b\x32\x1f.runtime.v1.UpdateRequest.Linux\x1a/\n\x05Linux\x12\x11\n\tcpu_quota\x18\x02 \x01(\x03\x12\x13\n\x0b\x63puset_cpus\x18\x06 \x01(\t\" \n\rStatusRequest\x12\x0f\n\x07verbose\x18\x01 \x01(\x08\"k\n\x0bStatusReply\x12/\n\x04info\x18\x02 \x03(\x0b\x32!.runtime.v1.StatusReply.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x0cVersionReply\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\"i\n\x12RuntimeConfigReply\x12\x33\n\x05linux\x18\x01 \x01(\x0b\x32$.runtime.v1.RuntimeConfigReply.Linux\x1a\x1e\n\x05Linux\x12\x15\n\rcgroup_driver\x18\x01 \x01(\x05\"\x94\x01\n\x0bListRequest\x12.\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1e.runtime.v1.ListRequest.Filter\x1aU\n\x06\x46ilter\x12\x33\n\x05state\x18\x02 \x01(\x0b\x32$.runtime.v1.ListRequest.Filter.State\x1a\x16\n\x05State\x12\r\n\x05state\x18\x01 \x01(\x05\"\xc6\x01\n\tListReply\x12\x33\n\ncontainers\x18\x01 \x03(\x0b\x32\x1f.runtime.v1.ListReply.Container\x1a\x83\x01\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12;\n\x06labels\x18\x08 \x03(\x0b\x32+.runtime.v1.ListReply.Container.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,6 +33,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STATUSREPLY_INFOENTRY']._loaded_options = None
   _globals['_STATUSREPLY_INFOENTRY']._serialized_options = b'8\001'
+  _globals['_LISTREPLY_CONTAINER_LABELSENTRY']._loaded_options = None
+  _globals['_LISTREPLY_CONTAINER_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_UPDATEREQUEST']._serialized_start=26
   _globals['_UPDATEREQUEST']._serialized_end=160
   _globals['_UPDATEREQUEST_LINUX']._serialized_start=113
@@ -49,4 +51,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNTIMECONFIGREPLY']._serialized_end=473
   _globals['_RUNTIMECONFIGREPLY_LINUX']._serialized_start=443
   _globals['_RUNTIMECONFIGREPLY_LINUX']._serialized_end=473
+  _globals['_LISTREQUEST']._serialized_start=476
+  _globals['_LISTREQUEST']._serialized_end=624
+  _globals['_LISTREQUEST_FILTER']._serialized_start=539
+  _globals['_LISTREQUEST_FILTER']._serialized_end=624
+  _globals['_LISTREQUEST_FILTER_STATE']._serialized_start=602
+  _globals['_LISTREQUEST_FILTER_STATE']._serialized_end=624
+  _globals['_LISTREPLY']._serialized_start=627
+  _globals['_LISTREPLY']._serialized_end=825
+  _globals['_LISTREPLY_CONTAINER']._serialized_start=694
+  _globals['_LISTREPLY_CONTAINER']._serialized_end=825
+  _globals['_LISTREPLY_CONTAINER_LABELSENTRY']._serialized_start=780
+  _globals['_LISTREPLY_CONTAINER_LABELSENTRY']._serialized_end=825
 # @@protoc_insertion_point(module_scope)

@@ -1,7 +1,7 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Mapping as _Mapping
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -58,3 +58,39 @@ class RuntimeConfigReply(_message.Message):
     LINUX_FIELD_NUMBER: _ClassVar[int]
     linux: RuntimeConfigReply.Linux
     def __init__(self, linux: _Optional[_Union[RuntimeConfigReply.Linux, _Mapping]] = ...) -> None: ...
+
+class ListRequest(_message.Message):
+    __slots__ = ("filter",)
+    class Filter(_message.Message):
+        __slots__ = ("state",)
+        class State(_message.Message):
+            __slots__ = ("state",)
+            STATE_FIELD_NUMBER: _ClassVar[int]
+            state: int
+            def __init__(self, state: _Optional[int] = ...) -> None: ...
+        STATE_FIELD_NUMBER: _ClassVar[int]
+        state: ListRequest.Filter.State
+        def __init__(self, state: _Optional[_Union[ListRequest.Filter.State, _Mapping]] = ...) -> None: ...
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    filter: ListRequest.Filter
+    def __init__(self, filter: _Optional[_Union[ListRequest.Filter, _Mapping]] = ...) -> None: ...
+
+class ListReply(_message.Message):
+    __slots__ = ("containers",)
+    class Container(_message.Message):
+        __slots__ = ("id", "labels")
+        class LabelsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: str
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+        ID_FIELD_NUMBER: _ClassVar[int]
+        LABELS_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        labels: _containers.ScalarMap[str, str]
+        def __init__(self, id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    containers: _containers.RepeatedCompositeFieldContainer[ListReply.Container]
+    def __init__(self, containers: _Optional[_Iterable[_Union[ListReply.Container, _Mapping]]] = ...) -> None: ...
