@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nodeplugin import names
 from nodeplugin.advice import programs, routes
 from nodeplugin.advice.demand import high, percent
-from nodeplugin.advice.observed import Node, Subject, Thread
+from nodeplugin.advice.observed import Candidate, NodeCpus, ThreadUse
 from nodeplugin.advice.report import ContainerAdvice, ThreadAdvice
 from nodeplugin.advice.roles import Roles, stem
 from nodeplugin.advice.routes import Route, Stuck
@@ -37,7 +37,7 @@ class Need(NamedTuple):
         return Need(cpus, max(cpus, self.without_pool), reason, route)
 
 
-def need(roles: Roles, node: Node) -> Need:
+def need(roles: Roles, node: NodeCpus) -> Need:
     cpus, hot, demand = len(roles.seen.subject.exclusive), roles.hot_cpus, roles.demand
 
     def whole(count: int) -> int:
@@ -79,7 +79,7 @@ def round_up(count: int, multiple: int) -> int:
     return math.ceil(count / multiple) * multiple
 
 
-def _cores_apart(roles: Roles, node: Node) -> int:
+def _cores_apart(roles: Roles, node: NodeCpus) -> int:
     """Count the cores of hot threads that have pinned themselves to one each, if they are many."""
     if len(roles.hot) < 2 or any(len(thread.mask) > 1 for thread in roles.hot):
         return 0
@@ -88,7 +88,7 @@ def _cores_apart(roles: Roles, node: Node) -> int:
     return len(cores) if len(cores) == len(used) and all(len(c) > 1 for c in cores) else 0
 
 
-def advise(roles: Roles, needed: Need, node: Node) -> ContainerAdvice:
+def advise(roles: Roles, needed: Need, node: NodeCpus) -> ContainerAdvice:
     subject, mixed = roles.seen.subject, roles.seen.subject.mixed
     cpus, route = len(subject.exclusive), needed.route
     shares = roles.demand.by_window(roles.housekeeping, short_lived=True)
@@ -138,7 +138,7 @@ def advise(roles: Roles, needed: Need, node: Node) -> ContainerAdvice:
     )
 
 
-def _key(word: str, subject: Subject) -> str:
+def _key(word: str, subject: Candidate) -> str:
     """Return an annotation's key for this container alone, or else for its whole pod."""
     own = f"{word}.{subject.container}"
     return names.PREFIX + (own if len(own) <= _MAX_KEY else word)
@@ -159,7 +159,7 @@ def _judge_budget(roles: Roles, budget: int) -> tuple[bool | None, str, int]:
     return True, f"Its budget of {present} fits.", 0
 
 
-def _warnings(roles: Roles, needed: Need, node: Node) -> Iterator[str]:
+def _warnings(roles: Roles, needed: Need, node: NodeCpus) -> Iterator[str]:
     if needed.cpus == len(roles.seen.subject.exclusive):
         return
     if sizing := programs.sizing(roles):
@@ -178,7 +178,7 @@ def _housekeeping(roles: Roles) -> list[ThreadAdvice]:
 
 
 def _kinds(
-    roles: Roles, threads: Iterable[Thread], whys: Mapping[Thread, str]
+    roles: Roles, threads: Iterable[ThreadUse], whys: Mapping[ThreadUse, str]
 ) -> list[ThreadAdvice]:
     groups = defaultdict(list)
     for thread in threads:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from nodeplugin.advice.observed import Seen, Thread
+from nodeplugin.advice.observed import ContainerUse, ThreadUse
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.placement.threads.activity import POLLING_SHARE
 
@@ -27,7 +27,7 @@ class Demand:
     only for a thread that starves, as one that still sleeps has got all its work done.
     """
 
-    def __init__(self, seen: Seen) -> None:
+    def __init__(self, seen: ContainerUse) -> None:
         self._seen, self._count = seen, len(seen.short_lived)
         active = [thread for thread in seen.threads if any(thread.ran) or any(thread.waited)]
         ran: dict[CpuSet, list[float]] = defaultdict(self._zeros)
@@ -43,7 +43,7 @@ class Demand:
     def _zeros(self) -> list[float]:
         return [0.0] * self._count
 
-    def by_window(self, threads: Iterable[Thread], short_lived: bool = False) -> list[float]:
+    def by_window(self, threads: Iterable[ThreadUse], short_lived: bool = False) -> list[float]:
         total = list(self._seen.short_lived) if short_lived else self._zeros()
         longest_wait = self._zeros()  # threads wait side by side, so their waits do not add up
         for thread in filter(self._active.__contains__, threads):
@@ -55,5 +55,5 @@ class Demand:
                 longest_wait[window] = max(longest_wait[window], waited)
         return [ran + waited for ran, waited in zip(total, longest_wait, strict=True)]
 
-    def of(self, threads: Iterable[Thread], short_lived: bool = False) -> float:
+    def of(self, threads: Iterable[ThreadUse], short_lived: bool = False) -> float:
         return high(self.by_window(threads, short_lived))

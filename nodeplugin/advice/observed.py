@@ -18,7 +18,7 @@ class Mixed:
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class Candidate:
     """A running container with exclusive CPUs."""
 
     namespace: str
@@ -35,7 +35,7 @@ class Subject:
 
 
 @dataclass(slots=True, eq=False)
-class Thread:
+class ThreadUse:
     id: int
     process: int
     name: str
@@ -57,16 +57,16 @@ class Thread:
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
-    subject: Subject
-    threads: Sequence[Thread]
+class ContainerUse:
+    subject: Candidate
+    threads: Sequence[ThreadUse]
     parents: Mapping[int, int]  # by process
     short_lived: Sequence[float]  # in each window, the cgroup's time that `threads` do not explain
     throttled: Sequence[bool]  # in each window
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class NodeCpus:
     machine: Machine
     reserved: CpuSet
     multiple: int = 1  # the kubelet gives exclusive CPUs only in multiples of this

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nodeplugin.advice.observed import Node
+from nodeplugin.advice.observed import NodeCpus
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
 from nodeplugin.planning.cores import CoreRequest, Split, propose
@@ -13,13 +13,13 @@ from nodeplugin.planning.cores import CoreRequest, Split, propose
 _FILL_PERCENT = 70  # of each CPU; a fuller pool makes its threads queue
 
 
-class Pools(NamedTuple):
+class PoolSize(NamedTuple):
     cpus: int
     flags: tuple[str, ...]  # of `plan`; there are none if no layout fits
     note: str = ""
 
 
-def size(node: Node, budgets: Mapping[CpuSet, int], gain: int) -> Pools:
+def size(node: NodeCpus, budgets: Mapping[CpuSet, int], gain: int) -> PoolSize:
     """Choose a pool on each NUMA node if that costs less than `gain`, and otherwise one pool.
 
     `budgets` are by each container's exclusive CPUs.
@@ -44,7 +44,7 @@ def size(node: Node, budgets: Mapping[CpuSet, int], gain: int) -> Pools:
     return single
 
 
-def _sized(node: Node, split: Split, budget: int) -> Pools:
+def _sized(node: NodeCpus, split: Split, budget: int) -> PoolSize:
     machine, system = node.machine, node.reserved - node.pools
     wanted = max(1, math.ceil(budget / _FILL_PERCENT))
     system_cores = max(1, sum(core.overlaps(system) for core in machine.cores))
@@ -56,7 +56,7 @@ def _sized(node: Node, split: Split, budget: int) -> Pools:
             plan = propose(machine, node.efficient, request)
         except BadInputError:
             note = "This machine is too small for the system, that pool and a pod."
-            return Pools(math.ceil(wanted / width) * width, (), note)
+            return PoolSize(math.ceil(wanted / width) * width, (), note)
         if all(len(pool.cpus) >= wanted for pool in plan.pools):
-            return Pools(len(plan.shared), tuple(str(request).split()))
+            return PoolSize(len(plan.shared), tuple(str(request).split()))
         cores += 1

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from nodeplugin.advice.demand import Demand, high
-from nodeplugin.advice.observed import Seen, Thread
+from nodeplugin.advice.observed import ContainerUse, ThreadUse
 from nodeplugin.placement.threads.activity import BUSY_SHARE
 from nodeplugin.placement.threads.names import matcher
 
@@ -23,7 +23,7 @@ def stem(name: str) -> str:
 
 
 class Roles:
-    def __init__(self, seen: Seen) -> None:
+    def __init__(self, seen: ContainerUse) -> None:
         self.seen, self.demand = seen, Demand(seen)
         self.hot = {thread: why for thread in seen.threads if (why := self._why_hot(thread))}
         self.hot |= dict.fromkeys(list(self._idle_workers()), "worker")
@@ -37,10 +37,10 @@ class Roles:
         alive = Counter(window for thread in self.hot for window in thread.windows)
         return max(alive.values(), default=0)
 
-    def is_on_pool(self, thread: Thread) -> bool:
+    def is_on_pool(self, thread: ThreadUse) -> bool:
         return not thread.mask.overlaps(self.seen.subject.exclusive)
 
-    def is_pinned(self, thread: Thread) -> bool:
+    def is_pinned(self, thread: ThreadUse) -> bool:
         """Say whether a thread keeps to a part of the exclusive CPUs."""
         exclusive = self.seen.subject.exclusive
         return thread.mask <= exclusive and thread.mask != exclusive
@@ -54,7 +54,7 @@ class Roles:
                 process = self.seen.parents[process]
         return found
 
-    def _why_hot(self, thread: Thread) -> str:
+    def _why_hot(self, thread: ThreadUse) -> str:
         if self.is_on_pool(thread):
             return ""
         if self.demand.of([thread]) >= BUSY_SHARE:
@@ -63,7 +63,7 @@ class Roles:
             return "real-time"
         return "worker" if matcher(_WORKERS)(thread.name) else ""
 
-    def _idle_workers(self) -> Iterator[Thread]:
+    def _idle_workers(self) -> Iterator[ThreadUse]:
         """Yield the pinned threads that are named like a hot one, as a shard with no load is."""
         unnamed = {thread.name for thread in self.seen.threads if thread.is_main}
         kinds = {stem(thread.name) for thread in self.hot if thread.name not in unnamed}

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nodeplugin.advice import programs
-from nodeplugin.advice.observed import Mixed, Thread
+from nodeplugin.advice.observed import Mixed, ThreadUse
 from nodeplugin.advice.roles import Roles, stem
 from nodeplugin.errors import BadInputError
 from nodeplugin.placement.annotations import read_value
@@ -76,7 +76,7 @@ def pin_patterns(roles: Roles) -> tuple[str, ...]:
     return () if any(strays) else patterns
 
 
-def _displaced(roles: Roles) -> set[Thread]:
+def _displaced(roles: Roles) -> set[ThreadUse]:
     """Return the threads that would leave by themselves, once each CPU has a poller."""
     bound = roles.hot_cpus == 1 or all(len(thread.mask) == 1 for thread in roles.hot)
     if roles.is_go or roles.is_java or not bound or set(roles.hot.values()) != {"polling"}:
@@ -94,7 +94,7 @@ def _displaced(roles: Roles) -> set[Thread]:
 
 
 def _housekeeping_patterns(
-    roles: Roles, threads: Iterable[Thread], present: tuple[str, ...]
+    roles: Roles, threads: Iterable[ThreadUse], present: tuple[str, ...]
 ) -> tuple[str, ...]:
     """Name the busiest of these threads, as far as the annotation has room."""
     # A thread is born with its parent's name and mask, so what starts hot threads must not move.
@@ -117,7 +117,7 @@ def _housekeeping_patterns(
     return chosen
 
 
-def _pattern(name: str, among: Collection[Thread]) -> str:
+def _pattern(name: str, among: Collection[ThreadUse]) -> str:
     """Return a glob for a name, which may hold anything, and for its numbered fellows."""
     plain = re.sub(r"[^A-Za-z0-9_.:/#@+ -]|^ | $", "?", name)
     has_fellows = any(t.name != name and stem(t.name) == stem(name) for t in among)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from nodeplugin.advice import container, pool
 from nodeplugin.advice.container import Need
 from nodeplugin.advice.demand import PERCENTILE
-from nodeplugin.advice.observed import Node, Seen
+from nodeplugin.advice.observed import ContainerUse, NodeCpus
 from nodeplugin.advice.report import Advice, LeftOut
 from nodeplugin.advice.roles import Roles
 from nodeplugin.text import plural
 
 
-def judge(node: Node, seen: Sequence[Seen], seconds: float, left_out: Sequence[LeftOut]) -> Advice:
+def judge(
+    node: NodeCpus, seen: Sequence[ContainerUse], seconds: float, left_out: Sequence[LeftOut]
+) -> Advice:
     needs = {roles: container.need(roles, node) for roles in map(Roles, seen)}
     _keep_what_pods_hold(needs, node.multiple)
     advised = {roles: container.advise(roles, need, node) for roles, need in needs.items()}
@@ -75,7 +77,7 @@ def _before_adoption(adopt: bool, by_pool: int, without: int, cost: int) -> str:
     return verdict
 
 
-def _once_adopted(node: Node, saved: int, by_pool: int, cost: int) -> str:
+def _once_adopted(node: NodeCpus, saved: int, by_pool: int, cost: int) -> str:
     has = f", and the node's pools have {len(node.pools)}" if node.pools else ""
     pays = "pay" if saved + by_pool > cost else "do not pay"
     return (

@@ -26,7 +26,7 @@ _RUNNING = cri.ListRequest(filter={"state": {"state": 1}})
 _LABELS = ("pod.namespace", "pod.name", "container.name", "pod.uid")
 
 
-class Container(NamedTuple):
+class RunningContainer(NamedTuple):
     id: str
     name: tuple[str, str, str]  # its namespace, its pod and its own
     pod_uid: str
@@ -84,12 +84,12 @@ def containerd_config(socket: Path) -> dict[str, Any]:
     return _config(socket, _ask(socket, "Status", _VERBOSE))
 
 
-def running_containers(socket: Path) -> list[Container]:
+def running_containers(socket: Path) -> list[RunningContainer]:
     """List the running containers, by the labels that the kubelet gave them. This call blocks."""
     found = []
     for each in cri.ListReply.FromString(_ask(socket, "ListContainers", _RUNNING)).containers:
         namespace, pod, name, uid = (each.labels[f"io.kubernetes.{key}"] for key in _LABELS)
-        found.append(Container(each.id, (namespace, pod, name), uid))
+        found.append(RunningContainer(each.id, (namespace, pod, name), uid))
     return found
 
 

@@ -4,7 +4,7 @@ import signal
 from array import array
 from typing import NamedTuple
 
-from nodeplugin.advice.observed import Seen, Subject, Thread
+from nodeplugin.advice.observed import Candidate, ContainerUse, ThreadUse
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.host.cgroups import Cgroups, cap_of
@@ -19,7 +19,7 @@ _SKEW = 0.005  # of each busy CPU: the cgroup and its threads are not read at th
 
 
 class _Followed(NamedTuple):
-    thread: Thread
+    thread: ThreadUse
     activity: Activity
 
 
@@ -29,13 +29,13 @@ class _Totals(NamedTuple):
     throttled: int
 
 
-class Meter:
-    def __init__(self, subject: Subject, cgroups: Cgroups) -> None:
+class Recorder:
+    def __init__(self, subject: Candidate, cgroups: Cgroups) -> None:
         self.subject, self._cgroups = subject, cgroups
         leaf = cgroups.leaf(subject.cgroup)
         self._limited = {cap_of(leaf)} if subject.mixed else {subject.cgroup, leaf}
         self._live: dict[tuple[int, float], _Followed] = {}  # by id and start, as ids are reused
-        self._ended: list[Thread] = []
+        self._ended: list[ThreadUse] = []
         self._parents: dict[int, int] = {}
         self._short_lived: list[float] = []
         self._throttled: list[bool] = []
@@ -60,7 +60,8 @@ class Meter:
             seconds, rest = now.at - last.at, now.used - last.used - ran - self._excess
             self._excess = max(0.0, -rest)
             self._short_lived.append(rest / seconds if rest > _SKEW * ran else 0.0)
-            self._throttled.append(now.throttled > last.throttled)
+            # A lone throttled period can come of the kernel's accounting, well within a quota.
+            self._throttled.append(now.throttled - last.throttled > max(1.5, seconds))
         for key in self._live.keys() - live.keys():
             self._retire(self._live[key].thread)
         self._live = live
@@ -77,7 +78,7 @@ class Meter:
         if not known:
             if not status:
                 return None
-            known = self._meet(Thread(tid, status.process, stat.name, mask), stat)
+            known = self._meet(ThreadUse(tid, status.process, stat.name, mask), stat)
             known.thread.is_go = status.caught_signals & _GO_SIGNALS == _GO_SIGNALS
         thread, activity = known
         thread.name, thread.mask, thread.real_time = stat.name, mask, threads.is_real_time(tid)
@@ -96,7 +97,7 @@ class Meter:
         thread.polled += activity.polled > 0
         return known, now.ran - last.ran
 
-    def _meet(self, thread: Thread, stat: ThreadStat) -> _Followed:
+    def _meet(self, thread: ThreadUse, stat: ThreadStat) -> _Followed:
         thread.ran, thread.waited, activity = array("f"), array("f"), Activity()
         thread.first = len(self._short_lived)
         if self._last and stat.started >= self._last.at:  # all that it did is in this window
@@ -105,7 +106,7 @@ class Meter:
             thread.first += 1
         return _Followed(thread, activity)
 
-    def _retire(self, thread: Thread) -> None:
+    def _retire(self, thread: ThreadUse) -> None:
         """Keep an ended thread, or only its time if it was brief, as those can be countless."""
         if len(thread.ran) > _SHORT_LIFE:
             self._ended.append(thread)
@@ -115,7 +116,7 @@ class Meter:
         if thread.is_main:
             self._parents.pop(thread.process, None)
 
-    def seen(self) -> Seen:
+    def seen(self) -> ContainerUse:
         known = [*self._ended, *(each.thread for each in self._live.values())]
         known.sort(key=lambda thread: thread.id)
-        return Seen(self.subject, known, self._parents, self._short_lived, self._throttled)
+        return ContainerUse(self.subject, known, self._parents, self._short_lived, self._throttled)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nodeplugin import names
-from nodeplugin.advice.observed import Mixed, Node, Subject
+from nodeplugin.advice.observed import Candidate, Mixed, NodeCpus
 from nodeplugin.advice.report import LeftOut
 from nodeplugin.config.kubelet.keys import OPTIONS, WHOLE_CORES_OPTION
 from nodeplugin.config.node_facts import CpuManagerState
@@ -39,8 +39,8 @@ class Paths:
 
 
 class Survey(NamedTuple):
-    node: Node
-    subjects: list[Subject]
+    node: NodeCpus
+    subjects: list[Candidate]
     left_out: list[LeftOut]
 
 
@@ -64,7 +64,7 @@ def survey(paths: Paths, status: StatusReport | None) -> Survey:
     subjects, left_out = _match(pods, running, Cgroups(paths.cgroup_root), state, status)
     multiple, assumed = _multiple(kubelet, status, machine, taken)
     unread = f"{names.CPU_MANAGER_STATE} cannot be read, so init containers were not counted."
-    node = Node(
+    node = NodeCpus(
         machine,
         reserved=machine.online - allocatable,
         multiple=multiple,
@@ -116,11 +116,11 @@ def _multiple(
 
 def _match(
     pods: Sequence[ListedPod],
-    running: Sequence[cri.Container],
+    running: Sequence[cri.RunningContainer],
     cgroups: Cgroups,
     state: CpuManagerState | None,
     status: StatusReport | None,
-) -> tuple[list[Subject], list[LeftOut]]:
+) -> tuple[list[Candidate], list[LeftOut]]:
     paths = dict(_container_cgroups(cgroups, {each.id for each in running}))
     if running and not paths:
         raise OperationError(
@@ -142,7 +142,7 @@ def _match(
                 if cpuset is None or allocation.exclusive <= cpuset:
                     mixed = _mixed(each.id, allocation, status, cgroups, path)
                     floor = _floor(state, each.pod_uid, pod.containers) if state else 0
-                    subjects[whole_name] = Subject(
+                    subjects[whole_name] = Candidate(
                         *each.name, allocation.exclusive, path, mixed, floor
                     )
     return [*subjects.values()], [each for name, each in left_out.items() if name not in subjects]

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from nodeplugin.advice.gather.meter import Meter
-from nodeplugin.advice.observed import Seen, Subject
+from nodeplugin.advice.gather.meter import Recorder
+from nodeplugin.advice.observed import Candidate, ContainerUse
 from nodeplugin.advice.report import LeftOut
 from nodeplugin.errors import OperationError
 from nodeplugin.host import thread_stats
@@ -21,16 +21,16 @@ _MIN_WINDOWS, _MAX_WINDOWS = 2, 600
 _NAP_SECONDS = 0.1
 
 
-class Watched(NamedTuple):
+class Recording(NamedTuple):
     seconds: float
-    seen: list[Seen]
+    seen: list[ContainerUse]
     left_out: list[LeftOut]
     interrupted: bool
 
 
 def watch(
-    subjects: Sequence[Subject], cgroup_root: Path, seconds: float, tell: Callable[[float], None]
-) -> Watched:
+    subjects: Sequence[Candidate], cgroup_root: Path, seconds: float, tell: Callable[[float], None]
+) -> Recording:
     """Watch for `seconds`, and `tell` how many have passed after each window."""
     if thread_stats.read_schedstat(os.getpid()) is None:
         raise OperationError(
@@ -41,7 +41,7 @@ def watch(
     windows = min(max(round(seconds), _MIN_WINDOWS), _MAX_WINDOWS)
     with _unobtrusive(subjects) as interrupts:
         began = looked = time.monotonic()
-        meters = [meter for each in subjects if (meter := Meter(each, cgroups)).look()]
+        meters = [meter for each in subjects if (meter := Recorder(each, cgroups)).look()]
         if not meters:
             raise OperationError(
                 f"cannot see the threads or the CPU time of {some(s.name for s in subjects)}; "
@@ -62,11 +62,11 @@ def watch(
         raise KeyboardInterrupt
     lasted = {meter.subject for meter in meters}
     ended = [LeftOut(each.name, "it ended meanwhile") for each in subjects if each not in lasted]
-    return Watched(looked - began, [meter.seen() for meter in meters], ended, bool(interrupts))
+    return Recording(looked - began, [meter.seen() for meter in meters], ended, bool(interrupts))
 
 
 @contextmanager
-def _unobtrusive(subjects: Sequence[Subject]) -> Iterator[list[int]]:
+def _unobtrusive(subjects: Sequence[Candidate]) -> Iterator[list[int]]:
     """Keep off the watched CPUs, and collect Ctrl-C in a list, so that no window is half read."""
     interrupts: list[int] = []
     allowed = os.sched_getaffinity(0)
