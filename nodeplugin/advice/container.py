@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nodeplugin import names
 from nodeplugin.advice import programs, routes
 from nodeplugin.advice.demand import high, percent
-from nodeplugin.advice.observed import Candidate, NodeCpus, ThreadUse
+from nodeplugin.advice.observed import NodeCpus, Occupant, ThreadUse
 from nodeplugin.advice.report import ContainerAdvice, ThreadAdvice
 from nodeplugin.advice.roles import Roles, stem
 from nodeplugin.advice.routes import Route, Stuck
@@ -138,7 +138,7 @@ def advise(roles: Roles, needed: Need, node: NodeCpus) -> ContainerAdvice:
     )
 
 
-def _key(word: str, subject: Candidate) -> str:
+def _key(word: str, subject: Occupant) -> str:
     """Return an annotation's key for this container alone, or else for its whole pod."""
     own = f"{word}.{subject.container}"
     return names.PREFIX + (own if len(own) <= _MAX_KEY else word)

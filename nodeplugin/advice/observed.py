@@ -18,7 +18,7 @@ class Mixed:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class Occupant:
     """A running container with exclusive CPUs."""
 
     namespace: str
@@ -58,7 +58,7 @@ class ThreadUse:
 
 @dataclass(frozen=True, slots=True)
 class ContainerUse:
-    subject: Candidate
+    subject: Occupant
     threads: Sequence[ThreadUse]
     parents: Mapping[int, int]  # by process
     short_lived: Sequence[float]  # in each window, the cgroup's time that `threads` do not explain

@@ -4,7 +4,7 @@ import signal
 from array import array
 from typing import NamedTuple
 
-from nodeplugin.advice.observed import Candidate, ContainerUse, ThreadUse
+from nodeplugin.advice.observed import ContainerUse, Occupant, ThreadUse
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.host.cgroups import Cgroups, cap_of
@@ -30,7 +30,7 @@ class _Totals(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, subject: Candidate, cgroups: Cgroups) -> None:
+    def __init__(self, subject: Occupant, cgroups: Cgroups) -> None:
         self.subject, self._cgroups = subject, cgroups
         leaf = cgroups.leaf(subject.cgroup)
         self._limited = {cap_of(leaf)} if subject.mixed else {subject.cgroup, leaf}

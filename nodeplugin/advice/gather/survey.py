@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nodeplugin import names
-from nodeplugin.advice.observed import Candidate, Mixed, NodeCpus
+from nodeplugin.advice.observed import Mixed, NodeCpus, Occupant
 from nodeplugin.advice.report import LeftOut
 from nodeplugin.config.kubelet.keys import OPTIONS, WHOLE_CORES_OPTION
 from nodeplugin.config.node_facts import CpuManagerState
@@ -40,7 +40,7 @@ class Paths:
 
 class Survey(NamedTuple):
     node: NodeCpus
-    subjects: list[Candidate]
+    subjects: list[Occupant]
     left_out: list[LeftOut]
 
 
@@ -120,7 +120,7 @@ def _match(
     cgroups: Cgroups,
     state: CpuManagerState | None,
     status: StatusReport | None,
-) -> tuple[list[Candidate], list[LeftOut]]:
+) -> tuple[list[Occupant], list[LeftOut]]:
     paths = dict(_container_cgroups(cgroups, {each.id for each in running}))
     if running and not paths:
         raise OperationError(
@@ -142,7 +142,7 @@ def _match(
                 if cpuset is None or allocation.exclusive <= cpuset:
                     mixed = _mixed(each.id, allocation, status, cgroups, path)
                     floor = _floor(state, each.pod_uid, pod.containers) if state else 0
-                    subjects[whole_name] = Candidate(
+                    subjects[whole_name] = Occupant(
                         *each.name, allocation.exclusive, path, mixed, floor
                     )
     return [*subjects.values()], [each for name, each in left_out.items() if name not in subjects]

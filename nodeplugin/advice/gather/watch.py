@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nodeplugin.advice.gather.meter import Recorder
-from nodeplugin.advice.observed import Candidate, ContainerUse
+from nodeplugin.advice.observed import ContainerUse, Occupant
 from nodeplugin.advice.report import LeftOut
 from nodeplugin.errors import OperationError
 from nodeplugin.host import thread_stats
@@ -29,7 +29,7 @@ class Recording(NamedTuple):
 
 
 def watch(
-    subjects: Sequence[Candidate], cgroup_root: Path, seconds: float, tell: Callable[[float], None]
+    subjects: Sequence[Occupant], cgroup_root: Path, seconds: float, tell: Callable[[float], None]
 ) -> Recording:
     """Watch for `seconds`, and `tell` how many have passed after each window."""
     if thread_stats.read_schedstat(os.getpid()) is None:
@@ -66,7 +66,7 @@ def watch(
 
 
 @contextmanager
-def _unobtrusive(subjects: Sequence[Candidate]) -> Iterator[list[int]]:
+def _unobtrusive(subjects: Sequence[Occupant]) -> Iterator[list[int]]:
     """Keep off the watched CPUs, and collect Ctrl-C in a list, so that no window is half read."""
     interrupts: list[int] = []
     allowed = os.sched_getaffinity(0)

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from rich.console import Console
 
-from nodeplugin.advice.observed import Candidate, ContainerUse, Mixed, NodeCpus, ThreadUse
+from nodeplugin.advice.observed import ContainerUse, Mixed, NodeCpus, Occupant, ThreadUse
 from nodeplugin.advice.verdict import judge
 from nodeplugin.cli.advice_report import draw
 from nodeplugin.placement.annotations import parse_wishes
@@ -36,7 +36,7 @@ def seen(exclusive, *threads, main=0.0, short_lived=0.0, throttled=False, parent
     own = cpus(exclusive)
     threads = [replace(t, mask=t.mask or own) for t in (thread("app", main, id=MAIN), *threads)]
     return ContainerUse(
-        Candidate("ns", exclusive=own, **subject),
+        Occupant("ns", exclusive=own, **subject),
         threads,
         {MAIN: 1, **dict(parents)},
         [short_lived] * WINDOWS,

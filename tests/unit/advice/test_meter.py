@@ -3,7 +3,7 @@
 import pytest
 
 from nodeplugin.advice.gather.meter import Recorder
-from nodeplugin.advice.observed import Candidate
+from nodeplugin.advice.observed import Occupant
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.thread_stats import Schedstat, ThreadStat, ThreadStatus
@@ -20,7 +20,7 @@ class Kernel:
         monkeypatch.setattr(thread_stats, "read_stat", self._stat)
         monkeypatch.setattr(thread_stats, "read_schedstat", self._times)
         monkeypatch.setattr(thread_stats, "read_status", lambda _: ThreadStatus(1, True, 0, 0, 0))
-        self.meter = Recorder(Candidate("ns", "pod", "app", cpus("1"), "/app"), Cgroups(root))
+        self.meter = Recorder(Occupant("ns", "pod", "app", cpus("1"), "/app"), Cgroups(root))
 
     def _stat(self, tid):
         task = self.tasks[tid]
