@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from nodeplugin.advice.demand import Demand, high
 from nodeplugin.advice.observed import ContainerUse, ThreadUse
 from nodeplugin.placement.threads.activity import BUSY_SHARE
+from nodeplugin.placement.threads.languages import JAVA_THREAD
 from nodeplugin.placement.threads.names import matcher
 
 # These matter however idle they are just now.
@@ -14,7 +15,6 @@ _WORKERS = (
     *("dpdk-worker*", "rte-worker-*", "lcore-worker-*", "pmd-c*"),
     *("vpp_wk_*", "reactor[-_]*", "CPU */KVM", "CPU */TCG"),
 )
-_JAVA_THREAD = "VM Thread"
 
 
 def stem(name: str) -> str:
@@ -29,7 +29,7 @@ class Roles:
         self.hot |= dict.fromkeys(list(self._idle_workers()), "worker")
         self.housekeeping = [thread for thread in seen.threads if thread not in self.hot]
         self.is_go = any(thread.is_go for thread in seen.threads)
-        self.is_java = any(thread.name == _JAVA_THREAD for thread in seen.threads)
+        self.is_java = any(thread.name == JAVA_THREAD for thread in seen.threads)
 
     @property
     def hot_cpus(self) -> int:

@@ -49,7 +49,7 @@ def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], list[CpuNoise]]:
 
 def _report(watched: Watched, observation: Observation) -> dict[str, Any]:
     containers = [_container(seen) for seen in observation.containers]
-    containers.sort(key=lambda entry: -entry["sharedUsed"])
+    containers.sort(key=lambda entry: (not entry["heldTo"], -entry["sharedUsed"]))
     return {
         "seconds": round(observation.seconds, 2),
         "pools": [

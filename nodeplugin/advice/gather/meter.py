@@ -1,6 +1,5 @@
 """Measures one container's threads, window by window."""
 
-import signal
 from array import array
 from typing import NamedTuple
 
@@ -11,9 +10,8 @@ from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.host.cpu_stats import throttled_periods
 from nodeplugin.host.thread_stats import ThreadStat
 from nodeplugin.placement.threads.activity import Activity, Sample
+from nodeplugin.placement.threads.languages import is_go
 
-# Go handles every real-time signal, which hardly any other program does.
-_GO_SIGNALS = (1 << signal.SIGRTMAX) - (1 << signal.SIGRTMIN)
 _SHORT_LIFE = 2  # windows
 _SKEW = 0.005  # of each busy CPU: the cgroup and its threads are not read at the same instant
 
@@ -79,7 +77,7 @@ class Recorder:
             if not status:
                 return None
             known = self._meet(ThreadUse(tid, status.process, stat.name, mask), stat)
-            known.thread.is_go = status.caught_signals & _GO_SIGNALS == _GO_SIGNALS
+            known.thread.is_go = is_go(status.caught_signals)
         thread, activity = known
         thread.name, thread.mask, thread.real_time = stat.name, mask, threads.is_real_time(tid)
         self._parents[thread.process] = stat.parent

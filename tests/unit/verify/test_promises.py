@@ -26,6 +26,10 @@ def cap(percent, *threads):
     return Cap(percent, frozenset(threads), frozenset(threads))
 
 
+def hold(percent, *threads):
+    return replace(cap(percent, *threads), is_hold=True)
+
+
 def observed(*more, others=(), promise=None, **facts):
     given = replace(PROMISE, **promise or {})
     seen = replace(Seen(given, cpus("2-5"), (POLLER, LOGGER, *more)), **facts)
@@ -73,6 +77,10 @@ CASES = {
         observed(thread("x", "4"), promise=BUDGET, cap=cap(50, 2, 3)),
         ["exclusive-thread-capped"],
     ),
+    "held back": (observed(thread("x", "2-5"), cap=hold(50, 2)), []),
+    "held below its budget": (observed(promise=BUDGET, cap=hold(40, 2)), []),
+    "held above its budget": (observed(promise=BUDGET, cap=hold(60, 2)), ["budget-cap"]),
+    "held poller": (observed(thread("x", "4"), cap=hold(50, 3)), ["exclusive-thread-capped"]),
     "real-time": (observed(thread("x", "3-4", real_time=True)), ["real-time-on-pool"]),
     "poller": (observed(thread("x", "2-5", on=3, **SPINNING)), ["poller-on-pool"]),
     "poller on its own CPU": (observed(thread("x", "2-5", on=4, **SPINNING)), []),

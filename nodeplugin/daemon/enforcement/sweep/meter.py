@@ -5,13 +5,13 @@ first, and all threads are read only when the active ones do not explain it.
 """
 
 import math
-import signal
 
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.pool_meter import PoolMeter
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.placement.threads.activity import QUIET_WINDOWS, WINDOW_SECONDS, Sample
+from nodeplugin.placement.threads.languages import is_go
 from nodeplugin.placement.threads.model import Cpus, KnownThread
 
 # These are in CPUs. A poller that shares its CPU with two others still gets a third of it.
@@ -19,8 +19,6 @@ IDLE_USE = 0.01
 MOVED_THREAD_USE = 0.08
 POLLER_USE = 0.25
 FULL_READING_WINDOWS = 4  # a capped or starved thread is busy, though it uses little
-# Go's runtime handles every real-time signal, and other programs hardly any.
-_GO_SIGNALS = sum(1 << number - 1 for number in range(signal.SIGRTMIN + 1, signal.SIGRTMAX + 1))
 
 
 class Meter:
@@ -87,8 +85,7 @@ class Meter:
             sample = sample._replace(sleeps=status.sleeps, runnable=status.runnable)
             roster.note_class(thread)
             # This is read each time, as a container's first process is runc until it calls exec.
-            is_go = status.caught_signals & _GO_SIGNALS == _GO_SIGNALS
-            roster.processes[thread.process].is_go = is_go
+            roster.processes[thread.process].is_go = is_go(status.caught_signals)
         was_quiet, last = activity.is_quiet, activity.last
         activity.add(sample)
         self.on_pool.add(thread, last, sample)

@@ -11,6 +11,7 @@ from nodeplugin.daemon.enforcement.sweep.record import MaskRecord
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.placement.threads.activity import Activity
 from nodeplugin.placement.threads.inheritance import Kin, inherit
+from nodeplugin.placement.threads.languages import JAVA_THREAD
 from nodeplugin.placement.threads.model import (
     DISPLACED,
     POOL,
@@ -25,7 +26,6 @@ from nodeplugin.placement.threads.model import (
 YOUNG_SECONDS = 2.0
 REREAD_LOOKS = 16
 _SLICE_THREADS = 200  # well under a millisecond, after which an NRI call may go first
-_JAVA_THREAD = "VM Thread"
 
 
 @lru_cache(maxsize=256)
@@ -195,5 +195,5 @@ class Roster:
         if name and name != thread.name:
             thread.name = name
             self.due.add(thread)
-        if name == _JAVA_THREAD:
+        if name == JAVA_THREAD:
             self.processes[thread.process].is_java = True
