@@ -11,7 +11,7 @@ def print_findings(findings: Sequence[Finding], error: str) -> None:
     """Print each finding with its fix. `error` is the command's word for the graver severity."""
     for finding in findings:
         word, style = (error, "red") if finding.severity == "error" else ("warning", "yellow")
-        console().print(f"{word.upper()} {finding.code}", style=f"bold {style}")
+        print_item(f"{word.upper()} {finding.code}", "", f"bold {style}")
         print_item("  ", finding.message)
         print_item("  Fix: ", finding.fix)
         if finding.command:
