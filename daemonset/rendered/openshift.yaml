@@ -711,6 +711,18 @@ spec:
                     namespace: {type: string, default: "", maxLength: 63, description: The pod's.}
                     pod: {type: string, default: "", maxLength: 253, description: Only this pod. Empty is all.}
                     dryRun: {type: boolean, description: Only says what would move.}
+                measure:
+                  type: object
+                  description: Orders to measure, by their ids. kubectl nodeplugin top, threads and advise write and remove them.
+                  maxProperties: 32
+                  additionalProperties:
+                    type: object
+                    required: [command, seconds]
+                    properties:
+                      command: {type: string, maxLength: 32, description: "top, threads or advise."}
+                      seconds: {type: number, minimum: 0, description: How long to watch for.}
+                      daemon: {type: string, maxLength: 64, description: As in status.measuring. No other daemon carries it out.}
+                      pod: {type: string, maxLength: 317, description: "NAMESPACE/POD, for threads."}
             status:
               type: object
               description: What the daemon last reported. Only its heartbeat Lease tells whether that is current, which kubectl nodeplugin status checks.
@@ -815,6 +827,29 @@ spec:
                       message: {type: string, description: What is wrong.}
                       fix: {type: string, description: What to do.}
                       since: {type: string, format: date-time, description: "When it was first found, by the node's clock."}
+                measuring:
+                  type: object
+                  description: What has come of spec.measure.
+                  properties:
+                    daemon: {type: string, description: Differs at each start of the daemon.}
+                    answers:
+                      type: array
+                      description: One for each order to this daemon. It goes when its order does.
+                      items:
+                        type: object
+                        properties:
+                          id: {type: string, description: That of its order.}
+                          state: {type: string, description: "running, done, failed, or after five minutes expired."}
+                          report: {type: string, description: "The command's JSON, of up to 256 KiB."}
+                          error: {type: string, description: Why it failed.}
+                          cut:
+                            type: array
+                            description: What was left out of the report, so that it fits.
+                            items:
+                              type: object
+                              properties:
+                                list: {type: string, description: The key of the lists that were cut.}
+                                entries: {type: integer, description: How many they lack.}
                 unlisted:
                   type: object
                   description: How many entries were cut from each list.

@@ -10,11 +10,13 @@ from nodeplugin.admission.mirror import Mirror
 from nodeplugin.admission.node_index import NodeIndex, NodeReport
 from nodeplugin.apiserver import fleet, trust
 from nodeplugin.apiserver.client import Client
+from nodeplugin.apiserver.measuring import Measuring
 from nodeplugin.apiserver.objects import Metadata
 
 WAIT_SECONDS = 1.0
 JUDGE_SECONDS = 5.0
 JUDGED_AT_ONCE = 25
+_NOT_MEASURING = Measuring()
 _NOT_REBALANCED = fleet.Rebalanced()
 
 
@@ -90,6 +92,7 @@ def _trim_node(node: fleet.SharedCpuNode) -> fleet.SharedCpuNode:
         problems=(),
         findings=(),
         rebalance=_NOT_REBALANCED,
+        measuring=_NOT_MEASURING,
     )
     return fleet.SharedCpuNode(Metadata(node.metadata.name), status=status)
 

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Raw, field
 
 from nodeplugin import names
+from nodeplugin.apiserver.measuring import Measuring, Order
 from nodeplugin.apiserver.objects import Metadata, Named, Object
 
 POLICIES = f"/apis/{names.FLEET_API}/sharedcpupolicies"
@@ -77,6 +78,7 @@ class SharedCpuNodeSpec(Object, frozen=True):
     cordon: tuple[str, ...] = ()
     drain: tuple[str, ...] = ()
     rebalance: RebalanceOrder | None = None
+    measure: dict[str, Order] = field(default_factory=dict)  # by id, so that none displaces another
 
 
 class Condition(Object, frozen=True):
@@ -185,6 +187,7 @@ class SharedCpuNodeStatus(Object, frozen=True):
     problems: tuple[ProblemStatus, ...] = ()
     findings: tuple[FindingStatus, ...] = ()
     rebalance: Rebalanced = field(default_factory=Rebalanced)
+    measuring: Measuring = Measuring()
     unlisted: Unlisted | None = None  # an older daemon does not say
 
     def condition(self, kind: str) -> Condition:

@@ -4,12 +4,13 @@ import argparse
 from collections.abc import Sequence
 
 from nodeplugin.cli import run_command
-from nodeplugin.kubectl import maintenance, reports, rollout
+from nodeplugin.kubectl import maintenance, reports, rollout, watching
 from nodeplugin.kubectl.options import (
     add_common,
     add_nodes,
     add_pod,
     add_timeout,
+    add_watch_time,
     in_parsing_order,
     name_of_kind,
 )
@@ -35,6 +36,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_nodes(command("doctor", "show what doctor and verify last found", reports.doctor))
     add_nodes(command("pods", "list the containers that depend on nodeplugin", reports.pods))
     add_pod(command("explain", "say why a pod got its pool, or did not", reports.explain), "pod")
+    made = command("top", "show who uses the pools now", watching.top)
+    add_nodes(made)
+    add_watch_time(made, "--interval", "top", "2s")
+    made = command("threads", "list a pod's threads, and check where they run", watching.threads)
+    add_pod(made, "pod")
+    add_watch_time(made, "--interval", "threads", "2s")
     for name, summary in (
         ("cordon", "keep new containers out of a pool"),
         ("uncordon", "end a cordon or a drain that was made through kubectl"),

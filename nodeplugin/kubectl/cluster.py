@@ -11,7 +11,7 @@ from urllib.parse import quote as escape
 import msgspec
 
 from nodeplugin.apiserver import fleet, trust
-from nodeplugin.apiserver.objects import Listed, Named
+from nodeplugin.apiserver.objects import Listed, Named, Object
 from nodeplugin.cli.plain_options import split_pod
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.kubectl.options import kubectl_flags
@@ -25,7 +25,12 @@ _LEASES = "leases.v1.coordination.k8s.io"
 _NO_SUCH_KIND = ("doesn't have a resource type", "(NotFound)")  # the second, if kubectl cached it
 _POD_KINDS = ("po", "pod", "pods")
 LOOK_SECONDS = 1.0
+AT_ONCE = 8  # kubectl processes
 _PAGED = "--chunk-size=500"
+
+
+class NoRightError(OperationError):
+    """The user may not write orders."""
 
 
 class FleetNode(NamedTuple):
@@ -40,6 +45,14 @@ class FleetNode(NamedTuple):
     def silent(self) -> str | None:
         """Say why its status is not to be trusted."""
         return self.doubt.message if self.doubt else None
+
+
+class _PodSpec(Object, frozen=True):
+    node_name: str = ""
+
+
+class _Pod(Object, frozen=True):
+    spec: _PodSpec
 
 
 class Cluster:
@@ -134,7 +147,13 @@ class Cluster:
     def patch(self, node: str, patch: object) -> fleet.SharedCpuNode:
         kind = "json" if isinstance(patch, list) else "merge"
         flags = f"--type={kind}", f"--patch={msgspec.json.encode(patch).decode()}", "--output=json"
-        patched = self.kubectl("patch", _NODES, escape(node), *flags)
+        try:
+            patched = self.kubectl("patch", _NODES, escape(node), *flags)
+        except OperationError as error:
+            if "cannot patch resource" not in str(error):
+                raise
+            fix = "this command writes an order, which takes the role nodeplugin-operator"
+            raise NoRightError(f"{fix}: {error}") from None
         return msgspec.json.decode(patched, type=fleet.SharedCpuNode)
 
     def pod(self) -> tuple[str, str]:
@@ -146,6 +165,16 @@ class Cluster:
             return split_pod(given)
         namespace = self._args.namespace or self._namespace_of_context() or "default"
         return split_pod(f"{namespace}/{given}")
+
+    def node_of_pod(self, namespace: str, name: str) -> str:
+        """Return the name of the pod's node, or nothing if it has none or cannot be read."""
+        flags = f"--namespace={namespace}", f"--field-selector=metadata.name={name}"
+        try:
+            data = self.kubectl("get", "pods", *flags, "--output=json")
+            pods = msgspec.json.decode(data, type=Listed[_Pod]).items
+        except (OperationError, msgspec.DecodeError):
+            return ""
+        return pods[0].spec.node_name if pods else ""
 
     def _namespace_of_context(self) -> str:
         try:

@@ -14,11 +14,10 @@ from msgspec import to_builtins
 from nodeplugin.apiserver import fleet, trust
 from nodeplugin.cli.output import print_json
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.kubectl.cluster import Cluster, FleetNode
+from nodeplugin.kubectl.cluster import AT_ONCE, Cluster, FleetNode
 from nodeplugin.kubectl.reports import name_of
 from nodeplugin.text import plural, printable, quote, some
 
-AT_ONCE = 8  # kubectl processes
 SPREAD_SECONDS = 0.2  # so that commands that have clashed do not try again together
 _Outcome = tuple[bool, str]  # whether the order worked on a node, and the message to print
 

@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Callable
 
+from nodeplugin.apiserver import measuring
 from nodeplugin.cli.plain_options import add_json, seconds
 from nodeplugin.text import quote
 
@@ -104,11 +105,27 @@ def add_pod(parser: argparse.ArgumentParser, name: str) -> None:
     parser.add_argument(name, metavar="[NAMESPACE/]POD", help="a pod with shared CPUs, or pod/NAME")
 
 
-def add_timeout(parser: argparse.ArgumentParser, default: str) -> None:
+def add_watch_time(parser: argparse.ArgumentParser, flag: str, command: str, default: str) -> None:
+    shortest, longest = measuring.SECONDS[command]
+
+    def read(text: str) -> float:
+        if not shortest <= (time := seconds(text)) <= longest:
+            bounds = f"from {shortest:g}s to {longest / 60:g}m"
+            raise argparse.ArgumentTypeError(f"{quote(text)} must be a time {bounds}")
+        return time
+
+    meaning = f"how long to watch the threads for ({default})"
+    parser.add_argument(flag, type=read, default=default, metavar="TIME", help=meaning)
+    add_timeout(parser, "1m", "how much longer to wait for a node")
+
+
+def add_timeout(
+    parser: argparse.ArgumentParser, default: str, meaning: str = "how long to wait"
+) -> None:
     parser.add_argument(
         "--timeout",
         type=seconds,
         default=default,
         metavar="TIME",
-        help=f"how long to wait ({default})",
+        help=f"{meaning} ({default})",
     )

@@ -13,7 +13,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.kubectl.cluster import Cluster, FleetNode
 from nodeplugin.text import plural, quote, some
 
-_NO_REPORTS = "no node reports; give the daemons --fleet, or set fleet.enabled"
+NO_REPORTS = "no node reports; give the daemons --fleet, or set fleet.enabled"
 
 _Container = fleet.ContainerStatus | fleet.Waiter | fleet.Move
 
@@ -31,10 +31,12 @@ def status(args: argparse.Namespace) -> int:
     unreported = cluster.unreported(nodes)
     if args.json:
         reports = [_head(node) | to_builtins(node.status) for node in nodes]
+        for report in reports:
+            del report["measuring"]  # the answers to other people's commands
         print_json({"nodes": reports, "unreported": unreported})
         return 0
     if not nodes:
-        raise OperationError(_NO_REPORTS)
+        raise OperationError(NO_REPORTS)
     out = console()
     out.print(
         table(
@@ -50,11 +52,11 @@ def status(args: argparse.Namespace) -> int:
         for label, text in _troubles(node):
             print_item(f"{label}: ", f"{node.name}: {text}", "yellow")
     if unreported:
-        print_item("Note: ", _no_daemon_on(unreported))
+        print_item("Note: ", no_daemon_on(unreported))
     return 0
 
 
-def _no_daemon_on(names: list[str]) -> str:
+def no_daemon_on(names: list[str]) -> str:
     return f"no daemon reports for {some(names)}"
 
 
@@ -111,7 +113,7 @@ def _troubles(node: FleetNode) -> Iterator[tuple[str, str]]:
 def doctor(args: argparse.Namespace) -> int:
     nodes = (cluster := Cluster(args)).chosen()
     if not nodes:
-        raise OperationError(_NO_REPORTS)
+        raise OperationError(NO_REPORTS)
     found = [(node, each) for node in nodes for each in _findings(node)]
     errors, unreported = sum(f.severity == "error" for _, f in found), cluster.unreported(nodes)
     if args.json:
@@ -126,7 +128,7 @@ def doctor(args: argparse.Namespace) -> int:
         print_item("  Fix: ", each.fix)
         print()
     if unreported:
-        print_item("Not checked: ", _no_daemon_on(unreported))
+        print_item("Not checked: ", no_daemon_on(unreported))
     tally = f"{plural(errors, 'error')}, {plural(len(found) - errors, 'warning')}"
     print(f"{plural(len(nodes), 'node')}: {tally}.")
     return 1 if errors else 0
@@ -165,14 +167,14 @@ def pods(args: argparse.Namespace) -> int:
         running = [(node, each) for node, each in running if each.namespace == only]
         waiting = [(node, each) for node, each in waiting if each.namespace == only]
     unlisted = sum(node.status.container_count - len(node.status.containers) for node in nodes)
-    gaps = _gaps(nodes)
+    unsure = gaps(nodes)
     if args.json:
         print_json(
             {
                 "containers": [_on(*each) for each in running],
                 "waiting": [_on(*each) for each in waiting],
                 "unlisted": unlisted,
-                "incomplete": [{"node": name, "reason": why} for name, why in gaps],
+                "incomplete": [{"node": name, "reason": why} for name, why in unsure],
             }
         )
         return 0
@@ -186,9 +188,9 @@ def pods(args: argparse.Namespace) -> int:
         console().print(table(headers, sorted(rows)))
     else:
         where = f" in {quote(only)}" if only else ""
-        verb = "is known to have a pool or to wait" if gaps else "has a pool or waits"
+        verb = "is known to have a pool or to wait" if unsure else "has a pool or waits"
         print_item("", f"No container{where} {verb} for one.")
-    for name, why in gaps:
+    for name, why in unsure:
         print_item("Note: ", f"{name} may have others: {why}", "yellow")
     return 0
 
@@ -197,7 +199,7 @@ def _if_current(node: FleetNode, state: str) -> str:
     return "unknown" if node.doubt else state
 
 
-def _gaps(nodes: list[FleetNode]) -> list[tuple[str, str]]:
+def gaps(nodes: list[FleetNode]) -> list[tuple[str, str]]:
     """Return the nodes whose lists of containers are old or cut, each with the cause."""
     found = ((n.name, n.silent or trust.left_out(n.status, "containers", "waiting")) for n in nodes)
     return [(name, why) for name, why in found if why]
@@ -226,10 +228,10 @@ def explain(args: argparse.Namespace) -> int:
         lines += [f"Problem: {each.message}" for each in problems]
         if node.silent and (running or waiting):
             lines.append(f"That may be out of date: {node.silent}.")
-    if not lines and (gaps := _gaps(nodes)):
+    if not lines and (unsure := gaps(nodes)):
         raise OperationError(
             f"no report has pod {quote('/'.join(pod))}, but it may be on "
-            f"{some((f'{name} ({why})' for name, why in gaps), 3)}. See kubectl describe pod"
+            f"{some((f'{name} ({why})' for name, why in unsure), 3)}. See kubectl describe pod"
         )
     if not lines:
         raise OperationError(

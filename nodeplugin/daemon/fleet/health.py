@@ -1,20 +1,18 @@
 """Runs `doctor` and `verify` now and then, as programs of their own, and keeps their findings."""
 
 import asyncio
-import os
 import re
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
-import nodeplugin
 from nodeplugin.apiserver.fleet import FindingStatus
 from nodeplugin.apiserver.objects import timestamp
 from nodeplugin.daemon.background import Workers, wait_for_event
+from nodeplugin.daemon.fleet.programs import last_words, run_module, watch_flags
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import Changes, Connected, Examined, Released, Reloaded
 from nodeplugin.daemon.state.containers import Containers
@@ -38,18 +36,14 @@ class Health:
     def __init__(self, settings: Settings, containers: Containers, changes: Changes) -> None:
         self._containers = containers
         self._changes, self._news = changes, changes.watch(Connected, Reloaded)
-        paths = {
-            "--run-dir": settings.run_dir,
-            "--cgroup-root": settings.cgroup_root,
-            "--sysfs": settings.source.sysfs,
-        }
+        watching = watch_flags(settings)
+        paths = {flag: path for flag, path in watching.items() if flag != "--irq-dir"}
         sockets = {
             "--kubelet-dir": settings.source.kubelet_dir,
             "--nri-socket": settings.nri_socket,
         }
         sockets |= {"--cri-socket": settings.cri_socket} if settings.cri_socket else {}
-        irqs = {"--irq-dir": settings.irq_dir}
-        self._commands = {"doctor": paths | sockets, "verify": paths | irqs}
+        self._commands = {"doctor": paths | sockets, "verify": watching}
         # Each finding with the ids of the containers that it names, errors first.
         self._found: list[tuple[FindingStatus, set[str]]] | None = None
         changes.follow(Released, self._released)
@@ -107,14 +101,11 @@ class Health:
 
 
 def _run(command: str, flags: dict[str, Path]) -> list[FindingStatus]:
-    argv = ["nice", sys.executable, "-Pm", "nodeplugin", command, "--json"]
-    argv += [f"{flag}={path}" for flag, path in flags.items()]
-    environment = os.environ | {"PYTHONPATH": str(Path(nodeplugin.__file__).parents[1])}
     try:
-        done = subprocess.run(argv, capture_output=True, env=environment, timeout=RUN_SECONDS)
+        done = run_module("nodeplugin", [command], flags, RUN_SECONDS)
         return msgspec.json.decode(done.stdout, type=_Report).findings
     except msgspec.DecodeError:
-        why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        why = last_words(done)
     except (OSError, subprocess.TimeoutExpired) as error:
         why = str(error)
     message = f"{command} gave no report: {shorten(why, 600)}"

@@ -8,6 +8,7 @@ from nodeplugin.daemon.fleet.api import Api
 from nodeplugin.daemon.fleet.farewell import Farewell
 from nodeplugin.daemon.fleet.health import Health
 from nodeplugin.daemon.fleet.heartbeat import keep_beating
+from nodeplugin.daemon.fleet.measurements import Measurements
 from nodeplugin.daemon.fleet.orders import Orders
 from nodeplugin.daemon.fleet.pod_events import PodEvents
 from nodeplugin.daemon.fleet.policies import Policies
@@ -39,14 +40,16 @@ def fleet_jobs(
         policies = Policies(file, api, reloader, reports.pools, readiness, problems, changes)
     orders = Orders(mover, ledger, reports.saved, problems, changes)
     health = Health(settings, reports.containers, changes)
-    status = Status(settings, reports, reloader, turn, orders, health, policies)
-    own = OwnSharedCpuNode(api, status, orders, problems, changes)
+    measurements = Measurements(settings, changes)
+    status = Status(settings, reports, reloader, turn, orders, measurements, health, policies)
+    own = OwnSharedCpuNode(api, status, orders, measurements, problems, changes)
     farewell.say = own.report_stop
     jobs: dict[str, Job] = {
         "following its SharedCpuNode": own.follow,
         "writing its SharedCpuNode": own.keep_written,
         "cordoning as ordered": orders.keep_cordons,
         "moving as ordered": orders.move,
+        "measuring as ordered": measurements.run,
         "renewing the heartbeat": partial(keep_beating, api, own),
         "writing Events": PodEvents(api, changes).run,
         "running doctor and verify": health.run,

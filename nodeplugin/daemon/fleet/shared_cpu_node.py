@@ -1,4 +1,4 @@
-"""Creates the node's SharedCpuNode, passes its spec to `Orders`, and writes its status."""
+"""Creates the node's SharedCpuNode, passes on the orders in its spec, and writes its status."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from nodeplugin.apiserver.client import ApiError, decode
 from nodeplugin.apiserver.objects import Named, only_named
 from nodeplugin.daemon.background import until_tick, wait_for_event
 from nodeplugin.daemon.fleet.api import Api
+from nodeplugin.daemon.fleet.measurements import Measurements
 from nodeplugin.daemon.fleet.orders import Orders
 from nodeplugin.daemon.fleet.status import Status, stopped
 from nodeplugin.daemon.state import changes as change
@@ -44,9 +45,16 @@ class _OwnObject(Named, frozen=True):
 
 class OwnSharedCpuNode:
     def __init__(
-        self, api: Api, status: Status, orders: Orders, problems: Problems, changes: change.Changes
+        self,
+        api: Api,
+        status: Status,
+        orders: Orders,
+        measurements: Measurements,
+        problems: Problems,
+        changes: change.Changes,
     ) -> None:
         self._api, self._status, self._orders, self._problems = api, status, orders, problems
+        self._measurements = measurements
         self._path = f"{fleet.NODES}/{api.node}"
         self._news, self._awaited = changes.watch(*_AWAITED, *_OTHERS), changes.watch(*_AWAITED)
         self._uid: str | None = None  # "" while there is no object
@@ -70,6 +78,7 @@ class OwnSharedCpuNode:
         status = own.read_status() if own else fleet.SharedCpuNodeStatus()
         if own:
             self._orders.take(own.spec, own.metadata.generation, status.rebalance)
+            self._measurements.take(own.spec.measure)
         self._seen = hash(status)
         if (uid := own.metadata.uid if own else "") != self._uid:
             self._uid, self._written = uid, fleet.SharedCpuNodeStatus(conditions=status.conditions)

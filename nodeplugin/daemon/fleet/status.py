@@ -20,10 +20,12 @@ from nodeplugin.apiserver.fleet import (
     Unlisted,
     Waiter,
 )
+from nodeplugin.apiserver.measuring import Measuring
 from nodeplugin.apiserver.objects import timestamp
 from nodeplugin.apiserver.trust import MOST
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.fleet.health import Health
+from nodeplugin.daemon.fleet.measurements import Measurements
 from nodeplugin.daemon.fleet.orders import Orders
 from nodeplugin.daemon.fleet.policies import Policies
 from nodeplugin.daemon.reload import Reloader
@@ -43,6 +45,7 @@ class Status:
     reloader: Reloader
     turn: Turn
     orders: Orders
+    measurements: Measurements
     health: Health
     policies: Policies | None
 
@@ -81,6 +84,7 @@ class Status:
             ),
             findings=tuple(whole["findings"][: MOST["findings"]]),
             rebalance=rebalanced,
+            measuring=self.measurements.status,
             unlisted=Unlisted(**{key: max(len(whole[key]) - MOST[key], 0) for key in whole}),
         )
         healthy = _dated(_healthy(status, is_checked=findings is not None), last)
@@ -137,7 +141,7 @@ class Status:
 
 def stopped(last: SharedCpuNodeStatus) -> SharedCpuNodeStatus:
     conditions = (_dated(each, last) for each in trust.stopped("its daemon has stopped"))
-    return structs.replace(last, conditions=tuple(conditions))
+    return structs.replace(last, conditions=tuple(conditions), measuring=Measuring())
 
 
 def _healthy(status: SharedCpuNodeStatus, is_checked: bool) -> Condition:
