@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from nodeplugin.cli import run_command
-from nodeplugin.kubectl import maintenance, reports, rollout, watching
+from nodeplugin.kubectl import advising, maintenance, reports, rollout, watching
 from nodeplugin.kubectl.options import (
     add_common,
     add_nodes,
@@ -42,6 +42,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     made = command("threads", "list a pod's threads, and check where they run", watching.threads)
     add_pod(made, "pod")
     add_watch_time(made, "--interval", "threads", "2s")
+    made = command("advise", "say what pools would save on the nodes", advising.advise)
+    add_nodes(made)
+    add_watch_time(made, "--duration", "advise", "60s")
     for name, summary in (
         ("cordon", "keep new containers out of a pool"),
         ("uncordon", "end a cordon or a drain that was made through kubectl"),

@@ -26,6 +26,9 @@ class Measured(NamedTuple):
     report: dict[str, Any]  # as the node's own command prints it
     cut: dict[str, int]  # how many entries its lists lack, by their keys
 
+    def as_json(self, node: str) -> dict[str, Any]:
+        return self.report | {"node": node, "cut": self.cut}
+
 
 class Answers(NamedTuple):
     measured: dict[str, Measured]

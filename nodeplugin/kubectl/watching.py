@@ -3,13 +3,16 @@
 import argparse
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import ValidationError
 
 from nodeplugin.apiserver.measuring import Order
 from nodeplugin.cli import top_report, verify_report
 from nodeplugin.cli.output import console, print_item, print_json
 from nodeplugin.errors import OperationError
-from nodeplugin.kubectl.asking import Answers, Measured, ask
+from nodeplugin.kubectl.asking import Answers, ask
 from nodeplugin.kubectl.cluster import Cluster, FleetNode
 from nodeplugin.kubectl.reports import NO_REPORTS, gaps, no_daemon_on
 from nodeplugin.text import printable, quote, shorten, some
@@ -18,14 +21,10 @@ from nodeplugin.text import printable, quote, shorten, some
 def top(args: argparse.Namespace) -> int:
     answers, unreported = ask_chosen(args, Order("top", args.interval))
     if args.json:
-        nodes = [each.report | {"name": n, "cut": each.cut} for n, each in answers.measured.items()]
+        nodes = [measured.as_json(name) for name, measured in answers.measured.items()]
         print_json({"nodes": nodes} | absent(answers, unreported))
-    for name, measured in () if args.json else answers.measured.items():
-        print_item(f"Node {name}", "", "bold")
-        with reading(name):
-            console().print(top_report.draw(measured.report))
-        print_cut(measured)
-        print()
+    else:
+        print_nodes(answers, lambda report: console().print(top_report.draw(report)))
     return finish(args, answers, unreported)
 
 
@@ -34,17 +33,17 @@ def threads(args: argparse.Namespace) -> int:
     pod = cluster.pod()
     node = _node_of(cluster, pod)
     answers = ask(cluster, [node], Order("threads", args.interval, pod="/".join(pod)), args.timeout)
-    if not (measured := answers.measured.get(node.name)):
-        return finish(args, answers, [])
-    if args.json:
-        print_json(measured.report | {"node": node.name, "cut": measured.cut})
-    else:
-        print_item(f"Node {node.name}", "", "bold")
-        with reading(node.name):
-            verify_report.print_containers(measured.report, threads=True)
-            verify_report.print_verdict(measured.report)
-        print_cut(measured)
-    return 0 if measured.report.get("ok") is True else 1
+    measured = answers.measured.get(node.name)
+    if not args.json:
+        print_nodes(answers, _print_threads)
+    elif measured:
+        print_json(measured.as_json(node.name))
+    return finish(args, answers, []) or int(not (measured and measured.report.get("ok")))
+
+
+def _print_threads(report: dict[str, Any]) -> None:
+    verify_report.print_containers(report, threads=True)
+    verify_report.print_verdict(report)
 
 
 def _node_of(cluster: Cluster, pod: tuple[str, str]) -> FleetNode:
@@ -78,20 +77,24 @@ def absent(answers: Answers, unreported: list[str]) -> dict[str, object]:
 
 
 @contextlib.contextmanager
-def reading(node: str) -> Iterator[None]:
-    """Turn the faults of reading a report of another release into a message."""
+def unreadable(answers: Answers, node: str) -> Iterator[None]:
+    """Count the node as failed if its report, which may be another release's, cannot be read."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise OperationError(
-            f"cannot read the report of {node} ({shorten(repr(error))}); use -o json, or the "
-            "plugin of its daemon's release"
-        ) from None
+    except (LookupError, TypeError, ValueError, AttributeError, ValidationError) as error:
+        del answers.measured[node]
+        fix = "use the plugin of its daemon's release"
+        answers.failed[node] = f"cannot read its report ({shorten(repr(error))}); {fix}"
 
 
-def print_cut(measured: Measured) -> None:
-    if lacks := ", ".join(f"{count} of its {key}" for key, count in measured.cut.items()):
-        print_item("Note: ", f"the report is too large, and leaves out {lacks}", "yellow")
+def print_nodes(answers: Answers, print_report: Callable[[dict[str, Any]], None]) -> None:
+    for name, (report, cut) in list(answers.measured.items()):
+        print_item(f"Node {name}", "", "bold")
+        with unreadable(answers, name):
+            print_report(report)
+        if lacks := ", ".join(f"{count} of its {key}" for key, count in cut.items()):
+            print_item("Note: ", f"the report is too large, and leaves out {lacks}", "yellow")
+        print()
 
 
 def finish(args: argparse.Namespace, answers: Answers, unreported: list[str]) -> int:

@@ -35,7 +35,9 @@ def kubectl_on(api, before_patch=lambda: None):
 def _get(api, path, flags):
     query = {"labelSelector": flags.get("--selector")}
     query["fieldSelector"] = flags.get("--field-selector", "")
-    items = api.answer("GET", path, query, None)[1]["items"]
+    items = api.answer("GET", path, query, None)[1].get("items", [])
+    if namespace := flags.get("--namespace"):
+        items = [each for each in items if each["metadata"]["namespace"] == namespace]
     if "--no-headers" in flags:
         return "".join(f"{each['metadata']['name']}   Ready\n" for each in items)
     more = {"namespace": "nodeplugin"} if path.endswith("/leases") else {}

@@ -152,6 +152,12 @@ def one_finding_each(**severities):
     return _need(finding) + _checks_that_return(findings)
 
 
+# An answer that nobody withdraws soon expires, and an order hardly waits for a place.
+QUICK_ANSWERS = _set("nodeplugin.daemon.fleet.measurements.KEEP_SECONDS", 3) + _set(
+    "nodeplugin.daemon.fleet.measurements.QUEUE_SECONDS", 0.2
+)
+
+
 # Faults
 
 
