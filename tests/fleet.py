@@ -66,6 +66,29 @@ def users(cluster):
         cluster.kubectl("delete", "clusterrolebinding", "viewer", "operator")
 
 
+def assert_measures(cluster, operator, node, name):
+    """Run `top`, `threads` and `advise` at once, on a pod with `poller` and `chores`."""
+    wait_for(lambda: reported(cluster, node).get("containerCount") == 1, "the pod's report")
+    wait_for(lambda: operator.json("status", node)["nodes"][0]["alive"], "the heartbeat")
+    lines = f"top {node}", f"threads pod/{name}", f"advise -l kubernetes.io/hostname={node}"
+    times = "--interval=1", "--interval=1", "--duration=3"
+    started = [
+        operator.start(*line.split(), time, "-n", "default", "--timeout=2m", "-o", "json")
+        for line, time in zip(lines, times, strict=True)
+    ]
+    said = [process.communicate(timeout=180) for process in started]
+    assert [err for _, err in said] == ["", "", ""], said
+    top, threads, advice = (json.loads(out) for out, _ in said)
+    whole_name = f"default/{name}/app"
+    assert [each["name"] for each in top["nodes"][0]["containers"]] == [whole_name]
+    places = {each["name"]: each["place"] for each in threads["containers"][0]["threads"]}
+    assert (places["poller"], places["chores"]) == ("exclusive", "pool")
+    assert [(each["name"], each["mixed"]) for each in advice["containers"]] == [(whole_name, True)]
+    assert advice["netCpus"] == advice["freedCpus"] - advice["poolCpus"]
+    assert not cluster.api.get(f"{fleet.NODES}/{node}")["spec"].get("measure")
+    wait_for(lambda: not reported(cluster, node)["measuring"]["answers"], "the answers to go")
+
+
 def remove_resources(cluster):
     kinds = "sharedcpupolicies.nodeplugin.io", "sharedcpunodes.nodeplugin.io"
     cluster.kubectl("delete", "crd", *kinds, "--ignore-not-found")

@@ -14,6 +14,9 @@ from nodeplugin.kubectl.asking import Answers, Measured
 from nodeplugin.kubectl.watching import absent, ask_chosen, finish, print_nodes, unreadable
 from nodeplugin.text import plural, some
 
+# How a node's command begins to say that it has nothing to watch. In a sum, that is a true zero.
+_NOTHING_TO_FREE = "no container on this node has exclusive CPUs"
+
 
 def advise(args: argparse.Namespace) -> int:
     if sys.stderr.isatty():
@@ -23,12 +26,19 @@ def advise(args: argparse.Namespace) -> int:
     for name, measured in list(answers.measured.items()):
         with unreadable(answers, name):
             advice[name] = convert(measured.report, Advice)
+    empty = [n for n, why in answers.failed.items() if advice and why.startswith(_NOTHING_TO_FREE)]
+    for name in empty:
+        del answers.failed[name]
     if args.json:
-        print_json(_report(answers, advice) | absent(answers, unreported))
+        print_json(
+            _report(answers, advice) | {"nothingToFree": empty} | absent(answers, unreported)
+        )
     else:
         print_nodes(answers, lambda report: console().print(draw(convert(report, Advice))))
         if advice and len(advice) + len(answers.failed) > 1:
             _print_sum(advice, list(answers.failed))
+        if empty:
+            print_item("Note: ", f"no container has exclusive CPUs on {some(empty)}")
     return finish(args, answers, unreported)
 
 
@@ -63,10 +73,19 @@ def _of_node(name: str, measured: Measured) -> dict[str, object]:
     return {key: value for key, value in measured.as_json(name).items() if key != "containers"}
 
 
+def _in_use(advice: Advice) -> bool:
+    return any(container.mixed for container in advice.containers)
+
+
+def _in_short(advice: Advice) -> str:
+    if _in_use(advice):
+        return f"in use, and {'pays' if advice.adopt else 'does not pay'}"
+    return "adopt" if advice.adopt else "do not adopt"
+
+
 def _print_sum(advice: dict[str, Advice], unanswered: list[str]) -> None:
     rows: list[tuple[object, ...]] = [
-        (name, *_sum([each]).values(), "adopt" if each.adopt else "do not adopt")
-        for name, each in advice.items()
+        (name, *_sum([each]).values(), _in_short(each)) for name, each in advice.items()
     ]
     rows += [(name, "?", "?", "?", "no answer") for name in unanswered]
     console().print(table(("Node", "Freed", "Pool", "Net gain", "Advice"), sorted(rows)))
@@ -78,10 +97,13 @@ def _print_sum(advice: dict[str, Advice], unanswered: list[str]) -> None:
         gain = f"Net gain there: {plural(net, 'CPU')} ({freed} freed, less {pool} for pools)."
         print_item("", f"A pool pays on {len(paying)} of {answered}. {gain}")
     else:
-        print_item("", f"A pool pays on none of {answered}. Do not adopt.")
-    if 0 < len(paying) < len(advice):
-        others = some(name for name, each in advice.items() if not each.adopt)
-        everywhere = plural(_sum(advice.values())["netCpus"], "CPU")
-        print_item("", f"Do not adopt on {others}. With them, the net gain would be {everywhere}.")
+        print_item("", f"A pool pays on none of {answered}.")
+    others = {name: each for name, each in advice.items() if not each.adopt}
+    if paying and (new := some(name for name, each in others.items() if not _in_use(each))):
+        print_item("", f"Do not adopt on {new}.")
+    if alone := sum(each.freed_without_pool for each in others.values()):
+        print_item("", f"Where no pool pays, lower requests alone free {plural(alone, 'CPU')}.")
+    if using := some(name for name, each in advice.items() if _in_use(each)):
+        print_item("Note: ", f"what pools save already on {using} does not count as freed")
     if unanswered:
         print_item("Note: ", f"the sum leaves out {some(unanswered)}, with no answer", "yellow")

@@ -8,7 +8,7 @@ import pytest
 from nodeplugin import names
 from testbed import RESOURCE, ClusterError, container, pod, wait_for
 from testbed.api import NODE_NAME
-from tests import real, releases
+from tests import fleet, real, releases
 from tests.real import Running
 
 POOL = "config.sharedCpus=0"
@@ -55,6 +55,16 @@ def test_a_pod_from_before_the_install_runs_through_dra_and_holds_up_an_uninstal
         wait_for(lambda: re.search(held, str(cluster.events("later"))), "it to be held")
         assert cluster.pod("later")["status"]["phase"] == "Pending"
         cluster.kubectl("delete", "pod/later", "--timeout=60s")
+
+
+def test_an_operator_measures_a_pod_through_kubectl_and_a_viewer_is_told_the_role(cluster):
+    with releases.daemonset(cluster, POOL), fleet.users(cluster) as (viewer, operator):
+        [app] = real.run_pods(cluster, pod("du", container(command=WORKLOAD)))
+        app.wait_threads("poller", "chores")
+        fleet.assert_measures(cluster, operator, NODE_NAME, "du")
+        code, said = viewer.run("top")
+        assert (code, "takes the role nodeplugin-operator" in said) == (1, True), said
+        cluster.delete_pods("du")
 
 
 def test_releases_side_by_side_install_and_upgrade(cluster):

@@ -63,6 +63,7 @@ def test_a_policy_moves_a_pod_and_a_rebalance_brings_it_home(cluster, way):
         [app] = real.run_pods(cluster, pod("du", container(cpu="2", command=PINNED)))
         app.wait_threads("poller", "chores")
         assert_on("2-3")
+        fleet.assert_measures(cluster, operator, NODE_NAME, "du")
         roll_out({"sharedCpus": "3,11", "splitBy": "numa", "onChange": "move"})
         assert_on("3")
         assert operator.run("drain", "numa0", NODE_NAME)[0] == 0

@@ -110,7 +110,10 @@ class Measurements:
             return ["top"], flags
         if order.command == "threads":
             return ["verify", "--threads"], flags | {"--pod": order.pod}
-        return ["advise"], {"--duration": time}
+        del flags["--interval"], flags["--irq-dir"]
+        flags |= {"--kubelet-dir": settings.source.kubelet_dir, "--procfs": settings.procfs}
+        flags |= {"--cri-socket": settings.cri_socket} if settings.cri_socket else {}
+        return ["advise"], flags | {"--duration": time}
 
 
 async def _run(words: list[str], flags: dict[str, object], timeout: float) -> Answer:

@@ -57,6 +57,15 @@ def test_noise_is_shown_on_request_or_where_it_gives_a_warning(printed):
     assert "interrupt LOC: 40 times" in printed(containers, heard, "verify", "--noise")
 
 
+def test_one_pod_is_judged_among_its_neighbours_and_reported_alone(printed):
+    own, neighbour = container(2), container(20)
+    stray = Thread(7, "stray", cpus("2"), 2)
+    neighbour = replace(neighbour, threads=(stray,), quota_files=("cpu.max",))
+    out = printed([own, neighbour], [], "verify", "--threads", "--pod=ran/du-2")
+    assert ("foreign thread stray (7)" in out, "du-20" in out) == (True, False)
+    assert out.endswith("Checked 1 thread in 1 container: 1 violation, 0 warnings.\n")
+
+
 def test_top_says_that_there_is_no_container(printed):
     out = printed([], [], "top")
     assert ("No container has a pool." in out, "Busiest" in out) == (True, False)

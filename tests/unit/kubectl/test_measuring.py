@@ -52,10 +52,13 @@ def answering(found=None, state="done", **more):
     return lambda key, _: {"status": {"measuring": {"answers": [theirs, ours | {"id": key}]}}}
 
 
-def advice(freed, pool):
+def advice(freed, pool, mixed=False, **more):
     container = {"name": "ran/du/app", "cpus": 8, "suggestedCpus": 8 - freed, "budget": 10}
+    container["mixed"] = mixed
     sums = {"freedCpus": freed, "poolCpus": pool, "netCpus": freed - pool}
-    return answering({"seconds": 60, "containers": [container], "adopt": freed > pool, **sums})
+    return answering(
+        {"seconds": 60, "containers": [container], "adopt": freed > pool, **sums, **more}
+    )
 
 
 @pytest.fixture
@@ -171,10 +174,25 @@ def test_advice_is_summed_over_the_nodes_that_answer(api):
     rows = [" ".join(line.split()) for line in out.splitlines()]
     assert {"gains 6 2 4 adopt", "loses 1 2 -1 do not adopt", "dead ? ? ? no answer"} <= set(rows)
     assert "pays on 1 of 2 nodes that answered. Net gain there: 4 CPUs" in out
-    assert "Do not adopt on loses. With them, the net gain would be 3 CPUs." in out
+    assert "Do not adopt on loses." in out
     assert "the sum leaves out dead" in out
     assert run_plugin(api, "advise dead --json").json()["netCpus"] is None
     assert run_plugin(api, "advise loses --json").json()["netCpus"] == -1
+
+
+def test_a_sum_tells_what_is_not_owed_to_new_pools(api):
+    api.add("idle", advice(5, 1, adopt=False, freedWithoutPool=5))
+    api.add("using", advice(2, 1, mixed=True))
+    api.add(
+        "plain", answering(state="failed", error="no container on this node has exclusive CPUs")
+    )
+    code, out, _ = run_plugin(api, "advise")
+    assert (code, "in use, and pays" in out, "Net gain there: 1 CPU (" in out) == (0, True, True)
+    assert "lower requests alone free 5 CPUs" in out
+    assert "no container has exclusive CPUs on plain" in out
+    found = run_plugin(api, "advise --json").json()
+    assert (found["complete"], found["nothingToFree"]) == (True, ["plain"])
+    assert run_plugin(api, "advise plain").code == 1
 
 
 def test_a_selector_asks_only_its_nodes(api):
