@@ -7,9 +7,12 @@ import subprocess
 import psutil
 import pytest
 
+from nodeplugin.kubectl import advising
+from nodeplugin.stubs import cri_pb2 as cri
 from tests.machines import TWO_POOLS, write
 from tests.standins.api_server import NODE, ApiServer
 from tests.standins.kubectl import run_plugin
+from tests.standins.kubelet import serve
 from tests.standins.preludes import QUICK_ANSWERS, in_a_fleet
 from tests.standins.rig import eventually, eventually_equal
 
@@ -24,8 +27,8 @@ def api(rig):
         rig.kill()
 
 
-def start(rig, api, prelude=""):
-    rig.start(TWO_POOLS, *api.flags, prelude=PRELUDE + prelude)
+def start(rig, api, prelude="", flags=()):
+    rig.start(TWO_POOLS, *api.flags, *flags, prelude=PRELUDE + prelude)
     eventually(lambda: api.objects["leases"] and status(api))
 
 
@@ -91,6 +94,42 @@ def test_top_and_threads_show_the_nodes_own_reports_and_leave_nothing_behind(rig
         assert ("sleep" in out, "Checked 1 thread in 1 container" in out) == (True, True)
     eventually_equal(lambda: answers(api), {})
     assert (api.objects["sharedcpunodes"][NODE]["spec"]["measure"], children(rig)) == ({}, [])
+
+
+@pytest.fixture
+def running(rig):
+    """Yield the containers that a runtime at `listing.sock` lists, for the test to add to."""
+    listed = cri.ListReply()
+    server = serve(
+        rig.root / "listing.sock",
+        "runtime.v1.RuntimeService",
+        ListContainers=lambda *_: listed.SerializeToString(),
+    )
+    yield listed.containers
+    server.stop(None).wait()
+
+
+def test_advise_runs_on_the_node_and_top_does_not_wait_for_it(rig, api, running):
+    (procfs := rig.root / "proc").mkdir()
+    start(rig, api, flags=(f"--cri-socket={rig.root}/listing.sock", f"--procfs={procfs}"))
+    code, _, err = run_plugin(api, "advise --duration=1")
+    assert (code, f"{NODE}: {advising._NOTHING_TO_FREE}" in err) == (1, True), err
+
+    du = rig.run(pod := rig.pod("du"))
+    rig.list_pod(pod, du, [4, 5])
+    names = {"pod.namespace": "ran", "pod.name": "du", "pod.uid": pod.uid, "container.name": "app"}
+    running.add(id=du.id, labels={f"io.kubernetes.{key}": name for key, name in names.items()})
+    write(rig.runtime.cgroup(du) / "cpu.stat", "usage_usec 0")
+    with sleeper_in(rig, du):
+        said = run_plugin(api, f"advise {NODE} --duration=1 --json")
+        assert (said.code, said.err) == (0, "")
+        [found] = said.json()["containers"]
+        wanted = {"name": "ran/du/app", "node": NODE, "cpus": 2, "mixed": True}
+        assert wanted.items() <= found.items()
+        for key in "ab":
+            order(api, key, "advise", seconds=600)
+        assert run_plugin(api, "top --interval=0.1").code == 0
+        eventually_equal(lambda: states(api), {"a": "running", "b": "running"})
 
 
 def test_orders_at_once_get_their_own_answers_and_bad_ones_say_why(rig, api):
