@@ -18,7 +18,7 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.discovery.kubelet import Kubelet, find_kubelet, only_asked
 from nodeplugin.errors import BadInputError, OperationError
 from nodeplugin.host.cgroups import Cgroups, cap_of
-from nodeplugin.host.cpu_stats import quota_percent
+from nodeplugin.host.cpu_stats import read_quota
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.kubelet import cri, pod_resources
 from nodeplugin.kubelet.pod_resources import Allocation, ListedPod
@@ -167,7 +167,8 @@ def _mixed(
             return Mixed(each.budget, bool(named), each.threads == "auto", (*each.housekeeping,))
     if not any(device.startswith((*_TICKETS, f"{names.CDI_KIND}=")) for device in asked.devices):
         return None
-    budget = named or quota_percent(cgroups, cap_of(cgroups.leaf(path))) or 0
+    cap = read_quota(cgroups, cap_of(cgroups.leaf(path)))
+    budget = named or (cap[0] if cap else 0)
     return Mixed(budget, bool(named), auto=not budget)
 
 
