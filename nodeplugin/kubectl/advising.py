@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Collection
+from typing import Any
 
 from msgspec import convert
 
@@ -34,12 +35,16 @@ def advise(args: argparse.Namespace) -> int:
             _report(answers, advice) | {"nothingToFree": empty} | absent(answers, unreported)
         )
     else:
-        print_nodes(answers, lambda report: console().print(draw(convert(report, Advice))))
+        print_nodes(answers, _print_advice)
         if advice and len(advice) + len(answers.failed) > 1:
             _print_sum(advice, list(answers.failed))
         if empty:
             print_item("Note: ", f"no container has exclusive CPUs on {some(empty)}")
     return finish(args, answers, unreported)
+
+
+def _print_advice(report: dict[str, Any]) -> None:
+    console().print(draw(convert(report, Advice)), crop=False)  # its YAML must stay whole
 
 
 def _sum(advice: Collection[Advice]) -> dict[str, int]:

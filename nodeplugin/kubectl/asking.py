@@ -2,9 +2,10 @@
 
 import contextlib
 import json
+import signal
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -46,11 +47,26 @@ def ask(cluster: Cluster, nodes: list[FleetNode], order: Order, patience: float)
     asking = _Asking(cluster, order, patience)
     asking.answers.failed.update({node.name: node.silent for node in nodes if node.silent})
     try:
-        asking.follow([node for node in nodes if not node.silent])
+        with _ending_as_on_ctrl_c():
+            asking.follow([node for node in nodes if not node.silent])
     finally:
         asking.withdraw(list(asking.placed))
     measured, failed = asking.answers
     return Answers(dict(sorted(measured.items())), dict(sorted(failed.items())))
+
+
+@contextlib.contextmanager
+def _ending_as_on_ctrl_c() -> Iterator[None]:
+    """Let a kill or a closed terminal withdraw the orders too, as one may run for an hour."""
+    ends = (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP"))
+    fatal = [each for each in ends if signal.getsignal(each) == signal.SIG_DFL]  # not under nohup
+    for each in fatal:
+        signal.signal(each, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
 
 
 class _Asking:
@@ -73,7 +89,12 @@ class _Asking:
                 left = min(each.due for each in self.placed.values()) - time.monotonic()
                 time.sleep(max(min(left, late), soon, took))  # a long list is asked for less often
             began = time.monotonic()
-            nodes = self._cluster.nodes(list(self.placed))
+            try:
+                nodes = self._cluster.nodes(list(self.placed))
+            except OperationError as error:  # a short outage must not waste a long measurement
+                nodes, late = [], began - self._patience
+                overdue = (name for name, each in self.placed.items() if each.due < late)
+                self.answers.failed.update(dict.fromkeys(overdue, str(error)))
             took = time.monotonic() - began
             waiting = [node for node in nodes if self._look(node, began)] + waiting
             self._withdraw_settled()

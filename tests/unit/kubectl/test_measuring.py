@@ -1,12 +1,14 @@
 """What `top`, `threads` and `advise` make of nodes that answer, fail, are old or are dead."""
 
 import json
+import signal
 import subprocess
 import time
 
 import pytest
 
 from nodeplugin import kubectl
+from nodeplugin.errors import OperationError
 from nodeplugin.kubectl import asking, cluster
 from tests.standins.api_store import ApiStore
 from tests.standins.kubectl import run_plugin
@@ -125,12 +127,24 @@ def test_a_viewer_is_told_the_role_once(api, monkeypatch):
     assert (code, out, err.count("takes the role nodeplugin-operator")) == (1, "", 1)
 
 
-def test_an_interrupt_withdraws_the_order(api, monkeypatch):
-    def interrupt(_):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize(("failures", "code"), [(2, 0), (10**6, 1)])
+def test_an_outage_is_borne_until_the_answer_is_overdue(api, monkeypatch, failures, code):
+    real, left = cluster.Cluster.nodes, iter(range(failures))
 
+    def nodes(self, names=None):
+        if api.orders and next(left, None) is not None:
+            raise OperationError("connection refused")
+        return real(self, names)
+
+    api.add("a", answering(TOP))
+    monkeypatch.setattr(cluster.Cluster, "nodes", nodes)
+    said = run_plugin(api, "top --interval=0.1 --timeout=1")
+    assert (said.code, "a: connection refused" in said.err) == (code, bool(code))
+
+
+def test_a_kill_withdraws_the_order(api, monkeypatch):
     api.add("a")
-    monkeypatch.setattr(time, "sleep", interrupt)
+    monkeypatch.setattr(time, "sleep", lambda _: signal.raise_signal(signal.SIGTERM))
     assert (run_plugin(api, "advise a").code, len(api.orders), api.left_behind()) == (130, 1, [])
 
 
