@@ -12,7 +12,7 @@ from tests.cluster.test_threads import LATEST
 # as it ends. Two more processes wait for each other on the exclusive CPU, which must not count.
 _COME_AND_GO = """
 work='i=0; while [ $i -lt {turns} ]; do i=$((i+1)); done
-read l </proc/$$/schedstat; echo $l >>/tmp/ended'
+read l </proc/self/schedstat; echo $l >>/tmp/ended'
 trap exit TERM; : >/tmp/ended
 for n in 1 2 3 4; do taskset -c $SHARED_CPUS sh -c 'while :; do sh -c "$0"; done' "$work" & done
 yes >/dev/null & yes >/dev/null & wait

@@ -20,7 +20,7 @@ _BRIEF_SECONDS = 0.001  # what a thread is taken to run at least
 _LASTING_WEIGHT = 0.01  # lasting threads decide only while no passing one has been seen
 
 
-class Load(NamedTuple):
+class WindowOnPool(NamedTuple):
     """What a container did on its pool in one window, in CPUs."""
 
     at: float = 0.0
@@ -33,7 +33,7 @@ class Load(NamedTuple):
 
 class PoolLoad:
     def __init__(self) -> None:
-        self.last = Load()
+        self.last = WindowOnPool()
         self.unexplained = 0.0  # running time that no thread has shown yet
         self._untaken = 0.0
         self._weight = self._weight_on_pool = self._sample_ran = self._sample_waited = 0.0
@@ -79,7 +79,9 @@ class PoolLoad:
         is_busy = bool(self._reach) or used + waiting >= BEHIND_SHARE
         if is_busy and not self._reach:
             more = min(waiting, OFFER_PART * used + OFFER_SHARE)
-        self.last = Load(now, used, waiting, used + more, is_busy, self._straddling / seconds)
+        self.last = WindowOnPool(
+            now, used, waiting, used + more, is_busy, self._straddling / seconds
+        )
         self._untaken += self._waited
         self._weight *= _MEMORY
         self._weight_on_pool *= _MEMORY

@@ -33,7 +33,7 @@ from nodeplugin.placement.threads.model import (
     Wanted,
     Why,
 )
-from nodeplugin.placement.threads.pool_load import Load
+from nodeplugin.placement.threads.pool_load import WindowOnPool
 from nodeplugin.store.thread_records import Masks
 from nodeplugin.store.versioned import Folder
 
@@ -74,7 +74,7 @@ class SweptContainer:
         self.is_resting = False  # nothing will change until it runs
 
     @property
-    def load(self) -> Load:
+    def load(self) -> WindowOnPool:
         return self._meter.on_pool.load.last
 
     @property

@@ -14,9 +14,7 @@ def ended(load):
     ("threads", "cpus", "wanted"),
     [(1, {0, 1, 2}, 1), (2, {0, 1, 2}, 2), (16, {0, 1, 2}, 3), (16, {0}, 1)],
 )
-def test_threads_that_are_behind_want_a_cpu_each_within_their_reach(
-    threads, cpus, wanted
-):
+def test_threads_that_are_behind_want_a_cpu_each_within_their_reach(threads, cpus, wanted):
     load = PoolLoad()
     for _ in range(threads):
         load.add(0.4 / threads, 2 - 0.4 / threads)
