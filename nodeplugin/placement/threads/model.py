@@ -62,6 +62,8 @@ class KnownThread:
     inherited: bool = False  # it was born with an older relative's mask, and has not changed it
     given: Given | None = None
     held_until: float = 0.0  # it became busy after it was moved, so it is not moved again till then
+    sampled: float = 0.0  # the time between looks, for each that found it young and runnable
+    last_cpu: int = -1
     activity: Activity = field(default_factory=Activity)
 
     @property

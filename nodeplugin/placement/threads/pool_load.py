@@ -1,8 +1,8 @@
 """Adds up how long one container's threads ran and waited on its pool. Times are in seconds.
 
-A thread's counters end with it. But its cgroup keeps its running time, so what the living threads
-do not explain was run by threads that have ended. Those are taken to have run where, and to have
-waited as long for each second of work, as the other threads that came or went.
+A thread's counters end with it, and a brief one is never read. So for ended threads the wait is a
+difference. Their demand comes from how many the sweeps found runnable, and their running time from
+what the living threads do not explain of the cgroup's.
 """
 
 from typing import NamedTuple
@@ -12,12 +12,12 @@ from nodeplugin.placement.threads.model import Mask
 # A thread with this demand cannot keep up with its work. A cap on others helps no thread that
 # sleeps more: it would mostly leave the pool idle.
 BEHIND_SHARE = 0.8
-# Threads that pass work to each other are behind only as a whole, and so look threads that merely
+# Threads that pass work to each other are behind only as a whole, and look like threads that merely
 # wake often. So they are offered a little more, and more again if they take it.
 OFFER_PART, OFFER_SHARE = 0.25, 0.03
-_MEMORY = 0.7  # the weight that is left to what earlier windows have shown
-_BRIEF_SECONDS = 0.001  # what a thread is taken to run at least
-_LASTING_WEIGHT = 0.01  # lasting threads decide only while no passing one has been seen
+# A sample can fall short of the running time. Later ones make up for that, up to this much.
+MAX_SHORTFALL_SECONDS = 5.0
+_LEARNING_SECONDS = 5.0  # of ended threads' demand, after which their earlier place hardly counts
 
 
 class WindowOnPool(NamedTuple):
@@ -35,8 +35,8 @@ class PoolLoad:
     def __init__(self) -> None:
         self.last = WindowOnPool()
         self.unexplained = 0.0  # running time that no thread has shown yet
-        self._untaken = 0.0
-        self._weight = self._weight_on_pool = self._sample_ran = self._sample_waited = 0.0
+        self._untaken = self._ended_waited = 0.0
+        self._ended_on_pool: float | None = None  # the part of the ended threads that were there
         self._clear()
 
     def _clear(self) -> None:
@@ -56,37 +56,33 @@ class PoolLoad:
     def add_straddling(self, seconds: float) -> None:
         self._straddling += seconds
 
-    def learn(self, ran: float, waited: float, on_pool: bool, is_passing: bool) -> None:
-        """Take a thread as an example of those that end unseen."""
-        weight = ran + _BRIEF_SECONDS if is_passing else _LASTING_WEIGHT * _BRIEF_SECONDS
-        self._weight += weight
-        if on_pool:
-            self._weight_on_pool += weight
-            self._sample_ran += ran if is_passing else _LASTING_WEIGHT * ran
-            self._sample_waited += waited if is_passing else _LASTING_WEIGHT * waited
+    def add_ended(self, demand: float, on_pool: bool | None) -> None:
+        """Count an ended thread's demand that no reading has shown. Its place may be unknown."""
+        known = self._ended_on_pool
+        self._ended_waited += demand * ((known or 0) if on_pool is None else on_pool)
+        if on_pool is not None and demand > 0:
+            weight = 1 if known is None else min(demand / _LEARNING_SECONDS, 1)
+            self._ended_on_pool = weight * on_pool + (1 - weight) * (known or 0)
 
-    def count_ended(self) -> None:
+    def explain_by_ended(self) -> None:
         """Put what is unexplained down to ended threads. All living ones must have been read."""
-        if self.unexplained > 0 and self._weight:
-            ran = self.unexplained * self._weight_on_pool / self._weight
-            self.add(ran, ran * self._sample_waited / (self._sample_ran + _BRIEF_SECONDS))
-            self.unexplained = 0.0
+        if self.unexplained > 0:
+            ran, self.unexplained = self.unexplained * (self._ended_on_pool or 0), 0.0
+            self._ran += ran
+            self._ended_waited -= ran
 
     def end_window(self, now: float, seconds: float) -> None:
+        self._waited += max(self._ended_waited, 0)
+        self._ended_waited = min(max(self._ended_waited, -MAX_SHORTFALL_SECONDS), 0)
         used, waiting = self._ran / seconds, self._waited / seconds
         # Threads that wait for each other on their few CPUs lack nothing that others could give.
         more = min(self._behind, max(len(self._reach) - used, 0))
         is_busy = bool(self._reach) or used + waiting >= BEHIND_SHARE
         if is_busy and not self._reach:
             more = min(waiting, OFFER_PART * used + OFFER_SHARE)
-        self.last = WindowOnPool(
-            now, used, waiting, used + more, is_busy, self._straddling / seconds
-        )
+        straddling = self._straddling / seconds
+        self.last = WindowOnPool(now, used, waiting, used + more, is_busy, straddling)
         self._untaken += self._waited
-        self._weight *= _MEMORY
-        self._weight_on_pool *= _MEMORY
-        self._sample_ran *= _MEMORY
-        self._sample_waited *= _MEMORY
         self._clear()
 
     def take_waited(self) -> float:

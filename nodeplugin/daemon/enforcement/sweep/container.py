@@ -116,7 +116,8 @@ class SweptContainer:
         used = self._context.cgroups.cpu_seconds(self.grant.site.cgroup)
         if used is None or used != self._used:
             return True
-        self._meter.skip(threads.clock())
+        self._roster.looked_at = now = threads.clock()
+        self._meter.skip(now)
         return False
 
     def forget_cgroup(self) -> None:

@@ -26,23 +26,36 @@ class PoolMeter:
 
     def begin(self, now: float, used: float | None, cpus: Cpus) -> set[KnownThread]:
         """Return the threads to read. `used` is the container's CPU time in this window."""
-        known, self._cpus = self._roster.threads, cpus
+        roster, self._cpus = self._roster, cpus
         self._began, self._now, self._windows = self._now, now, self._windows + 1
-        self._stirred, self._roster.stirred = self._roster.stirred, set()
+        self._stirred, ended, missed = roster.stirred, roster.ended, roster.missed
+        roster.stirred, roster.ended, roster.missed = set(), [], 0.0
         self._is_exact = self._is_on and used is not None
         if not self._is_on:
-            if all(thread.mask <= cpus.exclusive for thread in self._stirred):
+            news = (*self._stirred, *(each.thread for each in ended))
+            if all(thread.mask <= cpus.exclusive for thread in news):
                 self._stirred = set()
                 return set()
             self._is_on, self._since = True, now
         self.load.unexplained += used or 0
+        if self._is_exact:
+            for each in ended:
+                self._add_ended(*each)
+            self.load.add_ended(missed, None)
         lively, self._lively = self._lively, set()
-        for thread in [each for each in lively if known.get(each.id) is not each]:
-            lively.remove(thread)
-            seconds, seen = now - self._began, thread.activity
-            ran, waited = seconds * seen.share, seconds * max(seen.demand - seen.share, 0)
-            self.load.learn(ran, waited, not thread.mask <= cpus.exclusive, is_passing=True)
-        return lively | self._stirred
+        return {each for each in lively if roster.threads.get(each.id) is each} | self._stirred
+
+    def _add_ended(self, thread: KnownThread, at: float, was_young: bool) -> None:
+        last, exclusive = thread.activity.last, self._cpus.exclusive
+        if was_young and thread.started >= self._since:
+            demand = thread.sampled - (last.ran + last.waited if last else 0)
+        elif last and thread in self._lively:
+            demand = thread.activity.demand * max(at - last.at, 0)
+        else:
+            return
+        straddles = not (thread.mask <= exclusive or thread.mask.isdisjoint(exclusive))
+        on_pool = thread.last_cpu not in exclusive if straddles else not thread.mask <= exclusive
+        self.load.add_ended(demand, on_pool)
 
     @property
     def needs_everyone(self) -> bool:
@@ -76,8 +89,6 @@ class PoolMeter:
         if thread in self._stirred and not is_new:  # it had another mask for some of that time
             return
         on_pool, exclusive = self._is_on_pool(thread), self._cpus.exclusive
-        if not thread.activity.polling:
-            load.learn(ran, waited, on_pool, is_passing=is_new)
         if not (thread.mask <= exclusive or thread.mask.isdisjoint(exclusive)):
             load.add_straddling(ran + waited)
         if on_pool:
@@ -90,8 +101,9 @@ class PoolMeter:
         exclusive = self._cpus.exclusive
         if thread.mask <= exclusive or thread.mask.isdisjoint(exclusive):
             return not thread.mask <= exclusive
-        stat = thread_stats.read_stat(thread.id)
-        return stat is not None and stat.last_cpu not in exclusive
+        if stat := thread_stats.read_stat(thread.id):
+            thread.last_cpu = stat.last_cpu
+        return thread.last_cpu not in exclusive
 
     def end(self, read_everyone: bool) -> None:
         if not self._is_on:
@@ -100,9 +112,9 @@ class PoolMeter:
         if not self._is_exact:
             load.unexplained = 0.0
         elif read_everyone:
-            load.count_ended()
+            load.explain_by_ended()
         load.end_window(self._now, self._now - self._began)
         self._stirred = set()
-        if read_everyone and not load.last.used:
+        if read_everyone and not (load.last.used or load.last.waiting):
             self._is_on = any(not each.mask <= exclusive for each in self._roster.threads.values())
             self._lively = self._lively if self._is_on else set()

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Set
 from functools import lru_cache
 from operator import attrgetter
+from typing import NamedTuple
 
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.record import MaskRecord
@@ -34,6 +35,12 @@ def _shared(mask: Mask) -> Mask:
     return mask
 
 
+class Ended(NamedTuple):
+    thread: KnownThread
+    at: float  # halfway between the look that last saw it and the next
+    was_young: bool
+
+
 class Roster:
     def __init__(self, record: MaskRecord, lacks_pool: Callable[[], bool]) -> None:
         self._record, self._lacks_pool = record, lacks_pool
@@ -44,7 +51,10 @@ class Roster:
         self.due: set[KnownThread] = set()  # the rules must judge these again
         self.unconfirmed: set[KnownThread] = set()  # their new masks are yet to be seen to hold
         self.stirred: set[KnownThread] = set()  # born or given a new mask in the meter's window
-        self._looks = 0
+        self.ended: list[Ended] = []  # in that window
+        self.missed = 0.0  # the time between looks, for each thread that ended while it was read
+        self.looked_at: float | None = None
+        self._looks, self._interval = 0, 0.0
 
     def all_are_due(self) -> None:
         self.due = set(self.threads.values())
@@ -52,13 +62,14 @@ class Roster:
     async def look(self, listed: Set[int], cpus: Callable[[], Cpus], now: float) -> None:
         """Bring the roster up to date, given the ids of the threads that are there now."""
         self._looks += 1
+        self._interval, self.looked_at = now - (self.looked_at or now), now
         if changed := await self._read_masks(listed):
             async for thread, mask in in_slices(changed):
                 self._note_mask(thread, mask, cpus())
         if listed != self.threads.keys():
             ended = [self.threads[each] for each in self.threads.keys() - listed]
             await self._add(listed - self.threads.keys(), cpus, now)
-            await self._remove(ended)
+            await self._remove(ended, now)
         if self.unconfirmed:
             await self._confirm(cpus)
         if self.young:
@@ -152,19 +163,27 @@ class Roster:
     def _read(self, thread: int) -> KnownThread | None:
         stat, status = thread_stats.read_stat(thread), thread_stats.read_status(thread)
         if not (stat and status and (mask := threads.affinity(thread))):
+            self.missed += self._interval
             return None
         process = self.processes.setdefault(status.process, KnownProcess(stat.parent, stat.started))
         if thread == status.process:
             process.started, process.forked = stat.started, stat.forked
-        return KnownThread(
+        known = KnownThread(
             thread, status.process, stat.started, stat.name, _shared(frozenset(mask))
         )
+        self._note_state(known, stat)
+        return known
 
-    async def _remove(self, ended: Iterable[KnownThread]) -> None:
+    def _note_state(self, thread: KnownThread, stat: thread_stats.ThreadStat) -> None:
+        if stat.runnable:
+            thread.sampled, thread.last_cpu = thread.sampled + self._interval, stat.last_cpu
+
+    async def _remove(self, ended: Iterable[KnownThread], now: float) -> None:
         gone = set()
         async for thread in in_slices(ended):
             del self.threads[thread.id]
-            self.young.pop(thread, None)
+            was_young = self.young.pop(thread, None) is not None
+            self.ended.append(Ended(thread, now - self._interval / 2, was_young))
             for each in (self.real_time, self.due, self.unconfirmed, self.stirred):
                 each.discard(thread)
             self._record.is_stale |= thread.given is not None
@@ -186,6 +205,7 @@ class Roster:
         self.note_class(thread)
         if stat := thread_stats.read_stat(thread.id):
             self._note_name(thread, stat.name)
+            self._note_state(thread, stat)
             if thread.id == thread.process:
                 self.processes[thread.id].forked = stat.forked
         if now - self.young[thread] >= YOUNG_SECONDS:

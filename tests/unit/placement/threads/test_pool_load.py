@@ -31,12 +31,23 @@ def test_threads_that_sleep_are_offered_a_little_if_one_is_always_ready(waited, 
     assert (ended(load).is_busy, load.last.wanted) == (is_busy, pytest.approx(wanted))
 
 
-def test_ended_threads_count_like_the_passing_ones_that_were_seen():
+def window_of_ended(load, demand, ran, on_pool=True):
+    load.add_ended(demand, on_pool)
+    load.unexplained = ran
+    load.explain_by_ended()
+    ended(load)
+    return load.take_waited()
+
+
+def test_ended_threads_waited_for_their_demand_less_their_running_time():
     load = PoolLoad()
-    load.learn(0.3, 0.9, on_pool=True, is_passing=True)
-    load.learn(0.1, 5.0, on_pool=False, is_passing=True)
-    load.learn(2.0, 0.0, on_pool=False, is_passing=False)
-    load.unexplained = 0.8
-    load.count_ended()
-    assert (ended(load).used, load.last.waiting) == pytest.approx((0.3, 0.9), rel=0.02)
-    assert (load.take_waited(), load.take_waited()) == (pytest.approx(1.8, rel=0.02), 0)
+    assert (window_of_ended(load, 6, 1.5), load.last.used) == (4.5, 0.75)
+    assert window_of_ended(load, 3, 1, on_pool=None) == 2
+    assert (window_of_ended(load, 6, 2, on_pool=False), load.last.used) == (0, 0)
+
+
+def test_brief_work_that_is_seldom_seen_is_not_taken_for_waiting():
+    load = PoolLoad()
+    window_of_ended(load, 0.75, 0.75)
+    seen = [0.75 * (window % 10 == 9) for window in range(100)]
+    assert sum(window_of_ended(load, each, 0.075) for each in seen) == pytest.approx(0)
