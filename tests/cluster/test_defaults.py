@@ -17,10 +17,19 @@ WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
 pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates"], indirect=True)
 
 
+def wake_the_scheduler(cluster):
+    """A later scheduler tries again when a class appears. That of 1.34 needs a pod to end."""
+    cluster.create(pod("passer", container(cpu=None, mixed=False), nodeName="another-node"))
+    cluster.kubectl("delete", "pod/passer", "--force", "--grace-period=0")
+
+
 def test_a_pod_from_before_the_install_runs_through_dra_and_holds_up_an_uninstall(cluster):
     real.forget_tickets(cluster)
+    cluster.kubectl("delete", "deviceclass", names.RESOURCE_CLASS, "--ignore-not-found")
     cluster.create(pod("du", container(command=WORKLOAD)))
+    real.wait_event(cluster, "du", "0/1 nodes are available")
     with releases.daemonset(cluster, POOL) as release:
+        wake_the_scheduler(cluster)
         app = Running(cluster, "du")
         status = real.status(cluster.node)
         assert (str(app.shared()), status["way"]["servedAs"]) == ("0", "dra")
