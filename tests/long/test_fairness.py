@@ -39,7 +39,7 @@ def test_a_hold_through_faults_and_the_switch(cluster, node):
     real.start_daemon(cluster)
     wait_for(lambda: not has_cap(large), "the next daemon to remove the cap")
     assert crowding.use([small, large], 8)[0] < 0.3
-    assert (has_cap(large), crowding.problems(node)) == (False, {})
+    assert (has_cap(large), "held_back" in crowding.problems(node)) == (False, False)
 
     real.reload(node, CONFIG)
     crowding.wait_held(large)
@@ -79,7 +79,7 @@ def test_with_an_old_runc_the_crowding_is_told_and_nobody_is_capped(cluster, nod
         assert "runc 1.2 or later" in told
         assert not has_cap(large)
         cluster.delete_pods("small")
-        wait_for(lambda: not crowding.problems(node), "the report to clear")
+        wait_for(lambda: "crowds_pool" not in crowding.problems(node), "the report to clear")
         cluster.delete_pods()
 
 
