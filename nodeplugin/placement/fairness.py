@@ -73,13 +73,11 @@ def judge(size: int, idle: float, parties: Sequence[Party]) -> Judgement:
 
     def next_hold(n: int, party: Party) -> float | None:
         share, hold = max(due[n], least[n]), party.hold
-        if n in short:
-            return None
-        if short and party.used > share:
+        if short and party.used > share + NOISE / 10:
             hold = share
         elif hold is None:
             return None
-        elif not party.is_busy or len(claims) == (n in claims):
+        elif not party.is_busy or n in short or len(claims) == (n in claims):
             hold += RELEASE_STEP * size
         elif share > hold + NOISE:
             hold = min(share, hold + RELEASE_STEP * size)

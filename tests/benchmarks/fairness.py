@@ -67,7 +67,7 @@ def crowded_pool(poller="alone", budgets=(0, 0)):
 def in_turns(small, large):
     """Return the poller's turns and stall, and both tenants' use, in fair and in unfair rounds."""
     rounds = {True: [], False: []}
-    for fair in [True, False] * ROUNDS:
+    for fair in [False, True] * ROUNDS:
         large.node.rig.reload(CONFIG | {"fairness": fair})
         eventually(lambda fair=fair: large.is_held() == fair, 30)
         time.sleep(1)
@@ -101,8 +101,7 @@ def work_and_release():
         total = 100 * sum(map(sum, fair)) / sum(map(sum, unfair))
         yield Figure("The pool's total work", total, "%", detail, at_least=95)
 
-        large.node.rig.reload(CONFIG)
-        eventually(large.is_held, 30)
+        assert large.is_held()
         small.process.send_signal(signal.SIGSTOP)
         began = time.monotonic()
         try:

@@ -90,6 +90,11 @@ def test_nobody_is_held_while_nobody_is_short(size, threads, budgets):
         assert pool.holds == [None, None]
 
 
+def test_a_hold_is_not_dropped_because_the_use_lags_behind_its_last_step():
+    crowder = Party(used=0.52, wanted=1, is_busy=True, hold=0.6)
+    assert judge(1, 0.48, [Party(), crowder]).holds == [None, pytest.approx(0.7)]
+
+
 def test_a_program_with_no_weight_does_not_get_the_pool_step_by_step():
     pool = Pool(4, [10, 80, 10, 10], [1, 16, 0, 0], outsider=0.1)
     assert pool.run(300) == pytest.approx([1, 3, 0, 0], abs=0.1)
