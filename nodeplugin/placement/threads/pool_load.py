@@ -5,6 +5,7 @@ difference. Their demand comes from how many the sweeps found runnable, and thei
 what the living threads do not explain of the cgroup's.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodeplugin.placement.threads.model import Mask
@@ -18,6 +19,7 @@ OFFER_PART, OFFER_SHARE = 0.25, 0.03
 # A sample can fall short of the running time. Later ones make up for that, up to this much.
 MAX_SHORTFALL_SECONDS = 5.0
 _LEARNING_SECONDS = 5.0  # of ended threads' demand, after which their earlier place hardly counts
+_NOWHERE = Mask()
 
 
 class WindowOnPool(NamedTuple):
@@ -31,17 +33,19 @@ class WindowOnPool(NamedTuple):
     straddling: float = 0.0  # the demand of threads that may use the exclusive CPUs too
 
 
+@dataclass(slots=True)
 class PoolLoad:
-    def __init__(self) -> None:
-        self.last = WindowOnPool()
-        self.unexplained = 0.0  # running time that no thread has shown yet
-        self._untaken = self._ended_waited = 0.0
-        self._ended_on_pool: float | None = None  # the part of the ended threads that were there
-        self._clear()
-
-    def _clear(self) -> None:
-        self._ran = self._waited = self._behind = self._straddling = 0.0
-        self._reach: Mask = Mask()
+    last: WindowOnPool = WindowOnPool()  # noqa: RUF009 (it is immutable)
+    unexplained: float = 0.0  # running time that no thread has shown yet
+    _untaken: float = 0.0
+    _ended_waited: float = 0.0
+    _ended_on_pool: float | None = None  # the part of the ended threads that were there
+    # These are of the present window.
+    _ran: float = 0.0
+    _waited: float = 0.0
+    _behind: float = 0.0
+    _straddling: float = 0.0
+    _reach: Mask = _NOWHERE
 
     def add(self, ran: float, waited: float) -> None:
         """Count a thread's time on the pool."""
@@ -83,7 +87,8 @@ class PoolLoad:
         straddling = self._straddling / seconds
         self.last = WindowOnPool(now, used, waiting, used + more, is_busy, straddling)
         self._untaken += self._waited
-        self._clear()
+        self._ran = self._waited = self._behind = self._straddling = 0.0
+        self._reach = _NOWHERE
 
     def take_waited(self) -> float:
         """Return the time waited since the last call."""

@@ -1,5 +1,7 @@
 """Takes the meter's readings of one container, and keeps those that were made on its pool."""
 
+from collections.abc import Set
+
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
 from nodeplugin.host import thread_stats
 from nodeplugin.placement.threads.activity import Sample
@@ -9,20 +11,22 @@ from nodeplugin.placement.threads.pool_load import BEHIND_SHARE, PoolLoad
 LIVELY_SHARE = 0.005  # a thread with this demand is read in every window
 # All threads are read once so much running time is unexplained, and in any case now and then.
 UNEXPLAINED_SECONDS, UNEXPLAINED_FOR_EACH_THREAD = 0.01, 0.0005
-FULL_READING_WINDOWS = 20
+FULL_READING_WINDOWS = 40
 _LISTING_SECONDS = 0.1  # a thread that is born during one window's listing is in the next
+_NO_CPUS = Cpus(Mask(), Mask())
+_NOBODY = frozenset[KnownThread]()  # most containers never use their pool, and share this
 
 
 class PoolMeter:
     def __init__(self, roster: Roster) -> None:
         self._roster, self.load = roster, PoolLoad()
-        self._cpus = Cpus(Mask(), Mask())
+        self._cpus = _NO_CPUS
         self._is_on = False  # a thread can use the pool
         self._is_exact = False  # each reading of this window has an earlier one to go by
         self._since = self._began = self._now = 0.0
         self._windows = 0
         self._lively: set[KnownThread] = set()
-        self._stirred: set[KnownThread] = set()
+        self._stirred: Set[KnownThread] = _NOBODY
 
     def begin(self, now: float, used: float | None, cpus: Cpus) -> set[KnownThread]:
         """Return the threads to read. `used` is the container's CPU time in this window."""
@@ -34,7 +38,7 @@ class PoolMeter:
         if not self._is_on:
             news = (*self._stirred, *(each.thread for each in ended))
             if all(thread.mask <= cpus.exclusive for thread in news):
-                self._stirred = set()
+                self._stirred = _NOBODY
                 return set()
             self._is_on, self._since = True, now
         self.load.unexplained += used or 0
@@ -114,7 +118,7 @@ class PoolMeter:
         elif read_everyone:
             load.explain_by_ended()
         load.end_window(self._now, self._now - self._began)
-        self._stirred = set()
+        self._stirred = _NOBODY
         if read_everyone and not (load.last.used or load.last.waiting):
             self._is_on = any(not each.mask <= exclusive for each in self._roster.threads.values())
             self._lively = self._lively if self._is_on else set()
