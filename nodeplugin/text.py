@@ -57,7 +57,7 @@ def parse_duration(text: str) -> float:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count} {noun}{'' if abs(count) == 1 else 's'}"
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -112,7 +112,7 @@ def advise(roles: Roles, needed: Need, node: NodeCpus) -> ContainerAdvice:
         pin = f"{_key('pin', subject)}: {quote(','.join(pins), 1024)}"
         reason += f" To cap it, add {cap}{'' if route.word == 'pin' else f' together with {pin}'}."
     elif route:
-        reason += " Name no budget for it, as it would then find the pool among its CPUs."
+        reason += " Name no budget: with one, it would start on the pool too, and could pin to it."
     resources: dict[str, Any] = {"requests": limits, "limits": dict(limits)} if limits else {}
     if route and not mixed:
         resources["limits"][names.DEFAULT_RESOURCES[0]] = 1
