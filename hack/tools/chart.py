@@ -21,7 +21,10 @@ VARIANTS = {
     "dra.yaml": (_POOL, "--set=dra.enabled=true"),
     "dra-resource.yaml": (_POOL, "--set=dra.enabled=true,dra.resource=openshift.io/shared-cpus"),
     "fleet.yaml": (f"{_FLEET},fleet.crds=false",),
-    "fleet-systemd.yaml": (f"{_FLEET},fleet.crds=false,fleet.systemd=true,daemon.enabled=false",),
+    "fleet-systemd.yaml": (
+        f"{_FLEET},fleet.crds=false,fleet.systemd=true,daemon.enabled=false",
+        "--set=dra.deviceClass=false",
+    ),
     "crds.yaml": (_FLEET, *(f"-s=templates/fleet/{name}.yaml" for name in _WITH_THE_CRDS)),
     "webhook-cert-manager.yaml": ("--set=daemon.enabled=false", f"{_WEBHOOK}cert-manager"),
     "openshift.yaml": (_POOL, "--set=openshift.enabled=true", f"{_WEBHOOK}openshift"),
