@@ -133,7 +133,8 @@ def test_only_commands_that_call_a_server_import_grpc():
     program = """
 import sys
 from nodeplugin.cli import COMMANDS, _parser
-for name in set(COMMANDS) - {*"run webhook doctor plan setup pre-delete post-delete".split()}:
+callers = "run webhook advise doctor plan setup pre-delete post-delete".split()
+for name in set(COMMANDS) - set(callers):
     _parser([name])
 print(*{name.partition(".")[0] for name in sys.modules})
 """
