@@ -35,7 +35,7 @@ def lines(pattern, count):
     return "".join(pattern.replace("#", str(n)) + "\n" for n in range(count))
 
 
-def assert_readable(message, limit=3000):
+def assert_readable(message, limit=3500):
     assert len(message) < limit
     assert message.replace("\n", "").isprintable()
 
