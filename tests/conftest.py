@@ -10,7 +10,7 @@ from hypothesis import settings
 from nodeplugin.cli import main
 from testbed import Cluster
 
-pytest_plugins = ["tests.guest.prefetch", "tests.guest.second_try"]
+pytest_plugins = ["tests.guest.second_try"]
 pytest.register_assert_rewrite(
     *(f"tests.{name}" for name in ("programs", "protection", "real", "releases", "service"))
 )

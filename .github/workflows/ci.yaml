@@ -16,7 +16,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    # The tests take about 35 minutes. A new runner must also fetch and build the test clusters.
+    # The tests take about 40 minutes. A new runner must also fetch and build the test clusters.
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5

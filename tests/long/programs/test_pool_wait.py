@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from testbed import container, pod
+from testbed import container, fixtures, pod
 from tests import crowding, real
-from tests.cluster.test_threads import LATEST
 
 # Four loops each start one process after another on the pool, and each process notes its counters
 # as it ends. Two more processes wait for each other on the exclusive CPU, which must not count.
@@ -30,7 +29,12 @@ print(waited / 1e9)
 """
 
 
-@LATEST
+@pytest.fixture(scope="module")
+def cluster():
+    with fixtures.only_cluster("1.34-gates") as running:
+        yield running
+
+
 @pytest.mark.parametrize("turns", [10**9, 200_000, 10_000], ids=["lasting", "seconds", "brief"])
 def test_the_metric_is_within_a_tenth_of_the_kernels_figure(cluster, turns):
     node, command = cluster.node, ["sh", "-c", _COME_AND_GO.format(turns=turns)]
