@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE
 from nodeplugin.host.files import read_start
@@ -39,6 +39,17 @@ def name(thread: int) -> str:
 def pin(thread: int, cpus: Iterable[int]) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.sched_setaffinity(thread, cpus)
+
+
+@contextlib.contextmanager
+def keeping_off(cpus: Iterable[int]) -> Iterator[None]:
+    """Keep this thread off `cpus` for a while, so that it does not disturb what it watches."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, before - set(cpus) or before)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def is_real_time(thread: int) -> bool:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from nodeplugin.advice.gather.meter import Recorder
 from nodeplugin.advice.observed import ContainerUse, Occupant
 from nodeplugin.advice.report import LeftOut
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
-from nodeplugin.host import thread_stats
+from nodeplugin.host import thread_stats, threads
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.text import some
 
@@ -39,7 +40,8 @@ def watch(
         )
     cgroups = Cgroups(cgroup_root)
     windows = min(max(round(seconds), _MIN_WINDOWS), _MAX_WINDOWS)
-    with _unobtrusive(subjects) as interrupts:
+    watched = CpuSet.union(each.exclusive for each in subjects)
+    with threads.keeping_off(watched), _deferring_ctrl_c() as interrupts:
         began = looked = time.monotonic()
         meters = [meter for each in subjects if (meter := Recorder(each, cgroups)).look()]
         if not meters:
@@ -66,14 +68,11 @@ def watch(
 
 
 @contextmanager
-def _unobtrusive(subjects: Sequence[Occupant]) -> Iterator[list[int]]:
-    """Keep off the watched CPUs, and collect Ctrl-C in a list, so that no window is half read."""
+def _deferring_ctrl_c() -> Iterator[list[int]]:
+    """Collect Ctrl-C in a list, so that no window is half read."""
     interrupts: list[int] = []
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, allowed.difference(*(s.exclusive for s in subjects)) or allowed)
     handler = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
     try:
         yield interrupts
     finally:
         signal.signal(signal.SIGINT, handler)
-        os.sched_setaffinity(0, allowed)

@@ -1,9 +1,6 @@
 """The containers that `verify` and `top` watch, each with what it was promised."""
 
-import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +9,7 @@ from nodeplugin.errors import BadInputError
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.sysfs import read_online
+from nodeplugin.host.threads import keeping_off
 from nodeplugin.placement.grant import Grant
 from nodeplugin.status import ContainerReport, StatusReport
 from nodeplugin.store.run_dir import peek_grants
@@ -63,21 +61,10 @@ class Watcher:
 
     def listen(self, watched: Watched, others: bool) -> tuple[Observation, list[CpuNoise]]:
         """Do as `look` does, and count the noise on each exclusive CPU over the same time."""
-        with _keeping_off(CpuSet.union(promise.exclusive for promise in watched.promises)):
+        with keeping_off(CpuSet.union(promise.exclusive for promise in watched.promises)):
             listener = Listener(watched.promises, Interrupts(self.irq_dir))
             observation = self.look(watched, others)
             return observation, listener.noise(observation.containers)
-
-
-@contextmanager
-def _keeping_off(cpus: CpuSet) -> Iterator[None]:
-    """Keep this command off `cpus` for a while, so that it is not itself the noise."""
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, before - set(cpus) or before)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
 
 
 def _reported(entry: ContainerReport) -> Promise:

@@ -58,9 +58,8 @@ class Fairness:
         }
         before, self._idle = self._idle, idle_seconds(PROCFS) if self._contests else {}
         async for pool, contest in in_slices(self._contests.items() if before else ()):
-            idle = sum(
-                self._idle[cpu] - before[cpu] for cpu in pool & self._idle.keys() & {*before}
-            )
+            known = (cpu for cpu in pool if cpu in before and cpu in self._idle)
+            idle = sum(self._idle[cpu] - before[cpu] for cpu in known)
             self._judge(contest, len(pool), idle / seconds, pools[pool])
         crowders = {each for contest in self._contests.values() for each in contest.crowders}
         for container in self._told.keys() - crowders:

@@ -50,16 +50,14 @@ class PoolMeter:
         return {each for each in lively if roster.threads.get(each.id) is each} | self._stirred
 
     def _add_ended(self, thread: KnownThread, at: float, was_young: bool) -> None:
-        last, exclusive = thread.activity.last, self._cpus.exclusive
+        last = thread.activity.last
         if was_young and thread.started >= self._since:
             demand = thread.sampled - (last.ran + last.waited if last else 0)
         elif last and thread in self._lively:
             demand = thread.activity.demand * max(at - last.at, 0)
         else:
             return
-        straddles = not (thread.mask <= exclusive or thread.mask.isdisjoint(exclusive))
-        on_pool = thread.last_cpu not in exclusive if straddles else not thread.mask <= exclusive
-        self.load.add_ended(demand, on_pool)
+        self.load.add_ended(demand, self._is_on_pool(thread))
 
     @property
     def needs_everyone(self) -> bool:
@@ -92,22 +90,24 @@ class PoolMeter:
             self._lively.add(thread)
         if thread in self._stirred and not is_new:  # it had another mask for some of that time
             return
-        on_pool, exclusive = self._is_on_pool(thread), self._cpus.exclusive
-        if not (thread.mask <= exclusive or thread.mask.isdisjoint(exclusive)):
+        if self._straddles(thread):
             load.add_straddling(ran + waited)
-        if on_pool:
+            if stat := thread_stats.read_stat(thread.id):
+                thread.last_cpu = stat.last_cpu
+        if self._is_on_pool(thread):
             load.add(ran, waited)
             if demand >= BEHIND_SHARE:
-                load.add_behind(max(1 - ran / seconds, 0), thread.mask - exclusive)
+                load.add_behind(max(1 - ran / seconds, 0), thread.mask - self._cpus.exclusive)
+
+    def _straddles(self, thread: KnownThread) -> bool:
+        exclusive = self._cpus.exclusive
+        return not (thread.mask <= exclusive or thread.mask.isdisjoint(exclusive))
 
     def _is_on_pool(self, thread: KnownThread) -> bool:
         """The kernel keeps no time for each CPU, so a thread counts where it last ran."""
-        exclusive = self._cpus.exclusive
-        if thread.mask <= exclusive or thread.mask.isdisjoint(exclusive):
-            return not thread.mask <= exclusive
-        if stat := thread_stats.read_stat(thread.id):
-            thread.last_cpu = stat.last_cpu
-        return thread.last_cpu not in exclusive
+        if self._straddles(thread):
+            return thread.last_cpu not in self._cpus.exclusive
+        return not thread.mask <= self._cpus.exclusive
 
     def end(self, read_everyone: bool) -> None:
         if not self._is_on:
