@@ -136,11 +136,13 @@ def test_never_starts(unbootable):
 
 def test_pytest_names_the_tests_that_a_crash_has_failed_and_no_others(tmp_path):
     (tmp_path / "test_it.py").write_text(TESTS)
+    # The outer run's options, such as `--durations`, would change what this one prints last.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
     settings = {"PYTHONPATH": f"{CHECKOUT}:{CHECKOUT}/hack", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     said = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "tests.guest.second_try", "-rN", "--color=no"],
         cwd=tmp_path,
-        env=os.environ | settings,
+        env=inherited | settings,
         capture_output=True,
         text=True,
     ).stdout
