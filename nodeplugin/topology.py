@@ -35,6 +35,11 @@ class Machine:
     isolated: CpuSet = NO_CPUS
     nohz_full: CpuSet = NO_CPUS
 
+    @property
+    def threads_per_core(self) -> int:
+        """As the kubelet counts them, also where cores differ."""
+        return len(self.online) // len(self.cores)
+
     @cached_property
     def nodes(self) -> Mapping[int, CpuSet]:
         """The NUMA nodes that have CPUs.

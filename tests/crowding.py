@@ -40,13 +40,9 @@ def cap(app):
     return int(words[0]) / int(words[1]) if words and words[0] != "max" else None
 
 
-def problems(node):
-    return {each["kind"]: each["message"] for each in real.status(node)["problems"]}
-
-
 def wait_held(app):
     wait_for(lambda: cap(app), f"{app.pod} to be held back", 60)
-    return wait_for(lambda: problems(app.node).get("held_back"), "the report")
+    return wait_for(lambda: real.problems(app.node).get("held_back"), "the report")
 
 
 def waited(node):

@@ -34,6 +34,10 @@ def status(node, run_dir="/run/nodeplugin"):
     return control(node, "status", run_dir)
 
 
+def problems(node):
+    return {each["kind"]: each["message"] for each in status(node)["problems"]}
+
+
 def wait_ready(cluster):
     wait_for(lambda: status(cluster.node).get("ready"), "the daemon to be ready", 120)
     wait_for(

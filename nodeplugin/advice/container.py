@@ -149,6 +149,8 @@ def _judge_budget(roles: Roles, budget: int) -> tuple[bool | None, str, int]:
     present = roles.seen.subject.mixed.budget if roles.seen.subject.mixed else 0
     if not present:
         return None, "It has no budget.", 0
+    if roles.seen.held_back and not roles.is_throttled:
+        return None, "Its pool is crowded and holds it to its share, so no budget would help.", 0
     on_pool = filter(roles.is_on_pool, roles.housekeeping)
     if roles.is_throttled or percent(roles.demand.of(on_pool)) > present * _BUDGET_SLACK:
         # A cap that is hit in bursts hides how much more they would take.

@@ -62,7 +62,8 @@ class ContainerUse:
     threads: Sequence[ThreadUse]
     parents: Mapping[int, int]  # by process
     short_lived: Sequence[float]  # in each window, the cgroup's time that `threads` do not explain
-    throttled: Sequence[bool]  # in each window
+    throttled: Sequence[bool]  # in each window, by its CPU limit or its budget
+    held_back: bool = False  # at some time, to its share of a crowded pool
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from typing import Any
 from nodeplugin.status import Report
 
 DEFAULT_SECONDS = 60.0
-MIN_SECONDS, MAX_SECONDS = 1.0, 3600.0
+MIN_SECONDS = 1.0
 
 
 class ThreadAdvice(Report, frozen=True, kw_only=True):

@@ -11,13 +11,13 @@ from rich.progress import Progress
 
 from nodeplugin.advice.gather.survey import Paths, survey
 from nodeplugin.advice.gather.watch import watch
-from nodeplugin.advice.report import DEFAULT_SECONDS, MAX_SECONDS, MIN_SECONDS, LeftOut
+from nodeplugin.advice.report import DEFAULT_SECONDS, MIN_SECONDS, LeftOut
 from nodeplugin.advice.verdict import judge
 from nodeplugin.cli import client, plain_options
 from nodeplugin.cli.advice_report import draw
 from nodeplugin.cli.output import console, print_json
 from nodeplugin.errors import OperationError
-from nodeplugin.text import plural, quote, some
+from nodeplugin.text import plural, some
 
 _LINES_OF_PROGRESS = 6
 
@@ -25,7 +25,7 @@ _LINES_OF_PROGRESS = 6
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--duration",
-        type=_duration,
+        type=plain_options.time_to_watch(MIN_SECONDS),
         default=DEFAULT_SECONDS,
         metavar="TIME",
         help=f"how long to watch for, best under the highest load ({DEFAULT_SECONDS:g}s)",
@@ -39,12 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     paths = "--kubelet-dir", "--cgroup-root", "--sysfs", "--procfs", "--run-dir"
     plain_options.add_paths(parser, *paths)
     plain_options.add_json(parser)
-
-
-def _duration(text: str) -> float:
-    if not MIN_SECONDS <= (seconds := plain_options.seconds(text)) <= MAX_SECONDS:
-        raise argparse.ArgumentTypeError(f"{quote(text)} must be a time from 1s to 1h, such as 5m")
-    return seconds
 
 
 def main(args: argparse.Namespace) -> int:

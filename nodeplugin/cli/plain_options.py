@@ -5,12 +5,14 @@ They are apart from `options.py`, which imports far more than those two should l
 
 import argparse
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from nodeplugin import names
 from nodeplugin.errors import BadInputError
 from nodeplugin.text import parse_duration, quote
 
+_HOUR = 3600
 _PATHS = {
     "--sysfs": ("/sys", "where sysfs is mounted"),
     "--procfs": ("/proc", "the host's /proc"),
@@ -71,6 +73,19 @@ def seconds(text: str) -> float:
             f"{quote(text)} must be a time with a unit after each number, such as 500ms, 30s "
             "or 1h30m"
         ) from None
+
+
+def time_to_watch(shortest: float) -> Callable[[str], float]:
+    """Return the reader of a flag's time, which may be from `shortest` seconds to an hour."""
+
+    def read(text: str) -> float:
+        if not shortest <= (found := seconds(text)) <= _HOUR:
+            raise argparse.ArgumentTypeError(
+                f"{quote(text)} must be a time from {shortest:g}s to 1h, such as 30s"
+            )
+        return found
+
+    return read
 
 
 def split_pod(text: str) -> tuple[str, str]:

@@ -1,38 +1,22 @@
 """What `verify` and `top` share: their flags, and asking the daemon whom to watch."""
 
 import argparse
-from collections.abc import Callable
 
 from nodeplugin.cli import client, options, plain_options
 from nodeplugin.errors import OperationError
-from nodeplugin.text import quote
 from nodeplugin.verify.gather import watched
-
-MAX_SECONDS = 3600
 
 
 def add_arguments(parser: argparse.ArgumentParser, shortest: float) -> None:
     parser.add_argument(
         "--interval",
-        type=_interval(shortest),
+        type=plain_options.time_to_watch(shortest),
         default=2.0,
         metavar="TIME",
         help="how long to watch the threads for (2s)",
     )
     options.add_paths(parser, "--run-dir", "--cgroup-root", "--sysfs", "--irq-dir")
     options.add_json(parser)
-
-
-def _interval(shortest: float) -> Callable[[str], float]:
-    def read(text: str) -> float:
-        seconds = plain_options.seconds(text)
-        if not shortest <= seconds <= MAX_SECONDS:
-            raise argparse.ArgumentTypeError(
-                f"{quote(text)} must be a time from {shortest:g}s to 1h"
-            )
-        return seconds
-
-    return read
 
 
 def whom(args: argparse.Namespace) -> watched.Watched:

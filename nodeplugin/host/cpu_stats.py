@@ -5,11 +5,17 @@ import re
 from collections.abc import Iterable
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
-from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.host.cgroups import HOLD_PERIOD_US, Cgroups
 from nodeplugin.host.sysfs import read_text
 
 _COLUMNS = ("user", "nice", "system", "idle", "iowait", "irq", "softirq")  # of /proc/stat
+
+
+class Quota(NamedTuple):
+    percent: int | None = None  # of one CPU
+    is_hold: bool = False  # it holds a container to its share, which the period gives away
 
 
 def throttled_periods(cgroups: Cgroups, path: str) -> int:
@@ -19,15 +25,15 @@ def throttled_periods(cgroups: Cgroups, path: str) -> int:
     return int(found[1]) if found else 0
 
 
-def read_quota(cgroups: Cgroups, path: str) -> tuple[int, int] | None:
-    """Read the cgroup's quota in percent of one CPU, and its period in microseconds.
-
-    The result is None if it has no quota or is gone.
-    """
+def read_quota(cgroups: Cgroups, path: str) -> Quota:
+    """Read the cgroup's quota. It has no percent if there is none or the cgroup is gone."""
     file = Path(cgroups.quota_file(path))
     files = [file] if cgroups.v2 else [file, file.with_name("cpu.cfs_period_us")]
     found = re.fullmatch("([0-9]+) ([0-9]+)", " ".join(read_text(each) or "" for each in files))
-    return (round(100 * int(found[1]) / int(found[2])), int(found[2])) if found else None
+    if not found:
+        return Quota()
+    quota, period = map(int, found.groups())
+    return Quota(round(100 * quota / period), period == HOLD_PERIOD_US)
 
 
 def busy_seconds(proc: Path) -> dict[int, float]:

@@ -31,10 +31,6 @@ def assert_unchanged(app, before):
     assert (app.cpuset(), app.masks()) == before
 
 
-def problems(cluster):
-    return {p["kind"]: p["message"] for p in real.status(cluster.node).get("problems", ())}
-
-
 def pool_names(cluster):
     return [pool["name"] for pool in real.status(cluster.node).get("pools", ())]
 
@@ -126,11 +122,13 @@ class TestOneRelease:
         configure("first", "0")
         wait_for(lambda: pool_names(cluster) == ["first"], "the first version")
         configure("second", "[0")
-        assert "is not YAML" in wait_for(lambda: problems(cluster).get("config"), "the report")
+        assert "is not YAML" in wait_for(
+            lambda: real.problems(cluster.node).get("config"), "the report"
+        )
         assert pool_names(cluster) == ["first"]
         configure("third", "0")
         wait_for(lambda: pool_names(cluster) == ["third"], "the third version")
-        assert problems(cluster) == {}
+        assert real.problems(cluster.node) == {}
         assert (release.pod_name(), release.restarts()) == (daemon, 0)
         assert "cannot read it" not in release.log()
 
@@ -159,7 +157,9 @@ def test_scenario_26_the_kubelet_has_another_root(cluster):
     cluster.node.configure_kubelet({}, root_dir=root)
     try:
         with releases.daemonset(cluster, POOL) as release:
-            missed = wait_for(lambda: problems(cluster).get("pod_resources"), "the report")
+            missed = wait_for(
+                lambda: real.problems(cluster.node).get("pod_resources"), "the report"
+            )
             assert "/var/lib/kubelet/pod-resources" in missed
             assert "cannot check that the pools are reserved" in missed
             [app] = real.run_pods(cluster, pod("du"))
@@ -167,7 +167,7 @@ def test_scenario_26_the_kubelet_has_another_root(cluster):
             cluster.delete_pods("du")
 
             release.roll(f"kubeletDir={root}", timeout=90)
-            assert problems(cluster) == {}
+            assert real.problems(cluster.node) == {}
             [app] = real.run_pods(cluster, pod("du"))
             assert app.cpuset() == CpuSet.parse("0-1")
             assert cluster.node.sh("ls /var/lib/kubelet/device-plugins/nodeplugin*.sock")
@@ -191,7 +191,7 @@ def test_the_chart_serves_claims_and_holds_the_daemon_to_its_own_node(cluster):
         assert real.restart_container(cluster, app).shared() == POOL_CPUS
         cluster.delete_pods("du")
         run_mixed_pod(cluster)
-        assert (problems(cluster), "cannot" in release.log()) == ({}, False)
+        assert (real.problems(cluster.node), "cannot" in release.log()) == ({}, False)
 
         token = cluster.exec(release.pod_name(), "cat", f"{SERVICE_ACCOUNT}/token")
         as_daemon = (

@@ -26,10 +26,6 @@ def run(cluster, command, **annotations):
     return real.run_pods(cluster, pod("app", spec, annotations=ours))[0]
 
 
-def problems(cluster):
-    return {each["kind"]: each["message"] for each in real.status(cluster.node)["problems"]}
-
-
 def origins(cluster):
     seen = report(cluster.node, "verify", "--interval=1")
     assert findings(seen, "error") == {}
@@ -105,7 +101,7 @@ def test_testpmd_forwards_on_its_cpu_alone(cluster):
     programs.load(cluster, PROGRAMS["testpmd"])
     with programs.working(cluster, PROGRAMS["testpmd"]) as app:
         wait_on(app, OWN, ["dpdk-worker1"])
-        assert problems(cluster) == {}
+        assert real.problems(cluster.node) == {}
 
 
 @LATEST
@@ -164,7 +160,7 @@ def test_pin_keeps_valkeys_saving_child_off_its_cpu(cluster):
         child = start_saving(app)
         wait_for(lambda: masks(app)[child] == POOL, "the child to leave", 3)
         assert origins(cluster)["bio_aof"] == ("nodeplugin", "guard")
-        assert (masks(app)[app.pid], problems(cluster)) == (OWN, {})
+        assert (masks(app)[app.pid], real.problems(cluster.node)) == (OWN, {})
 
 
 @LATEST
@@ -176,7 +172,7 @@ def test_pin_takes_a_cpu_that_was_only_inherited_and_names_who_holds_another(clu
     cluster.delete_pods()
 
     app = run(cluster, "exec threads holder:exclusive:idle pmd:any:idle", pin="pmd")
-    message = wait_for(lambda: problems(cluster).get("pin"), "the report")
+    message = wait_for(lambda: real.problems(cluster.node).get("pin"), "the report")
     assert 'no exclusive CPU is left for "pmd"' in message
     assert 'held by "holder"' in message
 
@@ -198,9 +194,11 @@ def test_nginx_on_the_pool_beside_an_idle_cpu_is_told_until_its_load_ends(cluste
         with programs.working(cluster, NGINX) as app:
             # The client runs on the exclusive CPU, where it is not the container's own work.
             with programs.client(app, ("taskset", "-c", "1", *PROGRAMS["haproxy"].client)):
-                told = wait_for(lambda: problems(cluster).get("work_on_pool"), "the problem", 30)
+                told = wait_for(
+                    lambda: real.problems(cluster.node).get("work_on_pool"), "the problem", 30
+                )
                 assert 'busy thread "nginx"' in told
                 assert "worker_cpu_affinity" in told
                 event = wait_for(lambda: events("program").get("SharedCpusWorkOnPool"), "its Event")
                 assert event.partition(": ")[2] == told.partition(": ")[2]
-            wait_for(lambda: not problems(cluster), "the problem to clear", 15)
+            wait_for(lambda: not real.problems(cluster.node), "the problem to clear", 15)

@@ -34,5 +34,5 @@ def test_a_large_pod_is_held_to_its_share_for_as_long_as_a_small_one_waits(clust
             "the cap to go",
         )
         assert node.read(large.cgroup / "cgroup.type").strip() == "domain"
-        assert "held_back" not in crowding.problems(node)
+        assert "held_back" not in real.problems(node)
         cluster.delete_pods()

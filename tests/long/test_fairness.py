@@ -39,7 +39,7 @@ def test_a_hold_through_faults_and_the_switch(cluster, node):
     real.start_daemon(cluster)
     wait_for(lambda: not has_cap(large), "the next daemon to remove the cap")
     assert crowding.use([small, large], 8)[0] < 0.3
-    assert (has_cap(large), "held_back" in crowding.problems(node)) == (False, False)
+    assert (has_cap(large), "held_back" in real.problems(node)) == (False, False)
 
     real.reload(node, CONFIG)
     crowding.wait_held(large)
@@ -74,12 +74,12 @@ def test_with_an_old_runc_the_crowding_is_told_and_nobody_is_capped(cluster, nod
     with old_runc(cluster):
         real.start_daemon(cluster)
         _, large = crowd(cluster)
-        told = wait_for(lambda: crowding.problems(node).get("crowds_pool"), "the report", 60)
+        told = wait_for(lambda: real.problems(node).get("crowds_pool"), "the report", 60)
         assert told.startswith("default/large/app: it crowds pool")
         assert "runc 1.2 or later" in told
         assert not has_cap(large)
         cluster.delete_pods("small")
-        wait_for(lambda: "crowds_pool" not in crowding.problems(node), "the report to clear")
+        wait_for(lambda: "crowds_pool" not in real.problems(node), "the report to clear")
         cluster.delete_pods()
 
 
@@ -89,7 +89,7 @@ def test_threads_that_may_run_on_exclusive_cpus_are_never_held_back(cluster, nod
     large = pod("large", container(command=command), annotations=manual)
     small, large = real.run_pods(cluster, crowding.tenant("small", 1), large)
     node.write(small.cgroup.parent / "cpu.weight", "1")
-    told = wait_for(lambda: crowding.problems(node).get("crowds_pool"), "the report", 60)
+    told = wait_for(lambda: real.problems(node).get("crowds_pool"), "the report", 60)
     assert "may run on its exclusive CPUs too" in told
     assert not has_cap(large)
 
@@ -98,6 +98,6 @@ def test_a_container_with_cgroups_of_its_own_keeps_them_usable(cluster, node):
     [large] = real.run_pods(cluster, crowding.tenant("large", 16, cpu=4))
     node.run("mkdir", own := large.cgroup / "own")
     real.run_pods(cluster, crowding.tenant("small", 1))
-    told = wait_for(lambda: crowding.problems(node).get("crowds_pool"), "the report", 60)
+    told = wait_for(lambda: real.problems(node).get("crowds_pool"), "the report", 60)
     assert "cgroups of its own" in told
     assert node.read(own / "cgroup.type").strip() == "domain"

@@ -7,7 +7,7 @@ from nodeplugin.advice.observed import ContainerUse, Occupant, ThreadUse
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host import thread_stats, threads
 from nodeplugin.host.cgroups import Cgroups, cap_of
-from nodeplugin.host.cpu_stats import throttled_periods
+from nodeplugin.host.cpu_stats import read_quota, throttled_periods
 from nodeplugin.host.thread_stats import ThreadStat
 from nodeplugin.placement.threads.activity import Activity, Sample
 from nodeplugin.placement.threads.languages import is_go
@@ -25,6 +25,7 @@ class _Totals(NamedTuple):
     at: float
     used: float
     throttled: int
+    held: bool
 
 
 class Recorder:
@@ -37,6 +38,7 @@ class Recorder:
         self._parents: dict[int, int] = {}
         self._short_lived: list[float] = []
         self._throttled: list[bool] = []
+        self._was_held = False
         self._last: _Totals | None = None
         self._excess = 0.0  # seconds by which the threads' counters are ahead of the cgroup's
 
@@ -52,14 +54,19 @@ class Recorder:
         if not live or before is None or after is None:
             return False
         throttled = sum(throttled_periods(cgroups, each) for each in self._limited)
-        last = self._last
-        self._last = now = _Totals((began + threads.clock()) / 2, (before + after) / 2, throttled)
+        held = any(
+            read_quota(cgroups, each).is_hold for each in self._limited if self.subject.mixed
+        )
+        self._was_held |= held
+        last, at = self._last, (began + threads.clock()) / 2
+        self._last = now = _Totals(at, (before + after) / 2, throttled, held)
         if last:
             seconds, rest = now.at - last.at, now.used - last.used - ran - self._excess
             self._excess = max(0.0, -rest)
             self._short_lived.append(rest / seconds if rest > _SKEW * ran else 0.0)
             # A lone throttled period can come of the kernel's accounting, well within a quota.
-            self._throttled.append(now.throttled - last.throttled > max(1.5, seconds))
+            stalled = now.throttled - last.throttled > max(1.5, seconds)
+            self._throttled.append(stalled and not (now.held or last.held))
         for key in self._live.keys() - live.keys():
             self._retire(self._live[key].thread)
         self._live = live
@@ -117,4 +124,6 @@ class Recorder:
     def seen(self) -> ContainerUse:
         known = [*self._ended, *(each.thread for each in self._live.values())]
         known.sort(key=lambda thread: thread.id)
-        return ContainerUse(self.subject, known, self._parents, self._short_lived, self._throttled)
+        return ContainerUse(
+            self.subject, known, self._parents, self._short_lived, self._throttled, self._was_held
+        )

@@ -17,7 +17,7 @@ from nodeplugin.config.node_facts import CpuManagerState
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.discovery.kubelet import Kubelet, find_kubelet, only_asked
 from nodeplugin.errors import BadInputError, OperationError
-from nodeplugin.host.cgroups import CAP_PERIOD_US, Cgroups, cap_of
+from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.host.cpu_stats import read_quota
 from nodeplugin.host.sysfs import read_efficient_cpus, read_machine
 from nodeplugin.kubelet import cri, pod_resources
@@ -104,7 +104,7 @@ def _multiple(
     kubelet: Kubelet, status: StatusReport | None, machine: Machine, taken: Sequence[CpuSet]
 ) -> tuple[int, str]:
     """Return the multiple in which CPUs are given out, and a note if that is a guess."""
-    width = len(machine.online) // len(machine.cores)  # as the kubelet counts
+    width = machine.threads_per_core
     if OPTIONS not in kubelet.settings.unknown:
         return width if kubelet.settings.options.get(WHOLE_CORES_OPTION) else 1, ""
     if status and status.cpu_multiple > 1:  # a daemon that cannot tell says 1 too
@@ -167,8 +167,8 @@ def _mixed(
             return Mixed(each.budget, bool(named), each.threads == "auto", (*each.housekeeping,))
     if not any(device.startswith((*_TICKETS, f"{names.CDI_KIND}=")) for device in asked.devices):
         return None
-    percent, period = read_quota(cgroups, cap_of(cgroups.leaf(path))) or (0, 0)
-    budget = named or (percent if period == CAP_PERIOD_US else 0)  # another period is a hold's
+    cap = read_quota(cgroups, cap_of(cgroups.leaf(path)))
+    budget = named or (0 if cap.is_hold else cap.percent or 0)
     return Mixed(budget, bool(named), auto=not budget)
 
 

@@ -128,7 +128,7 @@ class Quotas:
         """Restore the pod's quota of a disowned container, whose own the runtime has restored."""
         self.forget_container(site)
         if (note := self._journal.get(QUOTA, site.pod_cgroup)) and await self._put_back(note):
-            percent, _ = read_quota(self._cgroups, note.target) or (None, None)
+            percent = read_quota(self._cgroups, note.target).percent
             self._systemd_quotas.tell(request.pod_uid, note.target, percent)
 
     async def run(self) -> NoReturn:

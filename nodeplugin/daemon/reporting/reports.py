@@ -116,7 +116,7 @@ class Reports:
         down.
         """
         machine = self.pools.configured.machine
-        return len(machine.online) // len(machine.cores) if self.kubelet.whole_cores else 1
+        return machine.threads_per_core if self.kubelet.whole_cores else 1
 
     def _pools(self) -> list[PoolReport]:
         ledger, usable = self.containers.ledger, self.pools.usable

@@ -10,7 +10,7 @@ import psutil
 
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.host import procfs, thread_stats, threads
-from nodeplugin.host.cgroups import HOLD_PERIOD_US, Cgroups, cap_of
+from nodeplugin.host.cgroups import Cgroups, cap_of
 from nodeplugin.host.cpu_stats import read_quota, throttled_periods
 from nodeplugin.verify.observed import Cap, Observation, Promise, Seen, Thread
 
@@ -66,7 +66,7 @@ def observe(
         leaf = cgroups.leaf(promise.cgroup)
         limited = filter(cgroups.has_quota, last.throttled)
         stalls = {path: n - first.throttled.get(path, n) for path, n in last.throttled.items()}
-        percent, period = read_quota(cgroups, cap_of(leaf)) or (None, None)
+        quota = read_quota(cgroups, cap_of(leaf))
         throughout, ever = first.capped & last.capped, first.capped | last.capped
         containers.append(
             Seen(
@@ -75,7 +75,7 @@ def observe(
                 threads=tuple(found.pop(tid) for tid in sorted(last.members) if tid in found),
                 quota_files=tuple(map(cgroups.quota_file, limited)),
                 throttled={path: periods for path, periods in stalls.items() if periods > 0},
-                cap=Cap(percent, throughout, ever, is_hold=period == HOLD_PERIOD_US),
+                cap=Cap(quota.percent, throughout, ever, quota.is_hold),
             )
         )
     busy = {

@@ -60,4 +60,4 @@ def test_the_metric_is_within_a_tenth_of_the_kernels_figure(cluster, turns):
         print(f"counted {counted:.1f} s of {true:.1f} s")
         assert true > 20
         assert counted == pytest.approx(true, rel=0.1)
-        assert not crowding.problems(node).keys() & {"held_back", "crowds_pool"}
+        assert not real.problems(node).keys() & {"held_back", "crowds_pool"}

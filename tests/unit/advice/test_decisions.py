@@ -194,6 +194,14 @@ def test_a_mixed_container_is_told_whether_its_budget_fits(budget, throttled, fi
     assert got.resources.get("limits", {}) == ({BUDGET: raised} if raised else {})
 
 
+def test_a_budget_is_not_blamed_for_a_hold_to_its_share():
+    crowder = thread("log", 0.5, waited=0.5, on="1")
+    held = replace(seen("2", spin(), crowder, mixed=Mixed(75, names_budget=True)), held_back=True)
+    got = advice(held)
+    assert (got.budget_fits, BUDGET in got.resources.get("limits", {})) == (None, False)
+    assert "holds it to its share" in got.reason
+
+
 def test_a_mixed_container_that_asks_for_too_much_keeps_its_annotation():
     got = advice(poller(2, mixed=Mixed(housekeeping=("bio_*",))))
     assert (got.request_fits, got.resources["limits"]) == (False, {"cpu": 1})

@@ -3,9 +3,9 @@
 import pytest
 
 from nodeplugin.advice.gather.meter import Recorder
-from nodeplugin.advice.observed import Occupant
+from nodeplugin.advice.observed import Mixed, Occupant
 from nodeplugin.host import thread_stats, threads
-from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.host.cgroups import CAP_NAME, Cgroups
 from nodeplugin.host.thread_stats import Schedstat, ThreadStat, ThreadStatus
 from tests.machines import cpus, write
 
@@ -95,3 +95,15 @@ def test_a_lone_throttled_period_is_no_throttling(kernel):
     for so_far in (1, 6, 6):
         kernel.second(throttled=so_far)
     assert kernel.meter.seen().throttled == [False, True, False]
+
+
+def test_a_hold_to_its_share_is_not_taken_for_its_budget(kernel):
+    cap = f"app/container/{CAP_NAME}"
+    subject = Occupant("ns", "pod", "app", cpus("1"), "/app", Mixed(75))
+    kernel.meter = Recorder(subject, Cgroups(kernel.root))
+    for window, quota in enumerate(["75000 100000"] * 2 + ["10000 20000"] * 2):
+        write(kernel.root / cap / "cpu.max", quota)
+        write(kernel.root / cap / "cpu.stat", f"nr_throttled {10 * window}")
+        kernel.second()
+        assert kernel.meter.seen().held_back == (window > 1)
+    assert kernel.meter.seen().throttled == [True, False, False]
