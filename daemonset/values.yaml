@@ -15,8 +15,9 @@ daemon:
   # false, with webhook.enabled, makes a release that holds only the webhook.
   enabled: true
 
-# The daemon's file, as keys or as text (--set-file config=profile.yaml). It has no default, because
-# the pool must lie inside the kubelet's reservedSystemCPUs. A change needs no restart.
+# The daemon's file, as keys or as text (--set-file config=profile.yaml). sharedCpus has no default.
+# It is a list inside the kubelet's reservedSystemCPUs, or unallocated to borrow free cores. A change
+# needs no restart.
 config:
 #  sharedCpus: "2-3,34-35"
 #  splitBy: numa

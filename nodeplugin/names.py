@@ -18,6 +18,7 @@ POLICY_KIND = "SharedCpuPolicy"
 POLICY_FILE = "policy.json"  # in the state directory: the last policy to select this node
 
 GRANT_FOLDERS = ("grants", "claim-grants")  # in the run directory: of tickets, and of claims
+LOANS_FILE = "loans.json"  # in the run directory, while pools borrow CPUs
 CONTROL_SOCKET = "control.sock"  # in the run directory
 MAX_CONTROL_REQUEST_BYTES = 1024 * 1024
 TICKET_MOUNT = "/run/shared-cpus"

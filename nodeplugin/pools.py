@@ -54,6 +54,11 @@ class Layout:
         return self.cpus | self.config.shared_cpus
 
     @property
+    def has_pools(self) -> bool:
+        """False only while a policy is awaited, when one empty pool stands in."""
+        return bool(self.named_cpus) or self.config.borrows
+
+    @property
     def tickets(self) -> int:
         """How many containers the pools can take together."""
         return min(self.config.max_containers, sum(map(self.capacity, self.pools)))
@@ -65,6 +70,11 @@ class Layout:
         """Return the layout less these CPUs. A pool keeps its name even if it has no CPU left."""
         return replace(self, pools=tuple(replace(p, cpus=p.cpus - cpus) for p in self.pools))
 
+    def lending(self, loans: Mapping[str, CpuSet]) -> "Layout":
+        """Return the layout in which these pools have the CPUs that they have borrowed."""
+        pools = (replace(pool, cpus=loans.get(pool.name, pool.cpus)) for pool in self.pools)
+        return replace(self, pools=tuple(pools))
+
     def only(self, pool: Pool) -> "Layout":
         return Layout(self.machine, self.config, (pool,))
 
@@ -73,7 +83,7 @@ class Layout:
         if (found := self._within.get(span)) is None:
             if len(self._within) >= _MAX_CACHED:
                 self._within.clear()
-            found = self._within[span] = frozenset(p.name for p in self.pools if p.cpus <= span)
+            found = self._within[span] = frozenset(p.name for p in self.pools if p.span <= span)
         return found
 
     def distances(self, farthest_first: Rings) -> Mapping[str, int]:
@@ -83,7 +93,7 @@ class Layout:
                 self._distances.clear()
             found = self._distances[farthest_first] = {
                 pool.name: next(
-                    (far for far, there in farthest_first if there.overlaps(pool.cpus)),
+                    (far for far, there in farthest_first if there.overlaps(pool.span)),
                     REMOTE_DISTANCE,
                 )
                 for pool in self.pools
@@ -104,7 +114,7 @@ class Layout:
             found = self._tiers[span, farthest_first] = [
                 Tier(
                     names=[pool.name for pool in pools],
-                    sizes=[len(pool.cpus) or 1 for pool in pools],
+                    sizes=[pool.size or 1 for pool in pools],
                     distances=[distances[pool.name] for pool in pools],
                 )
                 for _, pools in sorted(alike.items())
@@ -154,9 +164,16 @@ def resolve_layout(
             )
     if faults:
         raise BadInputError("\n".join(faults))
+    if config.borrows and config.split_by == "none":
+        return Layout(machine, config, _borrowing(config, machine, {"default": machine.online}))
     if config.pools or config.split_by == "none":
         return Layout(machine, config, config.pools or (Pool("default", config.shared_cpus),))
     shared, domains = config.shared_cpus, machine.domains[config.split_by]
+    if config.borrows and not domains:
+        raise BadInputError(
+            f"splitBy {quote(config.split_by)}: this machine shows no such level; use numa, socket "
+            "or none"
+        )
     if outside := shared & machine.online - CpuSet.union(domains.values()):
         raise BadInputError(
             f"splitBy {quote(config.split_by)}: this machine shows no such level for CPU "
@@ -164,8 +181,20 @@ def resolve_layout(
         )
     known = {n: cpus for n, cpus in (known_domains or {}).items() if n.startswith(config.split_by)}
     domains = _as_known(domains, known, machine.online) or domains
+    if config.borrows:
+        return Layout(machine, config, _borrowing(config, machine, domains), domains)
     pools = tuple(Pool(name, cpus & shared) for name, cpus in domains.items() if cpus & shared)
     return Layout(machine, config, pools, domains)
+
+
+def _borrowing(config: Config, machine: Machine, domains: Mapping[str, CpuSet]) -> tuple[Pool, ...]:
+    """Make a pool for each domain. One that is too small for its cores takes what it has."""
+    pools = []
+    for name, cpus in domains.items():
+        widths = sorted(len(core) for core in machine.cores if core <= cpus)
+        size = sum(widths[: config.cores_per_pool]) or 1
+        pools.append(Pool(name, NO_CPUS, domain=cpus, usual_size=size))
+    return tuple(pools)
 
 
 def _as_known(

@@ -78,3 +78,16 @@ def move_interrupts(cpus: CpuSet) -> str:
     return (
         f"for irq in /proc/irq/*/smp_affinity_list; do echo {cpus} >$irq || true; done 2>/dev/null"
     )
+
+
+def too_old_to_borrow(release: str) -> str:
+    return (
+        f"sharedCpus: unallocated needs Linux 6.2 or later, as {release} unpins every thread when "
+        "a pool's CPUs change; upgrade the kernel, or reserve the pools"
+    )
+
+
+BORROW = (
+    "This kubelet needs no change, and the node no drain, for pools that borrow its free cores: "
+    "set sharedCpus: unallocated. Reserved pools remain the choice for the strictest latency."
+)

@@ -62,6 +62,16 @@ class PoolReport(Report, frozen=True, kw_only=True):
     max_containers: int
     budget_used: int  # in percent of one CPU, as is the total
     budget_total: int
+    domain: str | None = None  # for a pool that borrows, the CPUs among which it does so at home
+    borrowed: str | None = None  # where its CPUs are: "home", "short", "far" or "reserved"
+
+
+BORROWED = {  # what each value of `PoolReport.borrowed` tells people
+    "home": "borrowed",
+    "short": "borrowed, with too few cores free",
+    "far": "borrowed further away, as no core is free nearby",
+    "reserved": "on the kubelet's reserved CPUs, as no core is free",
+}
 
 
 class ProblemReport(Report, frozen=True):

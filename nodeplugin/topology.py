@@ -36,6 +36,10 @@ class Machine:
     nohz_full: CpuSet = NO_CPUS
 
     @property
+    def present(self) -> CpuSet:
+        return self.online | self.offline
+
+    @property
     def threads_per_core(self) -> int:
         """As the kubelet counts them, also where cores differ."""
         return len(self.online) // len(self.cores)

@@ -20,6 +20,7 @@ _unpacked = tempfile.TemporaryDirectory(prefix="nodeplugin-captures-", dir=MEMOR
 
 # This config has a pool on each NUMA node, both in the guest and on the default generated machine.
 TWO_POOLS = {"sharedCpus": "2-3,10-11", "splitBy": "numa"}
+UNALLOCATED = {"sharedCpus": "unallocated", "splitBy": "numa"}
 cpus = CpuSet.parse
 
 

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, wait_for
 from testbed.api import NODE_NAME, pod_path
+from testbed.node import LOGS
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
 # This client runs in a bare interpreter, as the real command takes seconds under emulation.
@@ -58,6 +59,16 @@ def start_daemon(cluster, config=None):
         write_config(cluster.node, config)
     cluster.node.start_daemon("--config", CONFIG)
     wait_ready(cluster)
+
+
+def start_keeper(node):
+    def connections():
+        count = node.run("grep", "-c", "info connected", f"{LOGS}/keeper.log", check=False).stdout
+        return int(count or 0)
+
+    before = connections()
+    node.spawn("keeper", ["nodeplugin", "keep"])
+    wait_for(lambda: connections() > before, "the keeper to connect")
 
 
 def restart_without_blockers(cluster):

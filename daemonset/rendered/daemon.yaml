@@ -735,6 +735,7 @@ spec:
                       budgetTotal: {type: integer, description: 100 for each CPU.}
                       cordonedBy: {type: array, items: {type: string}, description: "node for a command there, api for this object's spec."}
                       namespaces: {type: array, items: {type: string}, description: Those that it is kept for.}
+                      borrowed: {type: string, description: "Where its borrowed CPUs are: home, short, far or reserved."}
                 containerCount: {type: integer, description: How many containers have a pool.}
                 containers:
                   type: array
@@ -958,14 +959,19 @@ spec:
                       message: splitBy goes with sharedCpus, and not with pools
                     - rule: "!has(self.systemCores) || has(self.sharedCpus) && self.sharedCpus == 'auto' && !has(self.reservedCpus)"
                       message: systemCores goes with sharedCpus auto, in place of reservedCpus
+                    - rule: "!has(self.coresPerPool) || has(self.sharedCpus) && self.sharedCpus == 'unallocated'"
+                      message: coresPerPool goes with sharedCpus unallocated
+                    - rule: "!has(self.allowExclusivePools) || !self.allowExclusivePools || !has(self.sharedCpus) || self.sharedCpus != 'unallocated'"
+                      message: allowExclusivePools needs reserved pools
                     - rule: "!has(self.defaultBudget) || !has(self.maxBudget) || self.defaultBudget <= self.maxBudget"
                       message: defaultBudget is over maxBudget
                   properties:
                     sharedCpus:
                       x-kubernetes-int-or-string: true
-                      pattern: ^(auto|[0-9]{1,4}( *- *[0-9]{1,4})?( *, *[0-9]{1,4}( *- *[0-9]{1,4})?)*,?)$
+                      pattern: ^(auto|unallocated|[0-9]{1,4}( *- *[0-9]{1,4})?( *, *[0-9]{1,4}( *- *[0-9]{1,4})?)*,?)$
                       minimum: 0
-                      description: A CPU list such as 2-3,34-35, or auto for the kubelet's reserved CPUs less the system's.
+                      description: A CPU list such as 2-3,34-35, auto for the kubelet's reserved CPUs less the system's, or unallocated to borrow free cores.
+                    coresPerPool: {type: integer, minimum: 1, maximum: 8192, description: How many cores each pool borrows.}
                     splitBy: {type: string, enum: [none, l3, numa, socket], description: Makes a pool of the shared CPUs in each.}
                     pools:
                       type: array

@@ -6,7 +6,7 @@
 {{- end }}
 {{- if and .Values.daemon.enabled (kindIs "map" $config) }}
   {{- if not (or (hasKey $config "sharedCpus") (hasKey $config "pools") (and (include "nodeplugin.policy" .) (not $config))) }}
-    {{- fail "config names no pool; set config.sharedCpus, such as --set config.sharedCpus=2-3" }}
+    {{- fail "config names no pool; set config.sharedCpus, such as --set config.sharedCpus=2-3 or config.sharedCpus=unallocated" }}
   {{- end }}
   {{- if and (hasKey $config "sharedCpus") (hasKey $config "pools") }}
     {{- fail "config.pools takes the place of config.sharedCpus; keep one" }}

@@ -114,6 +114,7 @@ class PoolStatus(Object, frozen=True):
     budget_total: int = 0
     cordoned_by: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
+    borrowed: str = ""
 
 
 class _OfContainer(Object, frozen=True):

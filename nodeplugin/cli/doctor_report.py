@@ -8,6 +8,7 @@ from nodeplugin.cli.findings import has_errors, print_findings, tally
 from nodeplugin.cli.output import console, print_item
 from nodeplugin.config.kubelet.keys import POLICY, RESERVED
 from nodeplugin.config.kubelet.settings import KubeletSettings
+from nodeplugin.config.settings import UNALLOCATED
 from nodeplugin.doctor.diagnose import Diagnosis
 from nodeplugin.doctor.facts import KubeletFacts, NodeFacts
 from nodeplugin.text import dotted, plural
@@ -20,6 +21,7 @@ def as_json(facts: NodeFacts, diagnosis: Diagnosis) -> dict[str, object]:
         "findings": [asdict(finding) for finding in diagnosis.findings],
         "passed": diagnosis.passed,
         "skipped": [{"check": name, "reason": why} for name, why in diagnosis.skipped.items()],
+        "notes": diagnosis.notes,
         "pools": [{"name": pool.name, "cpus": str(pool.cpus)} for pool in pools],
         "kubelet": facts.kubelet and _kubelet_report(facts.kubelet),
         "runtime": runtime
@@ -78,7 +80,8 @@ def print_report(facts: NodeFacts, diagnosis: Diagnosis) -> None:
     if kubelet := facts.kubelet:
         print_item("Kubelet: ", f"version {dotted(kubelet.version)}, {_summary(kubelet.settings)}")
     if facts.layout:
-        print_item("Pools:   ", ", ".join(f"{p.name} ({p.cpus})" for p in facts.layout.pools))
+        pools = (f"{p.name} ({UNALLOCATED if p.domain else p.cpus})" for p in facts.layout.pools)
+        print_item("Pools:   ", ", ".join(pools))
     if way := facts.daemon.way:
         print_item("Way:     ", str(way))
     console().print()
@@ -86,5 +89,7 @@ def print_report(facts: NodeFacts, diagnosis: Diagnosis) -> None:
     for why in dict.fromkeys(diagnosis.skipped.values()):
         names = ", ".join(name for name, reason in diagnosis.skipped.items() if reason == why)
         print_item("Skipped: ", f"{names}: {why}")
+    for note in diagnosis.notes:
+        print_item("Note: ", note)
     passed = plural(len(diagnosis.passed), "check")
     console().print(f"{passed} passed; {tally(diagnosis.findings, 'error')}.")

@@ -31,7 +31,7 @@ def add_config(parser: argparse.ArgumentParser, required: bool = True) -> None:
     """Add the flags that `config_source` reads."""
     source = parser.add_mutually_exclusive_group(required=required)
     source.add_argument("--config", type=path, metavar="FILE", help="a YAML or JSON config")
-    source.add_argument("--shared-cpus", metavar="LIST", help="one pool, such as 2-3")
+    source.add_argument("--shared-cpus", metavar="LIST", help="one pool: 2-3, say, or unallocated")
     source.add_argument(
         "--mutual-cpus",
         "-mutual-cpus",

@@ -3,7 +3,10 @@
 import argparse
 
 from nodeplugin.cli import options
-from nodeplugin.cli.output import console, print_json, table
+from nodeplugin.cli.output import console, print_item, print_json, table
+from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.placement.borrowing import lend
+from nodeplugin.pools import Layout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     layout = options.config_source(args).load()
+    if layout.config.borrows:
+        layout = _on_an_empty_node(layout)
     if args.json:
         print_json({"pools": [{"name": p.name, "cpus": str(p.cpus)} for p in layout.pools]})
         return 0
@@ -27,6 +32,17 @@ def main(args: argparse.Namespace) -> int:
     )
     out = console()
     out.print(table(("Pool", "CPUs", "NUMA nodes", "Most containers"), rows))
-    needed = layout.cpus | layout.config.reserved_cpus
-    out.print(f"The kubelet's reservedSystemCPUs must include {needed}.")
+    if layout.config.borrows:
+        print_item(
+            "", "The pools would borrow these first. The kubelet needs only the static policy."
+        )
+    else:
+        needed = layout.cpus | layout.config.reserved_cpus
+        out.print(f"The kubelet's reservedSystemCPUs must include {needed}.")
     return 0
+
+
+def _on_an_empty_node(layout: Layout) -> Layout:
+    """Lend as if the kubelet had reserved only its least, which is the first CPU."""
+    reserved = layout.config.reserved_cpus or CpuSet.of([layout.machine.online.first])
+    return layout.lending(lend(layout, reserved, NO_CPUS, {}))

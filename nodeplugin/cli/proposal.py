@@ -8,11 +8,13 @@ from pathlib import Path
 
 from nodeplugin.cli import options
 from nodeplugin.config.kubelet.keys import ENFORCED, OPTIONS, POLICY, RESERVED, Version
+from nodeplugin.config.kubelet.settings import can_borrow
 from nodeplugin.config.node_facts import RuntimeFacts
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.kubelet import DEFAULT_ROOT, Kubelet, find_kubelet
 from nodeplugin.discovery.node import (
     cgroup_facts,
+    kernel_version,
     kubelet_version,
 )
 from nodeplugin.discovery.runtime import find_runtime
@@ -107,8 +109,14 @@ def make(args: argparse.Namespace) -> Proposal:
             kubelet = find_kubelet(args.kubelet_dir, args.procfs)
         runtime = find_runtime(args.procfs, kubelet.runtime_socket if kubelet else None)
         cgroups = cgroup_facts(args.cgroup_root)
+        settings = kubelet.settings if kubelet else None
         target = replace(
             _for_kubelet(target, kubelet),
+            could_borrow=bool(
+                settings
+                and not plan.shared <= settings.reserved
+                and can_borrow(settings, kernel_version(args.procfs))
+            ),
             cgroup_version=cgroups.version if cgroups else None,
             resets_affinity=runtime.resets_affinity if runtime else None,
         )

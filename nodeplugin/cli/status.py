@@ -4,7 +4,7 @@ import argparse
 
 from nodeplugin.cli import client, options
 from nodeplugin.cli.output import console, print_item, print_json, table
-from nodeplugin.status import ContainerReport, PoolReport, StatusReport
+from nodeplugin.status import BORROWED, ContainerReport, PoolReport, StatusReport
 from nodeplugin.text import some
 
 
@@ -59,12 +59,13 @@ def _pool_row(pool: PoolReport) -> tuple[str, ...]:
         "full": pool.containers >= pool.max_containers,
         f"kept for {some(kept_for)}": kept_for,
     }
+    state = ", ".join(each for each, holds in states.items() if holds) or "open"
     return (
         pool.name,
         pool.cpus or "-",
         f"{pool.containers} of {pool.max_containers}",
         f"{pool.budget_used} of {pool.budget_total}%",
-        ", ".join(state for state, holds in states.items() if holds) or "open",
+        f"{state}; {where}" if (where := BORROWED.get(pool.borrowed or "")) else state,
     )
 
 

@@ -23,6 +23,7 @@ from nodeplugin.text import first_faults, quote
 from nodeplugin.topology import LEVELS, Level
 
 MAX_CONTAINERS = 10_000
+UNALLOCATED = "unallocated"
 _MAX_CORES = 8192
 
 
@@ -32,6 +33,19 @@ class Pool:
     cpus: CpuSet
     max_containers: int | None = None
     namespaces: tuple[str, ...] = ()  # only these may use the pool; empty lets all in
+    # A pool that borrows has no `cpus` of its own. These say where it belongs, and how many it has.
+    domain: CpuSet = field(default=NO_CPUS, repr=False)
+    usual_size: int = field(default=0, repr=False)
+
+    @property
+    def span(self) -> CpuSet:
+        """The CPUs by which placement judges how near the pool is."""
+        return self.domain or self.cpus
+
+    @property
+    def size(self) -> int:
+        """How many CPUs its budgets may add up to."""
+        return self.usual_size or len(self.cpus)
 
     def admits(self, namespace: str) -> bool:
         return not self.namespaces or namespace in self.namespaces
@@ -63,6 +77,11 @@ class Config:
     allow_governors: tuple[str, ...] = ()
     threads: Literal["auto", "manual"] = field(default="auto", repr=False)  # see `hash`
     fairness: bool = field(default=True, repr=False)
+    cores_per_pool: int = field(default=0, repr=False)  # that each borrows; 0 for reserved pools
+
+    @property
+    def borrows(self) -> bool:
+        return bool(self.cores_per_pool)
 
     @property
     def knobs(self) -> tuple[str, ...]:
@@ -81,6 +100,7 @@ class Config:
         # A key that is left at its default must not change the hash that older releases report.
         text = repr(said) + ("" if self.threads == "auto" else self.threads)
         text += "" if self.fairness else "unfair"
+        text += f"{UNALLOCATED}{self.cores_per_pool}" if self.borrows else ""
         return f"{zlib.crc32(text.encode()):08x}"
 
 
@@ -94,8 +114,17 @@ def parse_config(document: Value) -> Config:
         raise BadInputError('"pools" takes the place of "sharedCpus" and "splitBy"; keep one form')
     if "pools" not in fields and "shared_cpus" not in fields:
         raise BadInputError('no pool is given; add "sharedCpus", such as sharedCpus: 2-3')
-    if "shared_cpus" in fields and fields["shared_cpus"] is None:
+    if fields.get("shared_cpus") == "auto":
         fields |= {"shared_cpus": NO_CPUS, "auto": True}
+    if fields.get("shared_cpus") == UNALLOCATED:
+        fields = {"cores_per_pool": 1} | fields | {"shared_cpus": NO_CPUS}
+        if fields.get("allow_exclusive_pools"):
+            raise BadInputError(
+                '"allowExclusivePools" needs reserved pools, as ordinary pods run on unallocated '
+                "CPUs too; remove it"
+            )
+    elif "cores_per_pool" in fields:
+        raise BadInputError('"coresPerPool" goes with sharedCpus: unallocated; remove it')
     if "system_cores" in fields and (not fields.get("auto") or fields.get("reserved_cpus")):
         raise BadInputError('"systemCores" goes with sharedCpus: auto, in place of "reservedCpus"')
     largest = fields.get("max_budget", 0)
@@ -112,9 +141,9 @@ def parse_pool_cpus(value: Value) -> CpuSet:
     return cpus
 
 
-def _shared_cpus(value: Value) -> CpuSet | None:
-    is_auto = isinstance(value, str) and value.strip().lower() == "auto"
-    return None if is_auto else parse_pool_cpus(value)
+def _shared_cpus(value: Value) -> CpuSet | str:
+    word = value.strip().lower() if isinstance(value, str) else ""
+    return word if word in ("auto", UNALLOCATED) else parse_pool_cpus(value)
 
 
 def _namespaces(value: Value) -> tuple[str, ...]:
@@ -209,6 +238,7 @@ _POOL_KEYS: Keys = {
 _CONFIG_KEYS: Keys = {
     "sharedCpus": ("shared_cpus", _shared_cpus),
     "splitBy": ("split_by", one_of("none", *LEVELS)),
+    "coresPerPool": ("cores_per_pool", whole_number(_MAX_CORES)),
     "pools": ("pools", _pools),
     "reservedCpus": ("reserved_cpus", parse_cpus),
     "systemCores": ("system_cores", whole_number(_MAX_CORES)),

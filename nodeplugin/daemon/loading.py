@@ -43,7 +43,8 @@ def load(settings: Settings, good: GoodConfig | None) -> Loaded:
     # A CPU that has gone offline since it served must not keep us from starting.
     offer = peek_offer(settings.run_dir)
     served = (offer.cpus if offer else NO_CPUS) | (_named_cpus(good) if good else NO_CPUS)
-    if good and source.awaits_policy and _named_cpus(good):  # its file was removed
+    if good and source.awaits_policy and (_named_cpus(good) or good.value().borrows):
+        # Its file was removed.
         return Loaded(lay_out(source, good), None, read_from)
     try:
         layout = source.load(served, good.domains if good else None)

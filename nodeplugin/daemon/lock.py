@@ -76,7 +76,7 @@ class RunDirLock:
         source = self._settings.source
         if loaded.fault and source.policy and source.file == source.policy:
             offer = peek_offer(self._run_dir.path)
-            if loaded.layout.named_cpus or not (offer and offer.cpus):
+            if loaded.layout.has_pools or not (offer and offer.cpus):
                 return None
         return loaded.fault
 

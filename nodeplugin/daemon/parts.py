@@ -13,6 +13,7 @@ from nodeplugin.daemon.background import Job, Workers, start_jobs
 from nodeplugin.daemon.control import Commands, Control
 from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.enforcement.drift import DriftRepair
+from nodeplugin.daemon.enforcement.hand_back import HandBack
 from nodeplugin.daemon.enforcement.own_threads import OwnThreads
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.sweep.sweep import Sweep
@@ -48,6 +49,7 @@ from nodeplugin.daemon.state.saved import SavedState
 from nodeplugin.daemon.state.turn import Turn
 from nodeplugin.daemon.state.way import Way
 from nodeplugin.host.cgroups import Cgroups
+from nodeplugin.host.repin import unbind
 from nodeplugin.names import CONTROL_SOCKET
 from nodeplugin.pools import Layout
 from nodeplugin.store.blockers import Blockers
@@ -68,7 +70,10 @@ class Parts:
         self.saved = saved = SavedState(StateDir(settings.state_dir), problems, changes)
         pools, refusals = Pools(layout, problems, changes), Refusals(changes)
         self.readiness = readiness = Readiness(settings, pools, run_dir, problems, changes)
-        self.containers = containers = Containers(run_dir, pools, problems, changes)
+        self.containers = containers = Containers(
+            run_dir, pools, problems, changes,
+            lambda grants: unbind(cgroups, pools.configured.machine.present, grants),
+        )  # fmt: skip
         ledger, turn = containers.ledger, Turn(bool(settings.source.policy), changes)
         ChangeLog(ledger, changes)
         self._tuner = tuner = Tuner(settings, run_dir, ledger, pools, problems, changes)
@@ -81,10 +86,13 @@ class Parts:
         systemd_quotas = SystemdQuotas(cgroups, problems, changes)
         quotas = Quotas(cgroups, journal, systemd_quotas, ledger, readiness, changes)
         drift = DriftRepair(cgroups, containers, cpusets, quotas, problems, changes)
+        hand_back = HandBack(
+            kubelet_dir, cgroups, containers, cpusets, readiness, problems, changes
+        )
         cap_support = CapSupport(settings, cgroups, kubelet, readiness, changes)
         self._sweep = sweep = Sweep(
             cgroups, run_dir.masks, ledger, pools, readiness, problems, changes,
-            cap_support.why_unfit,
+            cap_support.why_unfit, containers.loans.is_borrower,
         )  # fmt: skip
         new_batch = partial(Batch, cgroups, containers, cpusets, readiness, changes)
         self.mover = mover = Mover(containers, pools, saved, new_batch)
@@ -103,7 +111,7 @@ class Parts:
         tickets = Tickets(settings, run_dir, fail_closed, way, pools, readiness, problems, changes)
         self.hooks = Hooks(
             [claims, tickets], containers, pools, readiness, refusals, changes,
-            intake, locality, confirmation, cpusets, quotas, drift, tuner, sweep,
+            intake, locality, confirmation, cpusets, quotas, drift, hand_back, tuner, sweep,
             settings.shared_variables,
         )  # fmt: skip
         self.reloader = Reloader(
@@ -141,6 +149,7 @@ class Parts:
             "serving waiting containers": pending.serve_waiting,
             "settling unstarted containers": pending.watch_unstarted,
             "repairing containers": drift.run,
+            "following borrowed CPUs": hand_back.run,
             "looking for drift": drift.watch_drift,
             "restoring quotas": quotas.run,
             "tuning": tuner.run,

@@ -34,7 +34,9 @@ READ_SECONDS = 10.0
 
 def describe_pools(layout: Layout) -> str:
     pools = (f"{pool.name} ({pool.cpus})" for pool in layout.pools)
-    return some(pools, 16) if layout.named_cpus else "none yet"
+    if layout.config.borrows:
+        return f"{some(layout.by_name, 16)}, on unallocated CPUs"
+    return some(pools, 16) if layout.has_pools else "none yet"
 
 
 class Reloader:
@@ -164,7 +166,7 @@ class Reloader:
         self.fault = fault
         if layout != self._pools.configured:
             self._configure(layout, layout.machine.online)
-        stays = "; the last good config stays in force" if layout.named_cpus else ""
+        stays = "; the last good config stays in force" if layout.has_pools else ""
         self._problems.set("config", fault and fault + stays)
         self._remember()
 

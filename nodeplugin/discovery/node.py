@@ -8,7 +8,7 @@ from nodeplugin.config.kubelet.keys import Version
 from nodeplugin.config.node_facts import CgroupFacts, Placed
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.discovery.kubelet import Kubelet
-from nodeplugin.discovery.versions import running_version
+from nodeplugin.discovery.versions import parse_version, running_version
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.procfs import Process
 from nodeplugin.host.sysfs import read_text
@@ -54,3 +54,7 @@ def movable_interrupts(proc: Path) -> tuple[Placed, ...] | None:
         )
     except OSError:
         return None
+
+
+def kernel_version(proc: Path) -> Version | None:
+    return parse_version(read_text(proc / "sys/kernel/osrelease") or "")

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from nodeplugin import remedies
+from nodeplugin.config.kubelet.settings import can_borrow
 from nodeplugin.doctor import kubelet, layout, low_latency, platform
 from nodeplugin.doctor.facts import NodeFacts
 from nodeplugin.finding import CannotCheckError, Finding
@@ -39,18 +41,24 @@ class Diagnosis:
     findings: list[Finding]
     passed: list[str]
     skipped: dict[str, str]  # each check, with why it could not be made
+    notes: list[str]
 
 
 def diagnose(facts: NodeFacts) -> Diagnosis:
-    result = Diagnosis([], [], {})
+    result = Diagnosis([], [], {}, [])
     containerd = (
         facts.runtime.version if facts.runtime and facts.runtime.name == "containerd" else None
     )
+    config = facts.layout.config if facts.layout else None
+    reserves = not (config and config.borrows)  # anyone may run on borrowed CPUs
     optional = {
+        "reservation": reserves or (config and config.reserved_cpus),
+        "ordinary-pods": reserves,
+        "host-daemons": reserves,
         "containerd": containerd and containerd < (2,),
         "irqbalance": facts.irqbalance,
         "cri": facts.cri_socket,
-        "pods-reach-pools": facts.cgroups and facts.cgroups.pod_limits,
+        "pods-reach-pools": reserves and facts.cgroups and facts.cgroups.pod_limits,
         "inherited-affinity": facts.runtime_affinity,
         "cdi": facts.needs_cdi or facts.daemon.cdi_fault,
         "kernel-arguments": facts.low_latency,
@@ -70,4 +78,8 @@ def diagnose(facts: NodeFacts) -> Diagnosis:
         if len(result.findings) == before:
             result.passed.append(name)
     result.findings.sort(key=lambda finding: finding.severity != "error")
+    unprepared = any(finding.code == "pool-not-reserved" for finding in result.findings)
+    settings = facts.kubelet.settings if facts.kubelet else None
+    if (unprepared or not facts.layout) and settings and can_borrow(settings, facts.kernel):
+        result.notes.append(remedies.BORROW)
     return result

@@ -93,18 +93,19 @@ def shape(facts: NodeFacts) -> Iterator[Finding]:
 
 def numa(facts: NodeFacts) -> Iterator[Finding]:
     layout = layout_of(facts)
+    reserves = not layout.config.borrows
     nodes = {n: cpus for n, cpus in layout.machine.nodes.items() if cpus & exclusive_cpus(facts)}
     if bare := CpuSet.of(
         node
         for node, cpus in nodes.items()
-        if not any(pool.cpus and pool.cpus <= cpus for pool in layout.pools)
+        if not any(pool.span and pool.span <= cpus for pool in layout.pools)
     ):
         yield Finding(
             "numa-without-pool",
             "warning",
             f"NUMA node {bare} has no pool of its own, so its containers get remote CPUs",
-            "put CPUs of each node in sharedCpus, and set splitBy: numa",
-            f"{_PLAN} --shared-cores-per numa=1",
+            "put CPUs of each node in sharedCpus, and " * reserves + "set splitBy: numa",
+            f"{_PLAN} --shared-cores-per numa=1" if reserves else None,
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nodeplugin import remedies
 from nodeplugin.config.kubelet.keys import (
     DRIVER,
     FAIL_CGROUP_V1,
@@ -208,7 +209,10 @@ def _kubelet_follows(kubelet: Version | None, runtime: RuntimeFacts) -> bool | N
 
 def kernel(facts: NodeFacts) -> Iterator[Finding]:
     version = _kernel_of(facts)
-    if version < KERNEL_KEEPS_PINNING_SINCE:
+    if version < KERNEL_KEEPS_PINNING_SINCE and facts.layout and facts.layout.config.borrows:
+        message, _, fix = remedies.too_old_to_borrow(dotted(version)).partition("; ")
+        yield Finding("kernel-cannot-borrow", "error", message, fix)
+    elif version < KERNEL_KEEPS_PINNING_SINCE:
         yield Finding(
             "kernel-erases-pinning",
             "warning",

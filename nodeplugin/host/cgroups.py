@@ -77,6 +77,16 @@ class Cgroups:
         except (OSError, ValueError):
             return None
 
+    def set_cpuset(self, path: str, cpus: CpuSet) -> None:
+        """Write a container's cpuset, behind the runtime's back."""
+        leaf, steps = self.leaf(path), [(path, cpus)]
+        if leaf != path and (outer := self.cpuset(path)):  # it must cover the inner one throughout
+            steps = [(path, outer | cpus), (leaf, cpus), *steps]
+        elif leaf != path:
+            steps = [(leaf, cpus)]
+        for cgroup, wanted in steps:
+            write_setting(self.directory("cpuset", cgroup) + "/cpuset.cpus", str(wanted))
+
     def exec_cpuset(self, path: str) -> CpuSet | None:
         """Read the CPUs of the child cgroup in which CRI-O starts execs, if it has made one."""
         return self.cpuset(f"{self.leaf(path)}/exec")

@@ -1,5 +1,10 @@
-"""Pins threads that were bound to a container's old pool to its new one, as part of a move."""
+"""Pins threads that were bound to a container's old pool to its new one."""
 
+import contextlib
+import time
+from collections.abc import Sequence
+
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import OperationError
 from nodeplugin.host import threads
 from nodeplugin.host.cgroups import Cgroups
@@ -7,6 +12,7 @@ from nodeplugin.placement.grant import Grant
 from nodeplugin.text import some
 
 MAX_PASSES = 5
+UNBIND_SECONDS = 0.25  # the runtime may be waiting, and a container can have any number of threads
 
 
 def repinned_mask(
@@ -51,3 +57,21 @@ def repin(cgroups: Cgroups, grant: Grant) -> int:
         named = some(f"{thread} ({why})" for thread, why in sorted(refused.items()))
         raise OperationError(f"the kernel refuses to pin thread {named} to CPUs {grant.shared}")
     return len(done)
+
+
+def unbind(cgroups: Cgroups, every_cpu: CpuSet, grants: Sequence[Grant]) -> None:
+    """Let threads follow their pool, just before its borrowed CPUs leave their cpuset.
+
+    From Linux 6.2 the kernel remembers a mask beyond the cpuset, so they move in the same instant.
+    A thread that was left with no CPU would get all of the container's, and so a poller's.
+    """
+    deadline = time.monotonic() + UNBIND_SECONDS
+    for grant in grants:
+        own, kept = set(grant.request.exclusive), set(grant.cpuset)
+        any_pool = set(every_cpu) - own
+        for thread in cgroups.threads_below(grant.site.cgroup) if grant.site.cgroup else ():
+            if time.monotonic() > deadline:
+                return
+            if (mask := threads.affinity(thread)) - kept and not mask >= own:
+                with contextlib.suppress(OSError):  # the others still follow
+                    threads.pin(thread, mask | any_pool)

@@ -82,6 +82,8 @@ def _row(node: FleetNode) -> tuple[object, ...]:
     cordoned = sum(bool(pool.cordoned_by) for pool in found.pools)
     pools = str(sum(bool(pool.cpus) for pool in found.pools))
     pools += f" ({cordoned} cordoned)" if cordoned else ""
+    away = sum(pool.borrowed in ("far", "reserved") for pool in found.pools)
+    pools += f" ({away} away)" if away else ""
     head = node.name, _state(node), found.version or "-"
     return (
         *head,
@@ -97,7 +99,8 @@ def _pool_row(pool: fleet.PoolStatus) -> tuple[object, ...]:
         f"{pool.containers} of {pool.max_containers}",
         f"{pool.budget_used} of {pool.budget_total}%",
     )
-    return pool.name, pool.cpus or "-", *fill, ", ".join(pool.cordoned_by) or "-"
+    cpus = f"{pool.cpus} ({pool.borrowed})" if pool.borrowed else pool.cpus
+    return pool.name, cpus or "-", *fill, ", ".join(pool.cordoned_by) or "-"
 
 
 def _troubles(node: FleetNode) -> Iterator[tuple[str, str]]:

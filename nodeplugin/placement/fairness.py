@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nodeplugin.placement.threads.pool_load import OFFER_PART, OFFER_SHARE
+
 LEAST_SHARE = 0.05  # so that probes still answer when budgets fill the pool
 # These are parts of a container's share. Between them nothing changes, so a steady load causes no
 # writes.
 SHORT = 0.95
 SERVED = 0.99
 NOISE = 0.01
+FULL = 0.05  # a pool with less idle time than this, for each of its CPUs, makes others wait
 RELEASE_STEP = 0.1  # of the pool, by which a hold is loosened once nobody needs it
 TRIAL_STEP = 0.02  # of the smallest share that holds protect, by which they try to do with less
 
@@ -27,6 +30,17 @@ class Party(NamedTuple):
 class Judgement(NamedTuple):
     holds: list[float | None]  # for each party
     short: list[int]  # the parties that get less than their shares
+
+
+def ordinary_pods(size: int, idle: float, borrowers: Sequence[Party], are_waiting: bool) -> Party:
+    """Return the party of all others who run on a borrowed pool.
+
+    Their own limits may be what they wait for. So they are offered a little more than they use, and
+    more again if they take it.
+    """
+    used = max(size - idle - sum(each.used for each in borrowers), 0)
+    more = max(OFFER_PART * used + OFFER_SHARE * size - idle, 0) if are_waiting else 0
+    return Party(used, used + more, is_busy=bool(more))
 
 
 def shares(capacity: float, budgets: Sequence[float], wanted: Sequence[float]) -> list[float]:

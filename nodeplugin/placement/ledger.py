@@ -50,7 +50,7 @@ class Ledger:
 
     def __init__(self, pools: Callable[[], Sequence[Pool]] = tuple) -> None:
         self._pools, self._counted_for = pools, pools()
-        self._names_by_cpus = {pool.cpus: pool.name for pool in self._counted_for}
+        self._index_pools()
         self._grants: dict[str, Grant] = {}
         self._slots: dict[tuple[str, str], str] = {}
         self._load = _Tally[str]()
@@ -98,18 +98,24 @@ class Ledger:
     def _follow_pools(self) -> None:
         if (pools := self._pools()) is not self._counted_for:
             self._counted_for, self._load, self._leaving_load = pools, _Tally(), _Tally()
-            self._names_by_cpus = {pool.cpus: pool.name for pool in pools}
+            self._index_pools()
             for grant in self._grants.values():
                 self._count_by_cpus(grant, +1)
 
+    def _index_pools(self) -> None:
+        self._names_by_cpus = {pool.cpus: pool.name for pool in self._counted_for}
+        self._borrowing = frozenset(pool.name for pool in self._counted_for if pool.domain)
+
     def _pools_with(self, cpus: CpuSet) -> set[str]:
-        if cpus and (name := self._names_by_cpus.get(cpus)):  # as is usual; pools never overlap
+        if cpus and (name := self._names_by_cpus.get(cpus)):  # as is usual
             return {name}
         return {pool.name for pool in self._counted_for if pool.cpus.overlaps(cpus)}
 
     def pools_under(self, grant: Grant) -> set[str]:
         """Return the names of the grant's pool, and of the pools that have its CPUs now."""
         self._follow_pools()
+        if grant.pool in self._borrowing:  # such pools keep their own limits when they share CPUs
+            return {grant.pool}
         return self._pools_with(grant.shared) | {grant.pool}
 
     def get(self, container_id: str) -> Grant | None:

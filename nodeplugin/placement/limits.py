@@ -71,7 +71,7 @@ def why_no_room(
         return "cordoned"
     if not pool.cpus:
         return "no CPUs left"
-    if pool.cpus.overlaps(request.exclusive):
+    if pool.cpus.overlaps(request.exclusive) and not pool.domain:  # one that borrows gives way
         return f"CPU {pool.cpus & request.exclusive} is one of its exclusive CPUs"
     if pool.max_containers or request.budget:
         # One that is on these CPUs already adds nothing to them. If the others that have yet to
@@ -111,4 +111,4 @@ def corrected_budget(layout: Layout, ledger: Ledger, grant: Grant, asked: int) -
 
 
 def _left(pool: Pool, spent: int) -> int:
-    return max(BUDGET_PER_CPU * len(pool.cpus) - spent, 0)
+    return max(BUDGET_PER_CPU * pool.size - spent, 0)

@@ -58,7 +58,7 @@ class Judge:
             return "not listed in nodeplugin.io/pool"
         if not pool.admits(self._request.namespace):
             return "kept for other namespaces"
-        if wishes.required and not pool.cpus <= self._spans[wishes.required]:
+        if wishes.required and not pool.span <= self._spans[wishes.required]:
             return f"not {self._beside(wishes.required)}, as required-topology demands"
         return None
 
@@ -106,7 +106,7 @@ class Judge:
                 name != self._last_pool,
                 distance if outside else 0,
                 not pool.namespaces,
-                containers.get(name, 0) / (len(pool.cpus) or 1),
+                containers.get(name, 0) / (pool.size or 1),
                 distance,
                 name,
             )

@@ -118,15 +118,15 @@ def _attributes(layout: Layout, pool: Pool) -> dict[str, str | int]:
     machine, found = layout.machine, dict[str, str | int](pool=pool.name)
     if pool.namespaces:
         found["kept"] = True
-    if len(cpus := str(pool.cpus)) <= MAX_ATTRIBUTE_LENGTH:
+    if not pool.domain and len(cpus := str(pool.cpus)) <= MAX_ATTRIBUTE_LENGTH:
         found["cpus"] = cpus
-    if pool.cpus <= (cache := machine.span("l3", CpuSet.of([pool.cpus.first]))):
+    if pool.span <= (cache := machine.span("l3", CpuSet.of([pool.span.first]))):
         found["l3"] = cache.first
     for keys, domains in (
         (["socket"], machine.sockets),
         (["resource.kubernetes.io/numaNode", "dra.net/numaNode"], machine.nodes),
     ):
         for number, domain in domains.items():
-            if pool.cpus <= domain:
+            if pool.span <= domain:
                 found |= dict.fromkeys(keys, number)
     return found

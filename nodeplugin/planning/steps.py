@@ -225,7 +225,7 @@ def _reserving(target: Target) -> tuple[str, list[str]]:
 
 
 def notes(plan: Plan, target: Target) -> list[str]:
-    found = []
+    found = [remedies.BORROW] if target.could_borrow and not target.low_latency else []
     if target.version is None:
         found.append(
             f"The kubelet's version is unknown, so {files.KUBELET} is for 1.33 or later. An older "

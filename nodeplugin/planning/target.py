@@ -26,6 +26,7 @@ class Target:
     mixed_cpus: bool = False  # OpenShift has the gate MixedCPUsAllocation on
     cgroup_version: int | None = None
     resets_affinity: bool | None = None  # what RuntimeFacts says
+    could_borrow: bool = False  # it is not prepared for the plan, but has what borrowing needs
 
     def is_on(self, *names: str) -> bool:
         return bool(self.distribution and self.distribution.name in names)

@@ -68,6 +68,18 @@ class Disowning(Struct, frozen=True):
     owed: CpuSet | None  # its own cpuset, until it has that and its quotas back
 
 
+class Borrowed(Struct, frozen=True):
+    """The CPUs that pools have borrowed. The keeper reads this too."""
+
+    version: Literal[1]
+    reserved: CpuSet  # by the kubelet
+    refuge: CpuSet  # those of them for a pool that has nothing else
+    pools: dict[str, CpuSet]
+    cores: list[CpuSet]  # each that a pool or a container may have
+    returning: dict[str, CpuSet]  # by container, what its cgroup may have beyond its grant
+    stay: list[str]  # the containers that keep the reserved pool of an earlier config
+
+
 class Counted(Struct, frozen=True):
     """How many throttled periods of a container and of its pod the metrics have counted so far."""
 
@@ -311,6 +323,7 @@ class GoodConfig(Struct):
     allow_governors: tuple[str, ...] = ()
     threads: Literal["manual"] | UnsetType = UNSET  # these are left out for the default
     fairness: bool | UnsetType = UNSET
+    cores_per_pool: int | UnsetType = UNSET
 
     @classmethod
     def of(cls, layout: Layout) -> "GoodConfig":
@@ -324,7 +337,7 @@ class GoodConfig(Struct):
             c.on_change, c.allow_exclusive_pools, c.auto, dict(layout.domains),
             c.system_cores, c.default_budget, c.max_budget, policy,
             c.allow_tuning, c.allow_governors, "manual" if c.threads == "manual" else UNSET,
-            UNSET if c.fairness else False,
+            UNSET if c.fairness else False, c.cores_per_pool or UNSET,
         )  # fmt: skip
 
     def value(self) -> Config:
@@ -335,7 +348,7 @@ class GoodConfig(Struct):
             self.system_cores, self.default_budget, self.max_budget,
             FromPolicy(*self.policy) if self.policy else None,
             self.allow_tuning, self.allow_governors, "auto" if self.threads is UNSET else "manual",
-            self.fairness is not False,
+            self.fairness is not False, 0 if self.cores_per_pool is UNSET else self.cores_per_pool,
         )  # fmt: skip
 
 

@@ -26,6 +26,7 @@ class Promise:
     wake_latency: int | None = None
     governor: str = ""
     auto: bool = False  # it started on its exclusive CPUs
+    borrows: bool = False  # ordinary pods run on its pool by right
 
     @property
     def cpuset(self) -> CpuSet:

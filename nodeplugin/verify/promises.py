@@ -200,7 +200,8 @@ def _foreigners(seen: Seen, observation: Observation) -> Iterator[Finding]:
 
 
 def _others_on_pools(observation: Observation) -> Iterator[Finding]:
-    pools = CpuSet.union(seen.promise.shared for seen in observation.containers)
+    promises = (seen.promise for seen in observation.containers)
+    pools = CpuSet.union(promise.shared for promise in promises if not promise.borrows)
     if hogs := [
         thread
         for thread in observation.others

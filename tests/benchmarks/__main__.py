@@ -22,6 +22,8 @@ BENCHMARKS = {
     benchmark.__name__.replace("_", "-"): benchmark
     for benchmark in (
         replies.create,
+        replies.create_borrowing,
+        replies.hand_back,
         replies.synchronize,
         scale.growth,
         scale.contention,
@@ -52,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(
         prog="hack/bench",
         description="Run the benchmarks. Exit 1 means that a goal was missed.",
-        epilog="\n".join(f"{name:16}{run.__doc__}" for name, run in BENCHMARKS.items()),
+        epilog="\n".join(f"{name:18}{run.__doc__}" for name, run in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="all of them by default")

@@ -2,15 +2,17 @@
 
 import json
 import statistics
+from pathlib import Path
 from typing import NamedTuple
 
 import testbed
+from nodeplugin.host.sysfs import read_machine
 from tests import programs
 from tests.benchmarks import ways
 from tests.benchmarks.figures import Figure
-from tests.benchmarks.ways import OURS, OUTSIDE
+from tests.benchmarks.ways import BORROWED, OURS, OUTSIDE
 
-ROUNDS = {OURS: 120, OUTSIDE: 120}  # the other ways are far from any goal
+ROUNDS = {OURS: 120, BORROWED: 120, OUTSIDE: 120}  # the other ways are far from any goal
 FEWER_ROUNDS = 30
 PHASE_SECONDS = 0.3  # three periods of the housekeeping
 TESTPMD = (
@@ -59,7 +61,7 @@ def _rounds(cluster, image, way):
     node = cluster.node
     with ways.running(cluster, way, image, TESTPMD) as (app, alone, busy):
         testbed.wait_for(lambda: "Rx-pps" in cluster.logs(app.pod), "testpmd to forward")
-        if way == OURS:
+        if way in (OURS, BORROWED):
             programs.wait_on(app, app.exclusive(), ["dpdk-worker1"])
         poller = node.sh(f"grep -l worker /proc/{app.pid}/task/*/comm").split("/")[4]
         arguments = app.pid, poller, app.cgroup / "cpu.stat", ROUNDS.get(way, FEWER_ROUNDS)
@@ -71,7 +73,11 @@ def dpdk():
     """Compare testpmd's packet rate with and without housekeeping, in each setup."""
     with ways.planned_node() as cluster:
         image = cluster.node.load_dpdk_image()
-        results = {way: _rounds(cluster, image, way) for way in (*ways.WAYS, OUTSIDE)}
+        # One core is reserved and one is the poller's, so borrowing takes a third.
+        borrowing = [BORROWED] if len(read_machine(Path("/sys")).cores) > 2 else []
+        results = {way: _rounds(cluster, image, way) for way in (*ways.WAYS, *borrowing, OUTSIDE)}
+    if not borrowing:
+        print(f"{BORROWED}: not run, as this machine has no core to borrow")
     shares = {
         way: [100 * busy.packets / alone.packets for alone, busy in pairs]
         for way, pairs in results.items()
@@ -83,7 +89,7 @@ def dpdk():
             Phase(*map(statistics.mean, zip(*side, strict=True)))
             for side in zip(*pairs, strict=True)
         )
-        ours, (share, margin) = way == OURS, ways.mean_and_margin(shares[way])
+        ours, (share, margin) = way in (OURS, BORROWED), ways.mean_and_margin(shares[way])
         detail = f"{busy.packets / 1e6:.1f} against {alone.packets / 1e6:.1f} Mpps"
         yield Figure(f"{way}: packets", share, "%", detail, at_least=99 if ours else None)
         yield Figure(f"{way}: 95% interval", margin, "% each way", at_most=1 if ours else None)

@@ -10,11 +10,14 @@ import time
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests.benchmarks.figures import Figure, large_rig, lifelike, run_lifelike
+from tests.machines import UNALLOCATED, cpus, write
 from tests.standins.runtime import Runtime
 
 ROUNDS = 1000
 PAUSE_SECONDS = 0.005  # creations never come back to back, so each finds the plugin asleep
 RUNTIME_LIMIT_MS = 2000
+BORROWING = UNALLOCATED | {"maxContainers": 2000}
+HAND_BACKS = 100
 PART = 1000  # containers in each part of a Synchronize
 
 
@@ -37,8 +40,17 @@ def null_runtime(stack, socket, *arguments):
 
 def create():
     """Time CreateContainer's round trip, against a plugin that does nothing."""
+    yield from _creations(None)
+
+
+def create_borrowing():
+    """The same with pools that borrow, for containers that take nothing borrowed."""
+    yield from _creations(BORROWING)
+
+
+def _creations(config):
     with large_rig() as rig, contextlib.ExitStack() as stack:
-        run_lifelike(rig.start(), 100)
+        run_lifelike(rig.start(config), 100)
         null = null_runtime(stack, rig.root / "null.sock")
         writer = null_runtime(stack, rig.root / "writer.sock", rig.root)
         gc.freeze()
@@ -64,6 +76,48 @@ def create():
             for runtime in (measured, null)
         )
         yield Figure(name, ours / base, "x", f"{ours:.0f} against {base:.0f} us", at_most=goal)
+
+
+def hand_back():
+    """Time a creation that takes a core back from 50 borrowers, against one with 5."""
+    samples = {5: [], 50: []}
+    with contextlib.ExitStack() as stack:
+        rigs = {count: stack.enter_context(large_rig()) for count in samples}
+        threads = _sleeping_threads(stack, 10)
+        for count, rig in rigs.items():
+            run_lifelike(rig.start(BORROWING), count)
+            for borrower in rig.runtime.containers.values():
+                write(rig.runtime.cgroup(borrower) / "cgroup.threads", threads)
+        for _ in range(HAND_BACKS):
+            for count, rig in rigs.items():
+                samples[count].append(_time_hand_back(rig, count))
+    few, many = (statistics.median(each) * 1000 for each in samples.values())
+    detail = f"{many:.1f} against {few:.1f} ms"
+    yield Figure("A hand-back by 50, against 5", many / few, "x", detail, 12)
+    longest = max(samples[50]) * 1000
+    yield Figure("A hand-back by 50, longest", longest, "ms", at_most=RUNTIME_LIMIT_MS / 10)
+
+
+def _sleeping_threads(stack, count):
+    """Return the ids of so many threads, whose masks the daemon reads for each borrower."""
+    sleepers = [stack.enter_context(subprocess.Popen(["sleep", "inf"])) for _ in range(count)]
+    for each in sleepers:
+        stack.callback(each.kill)
+    return "\n".join(str(each.pid) for each in sleepers)
+
+
+def _time_hand_back(rig, borrowers):
+    owner, runtime = lifelike(rig, 0, mixed=False), rig.runtime
+    owner.linux.resources.cpu.cpus = str(cpus(rig.status()["pools"][0]["cpus"]).first)
+    event = nri.Event(pod=runtime.pods[owner.pod_sandbox_id], container=owner)
+    time.sleep(PAUSE_SECONDS)
+    with runtime.lock:
+        began = time.perf_counter()
+        reply = nri.CreateReply.FromString(runtime.call("CreateContainer", event))
+        seconds = time.perf_counter() - began
+        assert len(runtime._apply_updates(reply.update)) == borrowers
+    runtime.event("StopContainer", owner)
+    return seconds
 
 
 def time_synchronize(rig, records=True):

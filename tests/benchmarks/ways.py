@@ -18,11 +18,13 @@ EXCLUSIVE_ONLY, FINITE_QUOTA, OURS = WAYS = (
 )
 # This control shows how the two CPUs slow each other by sharing a core, a cache or a hypervisor.
 OUTSIDE = "the same work in no pod"
+BORROWED = "nodeplugin, unallocated"
 # With a finite quota the daemon is stopped, so the housekeeping has to take the pool by itself.
 CHORES = {
     EXCLUSIVE_ONLY: "threads chores:any:burst &",
     FINITE_QUOTA: "threads chores:shared:burst &",
     OURS: "threads chores:any:burst &",
+    BORROWED: "threads chores:any:burst &",
     OUTSIDE: "",
 }
 
@@ -48,8 +50,8 @@ def planned_node():
 
 @contextlib.contextmanager
 def running(cluster, way, image, command):
-    node, mixed = cluster.node, way in (FINITE_QUOTA, OURS)
-    real.start_daemon(cluster, {"sharedCpus": "0"})
+    node, mixed = cluster.node, way in (FINITE_QUOTA, OURS, BORROWED)
+    real.start_daemon(cluster, {"sharedCpus": "unallocated" if way == BORROWED else "0"})
     script = f"{CHORES[way]}\nexec {command}"
     limits = {"memory": "600Mi"}
     spec = testbed.container(mixed=mixed, command=["sh", "-c", script], image=image, limits=limits)

@@ -25,6 +25,7 @@ _CONFIG = (
     "{sharedCpus: 2, onChange: move}",
     "{sharedCpus: 2, allowExclusivePools: true}",
     "{sharedCpus: auto, systemCores: 2}",
+    "{sharedCpus: unallocated, coresPerPool: 2}",
     "{sharedCpus: 2, defaultBudget: 20}",
     "{sharedCpus: 2, maxBudget: 50}",
     "{sharedCpus: 2, threads: manual}",

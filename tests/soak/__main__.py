@@ -15,6 +15,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--flavour", choices=FLAVOURS)
     parser.add_argument("--claims", action="store_true", help="ask with claims, and not by name")
+    parser.add_argument("--borrow", action="store_true", help="use pools with no reservation")
     parser.add_argument("--guest", action="store_true", help="run in the NUMA guest")
     parser.add_argument(
         "--spare-daemon", action="store_true", help="never end the daemon, so that a leak adds up"
@@ -23,7 +24,9 @@ def main():
     quick = {"cpuManagerReconcilePeriod": "1s"}
     with testbed.boot(args.flavour, guest=args.guest, kubelet=quick) as cluster:
         say = functools.partial(print, flush=True)
-        outcome = soak(cluster, args.faults, args.seed, say, args.spare_daemon, args.claims)
+        outcome = soak(
+            cluster, args.faults, args.seed, say, args.spare_daemon, args.claims, args.borrow
+        )
     resident, descriptors = zip(*outcome.footprints or [(0, 0)], strict=True)
     print(f"{outcome.faults.total()} faults, {outcome.pods} pods, {len(resident)} checks")
     print(f"resident {min(resident)} to {max(resident)} KiB", end=", ")

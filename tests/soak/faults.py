@@ -5,7 +5,6 @@ import signal
 import time
 
 from testbed import ClusterError, wait_for
-from testbed.node import LOGS
 from tests import claims, real
 
 STATE_DIR = "/var/lib/nodeplugin"
@@ -35,25 +34,15 @@ class Faults:
     def start_daemon(self):
         self.node.start_daemon("--config", real.CONFIG, *claims.API_ACCESS)
 
-    def start_keeper(self):
-        def connections():
-            return (
-                self.node.run(
-                    "grep", "-c", "info connected", f"{LOGS}/keeper.log", check=False
-                ).stdout
-                or "0\n"
-            )
-
-        before = connections()
-        self.node.spawn("keeper", ["nodeplugin", "keep"])
-        wait_for(lambda: connections() != before, "the keeper to connect")
-
     def configure(self, pools):
         self.pools = pools
-        listed = [{"name": name, "cpus": str(cpus)} for name, cpus in pools.items()]
-        real.write_config(
-            self.node, {"pools": listed, "onChange": self.random.choice(["keep", "move"])}
-        )
+        config = {"pools": [{"name": name, "cpus": str(cpus)} for name, cpus in pools.items()]}
+        if not any(pools.values()):
+            config = {
+                "sharedCpus": "unallocated",
+                "splitBy": "none" if "default" in pools else "numa",
+            }
+        real.write_config(self.node, config | {"onChange": self.random.choice(["keep", "move"])})
 
     def _linger(self, most=1.0):
         time.sleep(self.random.uniform(0, most))
@@ -130,7 +119,7 @@ class Faults:
         real.wait_ready(self.cluster)
         self.node.end("keeper", signal.SIGKILL)
         self._linger()
-        self.start_keeper()
+        real.start_keeper(self.node)
 
     def fault_freeze_api_server(self):
         server = self.cluster.run(["pgrep", "-x", "kube-apiserver"]).stdout.strip()

@@ -5,14 +5,15 @@ import json
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.names import BUDGET_RESOURCE
-from testbed import RESOURCE
+from testbed import RESOURCE, node_config
 from tests.real import Running
 
 
 def violations(cluster, pods, pools):
     """Return a line for each broken promise.
 
-    `pods` are the pods that should run now, and `pools` has the config's pools by name.
+    `pods` are the pods that should run now, and `pools` has the config's pools by name. One that
+    borrows has no CPUs there.
     """
     node = cluster.node
     state = json.loads(node.read("/var/lib/kubelet/cpu_manager_state"))
@@ -31,6 +32,9 @@ def violations(cluster, pods, pools):
             )
             budgets += budgeted
             checks = _mixed(running, pools, given_out, budgeted)
+            checks |= _borrowing(running, given_out) if not any(pools.values()) else {}
+        elif "cpu" in limits:
+            checks = {"an owner has only its own CPUs": running.cpuset() == running.exclusive()}
         else:
             checks = {
                 "an ordinary container has the default cpuset": (
@@ -58,12 +62,12 @@ def _mixed(running, pools, given_out, budgeted):
     exclusive, cpuset, masks = running.exclusive(), running.cpuset(), running.masks()
     shared = cpuset - exclusive
     files = [running.file(name) for name in ("exclusive", "shared", "pool")]
+    pool = pools.get(files[2]) or shared
     return {
         "it has all its exclusive CPUs": exclusive <= cpuset,
-        "the rest of its cpuset is one pool": shared in pools.values(),
+        "the rest of its cpuset is one pool": bool(shared) and shared == pool,
         "no shared CPU is given out": not shared & given_out,
-        "its files are current": files[:2] == [str(exclusive), str(shared)]
-        and pools.get(files[2]) == shared,
+        "its files are current": files[:2] == [str(exclusive), str(shared)] and files[2] in pools,
         "it has its variables": f"EXCLUSIVE_CPUS={exclusive}" in running.environment(),
         "it has no quota": running.quotas() == [None, None],
         "it was never throttled": running.throttled() == [0, 0],
@@ -71,6 +75,20 @@ def _mixed(running, pools, given_out, budgeted):
         "its poller never left": running.cpus_seen("poller") <= exclusive,
         "its pool thread is on the pool": masks.get("chores") == shared,
         "its budget holds": not budgeted or running.thread_cgroups().get("chores") == CAP_NAME,
+    }
+
+
+def _borrowing(running, given_out):
+    shared = running.shared()
+    lists = " ".join(
+        f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list" for n in shared
+    )
+    cores = CpuSet.union(map(CpuSet.parse, running.node.sh(f"cat /dev/null {lists}").split()))
+    config = json.loads(running.node.read(node_config.KUBELET))
+    is_reserved = shared <= CpuSet.parse(config["reservedSystemCPUs"])
+    is_whole = cores == shared and not cores & given_out
+    return {
+        "it borrows whole cores that nobody holds, or is on reserved CPUs": is_whole or is_reserved
     }
 
 

@@ -26,6 +26,9 @@ GUEST_LAYOUTS = [
     {"a": "2", "b": "9-11"},
     {"c": "1,3", "b": "10", "d": "11"},
 ]
+# A pool with no CPUs borrows them.
+HOST_BORROWING = [{"default": ""}, {"numa0": ""}, HOST_LAYOUTS[0]]
+GUEST_BORROWING = [{"numa0": "", "numa1": ""}, {"default": ""}, GUEST_LAYOUTS[0]]
 WORKLOAD = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
 BUDGET = 30
 SETTLE_SECONDS = 240
@@ -40,10 +43,11 @@ class Outcome:
     pods: int = 0
 
 
-def soak(cluster, count, seed, say=print, spare_daemon=False, with_claims=False):
+def soak(cluster, count, seed, say=print, spare_daemon=False, with_claims=False, borrow=False):
     """Run the daemon and the keeper as `setup` does, on a node that has never offered tickets.
 
-    Pods ask with the README's one line, or `with_claims`.
+    Pods ask with the README's one line, or `with_claims`. With `borrow`, the pools mostly borrow
+    their CPUs, and other pods take those.
     """
     real.forget_tickets(cluster)
     templates = claims.claim_template("pool"), claims.claim_template("budgeted", percent=BUDGET)
@@ -53,7 +57,7 @@ def soak(cluster, count, seed, say=print, spare_daemon=False, with_claims=False)
         stack.enter_context(real.tidy(cluster))
         stack.enter_context(_small_state_disk(cluster.node))
         stack.callback(cluster.node.end, "keeper", signal.SIGTERM)
-        return _Soak(cluster, seed, say, with_claims).run(count, spare_daemon)
+        return _Soak(cluster, seed, say, with_claims, borrow).run(count, spare_daemon)
 
 
 @contextlib.contextmanager
@@ -66,15 +70,18 @@ def _small_state_disk(node):
 
 
 class _Soak:
-    def __init__(self, cluster, seed, say, with_claims):
+    def __init__(self, cluster, seed, say, with_claims, borrow):
         self.with_claims, self.has_gates = with_claims, bool(FLAVOURS[cluster.flavour].gates)
         self.cluster, self.node, self.say = cluster, cluster.node, say
         self.random, self.outcome = random.Random(seed), Outcome()
         layouts = GUEST_LAYOUTS if cluster.record.guest else HOST_LAYOUTS
+        if borrow:
+            layouts = GUEST_BORROWING if cluster.record.guest else HOST_BORROWING
         layouts = [{name: CpuSet.parse(cpus) for name, cpus in each.items()} for each in layouts]
         self.faults = Faults(cluster, self.random, layouts)
         self.room = {"mixed": 3 if cluster.record.guest else 1, "plain": 2}
-        self.live = {"mixed": [], "plain": []}
+        self.room |= {"owner": 2} if borrow and cluster.record.guest else {}
+        self.live = {kind: [] for kind in self.room}
         self.seen = {}  # each pod's container id at the last check
         self.second_shim = set()  # pods that containerd's next restart will replace
         self.numbers = itertools.count()
@@ -84,7 +91,7 @@ class _Soak:
         faults.configure(faults.pools)
         faults.start_daemon()
         real.wait_ready(self.cluster)
-        faults.start_keeper()
+        real.start_keeper(self.node)
         deck, every = [], faults.every(spare_daemon)
         while outcome.faults.total() < count and not outcome.violations:
             names = []
@@ -103,7 +110,7 @@ class _Soak:
             self._show_evidence()
         else:
             self.cluster.delete_pods()
-            self.live = {"mixed": [], "plain": []}
+            self.live = {kind: [] for kind in self.room}
             self._settle_and_check()
             self._check_footprint()
         return outcome
@@ -129,6 +136,8 @@ class _Soak:
         limits = {BUDGET_RESOURCE: BUDGET} if self.random.random() < 0.3 else {}
         if kind == "plain":
             return pod(name, container(cpu=None, mixed=False))
+        if kind == "owner":
+            return pod(name, container(cpu=self.random.choice("12"), mixed=False))
         if limits and self.has_gates:
             return claims.claim_pod(name, "budgeted", command=WORKLOAD)
         # Without the feature gates, a pod with a claim takes its budget from the device plugin.

@@ -340,11 +340,11 @@ class Rig:
 
 
 @contextlib.contextmanager
-def temporary_rig():
+def temporary_rig(machine=None):
     """Yield a rig. At the end, close it and check that no daemon has logged a traceback."""
     # The rig is not in pytest's tmp_path, which can be too long for a socket.
     with tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root:
-        with contextlib.closing(Rig(Path(root).resolve())) as rig:
+        with contextlib.closing(Rig(Path(root).resolve(), machine)) as rig:
             yield rig
         assert "Traceback" not in rig.log(), rig.log()
 

@@ -133,6 +133,7 @@ spec:
                       budgetTotal: {type: integer, description: 100 for each CPU.}
                       cordonedBy: {type: array, items: {type: string}, description: "node for a command there, api for this object's spec."}
                       namespaces: {type: array, items: {type: string}, description: Those that it is kept for.}
+                      borrowed: {type: string, description: "Where its borrowed CPUs are: home, short, far or reserved."}
                 containerCount: {type: integer, description: How many containers have a pool.}
                 containers:
                   type: array

@@ -80,14 +80,19 @@ spec:
                       message: splitBy goes with sharedCpus, and not with pools
                     - rule: "!has(self.systemCores) || has(self.sharedCpus) && self.sharedCpus == 'auto' && !has(self.reservedCpus)"
                       message: systemCores goes with sharedCpus auto, in place of reservedCpus
+                    - rule: "!has(self.coresPerPool) || has(self.sharedCpus) && self.sharedCpus == 'unallocated'"
+                      message: coresPerPool goes with sharedCpus unallocated
+                    - rule: "!has(self.allowExclusivePools) || !self.allowExclusivePools || !has(self.sharedCpus) || self.sharedCpus != 'unallocated'"
+                      message: allowExclusivePools needs reserved pools
                     - rule: "!has(self.defaultBudget) || !has(self.maxBudget) || self.defaultBudget <= self.maxBudget"
                       message: defaultBudget is over maxBudget
                   properties:
                     sharedCpus:
                       x-kubernetes-int-or-string: true
-                      pattern: ^(auto|{{ include "nodeplugin.cpuList" . }})$
+                      pattern: ^(auto|unallocated|{{ include "nodeplugin.cpuList" . }})$
                       minimum: 0
-                      description: A CPU list such as 2-3,34-35, or auto for the kubelet's reserved CPUs less the system's.
+                      description: A CPU list such as 2-3,34-35, auto for the kubelet's reserved CPUs less the system's, or unallocated to borrow free cores.
+                    coresPerPool: {type: integer, minimum: 1, maximum: 8192, description: How many cores each pool borrows.}
                     splitBy: {type: string, enum: [none, l3, numa, socket], description: Makes a pool of the shared CPUs in each.}
                     pools:
                       type: array

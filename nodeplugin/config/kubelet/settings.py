@@ -25,7 +25,9 @@ from nodeplugin.config.kubelet.keys import (
     YAML_TRUE,
     Fields,
     Unknown,
+    Version,
 )
+from nodeplugin.config.node_facts import KERNEL_KEEPS_PINNING_SINCE
 from nodeplugin.config.values import parse_cpus
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.errors import BadInputError
@@ -235,3 +237,9 @@ def _faults(fields: Fields, options: Fields, origins: dict[str, Origin]) -> Iter
         for key in filter(fields.get, RESERVED_CGROUPS):
             fix = f'set it to "", and take its entry out of {ENFORCED}'
             yield KubeletFault(origins[key], f"{key} cannot be set beside {RESERVED}", fix)
+
+
+def can_borrow(kubelet: KubeletSettings, kernel: Version | None) -> bool:
+    """Say whether `sharedCpus: unallocated` would work with this kubelet as it is."""
+    is_static = POLICY not in kubelet.unknown and kubelet.policy == "static"
+    return is_static and (kernel or ()) >= KERNEL_KEEPS_PINNING_SINCE

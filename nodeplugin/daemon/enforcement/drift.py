@@ -16,6 +16,7 @@ from nodeplugin.daemon.state.changes import (
     Connected,
     Corrected,
     Granted,
+    Lent,
     Narrowed,
     Repaired,
     Unattended,
@@ -50,6 +51,7 @@ class DriftRepair:
         changes.follow(Granted, self._check_if_adopted)
         changes.follow(Corrected, lambda change: self.check([change.grant.id]))
         changes.follow(Narrowed, lambda change: self.check([change.grant.id]))
+        changes.follow(Lent, lambda change: self.check([change.grant.id]))
         changes.follow(Unattended, lambda change: self.check([change.container_id]))
 
     def check(self, container_ids: Iterable[str]) -> None:

@@ -83,7 +83,7 @@ class Policies:
             self._news.set()
 
     async def _choose(self, winners: list[fleet.SharedCpuPolicy]) -> tuple[str, str] | None:
-        stays = "; the last good config stays in force" * bool(self._pools.configured.named_cpus)
+        stays = "; the last good config stays in force" * self._pools.configured.has_pools
         if not winners:
             return "NoPolicy", f"no SharedCpuPolicy selects this node{stays}"
         if len(winners) > 1:

@@ -94,7 +94,7 @@ class Status:
         layout, source = self.reports.pools.configured, self.settings.source
         if policy := layout.config.policy:
             origin = "policy", policy.name, policy.generation
-        elif layout.named_cpus:
+        elif layout.has_pools:
             origin = (
                 "flag" if source.shared_cpus else "file",
                 str(source.path or source.shared_cpus),
@@ -119,7 +119,7 @@ class Status:
             pools.configured
         ):
             return _condition(kind, False, "Refused", fault)
-        if not pools.configured.named_cpus:
+        if not pools.configured.has_pools:
             return _condition(kind, False, "NoPolicy", "no SharedCpuPolicy has been read yet")
         behind = [
             grant.request.name
@@ -161,6 +161,7 @@ def _pool(report: PoolReport) -> PoolStatus:
         budget_total=report.budget_total,
         cordoned_by=tuple(report.cordoned_by),
         namespaces=tuple(report.namespaces),
+        borrowed=report.borrowed or "",
     )
 
 

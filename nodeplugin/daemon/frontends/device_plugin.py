@@ -150,7 +150,8 @@ class Tickets:
         self._offer = Offer(1, max(before.tickets, layout.tickets), before.cpus | layout.named_cpus)
         if self._offer != self._saved:
             self._save(self._offer)
-        tickets, budget = counts = self._offer.tickets, BUDGET_PER_CPU * len(layout.cpus)
+        size = sum(pool.size for pool in layout.pools)
+        tickets, budget = counts = self._offer.tickets, BUDGET_PER_CPU * size
         for resource, plugin in self._plugins.items():
             plugin.offer(budget if resource == names.BUDGET_RESOURCE else tickets)
         self._readiness.tickets_offered()

@@ -107,7 +107,7 @@ class Intake:
             containers.stop(request.container_id, "its successor runs")
             return None
         try:
-            exclusive = exclusive_part(applicant, self._pools.configured.cpus)
+            exclusive = exclusive_part(applicant, self._pools.present.cpus)
             candidate = self._check(applicant, str(exclusive), exists=True)
             if other:  # a leftover, since the kubelet creates no successor while this one runs
                 containers.lose(other.id, "another container of its name runs")
@@ -148,7 +148,7 @@ class Intake:
             decision = self._honour_seat(applicant.proof, request) or decision
         if decision.pool is None:
             raise RefusalError(decision.code, decision.reason, decision.verdicts, request)
-        if request.pinned and not decision.pool.cpus <= self._pools.usable.machine.span(
+        if request.pinned and not decision.pool.span <= self._pools.usable.machine.span(
             "numa", request.exclusive
         ):
             far = f"its claim pins it to pool {decision.pool.name}, on another NUMA node"

@@ -9,6 +9,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.enforcement.drift import DriftRepair
+from nodeplugin.daemon.enforcement.hand_back import HandBack
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.sweep.sweep import Sweep
 from nodeplugin.daemon.enforcement.tuner import Tuner
@@ -27,7 +28,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
 from nodeplugin.placement import crio
-from nodeplugin.placement.eligibility import SHARES_PER_CPU
+from nodeplugin.placement.eligibility import SHARES_PER_CPU, shares_match
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -46,6 +47,7 @@ class Hooks:
     cpusets: Cpusets
     quotas: Quotas
     drift: DriftRepair
+    hand_back: HandBack
     tuner: Tuner
     sweep: Sweep
     shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
@@ -71,9 +73,11 @@ class Hooks:
 
     def create_container(self, pod: nri.Pod, container: nri.Container) -> Reply:
         cpu, proof = container.linux.resources.cpu, self.prove(container)
-        # Exclusive CPUs that touch no pool can wait to be noted until the container starts.
-        whole = not cpu.shares.value % SHARES_PER_CPU
-        urgent = whole and self.containers.is_shared(cpus_or_none(cpu.cpus))
+        # Exclusive CPUs that no pool has, or may borrow, can wait to be noted until the start.
+        urgent = not cpu.shares.value % SHARES_PER_CPU and (
+            (self.containers.loans.is_on and not proof)
+            or self.containers.is_shared(cpus_or_none(cpu.cpus))
+        )
         # If CRI-O's own feature serves the container, it sets the variable again after us.
         stray = bool(self._crio_variable(container))
         if not (proof or urgent):
@@ -136,6 +140,7 @@ class Hooks:
             if not containers.has_files(grant):  # CRI-O starts it all the same
                 why = error.strerror if error else "a newer container has its ticket"
                 raise OperationError(f"{grant.request.name}: cannot write its files ({why})")
+        self.hand_back.before_start(container.id)
         if grant:
             self.sweep.before_start(grant)
         containers.bind(container.id)
@@ -156,16 +161,19 @@ class Hooks:
         pod, container, requested = event.pod, event.container, event.requested.cpu
         quota = requested.quota.value or container.linux.resources.cpu.quota.value
         grant, narrowed = self.containers.ledger.get(container.id), []
-        updates = []
+        updates, shares = [], requested.shares.value or container.linux.resources.cpu.shares.value
         if grant is None:
             if cpus := requested.cpus:
                 if mended := self._undo_crio_variable(pod, container, cpus):
                     updates.append(mended)
                     cpus = mended.linux.resources.cpu.cpus
-                info = describe.container_info(pod, container)
+                info = structs.replace(describe.container_info(pod, container), shares=shares)
                 narrowed = self._note_exclusive_cpus(pod, container, info, cpus)
             grant = self._adopt_if_asked(pod, container)
-        updates += map(replies.update, narrowed)
+        elif self.containers.loans.is_on and (own := _named_as_own(requested, shares)):
+            narrowed = self.containers.expect_exclusive_cpus(grant, own)
+            grant = self.containers.ledger.get(container.id)
+        updates += (replies.update(each) for each in narrowed if each.id != container.id)
         if grant is None:
             return updates
         # The exclusive CPUs come from our record, as CRI-O rewrites the request's cpuset.
@@ -183,8 +191,10 @@ class Hooks:
         """Say whether a cpuset is the grant's pool with exclusive CPUs that are not the grant's.
 
         That is the keeper's answer when the kubelet names other CPUs. Under CRI-O it answers with
-        the grant's own.
+        the grant's own. With borrowed CPUs, it could also be a late update of ours.
         """
+        if self.containers.loans.is_on:
+            return False
         others = asked - grant.pool_cpus
         if self._runtime.is_crio or not (grant.pool_cpus and others and grant.pool_cpus <= asked):
             return False
@@ -227,19 +237,22 @@ class Hooks:
         self._forget_pods(known - {pod.uid for pod in state.pods})
 
         strangers, no_pod = [], nri.Pod()
-        for container in live:  # all exclusive CPUs are known before any pool is given out
-            if grant := containers.ledger.get(container.id):
-                adjusted = bool(describe.told_exclusive(container))
-                found = as_found(grant, describe.is_running(container), adjusted)
-                if found is not grant:
-                    containers.amend(found)
-            else:
-                strangers.append((pod := pods.get(container.pod_sandbox_id, no_pod), container))
-                self._note_exclusive_cpus(pod, container, describe.container_info(pod, container))
-        containers.withdraw_unusable_cpus()
+        with containers.listing_all():  # all exclusive CPUs are known before any pool is given out
+            for container in live:
+                if grant := containers.ledger.get(container.id):
+                    adjusted = bool(describe.told_exclusive(container))
+                    found = as_found(grant, describe.is_running(container), adjusted)
+                    if found is not grant:
+                        containers.amend(found)
+                else:
+                    strangers.append((pod := pods.get(container.pod_sandbox_id, no_pod), container))
+                    info = describe.container_info(pod, container)
+                    self._note_exclusive_cpus(pod, container, info)
         for pod, container in strangers:
             self._adopt_if_asked(pod, container)
         containers.clear_unowned_tickets()
+        if containers.loans.is_on:
+            self.hand_back.look_over({each.id for each in live if describe.is_running(each)})
         mended = (self._undo_crio_variable(p, c, c.linux.resources.cpu.cpus) for p, c in strangers)
         return [update for update in (*map(self._repair, live), *mended) if update]
 
@@ -348,3 +361,10 @@ class Hooks:
             self.containers.forget_pods(uids)
             self.refusals.forget_pods(uids)
             self.changes.publish(PodsEnded(uids))
+
+
+def _named_as_own(requested: nri.Resources.Cpu, shares: int) -> CpuSet:
+    """Return the exclusive CPUs that the kubelet names in an update of a mixed container."""
+    cpus = cpus_or_none(requested.cpus)
+    is_ours = requested.quota.value < 0 and not requested.shares.value
+    return cpus if shares_match(shares, cpus) and not is_ours else NO_CPUS

@@ -18,6 +18,7 @@ class ChangeLog:
         changes.follow(change.Granted, self._granted)
         changes.follow(change.Refused, self._refused)
         changes.follow(change.Narrowed, self._narrowed)
+        changes.follow(change.Lent, self._lent)
         changes.follow(change.Corrected, self._corrected)
         changes.follow(change.Repaired, self._repaired)
         changes.follow(change.Moved, self._moved)
@@ -44,6 +45,10 @@ class ChangeLog:
 
     def _narrowed(self, narrowed: change.Narrowed) -> None:
         log.warning("%s: gave up shared CPU %s", narrowed.grant.request.name, narrowed.lost)
+
+    def _lent(self, lent: change.Lent) -> None:
+        grant = lent.grant
+        log.info("%s: pool %s now has CPUs %s", grant.request.name, grant.pool, grant.shared)
 
     def _corrected(self, corrected: change.Corrected) -> None:
         request = corrected.grant.request

@@ -134,8 +134,19 @@ class Metrics:
             reports.saved.cordoned,
         )
         cpus = {pool.name: len(pool.cpus) for pool in layout.pools}
+        places = reports.containers.loans.places
         for name, text, values in (
             ("cpus", "Usable CPUs.", cpus),
+            (
+                "away",
+                "1 while it finds no free core of its own to borrow.",
+                {p: places.get(p) in ("far", "reserved") for p in cpus},
+            ),
+            (
+                "on_reserved",
+                "1 while it finds no free core at all, and uses the kubelet's reserved CPUs.",
+                {p: places.get(p) == "reserved" for p in cpus},
+            ),
             ("cordoned", "1 while cordoned.", {p: p in cordoned for p in cpus}),
             ("containers", "Containers in the pool.", {p: ledger.containers(p) for p in cpus}),
             (

@@ -96,7 +96,7 @@ class Reports:
     def _why_unready(self) -> str | None:
         """Say why the daemon is not ready. If that is for want of a policy, say why it has none."""
         why = self.readiness.why_unready()
-        if not self.pools.configured.named_cpus and why == self.readiness.why_no_pools():
+        if not self.pools.configured.has_pools and why == self.readiness.why_no_pools():
             causes = [each.message for each in self.problems if each.kind in ("policy", "config")]
             return f"{why}: {'; '.join(causes)}" if causes else why
         return why
@@ -120,8 +120,9 @@ class Reports:
 
     def _pools(self) -> list[PoolReport]:
         ledger, usable = self.containers.ledger, self.pools.usable
-        if not self.pools.configured.named_cpus:  # its one empty pool stands in for a policy's
+        if not self.pools.configured.has_pools:  # its one empty pool stands in for a policy's
             return []
+        places = self.containers.loans.places
         return [
             PoolReport(
                 name=pool.name,
@@ -133,9 +134,11 @@ class Reports:
                 containers=ledger.containers(pool.name),
                 max_containers=usable.capacity(pool),
                 budget_used=ledger.budget(pool.name),
-                budget_total=BUDGET_PER_CPU * len(pool.cpus),
+                budget_total=BUDGET_PER_CPU * pool.size,
+                domain=str(pool.domain) or None,
+                borrowed=places.get(pool.name),
             )
-            for pool, configured in zip(usable.pools, self.pools.configured.pools, strict=True)
+            for pool, configured in zip(usable.pools, self.pools.present.pools, strict=True)
         ]
 
     async def explain(self, namespace: str, pod: str) -> ExplainReport:

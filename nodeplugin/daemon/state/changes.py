@@ -8,6 +8,8 @@ node's status in the API follow most of them. This table has the followers that 
     Started          Containers     Sweep, AutomaticMoves, SavedState, Turns
     Waiting          Containers     PendingContainers
     Narrowed         Containers     DriftRepair, AutomaticMoves
+    Lent             Containers     DriftRepair, HandBack
+    Freed            Containers     HandBack
     Unattended       Containers     DriftRepair, AutomaticMoves
     Released         Containers     Quotas, Tuner, PoolUse, Claims, Turns, the seats
     Refused          Refusals       RefusalExpiry
@@ -15,21 +17,22 @@ node's status in the API follow most of them. This table has the followers that 
     Moved            Batch          SavedState, Turns, the seats
     PodsEnded        Hooks          Quotas, SystemdQuotas
     PoolsChanged     Pools and      Readiness, Tickets, AutomaticMoves, Tuner, OwnThreads, Orders,
-                     SavedState     Turns, the seats
+                     SavedState     Turns, HandBack, the seats
     Reloaded         Reloader       Health
     TurnChanged      Turn           AutomaticMoves, Turns
     Connected        Readiness      Tickets, FailClosed, Confirmation, DriftRepair, AutomaticMoves,
-                                    Tuner, Health, Turns, the seats
+                                    Tuner, Health, Turns, HandBack, the seats
     Disconnected     Readiness      Sweep
     LinkChanged      Readiness      FailClosed
     Registered       Readiness      Reservation, KubeletView, the seats
     CdiChecked       Readiness      Tickets, the seats
-    KubeletAnswered  Readiness and  Reloader, Tickets, AutomaticMoves, OwnThreads, the seats
-                     KubeletView
+    KubeletAnswered  Readiness and  Reloader, Tickets, AutomaticMoves, OwnThreads, HandBack,
+                     KubeletView    the seats
     ClaimsChanged    Readiness and  The seats
                      Preparer
     RunDirInDoubt    Readiness      RunDirLock
-    RunDirRemade     RunDirLock     Control, Tickets, Claims, FailClosed, Quotas, Tuner, Sweep
+    RunDirRemade     RunDirLock     Control, Tickets, Claims, FailClosed, Quotas, Tuner, Sweep,
+                                    HandBack
 
 "The seats" are the ResourceSlices that the DRA driver publishes. The remaining changes are only
 reported.
@@ -90,6 +93,16 @@ class Narrowed(Change, frozen=True):
 
     grant: Grant
     lost: CpuSet
+
+
+class Lent(Change, frozen=True):
+    """A container has other borrowed CPUs now, as its pool has given some back or come home."""
+
+    grant: Grant
+
+
+class Freed(Change, frozen=True):
+    """A container with exclusive CPUs has ended, on a node whose pools borrow."""
 
 
 class Corrected(Change, frozen=True):

@@ -11,7 +11,7 @@ One with a grant is disowned if the kubelet says that it has no exclusive CPUs. 
 
 import contextlib
 import time
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from enum import StrEnum
 
 from msgspec import Struct, structs
@@ -20,7 +20,9 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.recent import put_last
 from nodeplugin.daemon.state.changes import (
     Changes,
+    Freed,
     Granted,
+    Lent,
     Narrowed,
     Released,
     Started,
@@ -29,6 +31,7 @@ from nodeplugin.daemon.state.changes import (
 )
 from nodeplugin.daemon.state.container_info import Applicant, ContainerInfo
 from nodeplugin.daemon.state.grant_files import GrantFiles
+from nodeplugin.daemon.state.loans import Loans
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.placement.eligibility import POD_LEVEL_RESOURCES
@@ -82,18 +85,29 @@ class Entry(Struct, frozen=True):
 
 
 class Containers:
-    def __init__(self, run_dir: RunDir, pools: Pools, problems: Problems, changes: Changes) -> None:
+    def __init__(
+        self,
+        run_dir: RunDir,
+        pools: Pools,
+        problems: Problems,
+        changes: Changes,
+        unbind_threads: Callable[[Sequence[Grant]], None],
+    ) -> None:
+        self.unbind_threads = unbind_threads  # from the borrowed CPUs that these have just lost
+        self.loans = Loans(run_dir, pools, problems)
         self._run_dir, self._pools = run_dir, pools
         self._problems, self._changes = problems, changes
         self._files = GrantFiles(run_dir)
         # For reading and planning; only `_enter` and `_end` change it.
-        self.ledger = Ledger(lambda: pools.configured.pools)
+        self.ledger = Ledger(lambda: pools.present.pools)
         self._entries: dict[str, Entry] = {}
         self._by_pod: dict[str, set[str]] = {}
         self._stopped: dict[str, None] = {}  # oldest first
         self._disowned: dict[tuple[str, str], Disowning] = {}  # the next in its slot is refused
         self._in_move: set[str] = set()  # a move is working on these
         self._granted_cpus = NO_CPUS  # at least those in any grant, which may be an old config's
+        self._expected: dict[str, CpuSet] = {}  # exclusive CPUs that are yet to be confirmed
+        self._is_listing = False
 
     def load(self) -> None:
         """Read what an earlier daemon left.
@@ -105,6 +119,7 @@ class Containers:
             self._problems.set_for_file(error, "the runtime will tell us")
 
         run_dir = self._run_dir
+        self.loans.load()
         self._disowned = {(d.pod_uid, d.container): d for d in run_dir.disowned.load(unreadable)}
         graces = {grace.container_id: grace for grace in run_dir.moves.load(unreadable)}
         for grant in run_dir.read_grants(unreadable):
@@ -146,7 +161,15 @@ class Containers:
         return container_id in self._in_move
 
     def is_shared(self, cpus: CpuSet) -> bool:
-        return cpus.overlaps(self._pools.configured.cpus) or cpus.overlaps(self._granted_cpus)
+        return cpus.overlaps(self._pools.present.cpus) or cpus.overlaps(self._granted_cpus)
+
+    def held(self) -> CpuSet:
+        """Return the exclusive CPUs of all containers.
+
+        A cpuset with a reserved CPU is the kubelet's default one, even if its size fits a request.
+        """
+        known = [*(entry.request.exclusive for entry in self), *self._expected.values()]
+        return CpuSet.union(cpus for cpus in known if not cpus.overlaps(self.loans.reserved))
 
     def ticket_is_taken(self, ticket: str) -> bool:
         return self._files.is_taken(ticket)
@@ -228,8 +251,27 @@ class Containers:
             self._in_move.remove(container_id)
             self._changes.publish(Unattended(container_id))
 
+    def expect_exclusive_cpus(self, grant: Grant, cpus: CpuSet) -> list[Grant]:
+        """Give back what the kubelet seems to name as a borrower's own, ahead of its confirming."""
+        self._expected[grant.id] = cpus
+        return self.withdraw_unusable_cpus() if self.is_shared(cpus) else []
+
+    @contextlib.contextmanager
+    def listing_all(self) -> Iterator[None]:
+        """Withdraw no CPU until all containers are known, so that no pool borrows twice."""
+        self._is_listing = True
+        try:
+            yield
+        finally:
+            self._is_listing = False
+        self.withdraw_unusable_cpus()
+
     def withdraw_unusable_cpus(self) -> list[Grant]:
-        """Take offline and exclusive CPUs out of the pools, and return the grants that shrank."""
+        """Take offline and exclusive CPUs out of the pools, and return the grants that changed."""
+        if self._is_listing:
+            return []
+        if self.loans.is_needed():
+            return self._lend()
         self._granted_cpus = self.ledger.shared_cpus_in_use()
         shared, taken = self._pools.configured.cpus | self._granted_cpus, NO_CPUS
         for entry in self._entries.values():
@@ -247,6 +289,16 @@ class Containers:
             return []
         self._granted_cpus -= unusable
         return [self._narrow(g, unusable) for g in self.ledger if g.pool_cpus.overlaps(unusable)]
+
+    def _lend(self) -> list[Grant]:
+        changed = self.loans.plan(self.ledger, self.held())
+        self.unbind_threads(changed)
+        self._granted_cpus |= CpuSet.union(grant.shared for grant in changed)
+        for grant in changed:
+            self.amend(grant)
+            self._changes.publish(Lent(grant))
+        self._granted_cpus = self.ledger.shared_cpus_in_use()
+        return changed
 
     def _narrow(self, grant: Grant, unusable: CpuSet) -> Grant:
         """Take CPUs from a grant at once.
@@ -364,8 +416,11 @@ class Containers:
             self._release(entry, entry.grant, why, for_good)
         self._files.free_ticket(entry.site.ticket, container_id)
         self._problems.forget(of_container(container_id))
+        self._expected.pop(container_id, None)
         if entry.request.exclusive.overlaps(self._pools.configured.cpus):
             self.withdraw_unusable_cpus()
+        if self.loans.is_on and entry.request.exclusive:
+            self._changes.publish(Freed())
 
     def _index(self, entry: Entry) -> None:
         self._unindex(entry.id)

@@ -18,7 +18,7 @@ includes all three.
 import os
 from typing import Literal, NamedTuple
 
-from nodeplugin import names
+from nodeplugin import names, remedies
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import (
@@ -35,6 +35,7 @@ from nodeplugin.daemon.state.changes import (
 )
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, Subject
+from nodeplugin.host import threads
 from nodeplugin.placement.eligibility import POLICY_NONE
 from nodeplugin.pools import Layout
 from nodeplugin.store.run_dir import RunDir
@@ -206,10 +207,16 @@ class Readiness:
     def failed_to_lift_a_quota(self, pod_cgroups: str) -> None:
         self._pod_cgroups = pod_cgroups
 
+    @property
+    def kubelet_reserved(self) -> CpuSet:
+        """The CPUs that the kubelet never gives out. There are none until it has said so."""
+        machine = self._pools.configured.machine
+        return machine.online - self.kubelet_cpus if self.kubelet_cpus else NO_CPUS
+
     def system_cpus(self) -> CpuSet:
         """Return the CPUs that are meant for host daemons, as far as we know them."""
         configured = self._pools.configured
-        reserved = self._pools.online - self.kubelet_cpus if self.kubelet_cpus else NO_CPUS
+        reserved = self.kubelet_reserved & self._pools.online
         return (configured.config.reserved_cpus or reserved) - configured.cpus
 
     def exposed_cpus(self, layout: Layout) -> CpuSet:
@@ -229,8 +236,10 @@ class Readiness:
     def why_no_pools(self) -> str | None:
         """Say why no container may be given any pool. Full or cordoned pools are no fault."""
         configured = self._pools.configured
-        if not configured.named_cpus:
+        if not configured.has_pools:
             return "no SharedCpuPolicy is in force on this node yet"
+        if configured.config.borrows:
+            return self._why_no_loans()
         if not self._pools.usable.cpus:
             return (
                 f"every shared CPU ({configured.named_cpus}) is offline or held exclusively; "
@@ -240,6 +249,14 @@ class Readiness:
         if served is not None and (new := configured.cpus - served):
             return f"shared CPU {new} is new, and the kubelet has yet to say that it is reserved"
         return self.describe_exposure(configured)
+
+    def _why_no_loans(self) -> str | None:
+        if self._pools.usable.cpus:
+            return None
+        if not threads.kernel_keeps_pinning():
+            return remedies.too_old_to_borrow(os.uname().release)
+        unknown = "the kubelet has yet to say which CPUs it gives out, so none can be borrowed"
+        return self._why_no_exclusive_cpus() or unknown
 
     def why_no_seats(self) -> str | None:
         """Say why no seat may be listed.
@@ -283,7 +300,7 @@ class Readiness:
         """
         if self.link != "standby":
             # A node that no policy selects must not hold up the others.
-            return self.why_unready() if self._pools.configured.named_cpus else None
+            return self.why_unready() if self._pools.configured.has_pools else None
         unheard = None if self.hears_runtime else _NOT_CONNECTED
         return self._standby_fault or unheard or self._why_claims_would_wait()
 

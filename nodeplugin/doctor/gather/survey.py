@@ -10,10 +10,10 @@ from nodeplugin import remedies
 from nodeplugin.config import Config, Pool
 from nodeplugin.config.documents import dig, parse_documents
 from nodeplugin.config.kubelet import rules
-from nodeplugin.config.kubelet.keys import ENDPOINT, Version
+from nodeplugin.config.kubelet.keys import ENDPOINT
 from nodeplugin.config.kubelet.settings import KubeletFault, KubeletSettings
 from nodeplugin.config.node_facts import Placed
-from nodeplugin.cpuset import CpuSet
+from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.discovery.config_source import ConfigSource
 from nodeplugin.discovery.irqbalance import find_irqbalance
 from nodeplugin.discovery.kubelet import (
@@ -27,11 +27,12 @@ from nodeplugin.discovery.kubelet import (
 from nodeplugin.discovery.node import (
     cgroup_facts,
     changed_since_start,
+    kernel_version,
     kubelet_version,
     movable_interrupts,
 )
 from nodeplugin.discovery.runtime import describe_runtime, runtime_process
-from nodeplugin.discovery.versions import installed_version, parse_version
+from nodeplugin.discovery.versions import installed_version
 from nodeplugin.doctor.facts import DaemonFacts, KubeletFacts, NodeFacts
 from nodeplugin.doctor.gather import live_kubelet
 from nodeplugin.doctor.gather.live_kubelet import ask_configz
@@ -132,6 +133,12 @@ def _layout(
     source = replace(scope.source, kubelet=kubelet)
     if scope.pools_are_given:
         return source.load(), None
+    if status and any(pool.domain for pool in status.pools):
+        pools = tuple(
+            Pool(p.name, NO_CPUS, domain=CpuSet.parse(p.domain or "")) for p in status.pools
+        )
+        config = Config(reserved_cpus=CpuSet.parse(status.reserved_cpus), cores_per_pool=1)
+        return Layout(machine, config, pools), None
     if status:
         pools = tuple(Pool(p.name, CpuSet.parse(p.configured_cpus)) for p in status.pools)
         config = Config(pools=pools, reserved_cpus=CpuSet.parse(status.reserved_cpus))
@@ -174,10 +181,6 @@ def _edited(kubelet: Kubelet) -> Iterator[str]:
     process = kubelet.process
     if process and process.name == "kubelet":  # k3s writes its own files after it starts
         yield from (name for name in kubelet.settings.sources if changed_since_start(process, name))
-
-
-def kernel_version(proc: Path) -> Version | None:
-    return parse_version(read_text(proc / "sys/kernel/osrelease") or "")
 
 
 def command_line(proc: Path) -> str | None:

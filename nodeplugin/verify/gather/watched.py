@@ -1,7 +1,7 @@
 """The containers that `verify` and `top` watch, each with what it was promised."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
@@ -10,6 +10,7 @@ from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.host.interrupts import Interrupts
 from nodeplugin.host.sysfs import read_online
 from nodeplugin.host.threads import keeping_off
+from nodeplugin.names import LOANS_FILE
 from nodeplugin.placement.grant import Grant
 from nodeplugin.status import ContainerReport, StatusReport
 from nodeplugin.store.run_dir import peek_grants
@@ -29,8 +30,10 @@ class Watched:
 
 
 def from_status(status: StatusReport) -> Watched:
+    borrowed = {pool.name for pool in status.pools if pool.borrowed}
+    started = (entry for entry in status.containers if entry.state != "assumed")
     return Watched(
-        [_reported(entry) for entry in status.containers if entry.state != "assumed"],
+        [replace(_reported(entry), borrows=entry.pool in borrowed) for entry in started],
         {pool.name: CpuSet.parse(pool.cpus) for pool in status.pools},
         [entry.message for entry in status.problems if entry.kind == "without_pool"],
     )
@@ -40,7 +43,8 @@ def from_records(run_dir: Path, why_silent: str) -> Watched | None:
     """Read the records of a daemon that gives no answer. None if no daemon has run here."""
     if (grants := peek_grants(run_dir)) is None:
         return None
-    promises = [_recorded(grant) for grant in grants if grant.bound]
+    borrows = (run_dir / LOANS_FILE).exists()
+    promises = [replace(_recorded(grant), borrows=borrows) for grant in grants if grant.bound]
     return Watched(promises, {each.pool: each.shared for each in promises}, [], why_silent)
 
 

@@ -18,9 +18,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.moves.steps import MoveOptions
 from nodeplugin.daemon.state.containers import Phase
+from nodeplugin.host import threads
+from nodeplugin.kubelet import pod_resources
 from nodeplugin.store.run_dir import peek_grants
 from nodeplugin.stubs import nri_pb2 as nri
-from tests.machines import TWO_POOLS, cpus
+from tests.machines import TWO_POOLS, UNALLOCATED, cpus
 from tests.standins.in_process import InProcess
 from tests.standins.rig import cpuset, quota, temporary_rig
 from tests.standins.runtime import RefusedError
@@ -30,8 +32,6 @@ POOLS = {"numa0": cpus("2-3"), "numa1": cpus("10-11")}
 FATES = st.sampled_from(["now", "now", "late", "lost"])
 NO_GRACE = (0.0, *MoveOptions()[1:])
 PICK = st.integers(0, 11)
-# Each pool keeps a CPU, whichever the kubelet hands out.
-EXCLUSIVE = [4, 12, 3, 5, 11]
 
 
 @dataclass
@@ -49,12 +49,15 @@ class Slot:
 
 
 class Node(RuleBasedStateMachine):
+    config, pools, lasting_files = TWO_POOLS, POOLS, ("lock",)
+    exclusive = (4, 12, 3, 5, 11)  # each pool keeps a CPU, whichever the kubelet hands out
+
     def __init__(self):
         super().__init__()
         self.cleanup = contextlib.ExitStack()
         self.rig = self.cleanup.enter_context(temporary_rig())
         self.cleanup.enter_context(mock.patch.object(MoveOptions.__new__, "__defaults__", NO_GRACE))
-        self.rig.configure(TWO_POOLS)
+        self.rig.configure(self.config)
         self.runtime, self.slots, self.daemon = self.rig.runtime, [], None
         self.late, self.heard = [], []  # events yet to come, and events that may come again
         self.known_stopped = set()
@@ -97,10 +100,10 @@ class Node(RuleBasedStateMachine):
             self.admit_pod(mixed=True, where=where, finite=True)
             self.start(0, "now", fate)
 
-    @precondition(lambda self: len(self.slots) < len(EXCLUSIVE))
+    @precondition(lambda self: len(self.slots) < len(self.exclusive))
     @rule(mixed=st.sampled_from([True, True, False]), where=PICK, finite=st.booleans())
     def admit_pod(self, mixed, where, finite):
-        free = [cpu for cpu in EXCLUSIVE if all(slot.cpu != cpu for slot in self.slots)]
+        free = [cpu for cpu in self.exclusive if all(slot.cpu != cpu for slot in self.slots)]
         tickets = {slot.ticket for slot in self.slots}
         ticket = next(n for n in itertools.count() if n not in tickets) if mixed else None
         pod = self.rig.pod(quota="100000 100000" if finite else "max 100000")
@@ -243,6 +246,7 @@ class Node(RuleBasedStateMachine):
         if self.daemon:
             self.kill_daemon()
         self.daemon = daemon = InProcess(self.rig)
+        self.meet_kubelet()
         self.runtime.synchronize()
         daemon.call(daemon.parts.hooks.ready)
         daemon.run(self.until_quiet())
@@ -254,6 +258,9 @@ class Node(RuleBasedStateMachine):
         running = {s.container.id for s in self.slots if s.is_in(RUNNING) and s.ticket is not None}
         bound = {grant.id for grant in daemon.parts.containers.ledger if grant.bound}
         assert bound <= running | self.created_ids()
+
+    def meet_kubelet(self):
+        """Reserved pools serve before the kubelet has answered."""
 
     def created_ids(self):
         return {c.id for c in self.runtime.containers.values() if c.state == CREATED}
@@ -277,7 +284,7 @@ class Node(RuleBasedStateMachine):
         assert own <= cpus(cpuset(container))
         assert files == {"exclusive": str(own), "shared": str(shared), "pool": files.get("pool")}
         assert shared
-        assert shared <= POOLS[files["pool"]]
+        assert shared <= self.pools[files["pool"]]
         assert (
             quota(container) == -1
             or self.runtime.cgroup(container).joinpath("cpu.max").read_text() == "max"
@@ -337,13 +344,36 @@ class Node(RuleBasedStateMachine):
             self.runtime.containers.clear()
             self.runtime.pods.clear()
             self.start_daemon()
-            assert [path.name for path in self.rig.run_dir.rglob("*") if path.is_file()] == ["lock"]
+            left = (path.name for path in self.rig.run_dir.rglob("*") if path.is_file())
+            assert tuple(sorted(left)) == self.lasting_files
             assert (list(self.daemon.parts.containers), list(self.daemon.parts.problems)) == (
                 [],
                 [],
             )
 
 
-TestNode = Node.TestCase
+class BorrowingNode(Node):
+    """The kubelet gives out five CPUs, so its pools go further away and onto the reserved ones."""
+
+    config, lasting_files = UNALLOCATED, ("loans.json", "lock")
+    pools, exclusive = dict.fromkeys(POOLS, cpus("0-15")), (7, 15, 6, 14, 5)
+
+    def meet_kubelet(self):
+        self.cleanup.enter_context(mock.patch.object(threads, "kernel_keeps_pinning", lambda: True))
+        self.daemon.call(self.daemon.parts.readiness.kubelet_answered, CpuSet.of(self.exclusive))
+
+    @precondition(lambda self: self.daemon)
+    @rule()
+    def come_home(self):
+        with mock.patch.object(pod_resources, "list_pods", mock.AsyncMock(return_value=[])):
+            self.daemon.run(self.daemon.parts.hooks.hand_back.settle())
+
+    @invariant()
+    def no_pool_is_empty(self):
+        if self.daemon:
+            assert all(grant.shared for grant in self.daemon.parts.containers.ledger)
+
+
+TestNode, TestBorrowingNode = Node.TestCase, BorrowingNode.TestCase
 # Shrinking a failure would take many minutes.
-TestNode.settings = settings(phases=[hypothesis.Phase.generate])
+TestNode.settings = TestBorrowingNode.settings = settings(phases=[hypothesis.Phase.generate])

@@ -44,7 +44,10 @@ def test_it_holds_pools_and_quotas_and_sets_nothing_else(rig, dra, take_daemons_
     app, plain = rig.run(), rig.run(exclusive="6", mixed=False)
     claimed = dra.run(dra.prepared("du", "numa1"), exclusive="12")
     keeper = take_daemons_place()
-    assert (rig.runtime.events, rig.runtime.registration.plugin_name) == (0x88, "nodeplugin-keeper")
+    assert (rig.runtime.events, rig.runtime.registration.plugin_name) == (
+        0x28A,
+        "nodeplugin-keeper",
+    )
     for container, cpus in ((app, "4-5"), (plain, "6"), (claimed, "12")):
         rig.runtime.update(container, cpus, quota=100_000)
     assert [cpuset(each) for each in (app, plain, claimed)] == ["2-5", "6", "10-12"]

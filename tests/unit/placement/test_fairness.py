@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeplugin.placement.fairness import LEAST_SHARE, Party, judge, shares
+from nodeplugin.placement.fairness import LEAST_SHARE, Party, judge, ordinary_pods, shares
 
 WINDOW = 1.5
 
@@ -133,3 +133,25 @@ def test_each_gets_its_share_and_a_hold_is_safe_to_leave_behind(size, containers
     assert sum(got) >= 0.95 * sum(due)
     pool.threads = [16, *[0] * (len(threads) - 1)]
     assert (pool.run(30)[0], set(pool.holds)) == (pytest.approx(budgets[0] or size), {None})
+
+
+def _beside_ordinary_pods(pool, wanted, windows):
+    """Run the windows, with ordinary pods that want so much and have the pool's least weight."""
+    for _ in range(windows):
+        limit = min(pool.threads[0], pool.holds[0] or math.inf)
+        theirs = min(wanted, max(pool.size - limit, pool.size / 40))
+        used = min(limit, pool.size - theirs)
+        idle = pool.size - used - theirs
+        borrower = Party(used, pool.threads[0], True, 0, pool.holds[0])
+        others = ordinary_pods(pool.size, idle, [borrower], are_waiting=wanted > 0)
+        pool.holds = judge(pool.size, idle, [borrower, others]).holds[:1]
+    return used, theirs
+
+
+@pytest.mark.parametrize(("size", "wanted", "got"), [(1, 1, 0.5), (2, 16, 1), (2, 0.4, 0.4)])
+def test_ordinary_pods_get_a_share_of_a_borrowed_pool_and_no_more_than_they_use(size, wanted, got):
+    pool = Pool(size, [1], [size])
+    used, theirs = _beside_ordinary_pods(pool, wanted, 12)
+    assert theirs == pytest.approx(got, rel=0.05)
+    assert used + theirs >= 0.9 * size
+    assert _beside_ordinary_pods(pool, 0, 12) == (size, 0)

@@ -5,11 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.background import Workers, in_slices
 from nodeplugin.daemon.enforcement.sweep.caps import Caps
+from nodeplugin.daemon.enforcement.sweep.followers import Followers
 from nodeplugin.daemon.enforcement.sweep.meter import Meter
 from nodeplugin.daemon.enforcement.sweep.pins import Pins
 from nodeplugin.daemon.enforcement.sweep.plan import Planner
@@ -55,6 +57,7 @@ class SweepContext:
     caps: Caps
     workers: Workers
     waited: defaultdict[str, float]  # seconds that threads have waited, by pool
+    is_borrower: Callable[[Grant], bool]
 
 
 class SweptContainer:
@@ -63,7 +66,7 @@ class SweptContainer:
         self._leaf, self._exclusive = "", grant.request.exclusive
         self.record = MaskRecord(context.records, grant.id)
         self._roster = roster = Roster(self.record, self._lacks_pool)
-        self._meter = Meter(roster)
+        self._meter, self._followers = Meter(roster), Followers(roster, self._has_cpus)
         self._planner = Planner(roster, self._meter)
         self._pins = Pins(roster, grant.request.wishes.pin) if grant.request.wishes.pin else None
         self._warnings = Warnings(context.problems, context.changes, roster, self._meter)
@@ -107,9 +110,24 @@ class SweptContainer:
             self._cpus_of = grant, online, cpus
         return self._cpus_of[2]
 
+    @property
+    def _every_cpu(self) -> Mask:
+        return _as_mask(self._context.pools.configured.machine.present)
+
+    def _pool_mask(self) -> Mask:
+        """Return the mask for the pool. For a borrowed one, that is whatever CPUs it may get."""
+        cpus = self.cpus()
+        return (
+            self._every_cpu - cpus.exclusive if self._context.is_borrower(self.grant) else cpus.pool
+        )
+
     def _lacks_pool(self) -> bool:
         has = self._context.cgroups.effective_cpuset(self.grant.site.cgroup, on_v1=True)
         return has is not None and self.cpus().pool.isdisjoint(has)
+
+    def _has_cpus(self) -> bool:
+        has, cpus = self._context.cgroups.effective_cpuset(self._leaf, on_v1=True), self.cpus()
+        return has is None or Mask(has) == cpus.exclusive | cpus.pool
 
     def has_run(self) -> bool:
         """Say whether any thread has run since the last look. This costs one small read."""
@@ -135,6 +153,9 @@ class SweptContainer:
         self._has_cap = await context.caps.keep(grant, leaf, self._hold, bool(free or capped))
         self._follow_exclusive_cpus()
         await roster.look({*free, *capped}, self.cpus, now)
+        self._followers.is_behind = False
+        if context.is_borrower(grant):
+            await self._followers.widen(self.cpus(), self._every_cpu, now)
         meter, has_moved = self._meter, self.record.exists
         if measured := await meter.measure(
             self._used, now, self.cpus(), has_moved, bool(self._pins)
@@ -165,7 +186,8 @@ class SweptContainer:
 
     def _is_unsettled(self, changes: Mapping[KnownThread, Wanted]) -> bool:
         contends = self._has_cap or self.load.is_busy
-        return bool(changes or contends or self._roster.young or self._warnings.has_suspects)
+        waits = self._roster.young or self._followers.is_behind
+        return bool(changes or contends or waits or self._warnings.has_suspects)
 
     async def _plan(self, nested: Mapping[int, Set[int]], now: float) -> dict[KnownThread, Wanted]:
         grant, cpus, pins = self.grant, self.cpus(), self._pins
@@ -198,12 +220,19 @@ class SweptContainer:
         """Give new exclusive CPUs to the threads that still have the mask of the start."""
         before, request = self._exclusive, self.grant.request
         self._exclusive = request.exclusive
-        if request.auto and request.exclusive != before:
-            first_mask = Mask(before)
-            for thread in self._roster.threads.values():
-                if thread.mask == first_mask and thread not in self._planner.pollers:
-                    with contextlib.suppress(OSError):  # it has none of them yet, and gets them all
-                        threads.pin(thread.id, request.exclusive)
+        if request.exclusive == before:
+            return
+        first_mask, is_borrower = Mask(before), self._context.is_borrower(self.grant)
+        for thread in self._roster.threads.values():
+            with contextlib.suppress(OSError):  # it has none of them yet, and gets them all
+                if is_borrower and thread.mask.isdisjoint(first_mask):
+                    threads.pin(thread.id, self._pool_mask())  # its wide mask has the new CPUs
+                elif (
+                    request.auto
+                    and thread.mask == first_mask
+                    and thread not in self._planner.pollers
+                ):
+                    threads.pin(thread.id, request.exclusive)
 
     async def change(self, first: Mapping[KnownThread, Wanted]) -> None:
         """Look again, and make those changes that both looks asked for.
@@ -247,7 +276,7 @@ class SweptContainer:
         if thread.real_time and not may_be_real_time:
             thread.given = None
         elif self._is_granted() and threads.affinity(thread.id) == thread.mask:
-            threads.pin(thread.id, wanted.mask or self.cpus().pool)
+            threads.pin(thread.id, wanted.mask or self._pool_mask())
             roster.set_mask(thread, threads.affinity(thread.id) or thread.mask)
             thread.inherited = False
 
@@ -268,3 +297,8 @@ class SweptContainer:
 
     def _is_granted(self) -> bool:
         return self._context.ledger.get(self.grant.id) is not None
+
+
+@lru_cache(maxsize=1)
+def _as_mask(cpus: CpuSet) -> Mask:
+    return Mask(cpus)

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.container import SweepContext, SweptContainer
+from nodeplugin.daemon.enforcement.sweep.neighbours import Neighbours
 from nodeplugin.daemon.state.changes import Crowding
 from nodeplugin.daemon.state.problems import of_container
 from nodeplugin.host import threads
 from nodeplugin.host.cpu_stats import idle_seconds
 from nodeplugin.host.procfs import PROCFS
-from nodeplugin.placement.fairness import Party, judge
+from nodeplugin.placement.fairness import FULL, Judgement, Party, judge, ordinary_pods
 from nodeplugin.placement.grant import BUDGET_PER_CPU
 from nodeplugin.placement.threads.activity import WINDOW_SECONDS
 from nodeplugin.placement.threads.model import Mask
@@ -29,6 +31,7 @@ class _Contest:
 
     short_windows: int = 0
     crowders: dict[SweptContainer, int] = field(default_factory=dict)  # windows since each crowded
+    neighbours: Neighbours = field(default_factory=Neighbours)
 
 
 class Fairness:
@@ -54,22 +57,46 @@ class Fairness:
                 if (pool := container.cpus().pool) in busy:
                     pools[pool].append(container)
         self._contests = {
-            pool: self._contests.get(pool) or _Contest() for pool in pools if len(pools[pool]) > 1
+            pool: self._contests.get(pool) or _Contest()
+            for pool, members in pools.items()
+            if len(members) > 1 or self._is_borrowed(members)
         }
         before, self._idle = self._idle, idle_seconds(PROCFS) if self._contests else {}
         async for pool, contest in in_slices(self._contests.items() if before else ()):
             known = (cpu for cpu in pool if cpu in before and cpu in self._idle)
-            idle = sum(self._idle[cpu] - before[cpu] for cpu in known)
-            self._judge(contest, len(pool), idle / seconds, pools[pool])
+            idle = sum(self._idle[cpu] - before[cpu] for cpu in known) / seconds
+            parties = [self._party(each) for each in pools[pool]]
+            if self._is_borrowed(pools[pool]):
+                wait = await self._neighbours_wait(contest, pool, idle, pools[pool])
+                parties.append(ordinary_pods(len(pool), idle, parties, wait))
+            self._judge(contest, judge(len(pool), idle, parties), pools[pool])
         crowders = {each for contest in self._contests.values() for each in contest.crowders}
         for container in self._told.keys() - crowders:
             container.hold = None
             self._tell(container, "", "")
 
+    def _is_borrowed(self, members: Sequence[SweptContainer]) -> bool:
+        return any(self._context.is_borrower(each.grant) for each in members)
+
+    async def _neighbours_wait(
+        self, contest: _Contest, pool: Mask, idle: float, members: Sequence[SweptContainer]
+    ) -> bool:
+        if idle >= FULL * len(pool) and not contest.crowders:
+            contest.neighbours = Neighbours()
+            return False
+        cgroups, sites = self._context.cgroups, [each.grant.site for each in members]
+
+        def borrowers() -> set[int]:
+            return {thread for site in sites for thread in cgroups.threads_below(site.cgroup)}
+
+        all_pods = sites[0].pod_cgroup.rpartition("/")[0]  # a Guaranteed pod's is directly in it
+        look = partial(contest.neighbours.are_waiting, cgroups, all_pods, pool, borrowers)
+        return bool(all_pods) and await self._context.workers.run(look)
+
     def _judge(
-        self, contest: _Contest, size: int, idle: float, members: Sequence[SweptContainer]
+        self, contest: _Contest, judgement: Judgement, members: Sequence[SweptContainer]
     ) -> None:
-        holds, short = judge(size, idle, [self._party(each) for each in members])
+        holds, short = judgement.holds[: len(members)], judgement.short  # ordinary pods have none
         contest.short_windows = contest.short_windows + 1 if short else 0
         may_begin = contest.short_windows >= WINDOWS_TO_BEGIN
         before, contest.crowders = contest.crowders, {}

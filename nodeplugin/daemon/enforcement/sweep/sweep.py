@@ -41,6 +41,7 @@ class Sweep:
         problems: Problems,
         changes: Changes,
         why_unfit_for_caps: Callable[[], str | None],
+        is_borrower: Callable[[Grant], bool],
     ) -> None:
         self._cgroups, self._ledger = cgroups, ledger
         self._readiness, self._problems = readiness, problems
@@ -52,8 +53,9 @@ class Sweep:
         self._caps = caps = Caps(cgroups, readiness, workers, why_unfit_for_caps)
         self.waited = defaultdict[str, float](float)  # seconds, by pool
         self._context = SweepContext(
-            cgroups, ledger, pools, problems, changes, records, caps, workers, self.waited
-        )
+            cgroups, ledger, pools, problems, changes, records, caps, workers, self.waited,
+            is_borrower,
+        )  # fmt: skip
         self._fairness = Fairness(self._context)
         self._containers: dict[str, SweptContainer] = {}
         self._sweeps = 0
