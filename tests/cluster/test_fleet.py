@@ -76,6 +76,8 @@ def test_the_api_server_refuses_what_it_can_tell_is_wrong(cluster, users):
         (policy("p", {"pools": [{"name": "a", "cpus": n} for n in (1, 2)]}), "Duplicate value"),
         (policy("p", {"sharedCpus": 2, "splitby": "numa"}), "unknown field"),
         (policy("p", {"sharedCpus": 2, "systemCores": 1}), "goes with sharedCpus auto"),
+        (policy("p", {"sharedCpus": 2, "coresPerPool": 1}), "goes with sharedCpus unallocated"),
+        (policy("p", {"sharedCpus": "unallocated", "allowExclusivePools": True}), "needs reserved"),
         (policy("p", {"sharedCpus": 2, "defaultBudget": 2, "maxBudget": 1}), "over maxBudget"),
         (policy("p", {"sharedCpus": 2}, maxUnavailable=0), "maxUnavailable"),
         (policy("p", {"sharedCpus": 2}, nodeSelector=in_no_values), "need values"),
@@ -84,6 +86,8 @@ def test_the_api_server_refuses_what_it_can_tell_is_wrong(cluster, users):
         assert words in operator.apply(manifest, "--dry-run=server")
     generic = policy("p", {"sharedCpus": "auto", "systemCores": 1, "splitBy": "numa"})
     assert "created" in operator.apply(generic, "--dry-run=server")
+    borrowing = policy("p", {"sharedCpus": "unallocated", "coresPerPool": 2})
+    assert "created" in operator.apply(borrowing, "--dry-run=server")
     examples = "-f", str(CHECKOUT / "docs/examples/policies.yaml"), "--dry-run=server"
     assert operator.kubectl("apply", *examples).count("created") == 2
     assert "Forbidden" in viewer.apply(generic, "--dry-run=server")

@@ -2,8 +2,14 @@
 
 import pytest
 
-from testbed import container, pod, wait_for
+from testbed import container, fixtures, pod, wait_for
 from tests import crowding, real
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with fixtures.only_cluster("1.34-gates") as running:
+        yield running
 
 
 @pytest.mark.parametrize("fairness", [False, True])

@@ -37,6 +37,8 @@ GOOD = [
     ("sharedCpus: 2,5,9\nsplitBy: NUMA", {"numa0": "2,5", "numa1": "9"}),
     ("sharedCpus: 9\nsplitBy: socket", {"socket1": "9"}),
     ("sharedCpus: 2,5,9\nsplitBy: l3", {"l3-0": "2", "l3-4": "5", "l3-8": "9"}),
+    ("sharedCpus: ' Unallocated'", {"default": "15"}),
+    ("sharedCpus: unallocated\nsplitBy: numa\ncoresPerPool: 2", {"numa0": "6-7", "numa1": "14-15"}),
     ("pools: [{name: b, cpus: 2-3, maxContainers: 8}, {name: a, cpus: 9}]", {"b": "2-3", "a": "9"}),
 ]
 
@@ -69,6 +71,9 @@ BAD = {
     "pool name": ("pools: [{name: ../a, cpus: 2}]", ['"../a"']),
     "pool without cpus": ("pools: [{name: a}]", ['"cpus" is missing']),
     "both forms": ("sharedCpus: 2\npools: [{name: a, cpus: 3}]", ["keep one form"]),
+    "cores of reserved pools": ("sharedCpus: 2\ncoresPerPool: 1", ["goes with", "unallocated"]),
+    "no cores": ("sharedCpus: unallocated\ncoresPerPool: 0", ["coresPerPool", '"0"']),
+    "borrowed and exclusive": ("sharedCpus: unallocated\nallowExclusivePools: true", ["reserved"]),
     "resource": ("sharedCpus: 2\nresources: [shared]", ['"shared"', "DOMAIN/NAME"]),
     "not YAML": ("sharedCpus: 2\nsplitBy: [", ["line 2"]),
     "two documents": ("sharedCpus: 2\n---\nsharedCpus: 3", ["2 YAML documents"]),

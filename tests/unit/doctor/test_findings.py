@@ -44,6 +44,12 @@ HEALTHY = {
     "irq": "0,8",
     "edited": False,
 }
+UNPREPARED = {
+    "reserved": "0,8",
+    "strict": "false",
+    "state": {"policyName": "static", "defaultCpuSet": "0-15"},
+}
+BORROWING = "sharedCpus: unallocated\nsplitBy: numa"
 INSTALLED = "/etc/nodeplugin/config.yaml"
 
 
@@ -130,6 +136,7 @@ NEW_ON_V1 = V1 | {"kubelet": "Kubernetes v1.35.0"}
 WHOLE_POD = state("2-3,5-7", app="10-11") | {"podEntries": {"uid": {"cpuSet": "10-11,13-15"}}}
 LOOSE = {"strict": "false", "state": state("0-15")}
 ERRORS = {
+    "kernel-cannot-borrow",
     *("nri-off", "nri-too-old", "cpu-manager-policy", "pool-not-reserved", "pool-isolated"),
     *("stale-cpu-manager-state", "cgroup-driver-mismatch", "cgroup-controller-missing"),
     *("kubelet-stopped", "kubelet-config-unreadable", "config-invalid"),
@@ -270,6 +277,9 @@ CASES = [
     ({"oci": ("crun", "1.9.1")}, {"containers-inherit-affinity": "crun 1.9.2"}),
     ({"oci": ("runc", "1.2.7")}, {}),
     ({"oci": ("runc", "1.1.5"), "kernel": "6.1.0"}, {"kernel-erases-pinning": "6.1"}),
+    (UNPREPARED | {"config": BORROWING}, {}),
+    (UNPREPARED | {"config": BORROWING, "kernel": "6.1.0"}, {"kernel-cannot-borrow": "6.2"}),
+    (UNPREPARED | {"config": "sharedCpus: unallocated"}, {"numa-without-pool": "splitBy: numa"}),
     ({"reserved": "3-2"}, {"kubelet-config-unreadable": '"3-2"'}),
 ]
 
@@ -403,6 +413,21 @@ def test_a_clean_node_skips_nothing_but_the_daemon(doctor):
     assert [skip["check"] for skip in report["skipped"]] == ["daemon"]
     assert report["kubelet"]["version"] == "1.33.2"
     assert report["kubelet"]["reservedSystemCPUs"] == "0-1,4,8-9,12"
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_offered"),
+    [
+        (UNPREPARED, True),
+        (UNPREPARED | {"config": None}, True),
+        (UNPREPARED | {"kernel": "6.1.0"}, False),
+        (UNPREPARED | {"policy": "none"}, False),
+        ({}, False),
+    ],
+)
+def test_a_node_that_is_not_prepared_is_offered_pools_that_borrow(doctor, changes, is_offered):
+    notes = json.loads(doctor("--json", **changes)[1])["notes"]
+    assert ["sharedCpus: unallocated" in note for note in notes] == [True] * is_offered
 
 
 def test_what_cannot_be_checked_is_not_passed(doctor):
