@@ -12,7 +12,7 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.keeper.fields import Message, encode
 from nodeplugin.keeper.hand_back import Owners
 from nodeplugin.keeper.holding import Recorded, cpuset_to_set, read_record
-from nodeplugin.keeper.loans import Loans, read_loans
+from nodeplugin.keeper.loans import RecordedLoans, read_loans
 from nodeplugin.keeper.unplaced import daemon_is_next, is_blocked
 from nodeplugin.nri import wire
 from nodeplugin.text import quote
@@ -134,7 +134,7 @@ class _KeeperConnection:
         cpusets = self._narrow(loans, self._owners.held()) if loans else {}
         return _updates(1, {k: cpus for k, cpus in cpusets.items() if listed.get(k, cpus) != cpus})
 
-    def _loans(self) -> Loans | None:
+    def _loans(self) -> RecordedLoans | None:
         try:
             return read_loans(self._run_dir)
         except (OSError, ValueError) as error:
@@ -149,7 +149,7 @@ class _KeeperConnection:
             return None
 
     def _hand_back(
-        self, container: Message, requested: Message | None, loans: Loans | None
+        self, container: Message, requested: Message | None, loans: RecordedLoans | None
     ) -> dict[str, CpuSet]:
         """Return the new cpusets of the others that have borrowed this container's CPUs."""
         if not loans:
@@ -164,7 +164,7 @@ class _KeeperConnection:
             self._log("info", f"{quote(container.text(3))} takes back borrowed CPU {taken}")
         return cpusets
 
-    def _narrow(self, loans: Loans, taken: CpuSet) -> dict[str, CpuSet]:
+    def _narrow(self, loans: RecordedLoans, taken: CpuSet) -> dict[str, CpuSet]:
         try:
             return self._owners.hand_back(loans, taken)
         except OSError as error:
@@ -186,7 +186,7 @@ class _KeeperConnection:
         return others + self._hold(container_id, record, requested, loans) if record else others
 
     def _hold(
-        self, container_id: str, record: Recorded, requested: Message, loans: Loans | None
+        self, container_id: str, record: Recorded, requested: Message, loans: RecordedLoans | None
     ) -> bytes:
         """Answer an update with only the fields that are wrong in it.
 

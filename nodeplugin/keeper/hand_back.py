@@ -10,13 +10,13 @@ from typing import NamedTuple
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.keeper.fields import Message
 from nodeplugin.keeper.holding import Recorded
-from nodeplugin.keeper.loans import Loans, borrowers_of
+from nodeplugin.keeper.loans import RecordedLoans, borrowers_of
 from nodeplugin.placement.eligibility import why_not_exclusive
 
 _STOPPED = 4  # a container's state
 
 
-class _Owner(NamedTuple):
+class _Holding(NamedTuple):
     id: str
     cpus: CpuSet
 
@@ -25,10 +25,14 @@ class Owners:
     def __init__(self, run_dir: Path) -> None:
         self._run_dir = run_dir
         # By sandbox and name, as CRI-O tells of no failed creation but by its successor.
-        self._owners: dict[tuple[str, str], _Owner] = {}
+        self._owners: dict[tuple[str, str], _Holding] = {}
 
     def note(
-        self, loans: Loans, container: Message, record: Recorded | None, requested: Message | None
+        self,
+        loans: RecordedLoans,
+        container: Message,
+        record: Recorded | None,
+        requested: Message | None,
     ) -> CpuSet:
         """Note a container's exclusive CPUs, and return those that it did not have before.
 
@@ -51,7 +55,7 @@ class Owners:
         before = self._owners.get(slot)
         had = before.cpus if before and before.id == container.text(1) else NO_CPUS
         if cpus := (cpus or had) | (record.exclusive if record else NO_CPUS):
-            self._owners[slot] = _Owner(container.text(1), cpus)
+            self._owners[slot] = _Holding(container.text(1), cpus)
         return cpus - had
 
     def forget(self, container_id: str = "", sandbox_id: str = "") -> None:
@@ -65,7 +69,7 @@ class Owners:
     def of(self, container_id: str) -> CpuSet:
         return CpuSet.union(each.cpus for each in self._owners.values() if each.id == container_id)
 
-    def hand_back(self, loans: Loans, taken: CpuSet) -> dict[str, CpuSet]:
+    def hand_back(self, loans: RecordedLoans, taken: CpuSet) -> dict[str, CpuSet]:
         """Return the new cpuset of each container that has borrowed a core of the `taken` CPUs."""
         held = self.held()
         found = borrowers_of(self._run_dir, loans, loans.wanted_back(taken))

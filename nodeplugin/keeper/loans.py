@@ -11,7 +11,7 @@ from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.keeper.holding import Recorded, read_record
 
 
-class Loans(NamedTuple):
+class RecordedLoans(NamedTuple):
     reserved: CpuSet
     refuge: CpuSet
     cores: list[CpuSet]  # all that a borrower may have
@@ -26,7 +26,7 @@ class Loans(NamedTuple):
         return record.pool - self.wanted_back(held) or self.refuge
 
 
-def read_loans(run_dir: Path) -> Loans | None:
+def read_loans(run_dir: Path) -> RecordedLoans | None:
     """Read the record, or return None if nothing is borrowed.
 
     Raises OSError or ValueError if the record is there but cannot be used.
@@ -37,14 +37,16 @@ def read_loans(run_dir: Path) -> Loans | None:
             raise ValueError("it is from a newer release")
         cores = [*map(cpus, record["cores"])]
         returning = {key: cpus(lost) for key, lost in record["returning"].items()}
-        return Loans(cpus(record["reserved"]), cpus(record["refuge"]), cores, returning)
+        return RecordedLoans(cpus(record["reserved"]), cpus(record["refuge"]), cores, returning)
     except FileNotFoundError:
         return None
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"it is damaged: {error!r}") from None
 
 
-def borrowers_of(run_dir: Path, loans: Loans, cores: CpuSet) -> Iterator[tuple[str, Recorded]]:
+def borrowers_of(
+    run_dir: Path, loans: RecordedLoans, cores: CpuSet
+) -> Iterator[tuple[str, Recorded]]:
     """Yield each container that may have one of these cores, with its id."""
     for folder in names.GRANT_FOLDERS if cores else ():
         for file in os.listdir(run_dir / folder):
