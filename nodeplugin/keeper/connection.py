@@ -1,37 +1,16 @@
-"""The keeper's NRI connection to the runtime. It hears of creations, updates and stops."""
+"""The keeper's NRI connection to the runtime."""
 
-import contextlib
 import socket
 import time
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from nodeplugin import names
-from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.keeper.fields import Message, encode
-from nodeplugin.keeper.hand_back import Owners
-from nodeplugin.keeper.holding import Recorded, cpuset_to_set, read_record
-from nodeplugin.keeper.loans import RecordedLoans, read_loans
-from nodeplugin.keeper.unplaced import daemon_is_next, is_blocked
+from nodeplugin.keeper.hooks import CallError, KeeperHooks, Log
 from nodeplugin.nri import wire
-from nodeplugin.text import quote
 
-Log = Callable[[str, str], None]  # takes a level and a message
-
-EVENTS = 0x02 | 0x08 | 0x80 | 0x200  # StopPodSandbox, and Create-, Update- and StopContainer
-UNKNOWN, UNIMPLEMENTED = 2, 12  # codes of an error
 HANDSHAKE_SECONDS = 15.0
 RETRY_SECONDS = 0.1
-_NO_DAEMON = (
-    f"{names.DAEMON_LINK}: the daemon does not answer, so this container would lack its pool; "
-    "the kubelet will try again"
-)
-
-
-class _CallError(Exception):
-    def __init__(self, code: int, message: str = "") -> None:
-        self.status = encode((1, code), (2, message))
 
 
 def keep(nri_socket: Path, run_dir: Path, name: str, index: str, log: Log) -> NoReturn:
@@ -42,7 +21,7 @@ def keep(nri_socket: Path, run_dir: Path, name: str, index: str, log: Log) -> No
             made_way_for = connection.serve(nri_socket, name, index)
             continue
         except (OSError, wire.WireError) as error:
-            if connection.synchronised or not reported:
+            if connection.hooks.synchronised or not reported:
                 log(
                     "warning",
                     f"not connected to the runtime at {nri_socket} ({error}); trying again",
@@ -53,11 +32,7 @@ def keep(nri_socket: Path, run_dir: Path, name: str, index: str, log: Log) -> No
 
 class _KeeperConnection:
     def __init__(self, run_dir: Path, log: Log, made_way_for: int) -> None:
-        self._run_dir, self._log = run_dir, log
-        self._made_way_for = self._ahead_of = made_way_for
-        self._runtime, self._owners = "", Owners(run_dir)
-        self._listed: dict[str, CpuSet] = {}  # the borrowers' cpusets, during Synchronize
-        self.synchronised = False
+        self.hooks, self._made_way_for = KeeperHooks(run_dir, log, made_way_for), made_way_for
 
     def serve(self, path: Path, name: str, index: str) -> int:
         """Answer the runtime until a daemon turns out to be called after us, and return its mark.
@@ -76,9 +51,9 @@ class _KeeperConnection:
             while data := link.recv(65536):
                 for answer in filter(None, map(self._handle, decoder.feed(data))):
                     link.sendall(answer)
-                if self._ahead_of != self._made_way_for:
-                    return self._ahead_of
-                if self.synchronised:
+                if self.hooks.ahead_of != self._made_way_for:
+                    return self.hooks.ahead_of
+                if self.hooks.synchronised:
                     link.settimeout(None)
         raise ConnectionError("it hung up")
 
@@ -86,135 +61,10 @@ class _KeeperConnection:
         message = Message(packet.body)
         if (packet.channel, packet.kind) == (wire.PLUGIN_CHANNEL, wire.REQUEST):
             try:
-                body = encode((2, self._answer(message.text(2), message.inner(3))))
-            except _CallError as refusal:
+                body = encode((2, self.hooks.answer(message.text(2), message.inner(3))))
+            except CallError as refusal:
                 body = encode((1, refusal.status))
             return wire.encode(wire.Packet(packet.channel, packet.stream, wire.RESPONSE, body))
         if message.inner(1).number(1):
             raise ConnectionError(f"it refused our registration: {message.inner(1).text(2)}")
         return None
-
-    def _answer(self, method: str, request: Message) -> bytes:
-        match method:
-            case "Configure":
-                self._runtime = request.text(2)
-                return encode((2, EVENTS))
-            case "Synchronize":
-                return self._synchronize(request)
-            case "CreateContainer":
-                self._refuse_if_unplaced(container := request.inner(2))
-                return _updates(2, self._hand_back(container, None, self._loans()))
-            case "UpdateContainer":
-                return self._update(request.inner(2), request.inner(3, 2))
-            case "StopContainer":
-                self._owners.forget(container_id=request.inner(2).text(1))
-            case "StopPodSandbox":
-                self._owners.forget(sandbox_id=request.inner(1).text(1))
-            case "StateChange":  # in which an older runtime sends StopPodSandbox
-                self._owners.forget(sandbox_id=request.inner(2).text(1))
-            case "Shutdown":
-                pass
-            case _:
-                raise _CallError(UNIMPLEMENTED)
-        return b""
-
-    def _synchronize(self, request: Message) -> bytes:
-        """Learn the owners, and take back the CPUs that were given out while nobody heard of it."""
-        if loans := self._loans():
-            for container in request.each(2):
-                with contextlib.suppress(ValueError):
-                    record = self._record(container_id := container.text(1))
-                    self._owners.note(loans, container, record, None)
-                    if record:
-                        self._listed[container_id] = CpuSet.parse(container.inner(11, 3, 2).text(6))
-        if request.number(3):
-            return encode((2, 1))
-        self.synchronised, listed, self._listed = True, self._listed, {}
-        self._log("info", f"connected to {self._runtime}")
-        cpusets = self._narrow(loans, self._owners.held()) if loans else {}
-        return _updates(1, {k: cpus for k, cpus in cpusets.items() if listed.get(k, cpus) != cpus})
-
-    def _loans(self) -> RecordedLoans | None:
-        try:
-            return read_loans(self._run_dir)
-        except (OSError, ValueError) as error:
-            self._log("warning", f"cannot use {names.LOANS_FILE}: {error}")
-            return None
-
-    def _record(self, container_id: str) -> Recorded | None:
-        try:
-            return read_record(self._run_dir, container_id)
-        except (OSError, ValueError) as error:
-            self._log("warning", f"cannot use the record of {quote(container_id)}: {error}")
-            return None
-
-    def _hand_back(
-        self, container: Message, requested: Message | None, loans: RecordedLoans | None
-    ) -> dict[str, CpuSet]:
-        """Return the new cpusets of the others that have borrowed this container's CPUs."""
-        if not loans:
-            return {}
-        try:
-            taken = self._owners.note(loans, container, self._record(container.text(1)), requested)
-        except ValueError:  # the runtime refuses such a cpuset
-            return {}
-        cpusets = self._narrow(loans, taken)
-        cpusets.pop(container.text(1), None)
-        if cpusets:
-            self._log("info", f"{quote(container.text(3))} takes back borrowed CPU {taken}")
-        return cpusets
-
-    def _narrow(self, loans: RecordedLoans, taken: CpuSet) -> dict[str, CpuSet]:
-        try:
-            return self._owners.hand_back(loans, taken)
-        except OSError as error:
-            self._log("warning", f"cannot list the borrowers: {error}")
-            return {}
-
-    def _refuse_if_unplaced(self, container: Message) -> None:
-        if is_blocked(container):
-            if not daemon_is_next(self._run_dir):
-                self._log("warning", f"refused {quote(container.text(3))}: no daemon has placed it")
-                raise _CallError(UNKNOWN, _NO_DAEMON)
-            with contextlib.suppress(OSError):  # a daemon makes its link anew as it connects
-                self._ahead_of = (self._run_dir / names.DAEMON_LINK).lstat().st_mtime_ns
-
-    def _update(self, container: Message, requested: Message) -> bytes:
-        loans, container_id = self._loans(), container.text(1)
-        others = _updates(1, self._hand_back(container, requested, loans))
-        record = self._record(container_id)
-        return others + self._hold(container_id, record, requested, loans) if record else others
-
-    def _hold(
-        self, container_id: str, record: Recorded, requested: Message, loans: RecordedLoans | None
-    ) -> bytes:
-        """Answer an update with only the fields that are wrong in it.
-
-        The daemon may have answered already, and NRI refuses a field that two plugins set.
-        """
-        barred = NO_CPUS
-        if loans:
-            held = self._owners.held()
-            record = record._replace(pool=loans.pool_of(record, held))
-            barred = loans.wanted_back(held) - self._owners.of(container_id)
-        try:
-            asked = CpuSet.parse(requested.text(6))
-        except ValueError:
-            return b""
-        cpus = cpuset_to_set(record, asked, self._runtime == "cri-o", barred)
-        cpu = encode((6, str(cpus))) if cpus else b""
-        if requested.inner(2).number(1) > 0:
-            cpu += encode((2, encode((1, -1))))
-        if not cpu:
-            return b""
-        self._log("info", f"{record.name}: kept shared CPUs {record.pool}, with no quota")
-        return encode((1, _update(container_id, cpu)))
-
-
-def _update(container_id: str, cpu: bytes) -> bytes:
-    """Encode an update, which may fail without failing the call that it rides on."""
-    return encode((1, container_id), (2, encode((1, encode((2, cpu))))), (3, True))
-
-
-def _updates(field: int, cpusets: Mapping[str, CpuSet]) -> bytes:
-    return encode(*((field, _update(key, encode((6, str(cpus))))) for key, cpus in cpusets.items()))

@@ -1,7 +1,7 @@
 """The daemon and the keeper in this process, called in turn as NRI calls its plugins."""
 
-from nodeplugin.keeper.connection import _CallError, _KeeperConnection
 from nodeplugin.keeper.fields import Message
+from nodeplugin.keeper.hooks import CallError, KeeperHooks
 from nodeplugin.stubs import nri_pb2 as nri
 
 _HEARD_BY_KEEPER = ("Synchronize", "CreateContainer", "UpdateContainer", "StopContainer")
@@ -10,15 +10,15 @@ _HEARD_BY_KEEPER = ("Synchronize", "CreateContainer", "UpdateContainer", "StopCo
 class Keeper:
     def __init__(self, run_dir):
         self.log = []
-        self._connection = _KeeperConnection(run_dir, lambda *line: self.log.append(line), 0)
+        self._hooks = KeeperHooks(run_dir, lambda *line: self.log.append(line), 0)
 
     def ask(self, method, payload, timeout):
         is_pods_stop = method == "StateChange" and nri.StateChange.FromString(payload).event == 2
         if method not in _HEARD_BY_KEEPER and not is_pods_stop:
             return nri.Answer()
         try:
-            return nri.Answer(payload=self._connection._answer(method, Message(payload)))
-        except _CallError as refusal:
+            return nri.Answer(payload=self._hooks.answer(method, Message(payload)))
+        except CallError as refusal:
             return nri.Answer(status=nri.Status.FromString(refusal.status))
 
 
