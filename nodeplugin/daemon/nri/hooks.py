@@ -1,5 +1,6 @@
 """The daemon's NRI hooks. The runtime waits during each, so nothing here calls another program."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import dataclass
 
@@ -73,14 +74,14 @@ class Hooks:
 
     def create_container(self, pod: nri.Pod, container: nri.Container) -> Reply:
         cpu, proof = container.linux.resources.cpu, self.prove(container)
-        # Exclusive CPUs that no pool has, or may borrow, can wait to be noted until the start.
-        urgent = not cpu.shares.value % SHARES_PER_CPU and (
-            (self.containers.loans.is_on and not proof)
-            or self.containers.is_shared(cpus_or_none(cpu.cpus))
-        )
+        # Exclusive CPUs that touch no pool can wait to be noted until the container starts.
+        whole = not cpu.shares.value % SHARES_PER_CPU
+        urgent = whole and self.containers.is_shared(cpus_or_none(cpu.cpus))
         # If CRI-O's own feature serves the container, it sets the variable again after us.
         stray = bool(self._crio_variable(container))
         if not (proof or urgent):
+            if whole and self.containers.loans.is_on:  # or a pool might borrow them meanwhile
+                asyncio.get_running_loop().call_soon(self._note_created, pod, container)
             return self._without_pool([], stray, None)
         placed = self.containers.ledger.get(container.id)
         if placed and cpus_or_none(cpu.cpus) == placed.cpuset:  # by the last holder of the lock
@@ -94,6 +95,11 @@ class Hooks:
         if isinstance(granted, Grant):
             return self._adjust(granted, proof, narrowed, stray)
         return self._adjust_later(granted, proof, narrowed, stray)
+
+    def _note_created(self, pod: nri.Pod, container: nri.Container) -> None:
+        info = describe.container_info(pod, container)
+        self.containers.supersede(info.request)
+        self._note_exclusive_cpus(pod, container, info)
 
     def _without_pool(
         self, narrowed: list[Grant], stray: bool, proof: Proof | None
