@@ -38,13 +38,12 @@ def read_record(run_dir: Path, container_id: str) -> Recorded | None:
     return None
 
 
-def cpuset_to_set(record: Recorded, requested: CpuSet, on_crio: bool, barred: CpuSet) -> CpuSet:
+def cpuset_to_set(record: Recorded, requested: CpuSet, own: CpuSet) -> CpuSet:
     """Return the cpuset to put in the update, or no CPUs if the update is right as it is.
 
-    It is right whenever the daemon has answered before the keeper. `barred` are borrowed CPUs that
-    have an owner now.
+    It is right whenever the daemon has answered before the keeper. `own` are the exclusive CPUs.
+    The request has the last word on them, as a kubelet that has lost its state may name others. But
+    CRI-O rewrites the request, and can leave them out.
     """
-    # CRI-O rewrites the request, and can leave the exclusive CPUs out. Otherwise the request has
-    # the last word on them, as a kubelet that has lost its state may name others.
-    wanted = (record.exclusive if on_crio else requested - barred) | record.pool
+    wanted = own | record.pool
     return wanted if requested and wanted != requested else NO_CPUS

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from nodeplugin import names
-from nodeplugin.cpuset import NO_CPUS, CpuSet
+from nodeplugin.cpuset import CpuSet
 from nodeplugin.keeper.fields import Message, encode
 from nodeplugin.keeper.hand_back import Owners
 from nodeplugin.keeper.holding import Recorded, cpuset_to_set, read_record
@@ -136,16 +136,14 @@ class KeeperHooks:
 
         The daemon may have answered already, and NRI refuses a field that two plugins set.
         """
-        barred = NO_CPUS
-        if loans:
-            held = self._owners.held()
-            record = record._replace(pool=loans.pool_of(record, held))
-            barred = loans.wanted_back(held) - self._owners.of(container_id)
         try:
-            asked = CpuSet.parse(requested.text(6))
+            own = asked = CpuSet.parse(requested.text(6))
         except ValueError:
             return b""
-        cpus = cpuset_to_set(record, asked, self._runtime == "cri-o", barred)
+        if loans:  # a late update of the daemon's can name any core that the pool once had
+            record = record._replace(pool=loans.pool_of(record, self._owners.held()))
+            own = asked & self._owners.of(container_id) or record.exclusive
+        cpus = cpuset_to_set(record, asked, record.exclusive if self._runtime == "cri-o" else own)
         cpu = encode((6, str(cpus))) if cpus else b""
         if requested.inner(2).number(1) > 0:
             cpu += encode((2, encode((1, -1))))

@@ -139,9 +139,15 @@ def test_a_resize_takes_the_core_back_in_its_own_answer(rig, mixed, by_keeper):
     assert 15 not in cpus(sent.get(resized.id, ""))
 
 
-def test_a_late_update_of_ours_does_not_bring_the_core_back(rig):
+@pytest.mark.parametrize("by_keeper", [False, True])
+def test_a_late_update_of_ours_does_not_bring_the_core_back(rig, by_keeper):
     app = start(rig).run(exclusive="1")
     plain(rig, "3")
+    eventually(lambda: "3,11" not in (rig.run_dir / "loans.json").read_text())
+    if by_keeper:
+        rig.kill()
+        rig.spawn_keeper()
+        rig.runtime.accept()
     rig.runtime.update(app, "1-3,10-11", quota=-1)
     assert cpuset(app) == "1-2,10"
 
