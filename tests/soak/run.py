@@ -80,7 +80,7 @@ class _Soak:
         layouts = [{name: CpuSet.parse(cpus) for name, cpus in each.items()} for each in layouts]
         self.faults = Faults(cluster, self.random, layouts)
         self.room = {"mixed": 3 if cluster.record.guest else 1, "plain": 2}
-        self.room |= {"owner": 2} if borrow and cluster.record.guest else {}
+        self.room |= {"owner": 4} if borrow and cluster.record.guest else {}
         self.live = {kind: [] for kind in self.room}
         self.seen = {}  # each pod's container id at the last check
         self.second_shim = set()  # pods that containerd's next restart will replace
@@ -137,7 +137,8 @@ class _Soak:
         if kind == "plain":
             return pod(name, container(cpu=None, mixed=False))
         if kind == "owner":
-            return pod(name, container(cpu=self.random.choice("12"), mixed=False))
+            # The topology manager rejects a larger one if the free CPUs are on two NUMA nodes.
+            return pod(name, container(mixed=False))
         if limits and self.has_gates:
             return claims.claim_pod(name, "budgeted", command=WORKLOAD)
         # Without the feature gates, a pod with a claim takes its budget from the device plugin.
