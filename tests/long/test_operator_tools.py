@@ -113,15 +113,12 @@ def test_the_plan_gives_a_clean_node_and_a_verified_pod(cluster, node, app):
 
 
 def test_a_pool_that_the_pods_cgroup_withholds_is_reported(node, app):
-    def problems():
-        return [problem["kind"] for problem in real.status(node)["problems"]]
-
     limit = "/sys/fs/cgroup/kubepods.slice/cpuset.cpus"
     before = node.read(limit).strip() or "0-15"
     node.write(limit, "4-7,10-15")
     try:
         assert "pool CPU 2-3,8-9" in findings(report(node, "doctor"))["pool-out-of-reach"]
-        wait_for(lambda: "pool_out_of_reach" in problems(), "the daemon to notice")
+        wait_for(lambda: "pool_out_of_reach" in real.problems(node), "the daemon to notice")
     finally:
         node.write(limit, before)
     wait_for(lambda: set(app.masks().values()) == {app.shared(), app.exclusive()}, "its threads")
