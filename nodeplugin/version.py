@@ -1,3 +1,3 @@
 """The one place that states the version. After a change, run hack/render."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -431,7 +431,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: fleet
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes, sharedcpupolicies], verbs: [get, list, watch]}
   # Which nodes a selector means.
@@ -450,7 +450,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: fleet
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes, sharedcpupolicies], verbs: [get, list, watch]}
   # Which nodes a selector means.

@@ -11,7 +11,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 automountServiceAccountToken: false
 ---
 # Source: nodeplugin/templates/daemon/classes.yaml
@@ -23,7 +23,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -43,7 +43,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -66,7 +66,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   config.yaml: |
     sharedCpus: 2-3
@@ -81,7 +81,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     matchLabels:
@@ -114,7 +114,7 @@ spec:
       hostPID: true
       containers:
         - name: daemon
-          image: "localhost/nodeplugin:0.2.0"
+          image: "localhost/nodeplugin:0.3.0"
           imagePullPolicy: IfNotPresent
           # Under cgroup v2, a process cannot move threads that lie outside its cgroup namespace.
           command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
@@ -281,7 +281,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -314,7 +314,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: nodeplugin.nodeplugin
   validationActions: [Deny]
@@ -328,7 +328,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Its node's seats. The policy below keeps it from any other's.
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
@@ -348,7 +348,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -366,7 +366,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: keeper
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     matchLabels:
@@ -399,7 +399,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: keeper
-          image: "localhost/nodeplugin:0.2.0"
+          image: "localhost/nodeplugin:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - keep
@@ -436,7 +436,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -465,7 +465,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: shared-cpus-by-resource
   validationActions: [Deny]
@@ -479,7 +479,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -526,7 +526,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: nodeplugin-fleet.nodeplugin
   validationActions: [Deny]
@@ -540,7 +540,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # The policy below holds each of the writes to its own node.
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list, watch, create]}
@@ -558,7 +558,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-fleet.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -575,7 +575,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Its heartbeat.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
@@ -590,7 +590,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeplugin-fleet.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -1028,7 +1028,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: fleet
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes, sharedcpupolicies], verbs: [get, list, watch]}
   # Which nodes a selector means.
@@ -1047,7 +1047,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: fleet
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes, sharedcpupolicies], verbs: [get, list, watch]}
   # Which nodes a selector means.
@@ -1065,7 +1065,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # It is there to exist, and limits nothing.
   hard: {pods: "1M"}

@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -42,7 +42,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: nodeplugin.nodeplugin
   validationActions: [Deny]
@@ -56,7 +56,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Its node's seats. The policy below keeps it from any other's.
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
@@ -76,7 +76,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin.nodeplugin}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeplugin:nodes"}
@@ -90,7 +90,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -137,7 +137,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: nodeplugin-fleet.nodeplugin
   validationActions: [Deny]
@@ -151,7 +151,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # The policy below holds each of the writes to its own node.
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list, watch, create]}
@@ -172,7 +172,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-fleet.nodeplugin}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeplugin:nodes"}
@@ -187,7 +187,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Its heartbeat, and its turn to move.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, list, watch, delete]}
@@ -202,7 +202,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeplugin-fleet.nodeplugin}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeplugin:nodes"}

@@ -11,7 +11,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 automountServiceAccountToken: false
 ---
 # Source: nodeplugin/templates/daemon/classes.yaml
@@ -23,7 +23,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -43,7 +43,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -66,7 +66,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     matchLabels:
@@ -99,7 +99,7 @@ spec:
       hostPID: true
       containers:
         - name: daemon
-          image: "localhost/nodeplugin:0.2.0"
+          image: "localhost/nodeplugin:0.3.0"
           imagePullPolicy: IfNotPresent
           # Under cgroup v2, a process cannot move threads that lie outside its cgroup namespace.
           command: [nsenter, --cgroup=/proc/1/ns/cgroup, nodeplugin]
@@ -257,7 +257,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -290,7 +290,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: nodeplugin.nodeplugin
   validationActions: [Deny]
@@ -304,7 +304,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Its node's seats. The policy below keeps it from any other's.
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
@@ -324,7 +324,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -342,7 +342,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: keeper
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     matchLabels:
@@ -375,7 +375,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: keeper
-          image: "localhost/nodeplugin:0.2.0"
+          image: "localhost/nodeplugin:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - keep
@@ -412,7 +412,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: resource.k8s.io/v1, kind: DeviceClass}
@@ -444,7 +444,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: shared-cpus-by-resource
   # The pod's node may serve tickets, with which it works, and a policy cannot look that node up.
@@ -460,7 +460,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -507,7 +507,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: nodeplugin-fleet.nodeplugin
   validationActions: [Deny]
@@ -521,7 +521,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # The policy below holds each of the writes to its own node.
   - {apiGroups: [nodeplugin.io], resources: [sharedcpunodes], verbs: [list, watch, create]}
@@ -542,7 +542,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-fleet.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -559,7 +559,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Its heartbeat, and its turn to move.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, list, watch, delete]}
@@ -574,7 +574,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeplugin-fleet.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -591,7 +591,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # It is there to exist, and limits nothing.
   hard: {pods: "1M"}

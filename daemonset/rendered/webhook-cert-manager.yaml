@@ -10,7 +10,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: daemon
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # It is there to exist, and limits nothing.
   hard: {pods: "1M"}
@@ -27,7 +27,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Whether the pod's namespace allows shared CPUs.
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
@@ -47,7 +47,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplugin-webhook.nodeplugin}
 subjects:
   - kind: ServiceAccount
@@ -64,7 +64,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: nodeplugin/templates/webhook/certificate.yaml
 # An authority that outlives the certificates it signs, so that a renewal leaves the bundle alone.
@@ -90,7 +90,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   secretName: nodeplugin-webhook-tls
   dnsNames: [nodeplugin-webhook.nodeplugin.svc]
@@ -108,7 +108,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   ca:
     secretName: nodeplugin-webhook-ca
@@ -131,7 +131,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     cert-manager.io/inject-ca-from: nodeplugin/nodeplugin-webhook
 webhooks:
@@ -202,7 +202,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     cert-manager.io/inject-ca-from: nodeplugin/nodeplugin-webhook
 webhooks:
@@ -266,7 +266,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   selector:
@@ -296,7 +296,7 @@ spec:
               app.kubernetes.io/component: webhook
       containers:
         - name: webhook
-          image: "localhost/nodeplugin:0.2.0"
+          image: "localhost/nodeplugin:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - webhook
@@ -355,7 +355,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -375,7 +375,7 @@ metadata:
     app.kubernetes.io/name: nodeplugin
     app.kubernetes.io/instance: "nodeplugin"
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     app.kubernetes.io/name: nodeplugin

@@ -11,8 +11,9 @@ from tests.benchmarks.figures import Figure
 
 ROUNDS = 10
 MEASURED_SECONDS = 3
-# The daemon needs this long to give a poller its CPU, and a JVM to compile its loop.
-SETTLING_SECONDS = dict.fromkeys(("testpmd", "ovs", "valkey", "java"), 6)
+# The daemon needs this long to give a poller its CPU, and a JVM to compile its loop. The control
+# plane, which shares its CPU with the clients, is busy with a new pod for a while too.
+SETTLING_SECONDS = 6
 VALKEY = debian.PROGRAMS["valkey"]._replace(client=())
 SAVING_ROUNDS = 3
 SAVED_KEYS = 1_000_000
@@ -45,7 +46,7 @@ def _rate(cluster, name, mixed):
     program = debian.PROGRAMS[name]
     with debian.working(cluster, program, mixed=mixed) as app:
         readings = []
-        for pause in (SETTLING_SECONDS.get(name, 1), MEASURED_SECONDS):
+        for pause in (SETTLING_SECONDS, MEASURED_SECONDS):
             time.sleep(pause)
             began, done = time.monotonic(), program.work(app)
             readings.append(((began + time.monotonic()) / 2, done))
@@ -74,7 +75,7 @@ def _saving_latency(cluster, clients, way):
     with debian.working(cluster, valkey, mixed=way != PLAIN) as app:
         debian.ask(app, "valkey-cli", "debug", "populate", str(SAVED_KEYS), "key", "200")
         with debian.client(app, debian.valkey_load(clients)):
-            time.sleep(SETTLING_SECONDS["valkey"])
+            time.sleep(SETTLING_SECONDS)
             enter = "nsenter", f"--target={app.pid}", "--net"
             printed = app.node.run(*enter, "nice", "-n-20", "python3", "-ISc", _PROBE).stdout
     latencies = list(map(float, printed.split()))

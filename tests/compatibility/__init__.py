@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 RELEASES = Path(__file__).parent / "releases"
-LATEST = "89a1780"  # the only release to which today's code can be rolled back
+PREVIOUS = "89a1780"  # the only release to which this version can be rolled back
 
 
 def read_list(release, name):

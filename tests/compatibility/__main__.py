@@ -20,7 +20,6 @@ def main():
     for name, lines in lists.items():
         write(release / f"{name}.txt", "\n".join(sorted(lines)))
         print(f"{len(lines):5} {name}")
-    print(f'Now set LATEST = "{args.name}" in tests/compatibility/__init__.py.')
 
 
 main()

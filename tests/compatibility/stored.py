@@ -1,7 +1,7 @@
 """Records a daemon's directories as it is killed in a move, and restores them.
 
 A release's folder holds the node of `scenario`. From 0.2.0 on, it also has a folder for the node of
-`every_feature`, and a folder for the journal of `setup`.
+`every_feature`, and a folder for the journal of `setup`. From 0.3.0 on, it has one for `borrowing`.
 """
 
 import json
@@ -15,12 +15,12 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from nodeplugin.stubs import nri_pb2 as nri
-from tests.compatibility import every_feature, load, scenario
+from tests.compatibility import borrowing, every_feature, load, scenario
 from tests.compatibility.setup_journal import SetupNode
 from tests.machines import cpus, write
 from tests.standins.rig import eventually
 
-EVERY_FEATURE, SETUP = "every-feature", "setup"
+EVERY_FEATURE, SETUP, BORROWING = "every-feature", "setup", "borrowing"
 DIRECTORIES = ("run", "state", "cdi")
 _ROOT = "/RIG"  # stands for the rig's directory, in every recorded file
 _MONOTONIC = re.compile(r'("(?:granted|started|ends)_at":)([0-9.]+)')
@@ -38,13 +38,16 @@ def record(release):
         _record_kernel(node, release / EVERY_FEATURE)
     with tempfile.TemporaryDirectory() as directory:
         SetupNode(Path(directory)).record(release / SETUP)
+    with borrowing.fresh_rig() as rig:
+        borrowing.populate(rig)
+        reported = observe(rig)
+        rig.kill()
+        borrowing.save_masks(rig)
+        _copy(rig, release / BORROWING, reported)
 
 
 def _record_in_a_move(rig, folder, last_started):
-    """Kill the daemon in a drain, and copy its directories to `folder`.
-
-    The config, the runtime's list and the daemon's report are saved beside them.
-    """
+    """Kill the daemon in a drain, and copy its directories to `folder`."""
     drain = ["drain", "d", "--grace=1h", "--force", f"--run-dir={rig.run_dir}"]
     with subprocess.Popen(
         [sys.executable, "-m", "nodeplugin", *drain],
@@ -59,6 +62,11 @@ def _record_in_a_move(rig, folder, last_started):
             reported = observe(rig)
         finally:
             rig.kill()
+    _copy(rig, folder, reported)
+
+
+def _copy(rig, folder, reported):
+    """Copy a dead daemon's directories, with its config, its report and the runtime's list."""
     _put(folder, files(rig.root))
     listed = [("pods", pod) for pod in rig.runtime.pods.values()]
     listed += [("containers", container) for container in rig.runtime.containers.values()]

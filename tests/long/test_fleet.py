@@ -11,6 +11,7 @@ from testbed.api import NODE_NAME
 from testbed.workspace import WORK
 from tests import fleet, real, releases, service
 from tests.fleet import conditions, policy, reported
+from tests.machines import UNALLOCATED
 from tools import chart
 
 GENERIC = {"sharedCpus": "auto", "systemCores": 2, "splitBy": "numa", "onChange": "move"}
@@ -72,10 +73,14 @@ def test_a_policy_moves_a_pod_and_a_rebalance_brings_it_home(cluster, way):
         assert "rebalance moves it" in operator.run("status")[1]
         assert operator.run("rebalance")[0] == 0
         assert_on("3")
+        roll_out(UNALLOCATED | {"onChange": "move"})
+        assert_on("6-7")
+        roll_out(GENERIC)
+        assert_on("2-3")
         assert app.cpus_seen("poller") <= app.exclusive()
         assert not app.cpus_seen("chores") & app.exclusive()
         app.assert_untouched()
-        told = ["SharedCpusGranted", *["SharedCpusMoved"] * 3]
+        told = ["SharedCpusGranted", *["SharedCpusMoved"] * 5]
         wait_for(
             lambda: [reason for reason, _ in fleet.events(cluster, "du")] == told, "its Events"
         )

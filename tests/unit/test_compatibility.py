@@ -6,10 +6,12 @@ import json
 import pytest
 
 from nodeplugin.config.settings import Config, FromPolicy, Pool
+from nodeplugin.store.run_dir import RunDir
 from testbed import ClusterError
 from tests.compatibility import (
-    LATEST,
+    PREVIOUS,
     RELEASES,
+    borrowing,
     every_feature,
     flags,
     load,
@@ -45,8 +47,10 @@ def stored_today(tmp_path_factory):
 
 
 def having(name):
-    """Return the path `name` in each release that has it. The latest release must have it."""
-    return sorted({*RELEASES.glob(f"*/{name}"), RELEASES / LATEST / name})
+    """Return the path `name` in each release that has it. At least one must."""
+    found = sorted(RELEASES.glob(f"*/{name}"))
+    assert found, name
+    return found
 
 
 def name_of_release(path):
@@ -220,6 +224,22 @@ class TestEveryFeature:
         assert released_part(now, was) == was
 
 
+@pytest.mark.parametrize("folder", having(stored.BORROWING), ids=name_of_release)
+def test_todays_daemon_goes_on_with_what_a_release_borrowed(folder):
+    with borrowing.fresh_rig() as rig:
+        stored.restore(rig, folder)
+        assert RunDir(rig.run_dir).masks.peek("borrows").by_thread() == borrowing.THREADS
+        rig.configure("{}")  # only configs.json now knows what the file said
+        borrowing.start(rig)
+        want = load(folder / "reported.json")
+        del want["problems"]
+        assert released_part(stored.observe(rig), want) == want
+        assert "damaged_file" not in rig.problems()
+        scenario.run(rig, "next", "14", None, mixed=False)
+        history = {name: rig.runtime.history[name] for name in ("stays", "borrows")}
+        assert history == {"stays": ["0-1"], "borrows": ["4,6,14", "4,7,15"]}
+
+
 @pytest.mark.parametrize("folder", having(stored.SETUP), ids=name_of_release)
 def test_todays_setup_undoes_what_a_release_set_up(folder, tmp_path):
     node = SetupNode(tmp_path)
@@ -231,8 +251,8 @@ def test_todays_setup_undoes_what_a_release_set_up(folder, tmp_path):
 
 
 @pytest.mark.parametrize("part", [".", stored.EVERY_FEATURE], ids=["plain", "every-feature"])
-def test_the_latest_release_can_read_what_todays_daemon_writes(stored_today, part):
-    released, today = (parsed(stored.files(r / part)) for r in (RELEASES / LATEST, stored_today))
+def test_the_previous_release_can_read_what_todays_daemon_writes(stored_today, part):
+    released, today = (parsed(stored.files(r / part)) for r in (RELEASES / PREVIOUS, stored_today))
     # A new ticket's blocker needs no CDI file, so the changelog asks for a drain before a rollback.
     released = {name: was for name, was in released.items() if "nodeplugin-ticket-" not in name}
     assert released
@@ -248,8 +268,10 @@ def test_the_latest_release_can_read_what_todays_daemon_writes(stored_today, par
     assert records == {f"{name}.json" for name in containers}
 
 
-def test_the_latest_release_can_read_the_journal_of_todays_setup(stored_today):
-    was, now = (load(r / stored.SETUP / "journal.json") for r in (RELEASES / LATEST, stored_today))
+def test_the_previous_release_can_read_the_journal_of_todays_setup(stored_today):
+    was, now = (
+        load(r / stored.SETUP / "journal.json") for r in (RELEASES / PREVIOUS, stored_today)
+    )
     assert (now["version"], key_paths(now)) == (was["version"], key_paths(was))
 
 

@@ -4,7 +4,9 @@ from contextlib import contextmanager
 
 from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
-from tests import borrowers, real, releases
+from testbed.api import NODE_NAME
+from testbed.guest import image
+from tests import borrowers, claims, fleet, real, releases
 from tests.machines import UNALLOCATED
 from tests.reports import findings, report
 
@@ -28,6 +30,81 @@ def test_helm_alone_gives_a_verified_pod(cluster):
         wait_for(lambda: not errors("verify"), "the kubelet to narrow other pods", 90)
         assert errors("doctor") == {}
         cluster.delete_pods("du", "before")
+
+
+def test_a_claim_a_drain_and_the_fleets_commands_work_on_borrowed_pools(cluster):
+    template = claims.claim_template("pool")
+    manifest = claims.claim_pod("du", command=borrowers.THREADS)
+    manifest["metadata"]["annotations"] = {"nodeplugin.io/housekeeping": "chores"}
+
+    def reported():
+        return [f"{p['cpus']} {p['borrowed']}" for p in fleet.reported(cluster).get("pools", ())]
+
+    with (
+        real.tidy(cluster),
+        releases.installed(cluster, "nodeplugin", *fleet.VALUES) as release,
+        claims.applied(cluster, template),
+    ):
+        release.wait_ready()
+        with fleet.users(cluster) as (_, operator):
+            operator.apply(fleet.policy("all", UNALLOCATED))
+            wait_for(lambda: reported() == ["6-7 home", "14-15 home"], "the report", 120)
+            [app] = apps = real.run_pods(cluster, manifest)
+            assert (str(app.exclusive()), str(app.shared())) == ("1", "6-7")
+            borrowers.wait_on_their_pools(apps)
+            fleet.assert_measures(cluster, operator, NODE_NAME, "du")
+
+            seats = claims.seats(cluster)
+            near = borrowers.owners("near", [6], apps)
+            borrowers.assert_alone_from_the_start(cluster, near, apps, RESERVED)
+            wait_for(lambda: reported() == ["12-13 far", "14-15 home"], "the report", 120)
+            assert (app.file("shared"), claims.seats(cluster)) == ("12-13", seats)
+
+            assert operator.run("drain", "numa0", NODE_NAME)[0] == 0
+            assert (app.file("pool"), str(app.shared())) == ("numa1", "14-15")
+            cluster.delete_pods("near")
+            wait_for(lambda: reported() == ["6-7 home", "14-15 home"], "the report", 120)
+            operator.run("uncordon", "numa0", NODE_NAME)
+            assert operator.run("rebalance")[0] == 0
+            assert str(app.shared()) == "6-7"
+            borrowers.assert_no_thread_strayed(apps)
+            cluster.delete_pods("du")
+    fleet.remove_resources(cluster)
+
+
+@contextmanager
+def runtime_that_fails_updates(node):
+    runc = f"{image.PROGRAMS}/runc"
+    node.run("mv", runc, f"{runc}.real")
+    try:
+        node.write(runc, '#!/bin/sh\ncase " $* " in *" update "*) exit 1; esac\nexec $0.real "$@"')
+        node.run("chmod", "+x", runc)
+        yield
+    finally:
+        node.run("mv", f"{runc}.real", runc)
+
+
+def test_a_core_comes_back_though_the_runtime_fails_and_late_if_nobody_was_up(cluster):
+    node = cluster.node
+    with real.tidy(cluster):
+        real.start_daemon(cluster, UNALLOCATED)
+        [app] = apps = real.run_pods(cluster, borrowers.borrower("du", "numa0"))
+        borrowers.wait_on_their_pools(apps)
+        with runtime_that_fails_updates(node):
+            near = borrowers.owners("near", [6], apps)
+            borrowers.assert_alone_from_the_start(cluster, near, apps, RESERVED)
+        assert str(app.shared()) == "12-13"
+        wait_for(lambda: real.problems(node) == {}, "the runtime to be told", 120)
+        node.run("systemctl", "daemon-reload")  # which writes the cpuset that systemd knows
+        assert str(app.shared()) == "12-13"
+
+        real.kill_daemon(cluster)
+        [late] = real.run_pods(cluster, pod("late", container(cpu="6", mixed=False)))
+        assert app.shared() <= late.exclusive()
+        real.start_daemon(cluster)
+        assert str(app.shared()) == "14-15"
+        assert "default/late/app started while" in real.problems(node)["late_hand_back"]
+        borrowers.assert_no_thread_strayed(apps)
 
 
 @contextmanager

@@ -1,11 +1,11 @@
-"""An upgrade under systemd, from the latest release and under its pods."""
+"""An upgrade under systemd, from the previous release and under its pods."""
 
 import pytest
 
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import container, pod
 from tests import claims, real, releases, service
-from tests.compatibility import LATEST
+from tests.compatibility import PREVIOUS
 from tests.machines import TWO_POOLS
 
 DROP_INS = "/etc/systemd/system/nodeplugin.service.d"
@@ -15,7 +15,7 @@ DROP_INS = "/etc/systemd/system/nodeplugin.service.d"
 def test_no_pod_is_lost_and_each_can_restart(cluster, tmp_path, flags):
     node, manifests = cluster.node, [pod("ticket", container(limits={BUDGET_RESOURCE: 20}))]
     (old := tmp_path / "old").mkdir()
-    releases.export_source(LATEST, old)
+    releases.export_source(PREVIOUS, old)
     service.download_locked(tmp_path / "wheels", "x86_64", source=old)
     if flags:
         manifests.append(claims.claim_pod("claim"))

@@ -6,7 +6,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from testbed import container, fixtures, pod, wait_for
 from tests import real
-from tests.machines import TWO_POOLS
+from tests.machines import TWO_POOLS, UNALLOCATED
 from tests.reports import findings, report
 
 PINNED = ["/bin/threads", "poller:exclusive:idle", "chores:shared:idle"]
@@ -71,6 +71,15 @@ def test_a_thread_that_is_pinned_by_name_is_pinned_again(cluster):
         lambda: (masks := app.masks())["poller"] <= app.exclusive() and masks["chores"] == NEW,
         "the sweep",
     )
+
+
+def test_a_daemon_that_is_to_borrow_is_unready_and_says_why(cluster):
+    node = cluster.node
+    real.write_config(node, UNALLOCATED)
+    node.start_daemon("--config", real.CONFIG)
+    wait_for(lambda: "needs Linux 6.2 or later" in str(real.status(node)), "the reason", 120)
+    assert real.status(node)["ready"] is False
+    assert "kernel-cannot-borrow" in findings(report(node, "doctor"), "error")
 
 
 def test_a_container_does_not_inherit_the_runtimes_mask(cluster):

@@ -9,7 +9,7 @@ import pytest
 
 from testbed import container, fixtures, pod, wait_for
 from tests import claims, real, releases
-from tests.compatibility import LATEST
+from tests.compatibility import PREVIOUS
 from tools import image
 
 POOL = "config.sharedCpus=0"
@@ -73,7 +73,7 @@ def test_a_release_is_upgraded_under_a_running_pod(cluster, old_charts, version,
         app = real.restart_container(cluster, app)
         assert (str(app.shared()), app.file("shared")) == ("0", "0")
         assert real.status(cluster.node)["problems"] == []
-        if RELEASES[version] == LATEST and not values:  # a rollback goes one release back
+        if RELEASES[version] == PREVIOUS and not values:  # a rollback goes one release back
             release.roll_back()
             app.assert_untouched()
             assert str(real.restart_container(cluster, app).shared()) == "0"
