@@ -13,6 +13,7 @@ from nodeplugin.pools import Layout
 from nodeplugin.text import plural, some
 
 _PLAN = "nodeplugin plan"
+_UNKNOWN_SYSTEM = "the system's CPUs are unknown; set reservedCpus in the config"
 
 
 def layout_of(facts: NodeFacts) -> Layout:
@@ -24,7 +25,7 @@ def _reserved(facts: NodeFacts) -> CpuSet:
     if settings and RESERVED not in settings.unknown:
         return settings.reserved
     if not layout_of(facts).config.reserved_cpus:
-        raise CannotCheckError("the system's CPUs are unknown; set reservedCpus in the config")
+        raise CannotCheckError(_UNKNOWN_SYSTEM)
     return NO_CPUS
 
 
@@ -139,6 +140,8 @@ def _interrupt_cpus(facts: NodeFacts) -> tuple[CpuSet, CpuSet]:
     """Return the CPUs on which interrupts belong, and those that they should stay off."""
     pool = layout_of(facts).cpus
     home = system_cpus(facts) or pool  # with no CPU of the system's, the pool is the lesser evil
+    if not home:
+        raise CannotCheckError(_UNKNOWN_SYSTEM)
     return home, (pool | exclusive_cpus(facts)) - home
 
 

@@ -22,7 +22,7 @@ def encode(*fields: tuple[int, int | str | bytes]) -> bytes:
 
 
 class Message:
-    """A decoded protobuf message. Of a repeated field, only `each` gives more than the last."""
+    """A decoded protobuf message. Of a repeated field, most methods give only the last."""
 
     def __init__(self, data: bytes | memoryview) -> None:
         self._numbers: dict[int, int] = {}
@@ -48,6 +48,9 @@ class Message:
 
     def text(self, field: int) -> str:
         return str(self._last(field), errors="replace")
+
+    def texts(self, field: int) -> list[str]:
+        return [str(part, errors="replace") for part in self._parts.get(field, ())]
 
     def inner(self, *path: int) -> "Message":
         message = self

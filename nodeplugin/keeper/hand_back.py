@@ -7,23 +7,30 @@ was given for a borrower, and either of the two is safe.
 from pathlib import Path
 from typing import NamedTuple
 
+from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.keeper.fields import Message
 from nodeplugin.keeper.holding import Recorded
 from nodeplugin.keeper.loans import RecordedLoans, borrowers_of
-from nodeplugin.placement.eligibility import why_not_exclusive
+from nodeplugin.placement.eligibility import named_anew, why_not_exclusive
 
 _STOPPED = 4  # a container's state
 
 
 class _Holding(NamedTuple):
     id: str
-    cpus: CpuSet
+    named: CpuSet  # by the kubelet
+    recorded: CpuSet  # by the daemon
+
+    @property
+    def cpus(self) -> CpuSet:
+        return self.named | self.recorded
 
 
 class Owners:
     def __init__(self, run_dir: Path) -> None:
         self._run_dir = run_dir
+        self.is_crio = False
         # By sandbox and name, as CRI-O tells of no failed creation but by its successor.
         self._owners: dict[tuple[str, str], _Holding] = {}
 
@@ -38,25 +45,42 @@ class Owners:
 
         `requested` is the CPU part of an update.
         """
+        for container_id in loans.no_owners:
+            self.forget(container_id)
         if container.number(4) == _STOPPED:
             return NO_CPUS
-        linux, slot = container.inner(11), (container.text(2), container.text(3))
+        own_id, slot = container.text(1), (container.text(2), container.text(3))
+        before = self._owners.get(slot)
+        if not before or before.id != own_id:
+            before = _Holding(own_id, NO_CPUS, NO_CPUS)
+        recorded = record.exclusive if record else before.recorded
+        named = self._named(container, record, requested)
+        if named.overlaps(loans.reserved):  # the default cpuset, even if its size fits the request
+            named = NO_CPUS
+        is_outdated = before.recorded and recorded != before.recorded
+        now = _Holding(own_id, named or (NO_CPUS if is_outdated else before.named), recorded)
+        if now.cpus:
+            self._owners[slot] = now
+        return now.cpus - before.cpus
+
+    def _named(
+        self, container: Message, record: Recorded | None, requested: Message | None
+    ) -> CpuSet:
+        """Return the CPUs that the kubelet seems to name as the container's own."""
+        linux = container.inner(11)
         present = linux.inner(3, 2)
         cpu = requested or present
         cpus, shares = CpuSet.parse(cpu.text(6)), cpu.inner(1).number(1)
         # The daemon's own updates lift the quota, and name no shares.
-        is_ours = record and (
-            cpus == record.exclusive | record.pool or (cpu.inner(2).number(1) < 0 and not shares)
-        )
-        is_default = cpus.overlaps(loans.reserved)  # even if its size fits the request
+        is_ours = cpu.inner(2).number(1) < 0 and not shares
         shares = shares or present.inner(1).number(1)
-        if is_ours or is_default or why_not_exclusive(linux.text(5), shares, cpus):
-            cpus = NO_CPUS
-        before = self._owners.get(slot)
-        had = before.cpus if before and before.id == container.text(1) else NO_CPUS
-        if cpus := (cpus or had) | (record.exclusive if record else NO_CPUS):
-            self._owners[slot] = _Holding(container.text(1), cpus)
-        return cpus - had
+        if not record:
+            return NO_CPUS if why_not_exclusive(linux.text(5), shares, cpus) else cpus
+        added = _crio_cpus(container) if requested and self.is_crio else NO_CPUS
+        # CRI-O's CPUs can make the kubelet's cpuset look like the grant's.
+        if is_ours or (cpus == record.exclusive | record.pool and not added.overlaps(record.pool)):
+            return NO_CPUS
+        return named_anew(cpus, shares, record.exclusive, added)
 
     def forget(self, container_id: str = "", sandbox_id: str = "") -> None:
         for slot, owner in list(self._owners.items()):
@@ -74,3 +98,9 @@ class Owners:
         held = self.held()
         found = borrowers_of(self._run_dir, loans, loans.wanted_back(taken))
         return {key: record.exclusive | loans.pool_of(record, held) for key, record in found}
+
+
+def _crio_cpus(container: Message) -> CpuSet:
+    """Return the CPUs that CRI-O adds to each update of the container."""
+    variables = dict(each.partition("=")[::2] for each in container.texts(8))
+    return CpuSet.parse(variables.get(names.SHARED_VARIABLES[1], ""))

@@ -42,6 +42,7 @@ class KeeperHooks:
         match method:
             case "Configure":
                 self._runtime = request.text(2)
+                self._owners.is_crio = self._runtime == "cri-o"
                 return encode((2, EVENTS))
             case "Synchronize":
                 return self._synchronize(request)
@@ -143,7 +144,7 @@ class KeeperHooks:
         if loans:  # a late update of the daemon's can name any core that the pool once had
             record = record._replace(pool=loans.pool_of(record, self._owners.held()))
             own = asked & self._owners.of(container_id) or record.exclusive
-        cpus = cpuset_to_set(record, asked, record.exclusive if self._runtime == "cri-o" else own)
+        cpus = cpuset_to_set(record, asked, record.exclusive if self._owners.is_crio else own)
         cpu = encode((6, str(cpus))) if cpus else b""
         if requested.inner(2).number(1) > 0:
             cpu += encode((2, encode((1, -1))))

@@ -16,6 +16,7 @@ class RecordedLoans(NamedTuple):
     refuge: CpuSet
     cores: list[CpuSet]  # all that a borrower may have
     returning: dict[str, CpuSet]
+    no_owners: list[str]
 
     def wanted_back(self, held: CpuSet) -> CpuSet:
         """Return the borrowed cores that have one of these exclusive CPUs."""
@@ -37,7 +38,8 @@ def read_loans(run_dir: Path) -> RecordedLoans | None:
             raise ValueError("it is from a newer release")
         cores = [*map(cpus, record["cores"])]
         returning = {key: cpus(lost) for key, lost in record["returning"].items()}
-        return RecordedLoans(cpus(record["reserved"]), cpus(record["refuge"]), cores, returning)
+        reserved, refuge = cpus(record["reserved"]), cpus(record["refuge"])
+        return RecordedLoans(reserved, refuge, cores, returning, list(record["no_owners"]))
     except FileNotFoundError:
         return None
     except (LookupError, TypeError, AttributeError, RecursionError) as error:

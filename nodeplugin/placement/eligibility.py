@@ -1,7 +1,7 @@
 """Tells whether a container has exclusive CPUs, and holds the messages for one that has none."""
 
 from nodeplugin import names
-from nodeplugin.cpuset import CpuSet
+from nodeplugin.cpuset import NO_CPUS, CpuSet
 
 SHARES_PER_CPU = 1024
 MAX_SHARES = 262144
@@ -30,6 +30,19 @@ def split_core(cpus: int, multiple: int) -> str:
 
 def shares_match(shares: int, cpus: CpuSet) -> bool:
     return bool(cpus) and shares == min(SHARES_PER_CPU * len(cpus), MAX_SHARES)
+
+
+def named_anew(cpus: CpuSet, shares: int, own: CpuSet, added: CpuSet) -> CpuSet:
+    """Return what may be a mixed container's new exclusive CPUs, in an update by the kubelet.
+
+    CRI-O has `added` CPUs to the update, and the kubelet may have named some of those too.
+    """
+    named = cpus - added
+    if not named or (named <= own and shares_match(shares, own)):
+        return NO_CPUS
+    if shares_match(shares, named):
+        return named
+    return cpus if len(named) < shares // SHARES_PER_CPU <= len(cpus) else NO_CPUS
 
 
 def why_not_whole(cgroup_parent: str, shares: int) -> str | None:

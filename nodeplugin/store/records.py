@@ -78,6 +78,7 @@ class Borrowed(Struct, frozen=True):
     cores: list[CpuSet]  # each that a pool or a container may have
     returning: dict[str, CpuSet]  # by container, what its cgroup may have beyond its grant
     stay: list[str]  # the containers that keep the reserved pool of an earlier config
+    no_owners: list[str]  # those that only seemed to have exclusive CPUs
 
 
 class Counted(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """The daemon and the keeper in this process, called in turn as NRI calls its plugins."""
 
-from nodeplugin.keeper.fields import Message
+from nodeplugin.keeper.fields import Message, encode
 from nodeplugin.keeper.hooks import CallError, KeeperHooks
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -8,9 +8,10 @@ _HEARD_BY_KEEPER = ("Synchronize", "CreateContainer", "UpdateContainer", "StopCo
 
 
 class Keeper:
-    def __init__(self, run_dir):
+    def __init__(self, run_dir, runtime="containerd"):
         self.log = []
         self._hooks = KeeperHooks(run_dir, lambda *line: self.log.append(line), 0)
+        self._hooks.answer("Configure", Message(encode((2, runtime))))
 
     def ask(self, method, payload, timeout):
         is_pods_stop = method == "StateChange" and nri.StateChange.FromString(payload).event == 2

@@ -282,9 +282,9 @@ class Rig:
 
     def list_pod(self, pod, container, exclusive, budget=0):
         """Make the kubelet's pod resources API list the container with these CPUs and budget."""
-        ticket = container.mounts[0].source.rpartition("/")[2]
+        tickets = [mount.source.rpartition("/")[2] for mount in container.mounts[:1]]
         devices = [
-            {"resource_name": RESOURCE, "ids": [ticket]},
+            {"resource_name": RESOURCE, "ids": tickets},
             {"resource_name": names.BUDGET_RESOURCE, "ids": map(str, range(budget))},
         ]
         listed = {"name": container.name, "cpu_ids": exclusive, "devices": devices}

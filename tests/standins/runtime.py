@@ -214,10 +214,12 @@ class Runtime:
         self.containers[container.id] = container
         self._apply(container, nri.Resources())
 
-    def update(self, container, cpus="", quota=0):
+    def update(self, container, cpus="", quota=0, shares=0):
         if self.name == "cri-o" and (added := variables(container).get("OPENSHIFT_SHARED_CPUS")):
             cpus = str(parse_cpus(cpus) | parse_cpus(added.removeprefix("+")))  # Go takes a sign
         requested = nri.Resources(cpu={"cpus": cpus, "quota": {"value": quota}})
+        if shares:
+            requested.cpu.shares.value = shares
         pod = self.pods[container.pod_sandbox_id]
         with self.lock:
             updates = []
@@ -228,6 +230,8 @@ class Runtime:
                 requested.MergeFrom(own.linux.resources)
             self._apply_updates([u for u in updates if u.container_id != container.id])
             self._apply(container, requested)
+            if shares:
+                container.linux.resources.cpu.shares.value = shares
             with contextlib.suppress(OSError):
                 self.event("PostUpdateContainer", container)
 

@@ -7,7 +7,7 @@ the kernel is asked once more before the owner starts.
 
 import asyncio
 import contextlib
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,13 +23,15 @@ from nodeplugin.daemon.state.changes import (
     PoolsChanged,
     Repaired,
     RunDirRemade,
+    Unattended,
 )
-from nodeplugin.daemon.state.containers import Containers
+from nodeplugin.daemon.state.containers import Containers, Phase
 from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.kubelet import pod_resources
+from nodeplugin.kubelet.pod_resources import ListedPod
 from nodeplugin.placement.grant import Grant
 
 LOOK_SECONDS = 2.0
@@ -55,7 +57,8 @@ class HandBack:
         self._readiness, self._problems, self._changes = readiness, problems, changes
         self._behind_the_runtime: set[str] = set()  # it and systemd still believe in the old cpuset
         self._may_have_moved = False
-        self._wake = changes.watch(Connected, Freed, Lent, PoolsChanged)
+        self._doubted: set[str] = set()  # owners to which the kubelet's last list gave no CPUs
+        self._wake = changes.watch(Connected, Freed, Lent, PoolsChanged, Unattended)
         changes.follow(PoolsChanged, self._note_move)
         changes.follow(KubeletAnswered, lambda _: self.follow_reservation())
         changes.follow(RunDirRemade, self._save_again)
@@ -151,15 +154,39 @@ class HandBack:
         self._may_have_moved = False
         try:
             pods = await pod_resources.list_pods(self._kubelet_dir)
-            listed = CpuSet.union(c.exclusive for pod in pods for c in pod.containers.values())
         except OperationError:  # the runtime's word is enough to be safe
-            listed = NO_CPUS
+            pods = []
+        listed = CpuSet.union(c.exclusive for pod in pods for c in pod.containers.values())
         loans.listed = listed
+        self._drop_false_owners(pods)
         containers.withdraw_unusable_cpus()
         if not self._is_displaced():
             loans.listed = NO_CPUS  # nothing would keep it up to date
         elif listed - containers.held():
             self._may_have_moved = True  # no event tells when the kubelet frees those
+
+    def _drop_false_owners(self, pods: Sequence[ListedPod]) -> None:
+        """Under strict-cpu-reservation, a default cpuset of the right size passes for exclusive.
+
+        It takes two lists, as a kubelet lists a pod a moment before it admits it.
+        """
+        has_own: dict[tuple[str, str, str], bool] = {}
+        for pod in pods:
+            for name, allocation in pod.containers.items():
+                key = pod.namespace, pod.name, name
+                has_own[key] = has_own.get(key, False) or bool(allocation.exclusive)
+        before, self._doubted = self._doubted, set()
+        for entry in self._containers:
+            request = entry.request
+            is_listed_without = not has_own.get(
+                (request.namespace, request.pod, request.container), True
+            )
+            if entry.phase == Phase.PLAIN and request.exclusive and is_listed_without:
+                if entry.id in before:
+                    self._containers.note_no_owner(entry)
+                else:
+                    self._doubted.add(entry.id)
+                    self._may_have_moved = True
 
     async def _confirm(self, container_id: str) -> None:
         loans, grant = self._loans, self._ledger.get(container_id)

@@ -104,6 +104,8 @@ class Confirmation:
                 self._containers.disown(current, doubt.requested or current.request.exclusive)
             else:  # a kubelet lists a pod a moment before it admits it, so ask once more
                 self._doubts.setdefault(grant.id, doubt._replace(seen_without=True))
+        if grant.id not in self._doubts:
+            self._containers.expect_no_more(grant.id)
 
     def _correct(self, grant: Grant, allocation: Allocation) -> None:
         """Take the kubelet's word on the exclusive CPUs and the budget.

@@ -16,6 +16,7 @@ from nodeplugin.daemon.state.changes import (
     Changes,
     Connected,
     KubeletAnswered,
+    Lent,
     Narrowed,
     PoolsChanged,
     Started,
@@ -50,6 +51,7 @@ class AutomaticMoves:
         self._retry_at: dict[str, float] = {}  # for each container that is stuck
         self._wake = changes.watch(Connected, KubeletAnswered, Narrowed, PoolsChanged, TurnChanged)
         changes.follow(PoolsChanged, lambda _: self._retry_now())
+        changes.follow(Lent, lambda change: self._wake_for(change.grant.id))
         changes.follow(Started, lambda change: self._wake_for(change.grant.id))
         changes.follow(Unattended, lambda change: self._wake_for(change.container_id))
 
@@ -91,7 +93,7 @@ class AutomaticMoves:
     def _needed_by(self, grant: Grant) -> _Move | None:
         if not grant.bound:
             return None
-        if not grant.shared:
+        if not grant.shared or self._containers.loans.is_stranded(grant):
             return self._rescue
         if is_unfinished(grant):
             return self._resume

@@ -58,7 +58,7 @@ class Mover:
             return bool(drained and cpus.overlaps(drained.cpus))
 
         def wanted(grant: Grant) -> bool:
-            return grant.pool == pool or has_its_cpus(grant.shared)
+            return pool in self._containers.ledger.pools_under(grant)
 
         return await self._command(wanted, lambda g: has_its_cpus(g.pool_cpus), options, pool)
 

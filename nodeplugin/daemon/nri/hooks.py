@@ -29,7 +29,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
 from nodeplugin.placement import crio
-from nodeplugin.placement.eligibility import SHARES_PER_CPU, shares_match
+from nodeplugin.placement.eligibility import SHARES_PER_CPU, named_anew
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -64,6 +64,7 @@ class Hooks:
         give_back_free_memory()  # Synchronize is by far our largest message
 
     def disconnected(self, reason: str) -> None:
+        self.containers.lose_track()
         self.readiness.disconnect(reason)
 
     def answered(self, method: str, seconds: float) -> None:
@@ -176,8 +177,9 @@ class Hooks:
                 info = structs.replace(describe.container_info(pod, container), shares=shares)
                 narrowed = self._note_exclusive_cpus(pod, container, info, cpus)
             grant = self._adopt_if_asked(pod, container)
-        elif self.containers.loans.is_on and (own := _named_as_own(requested, shares)):
+        elif self.containers.loans.is_on and (own := self._named_anew(grant, event, shares)):
             narrowed = self.containers.expect_exclusive_cpus(grant, own)
+            self.confirmation.doubt([grant], own)
             grant = self.containers.ledger.get(container.id)
         updates += (replies.update(each) for each in narrowed if each.id != container.id)
         if grant is None:
@@ -192,6 +194,13 @@ class Hooks:
             return updates
         self.quotas.note_lifted_by_runtime(grant.request, grant.site, quota)
         return [*updates, replies.update(grant, lift_quota=quota > 0, set_cpus=not cpus_are_right)]
+
+    def _named_anew(self, grant: Grant, event: nri.Event, shares: int) -> CpuSet:
+        requested = event.requested.cpu
+        if requested.quota.value < 0 and not requested.shares.value:  # it is an update of ours
+            return NO_CPUS
+        added = cpus_or_none(self._crio_variable(event.container))
+        return named_anew(cpus_or_none(requested.cpus), shares, grant.request.exclusive, added)
 
     def _keeper_may_have_set(self, grant: Grant, asked: CpuSet) -> bool:
         """Say whether a cpuset is the grant's pool with exclusive CPUs that are not the grant's.
@@ -367,10 +376,3 @@ class Hooks:
             self.containers.forget_pods(uids)
             self.refusals.forget_pods(uids)
             self.changes.publish(PodsEnded(uids))
-
-
-def _named_as_own(requested: nri.Resources.Cpu, shares: int) -> CpuSet:
-    """Return the exclusive CPUs that the kubelet names in an update of a mixed container."""
-    cpus = cpus_or_none(requested.cpus)
-    is_ours = requested.quota.value < 0 and not requested.shares.value
-    return cpus if shares_match(shares, cpus) and not is_ours else NO_CPUS

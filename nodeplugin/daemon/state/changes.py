@@ -102,7 +102,7 @@ class Lent(Change, frozen=True):
 
 
 class Freed(Change, frozen=True):
-    """A container with exclusive CPUs has ended, on a node whose pools borrow."""
+    """A container has given up exclusive CPUs, on a node whose pools borrow."""
 
 
 class Corrected(Change, frozen=True):

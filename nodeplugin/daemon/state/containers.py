@@ -108,6 +108,7 @@ class Containers:
         self._granted_cpus = NO_CPUS  # at least those in any grant, which may be an old config's
         self._expected: dict[str, CpuSet] = {}  # exclusive CPUs that are yet to be confirmed
         self._is_listing = False
+        self._knows_all = False  # of the runtime's containers
 
     def load(self) -> None:
         """Read what an earlier daemon left.
@@ -194,6 +195,8 @@ class Containers:
         entry = self.get(info.request.container_id) or Entry(Phase.PLAIN, info.request, info.site)
         if entry.grant or phase == Phase.STOPPED or self.disowning(info.request):
             return []
+        if exclusive:
+            self.loans.no_owners.discard(entry.id)
         request = structs.replace(info.request, exclusive=exclusive or entry.request.exclusive)
         if crio_cpus is not None:
             return self._enter(Entry(Phase.CRIO, request, info.site, crio_cpus=crio_cpus))
@@ -235,6 +238,10 @@ class Containers:
         In a move, it keeps its grace time unless it is given another.
         """
         if (entry := self.get(grant.id)) and entry.grant:
+            if self.loans.is_on and self.loans.owe(
+                grant.id, entry.grant.pool_cpus - grant.pool_cpus
+            ):
+                self.loans.save(self.ledger)
             self._enter(Entry.of(grant, grace or entry.grace))
 
     def bind(self, container_id: str) -> None:
@@ -256,6 +263,20 @@ class Containers:
         self._expected[grant.id] = cpus
         return self.withdraw_unusable_cpus() if self.is_shared(cpus) else []
 
+    def expect_no_more(self, container_id: str) -> None:
+        if self._expected.pop(container_id, None):
+            self._changes.publish(Freed())
+
+    def note_no_owner(self, entry: Entry) -> None:
+        """Note that what seemed to be a container's own CPUs was the kubelet's default cpuset."""
+        self.loans.no_owners.add(entry.id)
+        request = structs.replace(entry.request, exclusive=NO_CPUS)
+        self._enter(structs.replace(entry, request=request))
+
+    def lose_track(self) -> None:
+        """Note that containers may come unheard of, until the next `listing_all`."""
+        self._knows_all = False
+
     @contextlib.contextmanager
     def listing_all(self) -> Iterator[None]:
         """Withdraw no CPU until all containers are known, so that no pool borrows twice."""
@@ -264,6 +285,7 @@ class Containers:
             yield
         finally:
             self._is_listing = False
+        self._knows_all = True
         self.withdraw_unusable_cpus()
 
     def withdraw_unusable_cpus(self) -> list[Grant]:
@@ -291,6 +313,9 @@ class Containers:
         return [self._narrow(g, unusable) for g in self.ledger if g.pool_cpus.overlaps(unusable)]
 
     def _lend(self) -> list[Grant]:
+        if not self._knows_all:  # a core that seems free may have an owner
+            self.loans.keep()
+            return []
         changed = self.loans.plan(self.ledger, self.held())
         self.unbind_threads(changed)
         self._granted_cpus |= CpuSet.union(grant.shared for grant in changed)
@@ -318,6 +343,7 @@ class Containers:
         it again.
         """
         request = structs.replace(grant.request, exclusive=NO_CPUS)
+        self.loans.no_owners.add(grant.id)
         self._set_disowning(Disowning(1, *request.slot, grant.id, own_cpus))
         self._enter(Entry(Phase.DISOWNED, request, grant.site, why_no_pool=DISOWNED))
         self._changes.publish(Unattended(grant.id))
@@ -404,6 +430,8 @@ class Containers:
             message = f"{entry.request.name} runs without a pool: {entry.why_no_pool}"
             self._problems.set("without_pool", message if entry.why_no_pool else None, subject)
         held, held_before = entry.request.exclusive, before.request.exclusive if before else NO_CPUS
+        if self.loans.is_on and not held_before <= held:
+            self._changes.publish(Freed())
         takes_or_frees = held != held_before and self.is_shared(held | held_before)
         if takes_or_frees or (unchecked and not unchecked <= self._pools.usable.cpus):
             return self.withdraw_unusable_cpus()
@@ -417,6 +445,7 @@ class Containers:
         self._files.free_ticket(entry.site.ticket, container_id)
         self._problems.forget(of_container(container_id))
         self._expected.pop(container_id, None)
+        self.loans.forget(container_id)
         if entry.request.exclusive.overlaps(self._pools.configured.cpus):
             self.withdraw_unusable_cpus()
         if self.loans.is_on and entry.request.exclusive:

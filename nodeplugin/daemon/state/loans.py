@@ -32,6 +32,8 @@ class Loans:
         self.listed = NO_CPUS  # the kubelet has given these out, perhaps to no container yet
         # By borrower, the CPUs that its grant has lost and that its cgroup may still have.
         self.returning: dict[str, CpuSet] = {}
+        self.no_owners: set[str] = set()  # by the kubelet's word, whatever their cpusets suggest
+        self._stranded: dict[str, str] = {}  # each with the pool whose last core it has lost
 
     def load(self) -> None:
         try:
@@ -42,6 +44,11 @@ class Loans:
         if saved:
             self.is_on, self.reserved, self._lent = True, saved.reserved, saved.pools
             self._stay, self.returning = set(saved.stay), dict(saved.returning)
+            self.no_owners = set(saved.no_owners)
+
+    def forget(self, container_id: str) -> None:
+        self.no_owners.discard(container_id)
+        self._stranded.pop(container_id, None)
 
     def is_needed(self) -> bool:
         """Switch on if the config borrows and the node can, and say whether it is on."""
@@ -53,6 +60,11 @@ class Loans:
         """Say whether the container's shared CPUs can change with no move."""
         return self.is_on and (self._follows(grant) or not grant.shared <= self.reserved)
 
+    def is_stranded(self, grant: Grant) -> bool:
+        """Say whether the container is on the reserved CPUs, with no pool to bring it home."""
+        is_gone = grant.pool not in self._pools.usable.by_name
+        return is_gone and self._stranded.get(grant.id) == grant.pool
+
     def _follows(self, grant: Grant) -> bool:
         return grant.pool in self._lent and grant.id not in self._stay
 
@@ -61,6 +73,10 @@ class Loans:
         layout = self._pools.usable
         lent = (pool for pool in layout.pools if pool.name in self._lent)
         return {pool.name: borrowing.place(layout, pool, self.reserved) for pool in lent}
+
+    def keep(self) -> None:
+        """Leave each pool the CPUs that it has."""
+        self._pools.set_taken(NO_CPUS, self._lent)
 
     def plan(self, ledger: Ledger, held: CpuSet) -> list[Grant]:
         """Lend each pool its CPUs, and return the grants that must change, as they are to be.
@@ -81,8 +97,8 @@ class Loans:
         whole = borrowing.cores_with(layout.machine.cores, given_out) - self.reserved
         changed = [after for each in ledger if (after := self._without(each, whole | offline))]
         for after in changed:
-            if (before := ledger.get(after.id)) and (lost := before.pool_cpus - after.pool_cpus):
-                self.owe(after.id, lost)
+            if before := ledger.get(after.id):
+                self.owe(after.id, before.pool_cpus - after.pool_cpus)
         self.save(ledger)
         return changed
 
@@ -99,6 +115,8 @@ class Loans:
         shared = grant.shared - unusable
         if own and (self._follows(grant) or not shared):
             shared = own.cpus - unusable
+        if not (shared or own):
+            self._stranded[grant.id] = grant.pool
         shared = shared or self._refuge
         leaving = None if grant.leaving is None else grant.leaving - unusable
         if (shared, leaving) == (grant.shared, grant.leaving):
@@ -110,8 +128,11 @@ class Loans:
         online = self.reserved & self._pools.online
         return borrowing.refuge(self._pools.configured.machine, online or self.reserved)
 
-    def owe(self, container_id: str, cpus: CpuSet) -> None:
-        self.returning[container_id] = self.returning.get(container_id, NO_CPUS) | cpus
+    def owe(self, container_id: str, cpus: CpuSet) -> bool:
+        """Note CPUs that a borrower's grant has lost, and say whether that is news."""
+        if is_news := not cpus <= (owed := self.returning.get(container_id, NO_CPUS)):
+            self.returning[container_id] = owed | cpus
+        return is_news
 
     def save(self, grants: Iterable[Grant], again: bool = False) -> None:
         """Write the record if it has changed, or remove it once nothing is borrowed."""
@@ -121,7 +142,7 @@ class Loans:
         if layout.config.borrows or out:
             cores = [core - self.reserved for core in layout.machine.cores if core.overlaps(out)]
             parts = dict(self._lent), cores, dict(self.returning), sorted(self._stay)
-            record = Borrowed(1, self.reserved, self._refuge, *parts)
+            record = Borrowed(1, self.reserved, self._refuge, *parts, sorted(self.no_owners))
         try:
             if not record:
                 self._file.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Pools that borrow. Core N has CPUs N and N+8, NUMA node 0 has cores 0 to 3, and 0 is reserved."""
 
 import json
+import threading
 from unittest import mock
 
 import pytest
@@ -11,6 +12,7 @@ from testbed import ClusterError
 from tests import lending
 from tests.machines import UNALLOCATED, cpus
 from tests.standins.pages import scrape
+from tests.standins.plugin_chain import Chain, Keeper
 from tests.standins.preludes import kernel
 from tests.standins.rig import cpuset, eventually, eventually_equal, temporary_rig
 from tests.standins.runtime import RefusedError, variables
@@ -44,6 +46,22 @@ def plain(rig, exclusive):
 
 def in_kernel(rig, container):
     return (rig.runtime.cgroup(container) / "cpuset.cpus").read_text().strip()
+
+
+def add_keeper(rig, is_first):
+    chain, both = Chain(), [rig.runtime.link, Keeper(rig.run_dir, rig.runtime.name)]
+    chain.plugins, rig.runtime.link = both[::-1] if is_first else both, chain
+
+
+def list_as(rig, container, exclusive):
+    rig.list_pod(rig.runtime.pods[container.pod_sandbox_id], container, list(cpus(exclusive)))
+
+
+def resize(rig, container, count, named=""):
+    rig.runtime.update(container, named, quota=100_000 * count, shares=1024 * count)
+
+
+EITHER_ORDER = pytest.mark.parametrize("keeper_is_first", [False, True])
 
 
 def test_an_owner_takes_the_whole_core_back_in_the_answer_to_its_creation(rig):
@@ -139,6 +157,53 @@ def test_a_resize_takes_the_core_back_in_its_own_answer(rig, mixed, by_keeper):
     assert 15 not in cpus(sent.get(resized.id, ""))
 
 
+@EITHER_ORDER
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_pool_comes_home_when_an_owner_shrinks(rig, mixed, keeper_is_first):
+    add_keeper(start(rig), keeper_is_first)
+    owner, app = rig.run(exclusive="2-3", mixed=mixed), rig.run(exclusive="1")
+    eventually(lambda: '"returning":{}' in (rig.run_dir / "loans.json").read_text())
+    assert cpuset(app) == "1,6,14"
+    list_as(rig, owner, "2")
+    resize(rig, owner, 1, "2")
+    eventually_equal(lambda: cpuset(app), "1,3,11")
+
+
+@EITHER_ORDER
+def test_a_default_cpuset_that_passed_for_exclusive_is_given_up(rig, keeper_is_first):
+    """Under strict-cpu-reservation it has no reserved CPU, and it can shrink to any size."""
+    add_keeper(start(rig, {"sharedCpus": "unallocated"}), keeper_is_first)
+    app, other = rig.run(exclusive="1"), rig.container(rig.pod(), "2-15", mixed=False)
+    other.linux.resources.cpu.shares.value = 4096
+    rig.runtime.run(other)
+    list_as(rig, other, "")
+    plain(rig, "2-5,8-13")
+    rig.runtime.update(other, "6-7,14-15")
+    assert cpuset(app) == "0-1"
+    eventually_equal(lambda: cpuset(app), "1,7,15")
+
+
+@EITHER_ORDER
+def test_under_crio_a_resize_of_memory_takes_no_core(rig, keeper_is_first):
+    """CRI-O then names the pool alone, which has as many CPUs as the container."""
+    rig.runtime.name = "cri-o"
+    add_keeper(start(rig), keeper_is_first)
+    app, other = rig.run(exclusive="1,9"), rig.run(exclusive="2")
+    resize(rig, app, 2)
+    assert (cpuset(app), rig.runtime.history[other.id]) == ("1,3,9,11", ["2-3,11"])
+
+
+@EITHER_ORDER
+def test_under_crio_a_borrower_that_grows_onto_its_pool_takes_the_core(rig, keeper_is_first):
+    rig.runtime.name = "cri-o"
+    add_keeper(start(rig), keeper_is_first)
+    app, grown = rig.run(exclusive="4"), rig.run(exclusive="5")
+    list_as(rig, grown, "5,7")
+    resize(rig, grown, 2, "5,7")
+    assert not cpus(cpuset(app)) & cpus("7,15")
+    eventually_equal(lambda: (cpuset(app), cpuset(grown)), ("4,6,14", "5-7,14"))
+
+
 @pytest.mark.parametrize("by_keeper", [False, True])
 def test_a_late_update_of_ours_does_not_bring_the_core_back(rig, by_keeper):
     app = start(rig).run(exclusive="1")
@@ -212,6 +277,16 @@ def test_a_restart_moves_nothing_even_while_the_kubelet_is_away(rig):
     assert cpuset(app) == "1,3,11"
 
 
+def test_a_new_daemon_borrows_nothing_until_it_has_heard_of_the_owners(rig):
+    app = start(rig).run(exclusive="1")
+    plain(rig, "2-3")
+    rig.kill()
+    rig.spawn(prelude=NEW_KERNEL)
+    eventually_equal(lambda: rig.status() and pools(rig), ["6,14 far", "7,15 home"])
+    assert rig.files(app)["shared"] == "6,14"
+    assert rig.runtime.accept() == []
+
+
 def test_an_offline_cpu_takes_its_core_out_of_the_pool(rig):
     app = start(rig).run(exclusive="1")
     rig.set_online("0-10,12-15")
@@ -243,6 +318,40 @@ def test_a_container_that_keeps_a_borrowed_core_under_a_new_config_still_gives_i
     rig.reload({"sharedCpus": "0", "splitBy": "numa"})
     plain(rig, "11")
     assert (rig.runtime.history[app.id], rig.problems()) == (["1,3,11", "0-1"], {})
+
+
+def test_a_container_whose_pool_is_gone_is_moved_once_it_has_lost_its_core(rig):
+    app = start(rig, {"sharedCpus": "unallocated"}).run(exclusive="1")
+    rig.reload(UNALLOCATED)
+    assert cpuset(app) == "1,7,15"
+    plain(rig, "7")
+    eventually_equal(lambda: rig.files(app)["pool"], "numa0")
+    assert cpus("1,3,11") <= cpus(cpuset(app)) <= cpus("0-1,3,11")
+
+
+def test_a_core_is_taken_back_from_a_move_whose_last_step_is_slow(rig):
+    app, reached, go_on = start(rig).run(exclusive="1"), threading.Event(), threading.Event()
+
+    def hold_up(_, asked):
+        if asked == "0-1":
+            reached.set()
+            go_on.wait(10)
+
+    rig.reload({"sharedCpus": "0"})
+    rig.before_cri_update = hold_up
+    with rig.begin("apply", grace=0):
+        assert reached.wait(10)
+        plain(rig, "3")
+        assert in_kernel(rig, app) == "0-1"
+        go_on.set()
+
+
+def test_a_drain_leaves_alone_another_pool_that_has_the_same_core(rig):
+    start(rig).run(exclusive="4")
+    plain(rig, "1-3,5-6")
+    assert pools(rig) == ["7,15 far", "7,15 home"]
+    report = rig.call("drain", pool="numa0", grace=0)
+    assert (report["moved"], report["stuck"]) == ([], [])
 
 
 def test_in_a_drain_a_core_is_taken_from_either_pool(rig):

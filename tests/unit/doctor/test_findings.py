@@ -278,6 +278,7 @@ CASES = [
     ({"oci": ("runc", "1.2.7")}, {}),
     ({"oci": ("runc", "1.1.5"), "kernel": "6.1.0"}, {"kernel-erases-pinning": "6.1"}),
     (UNPREPARED | {"config": BORROWING}, {}),
+    (UNPREPARED | {"config": BORROWING, "reserved": "", "irq": "0-15"}, {}),
     (UNPREPARED | {"config": BORROWING, "kernel": "6.1.0"}, {"kernel-cannot-borrow": "6.2"}),
     (UNPREPARED | {"config": "sharedCpus: unallocated"}, {"numa-without-pool": "splitBy: numa"}),
     ({"reserved": "3-2"}, {"kubelet-config-unreadable": '"3-2"'}),
