@@ -46,10 +46,12 @@ groups:
         annotations:
           summary: "{{ $labels.node }}: containers are refused again and again"
           description: nodeplugin status gives each one's reason.
+      # Ordinary pods may keep borrowed CPUs busy.
       - alert: NodepluginPoolBusy
         expr: >-
           rate(nodeplugin_pool_busy_seconds_total{job="nodeplugin"}[5m])
           > 0.9 * nodeplugin_pool_cpus{job="nodeplugin"}
+          unless nodeplugin_pool_borrows{job="nodeplugin"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -70,10 +70,15 @@ class Layout:
         """Return the layout less these CPUs. A pool keeps its name even if it has no CPU left."""
         return replace(self, pools=tuple(replace(p, cpus=p.cpus - cpus) for p in self.pools))
 
-    def lending(self, loans: Mapping[str, CpuSet]) -> "Layout":
-        """Return the layout in which these pools have the CPUs that they have borrowed."""
-        pools = (replace(pool, cpus=loans.get(pool.name, pool.cpus)) for pool in self.pools)
-        return replace(self, pools=tuple(pools))
+    def lending(self, loans: Mapping[str, CpuSet], reserved: CpuSet) -> "Layout":
+        """Return the layout with the borrowed CPUs, beside a kubelet that has `reserved` some."""
+        if not self.config.borrows:
+            return self
+        homes = {pool.name: pool.domain for pool in self.pools}
+        pools = _borrowing(self.config, self.machine, homes, reserved)
+        return replace(
+            self, pools=tuple(replace(p, cpus=loans.get(p.name, NO_CPUS)) for p in pools)
+        )
 
     def only(self, pool: Pool) -> "Layout":
         return Layout(self.machine, self.config, (pool,))
@@ -187,11 +192,14 @@ def resolve_layout(
     return Layout(machine, config, pools, domains)
 
 
-def _borrowing(config: Config, machine: Machine, domains: Mapping[str, CpuSet]) -> tuple[Pool, ...]:
+def _borrowing(
+    config: Config, machine: Machine, domains: Mapping[str, CpuSet], reserved: CpuSet = NO_CPUS
+) -> tuple[Pool, ...]:
     """Make a pool for each domain. One that is too small for its cores takes what it has."""
-    pools = []
+    pools, barred = [], reserved | config.reserved_cpus | machine.isolated
+    lendable = [core for core in machine.cores if not core.overlaps(barred)]
     for name, cpus in domains.items():
-        widths = sorted(len(core) for core in machine.cores if core <= cpus)
+        widths = sorted(len(core) for core in lendable if core <= cpus)
         size = sum(widths[: config.cores_per_pool]) or 1
         pools.append(Pool(name, NO_CPUS, domain=cpus, usual_size=size))
     return tuple(pools)

@@ -11,6 +11,16 @@
   {{- if and (hasKey $config "sharedCpus") (hasKey $config "pools") }}
     {{- fail "config.pools takes the place of config.sharedCpus; keep one" }}
   {{- end }}
+  {{- $borrows := eq (toString $config.sharedCpus) "unallocated" }}
+  {{- if and (hasKey $config "coresPerPool") (not $borrows) }}
+    {{- fail "config.coresPerPool goes with config.sharedCpus=unallocated; remove it" }}
+  {{- end }}
+  {{- if and $borrows $config.allowExclusivePools }}
+    {{- fail "config.allowExclusivePools needs reserved pools, as ordinary pods run on unallocated CPUs too; remove it" }}
+  {{- end }}
+  {{- if has (toString $config.reservedCpus) (list "auto" "unallocated") }}
+    {{- fail (printf "config.reservedCpus is %s; give a list of CPUs, or remove it" $config.reservedCpus) }}
+  {{- end }}
   {{- $lists := list $config.sharedCpus $config.reservedCpus }}
   {{- range $config.pools }}{{ $lists = append $lists .cpus }}{{ end }}
   {{- range regexFindAll "[0-9]+ *- *[0-9]+" (toJson $lists) -1 }}

@@ -5,8 +5,8 @@ import argparse
 from nodeplugin.cli import options
 from nodeplugin.cli.output import console, print_item, print_json, table
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.placement.borrowing import lend
-from nodeplugin.pools import Layout
+from nodeplugin.placement.borrowing import lend, place
+from nodeplugin.text import some
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     layout = options.config_source(args).load()
-    if layout.config.borrows:
-        layout = _on_an_empty_node(layout)
+    reserved = layout.config.reserved_cpus or CpuSet.of([layout.machine.online.first])
+    if layout.config.borrows:  # as on an empty node whose kubelet has reserved its least
+        layout = layout.lending(lend(layout, reserved, NO_CPUS, {}), reserved)
     if args.json:
         print_json({"pools": [{"name": p.name, "cpus": str(p.cpus)} for p in layout.pools]})
         return 0
@@ -36,13 +37,13 @@ def main(args: argparse.Namespace) -> int:
         print_item(
             "", "The pools would borrow these first. The kubelet needs only the static policy."
         )
+        if few := [pool.name for pool in layout.pools if place(layout, pool, reserved) != "home"]:
+            print_item(
+                "",
+                f"Even an empty node has too few cores at home for pool {some(few)}. Lower "
+                "coresPerPool, or have fewer reserved or isolated CPUs there.",
+            )
     else:
         needed = layout.cpus | layout.config.reserved_cpus
         out.print(f"The kubelet's reservedSystemCPUs must include {needed}.")
     return 0
-
-
-def _on_an_empty_node(layout: Layout) -> Layout:
-    """Lend as if the kubelet had reserved only its least, which is the first CPU."""
-    reserved = layout.config.reserved_cpus or CpuSet.of([layout.machine.online.first])
-    return layout.lending(lend(layout, reserved, NO_CPUS, {}))

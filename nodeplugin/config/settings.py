@@ -126,7 +126,9 @@ def parse_config(document: Value) -> Config:
     elif "cores_per_pool" in fields:
         raise BadInputError('"coresPerPool" goes with sharedCpus: unallocated; remove it')
     if "system_cores" in fields and (not fields.get("auto") or fields.get("reserved_cpus")):
-        raise BadInputError('"systemCores" goes with sharedCpus: auto, in place of "reservedCpus"')
+        raise BadInputError(
+            '"systemCores" goes with sharedCpus: auto, in place of "reservedCpus"; remove it'
+        )
     largest = fields.get("max_budget", 0)
     default = fields.setdefault("default_budget", largest)  # no cap would be more than the largest
     if default > largest > 0:
@@ -143,7 +145,11 @@ def parse_pool_cpus(value: Value) -> CpuSet:
 
 def _shared_cpus(value: Value) -> CpuSet | str:
     word = value.strip().lower() if isinstance(value, str) else ""
-    return word if word in ("auto", UNALLOCATED) else parse_pool_cpus(value)
+    if word in ("auto", UNALLOCATED):
+        return word
+    if word.isalpha():
+        raise BadInputError(f"{quote(value)} must be auto, {UNALLOCATED} or CPUs, such as 2-3,34")
+    return parse_pool_cpus(value)
 
 
 def _namespaces(value: Value) -> tuple[str, ...]:

@@ -125,7 +125,10 @@ def reservation(facts: NodeFacts) -> Iterator[Finding]:
         yield Finding("pool-not-reserved", "error", message, fix, _reset(kubelet))
     elif loose := layout.config.reserved_cpus - settings.reserved:
         message = f"system CPU {loose} is {outside}, so a pod's poller can land among host daemons"
-        yield Finding("system-not-reserved", "warning", message, fix, _reset(kubelet))
+        command: str | None = _reset(kubelet)
+        if layout.config.borrows:
+            fix, command = "remove reservedCpus, as pools that borrow need none", None
+        yield Finding("system-not-reserved", "warning", message, fix, command)
 
 
 def ordinary_pods(facts: NodeFacts) -> Iterator[Finding]:

@@ -13,7 +13,6 @@ from nodeplugin.pools import Layout
 from nodeplugin.text import plural, some
 
 _PLAN = "nodeplugin plan"
-_UNKNOWN_SYSTEM = "the system's CPUs are unknown; set reservedCpus in the config"
 
 
 def layout_of(facts: NodeFacts) -> Layout:
@@ -25,7 +24,7 @@ def _reserved(facts: NodeFacts) -> CpuSet:
     if settings and RESERVED not in settings.unknown:
         return settings.reserved
     if not layout_of(facts).config.reserved_cpus:
-        raise CannotCheckError(_UNKNOWN_SYSTEM)
+        raise CannotCheckError("the system's CPUs are unknown; set reservedCpus in the config")
     return NO_CPUS
 
 
@@ -141,7 +140,7 @@ def _interrupt_cpus(facts: NodeFacts) -> tuple[CpuSet, CpuSet]:
     pool = layout_of(facts).cpus
     home = system_cpus(facts) or pool  # with no CPU of the system's, the pool is the lesser evil
     if not home:
-        raise CannotCheckError(_UNKNOWN_SYSTEM)
+        raise CannotCheckError("the kubelet has not said which CPUs it reserves")
     return home, (pool | exclusive_cpus(facts)) - home
 
 

@@ -111,6 +111,11 @@ def _refuse_outright(layout: Layout, request: Request) -> Decision | None:
     wishes, config = request.wishes, layout.config
     if wishes.exclusive_pool and not config.allow_exclusive_pools:
         reason = "nodeplugin.io/exclusive-pool needs allowExclusivePools: true in the node's config"
+        if config.borrows:
+            reason = (
+                "nodeplugin.io/exclusive-pool needs reserved pools, and this node's pools borrow; "
+                "remove it, or use another node"
+            )
         return Decision(None, "not_allowed", reason)
     if wishes.near and wishes.required and not request.device_cpus:
         reason = f"the locality of {wishes.near} is unknown, and required-topology needs it"

@@ -130,7 +130,8 @@ class Judge:
         return ", ".join([*merits, where])
 
     def _beside(self, level: Level) -> str:
-        return f"{_SAME[level]} as {self._anchor_name}"
+        when = " when at home" * self._layout.config.borrows
+        return f"{_SAME[level]} as {self._anchor_name}{when}"
 
 
 _SAME = {

@@ -64,7 +64,7 @@ class Facts:
         return partial(self._why_no_governor, places.sysfs, knob.partition(":")[2])
 
     def _why_no_interrupts(self, places: Places) -> Lack | None:
-        if not self.layout.config.reserved_cpus:
+        if not (self.layout.config.reserved_cpus or self.layout.config.borrows):
             return Lack("interrupts have nowhere to go", "set reservedCpus in the config")
         if pid := irqbalance.unreachable(places.procfs):
             return Lack(

@@ -29,7 +29,10 @@ class DesiredTuning:
     nodes: Mapping[int, CpuSet] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, grants: Iterable[Grant], layout: Layout, online: CpuSet) -> "DesiredTuning":
+    def of(
+        cls, grants: Iterable[Grant], layout: Layout, online: CpuSet, reserved: CpuSet = NO_CPUS
+    ) -> "DesiredTuning":
+        """`reserved` are the system's CPUs if the config has none that are free."""
         quiet = NO_CPUS
         latencies: dict[int, str] = {}
         governors: dict[int, str] = {}
@@ -43,5 +46,5 @@ class DesiredTuning:
             if wishes.governor:
                 governors |= dict.fromkeys(cpus, wishes.governor)
         free = online - quiet
-        system, pools = layout.config.reserved_cpus & free, layout.cpus & free
+        system, pools = layout.config.reserved_cpus & free or reserved & free, layout.cpus & free
         return cls(quiet, latencies, governors, system, pools, layout.machine.nodes)

@@ -34,6 +34,10 @@ SERIES = {
     "CordonForgotten": {"nodeplugin_pool_cordoned": ("1x800", "0x100 1x700")},
     "Problem": {"nodeplugin_problems": ("1x30", "1x20 0x9")},
 }
+BUSY_BUT_BORROWED = SERIES["PoolBusy"] | {
+    "nodeplugin_pool_busy_seconds_total": ("0+115x30", "0+115x30"),
+    "nodeplugin_pool_borrows": ("0x30", "1x30"),
+}
 
 
 def alert_case(alert, metrics):
@@ -62,6 +66,7 @@ def test_each_alert_fires_for_a_sick_node_of_its_own_release_and_no_other(tmp_pa
     alerts = [rule["alert"] for rule in rules["groups"][0]["rules"]]
     assert alerts == [f"Nodeplugin{name}" for name in SERIES]
     cases = [alert_case(f"Nodeplugin{name}", metrics) for name, metrics in SERIES.items()]
+    cases.append(alert_case("NodepluginPoolBusy", BUSY_BUT_BORROWED))
     (tmp_path / "rules.yaml").write_text(json.dumps(rules))
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": cases}))
     assert "SUCCESS" in run([promtool(), "test", "rules", tmp_path / "test.yaml"]).stdout

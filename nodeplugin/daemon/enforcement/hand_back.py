@@ -73,7 +73,7 @@ class HandBack:
     def follow_reservation(self) -> None:
         loans, reserved = self._loans, self._readiness.kubelet_reserved
         if reserved and reserved != loans.reserved:
-            loans.reserved = reserved
+            loans.set_reserved(reserved)
             if loans.is_needed():
                 self._containers.withdraw_unusable_cpus()
 

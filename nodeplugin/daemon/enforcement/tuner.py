@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
+from nodeplugin.cpuset import NO_CPUS
 from nodeplugin.daemon.background import Workers, until_tick, wait_for_event
 from nodeplugin.daemon.settings import Settings
 from nodeplugin.daemon.state.changes import (
@@ -150,7 +151,9 @@ class Tuner:
         if self._remade.is_set():
             await self._worker.run(reconciler.journal.store_again)
             self._remade.clear()
-        wanted = DesiredTuning.of(grants, self._pools.configured, self._pools.online)
+        pools = self._pools
+        reserved = pools.reserved if pools.configured.config.borrows else NO_CPUS
+        wanted = DesiredTuning.of(grants, pools.present, pools.online, reserved)
         ids, loop = {grant.id for grant in grants}, asyncio.get_running_loop()
         done = partial(loop.call_soon_threadsafe, self._note_served, ids)
         outcome = await self._worker.run(partial(reconciler.run, wanted, done))

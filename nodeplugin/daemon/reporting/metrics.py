@@ -137,6 +137,7 @@ class Metrics:
         places = reports.containers.loans.places
         for name, text, values in (
             ("cpus", "Usable CPUs.", cpus),
+            ("borrows", "1 if its CPUs are borrowed.", {p: p in places for p in cpus}),
             (
                 "away",
                 "1 while it finds no free core of its own to borrow.",

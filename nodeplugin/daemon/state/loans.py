@@ -28,12 +28,15 @@ class Loans:
         self._lent: Mapping[str, CpuSet] = {}
         self._stay: set[str] = set()  # these keep the reserved pool of an earlier config
         self.is_on = self.is_unsaved = False
-        self.reserved = NO_CPUS  # by the kubelet, once that is known
         self.listed = NO_CPUS  # the kubelet has given these out, perhaps to no container yet
         # By borrower, the CPUs that its grant has lost and that its cgroup may still have.
         self.returning: dict[str, CpuSet] = {}
         self.no_owners: set[str] = set()  # by the kubelet's word, whatever their cpusets suggest
         self._stranded: dict[str, str] = {}  # each with the pool whose last core it has lost
+
+    @property
+    def reserved(self) -> CpuSet:
+        return self._pools.reserved
 
     def load(self) -> None:
         try:
@@ -42,13 +45,16 @@ class Loans:
             self._problems.set_for_file(error, "the pools borrow anew")
             return
         if saved:
-            self.is_on, self.reserved, self._lent = True, saved.reserved, saved.pools
+            self.is_on, self._pools.reserved, self._lent = True, saved.reserved, saved.pools
             self._stay, self.returning = set(saved.stay), dict(saved.returning)
             self.no_owners = set(saved.no_owners)
 
     def forget(self, container_id: str) -> None:
         self.no_owners.discard(container_id)
         self._stranded.pop(container_id, None)
+
+    def set_reserved(self, cpus: CpuSet) -> None:
+        self._pools.reserved = cpus
 
     def is_needed(self) -> bool:
         """Switch on if the config borrows and the node can, and say whether it is on."""
@@ -106,7 +112,7 @@ class Loans:
         if not self._lent:
             self._stay = {grant.id for grant in ledger if grant.shared <= self.reserved}
         else:
-            layout = self._pools.configured.lending(self._lent)
+            layout = self._pools.configured.lending(self._lent, self.reserved)
             staying = filter(None, map(ledger.get, self._stay))
             self._stay = {grant.id for grant in staying if is_outdated(layout, grant)}
 

@@ -14,6 +14,7 @@ class Pools:
         self.configured = layout
         self.usable = layout  # without the CPUs that are offline or held, and with the borrowed
         self.online = layout.machine.online
+        self.reserved = NO_CPUS  # by the kubelet, once that is known
         self._taken = NO_CPUS
         self._lent: Mapping[str, CpuSet] = {}
 
@@ -42,5 +43,5 @@ class Pools:
         unusable = (self.configured.cpus - self.online) | self._taken
         self.usable = self.configured.without(unusable) if unusable else self.configured
         if self.configured.config.borrows:
-            self.usable = self.configured.lending(self._lent)
+            self.usable = self.configured.lending(self._lent, self.reserved)
         self._changes.publish(PoolsChanged())

@@ -12,7 +12,7 @@ from nodeplugin.config.documents import parse_documents
 from nodeplugin.config.settings import parse_config
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
-from tests.machines import build_machine, cpus, write_sysfs
+from tests.machines import build_machine, cpus, write, write_sysfs
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,13 @@ def test_reads_what_people_type(pools, content, want):
     assert json.loads(out) == {"pools": [{"name": n, "cpus": c} for n, c in want.items()]}
 
 
+@pytest.mark.parametrize(("cores", "is_told"), [(1, False), (100, True)])
+def test_a_pool_that_can_never_have_its_cores_is_named(cli, tmp_path, sysfs, cores, is_told):
+    config = write(tmp_path / "c.yaml", f"sharedCpus: unallocated\ncoresPerPool: {cores}")
+    code, out, _ = cli("pools", "--config", config, "--sysfs", sysfs)
+    assert (code, "too few cores" in out) == (0, is_told)
+
+
 BOMB = "a: &a [1,1,1,1,1,1]\n" + "".join(
     f"{b}: &{b} [{', '.join([f'*{a}'] * 9)}]\n" for a, b in zip("abcdefg", "bcdefgh", strict=True)
 )
@@ -72,6 +79,7 @@ BAD = {
     "pool without cpus": ("pools: [{name: a}]", ['"cpus" is missing']),
     "both forms": ("sharedCpus: 2\npools: [{name: a, cpus: 3}]", ["keep one form"]),
     "cores of reserved pools": ("sharedCpus: 2\ncoresPerPool: 1", ["goes with", "unallocated"]),
+    "a misspelt word": ("sharedCpus: unalocated", ['"unalocated"', "auto, unallocated or CPUs"]),
     "no cores": ("sharedCpus: unallocated\ncoresPerPool: 0", ["coresPerPool", '"0"']),
     "borrowed and exclusive": ("sharedCpus: unallocated\nallowExclusivePools: true", ["reserved"]),
     "resource": ("sharedCpus: 2\nresources: [shared]", ['"shared"', "DOMAIN/NAME"]),

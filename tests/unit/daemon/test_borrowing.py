@@ -11,6 +11,7 @@ from nodeplugin.stubs import nri_pb2 as nri
 from testbed import ClusterError
 from tests import lending
 from tests.machines import UNALLOCATED, cpus
+from tests.standins.kernel import Kernel
 from tests.standins.pages import scrape
 from tests.standins.plugin_chain import Chain, Keeper
 from tests.standins.preludes import kernel
@@ -285,6 +286,29 @@ def test_a_new_daemon_borrows_nothing_until_it_has_heard_of_the_owners(rig):
     eventually_equal(lambda: rig.status() and pools(rig), ["6,14 far", "7,15 home"])
     assert rig.files(app)["shared"] == "6,14"
     assert rig.runtime.accept() == []
+
+
+def test_a_pool_offers_no_budget_for_cores_that_it_can_never_borrow(rig):
+    start(rig, UNALLOCATED | {"coresPerPool": 100})
+    assert [pool["budgetTotal"] for pool in rig.status()["pools"]] == [600, 800]
+
+
+@pytest.mark.parametrize("config", [{}, {"reservedCpus": "1"}])
+def test_interrupts_go_to_the_cpus_that_the_kubelet_has_reserved(rig, config):
+    node = Kernel(rig.root / "proc", rig.sysfs)
+    node.add_irq(31, "1")
+    start(rig, UNALLOCATED | {"allowTuning": ["interrupts"]} | config, *node.flags)
+    rig.run(rig.pod(interrupts="avoid"), "1,9")
+    eventually_equal(lambda: node.mask(31).read_text().strip(), "0")
+
+
+def test_a_reason_speaks_of_a_pools_home_and_of_what_borrowing_rules_out(rig):
+    plain(start(rig), "1-3")
+    rig.run(rig.pod("du"), "9")
+    [app] = rig.status()["containers"]
+    assert (app["shared"], app["reason"]) == ("6,14", "on the same NUMA node as CPU 9 when at home")
+    with pytest.raises(RefusedError, match="needs reserved pools"):
+        rig.run(rig.pod(exclusive_pool="true"), "4")
 
 
 def test_an_offline_cpu_takes_its_core_out_of_the_pool(rig):

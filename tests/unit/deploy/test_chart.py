@@ -97,6 +97,12 @@ def test_a_new_config_leaves_the_pods_alone():
         (("--set=config.sharedCPUs=2",), "sharedCPUs"),
         (("--set=config.sharedCpus=2.10",), "sharedCpus"),
         ((POOL, "--set=config.pools[0].name=a,config.pools[0].cpus=1"), "keep one"),
+        ((POOL, "--set=config.coresPerPool=2"), "goes with config.sharedCpus=unallocated"),
+        (
+            ("--set=config.sharedCpus=unallocated,config.allowExclusivePools=true",),
+            "needs reserved",
+        ),
+        ((POOL, "--set=config.reservedCpus=unallocated"), "give a list of CPUs"),
         ((POOL, "--set=kubeletDir="), "kubeletDir"),  # scenario 26 (c)
         ((POOL, "--set=kubeletDir=data/kubelet"), "kubeletDir"),
         ((POOL, "--set=webhook.enable=true"), "enable"),

@@ -278,6 +278,10 @@ CASES = [
     ({"oci": ("runc", "1.2.7")}, {}),
     ({"oci": ("runc", "1.1.5"), "kernel": "6.1.0"}, {"kernel-erases-pinning": "6.1"}),
     (UNPREPARED | {"config": BORROWING}, {}),
+    (
+        UNPREPARED | {"config": f"{BORROWING}\nreservedCpus: 0-3"},
+        {"system-not-reserved": "remove reservedCpus"},
+    ),
     (UNPREPARED | {"config": BORROWING, "reserved": "", "irq": "0-15"}, {}),
     (UNPREPARED | {"config": BORROWING, "kernel": "6.1.0"}, {"kernel-cannot-borrow": "6.2"}),
     (UNPREPARED | {"config": "sharedCpus: unallocated"}, {"numa-without-pool": "splitBy: numa"}),

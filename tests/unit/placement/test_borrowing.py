@@ -19,7 +19,7 @@ def loans(held="", now=(), split="numa", cores=1, machine=MACHINE, system=""):
     config = Config(split_by=split, cores_per_pool=cores, reserved_cpus=cpus(system))
     layout = resolve_layout(config, machine)
     current = {pool.name: cpus(each) for pool, each in zip(layout.pools, now, strict=False)}
-    layout = layout.lending(lend(layout, RESERVED, cpus(held), current))
+    layout = layout.lending(lend(layout, RESERVED, cpus(held), current), RESERVED)
     return [f"{pool.cpus} {place(layout, pool, RESERVED)}" for pool in layout.pools]
 
 
