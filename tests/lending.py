@@ -1,6 +1,7 @@
 """Random creations on a node whose pools borrow, with faults. The cgroups' files are the judge."""
 
 import asyncio
+import contextlib
 import random
 from collections import Counter
 from unittest import mock
@@ -16,6 +17,13 @@ from tests.standins.plugin_chain import Chain, Keeper
 from tests.standins.rig import temporary_rig
 
 MACHINE, RESERVED = build_machine(cores=4, threads=2), cpus("0")
+
+
+@contextlib.contextmanager
+def fresh_rig():
+    with temporary_rig(MACHINE) as rig:
+        rig.kubelet.allocatable = list(MACHINE.online - RESERVED)
+        yield rig
 
 
 def run(creations, seed):

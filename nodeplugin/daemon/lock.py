@@ -105,7 +105,10 @@ class RunDirLock:
                     await self._mend()
 
     def _is_whole(self) -> bool:
-        return self._run_dir.is_whole() and os.access(self._socket, os.F_OK)
+        is_there = (
+            os.access(self._socket, os.F_OK) and not self._containers.loans.has_lost_its_file()
+        )
+        return is_there and self._run_dir.is_whole()
 
     async def _mend(self) -> None:
         path = self._run_dir.path

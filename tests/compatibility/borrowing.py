@@ -3,15 +3,11 @@
 Later releases may add to this scenario, but must not change what is here.
 """
 
-import contextlib
-
 from nodeplugin.placement.threads.model import POOL, Given, Mask, Why
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.thread_records import Masks, ThreadGroup
-from tests import lending
 from tests.compatibility import scenario
 from tests.standins.preludes import kernel
-from tests.standins.rig import temporary_rig
 
 CONFIG = {"sharedCpus": "unallocated", "splitBy": "numa", "threads": "manual", "fairness": False}
 # Each thread's start, and what it was given. A stand-in's containers have no threads of their own.
@@ -20,13 +16,6 @@ THREADS = {
     12: (2.5, Given(Why.QUIET, Mask({4, 5}), Mask({5}))),
     13: (2.5, Given(Why.DESCENDANT, Mask({4}), POOL, was=Mask({4}))),
 }
-
-
-@contextlib.contextmanager
-def fresh_rig():
-    with temporary_rig(lending.MACHINE) as rig:
-        rig.kubelet.allocatable = list(lending.MACHINE.online - lending.RESERVED)
-        yield rig
 
 
 def start(rig, config=None):

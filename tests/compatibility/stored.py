@@ -15,6 +15,7 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from nodeplugin.stubs import nri_pb2 as nri
+from tests import lending
 from tests.compatibility import borrowing, every_feature, load, scenario
 from tests.compatibility.setup_journal import SetupNode
 from tests.machines import cpus, write
@@ -38,7 +39,7 @@ def record(release):
         _record_kernel(node, release / EVERY_FEATURE)
     with tempfile.TemporaryDirectory() as directory:
         SetupNode(Path(directory)).record(release / SETUP)
-    with borrowing.fresh_rig() as rig:
+    with lending.fresh_rig() as rig:
         borrowing.populate(rig)
         reported = observe(rig)
         rig.kill()

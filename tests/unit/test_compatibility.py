@@ -8,6 +8,7 @@ import pytest
 from nodeplugin.config.settings import Config, FromPolicy, Pool
 from nodeplugin.store.run_dir import RunDir
 from testbed import ClusterError
+from tests import lending
 from tests.compatibility import (
     PREVIOUS,
     RELEASES,
@@ -226,7 +227,7 @@ class TestEveryFeature:
 
 @pytest.mark.parametrize("folder", having(stored.BORROWING), ids=name_of_release)
 def test_todays_daemon_goes_on_with_what_a_release_borrowed(folder):
-    with borrowing.fresh_rig() as rig:
+    with lending.fresh_rig() as rig:
         stored.restore(rig, folder)
         assert RunDir(rig.run_dir).masks.peek("borrows").by_thread() == borrowing.THREADS
         rig.configure("{}")  # only configs.json now knows what the file said

@@ -86,7 +86,7 @@ class HandBack:
                 if concerned and (grant := self._ledger.get(borrower)):
                     self._narrow(grant, container_id)
 
-    def _narrow(self, grant: Grant, starting: str) -> None:
+    def _narrow(self, grant: Grant, starting: str = "") -> None:
         if self._cpusets.cpuset_holds(grant) is not False:
             return
         self._behind_the_runtime.add(grant.id)
@@ -191,7 +191,11 @@ class HandBack:
     async def _confirm(self, container_id: str) -> None:
         loans, grant = self._loans, self._ledger.get(container_id)
         if grant:
-            if not grant.bound or self._containers.is_in_move(container_id):
+            if not grant.bound:
+                return
+            if self._containers.is_in_move(container_id):  # it will tell the runtime, but late
+                if loans.returning.get(container_id, NO_CPUS).overlaps(self._containers.held()):
+                    self._narrow(grant)
                 return
             if container_id in self._behind_the_runtime:
                 await self._cpusets.set_cpuset(container_id, grant.cpuset)

@@ -29,7 +29,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
 from nodeplugin.placement import crio
-from nodeplugin.placement.eligibility import SHARES_PER_CPU, named_anew
+from nodeplugin.placement.eligibility import SHARES_PER_CPU, named_anew, shares_match
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -219,8 +219,10 @@ class Hooks:
     def post_update_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if self.containers.ledger.get(container.id):
             self.drift.check([container.id])
-        else:
-            self._adopt_if_asked(pod, container)
+            return
+        if self.containers.loans.is_on:  # we may have stood by during the update itself
+            self._note_exclusive_cpus(pod, container, describe.container_info(pod, container))
+        self._adopt_if_asked(pod, container)
 
     def stop_container(self, pod: nri.Pod, container: nri.Container) -> None:
         self.containers.stop(container.id, "it stopped")
@@ -262,7 +264,7 @@ class Hooks:
                 else:
                     strangers.append((pod := pods.get(container.pod_sandbox_id, no_pod), container))
                     info = describe.container_info(pod, container)
-                    self._note_exclusive_cpus(pod, container, info)
+                    self._note_exclusive_cpus(pod, container, info, self._told(container, info))
         for pod, container in strangers:
             self._adopt_if_asked(pod, container)
         containers.clear_unowned_tickets()
@@ -270,6 +272,14 @@ class Hooks:
             self.hand_back.look_over({each.id for each in live if describe.is_running(each)})
         mended = (self._undo_crio_variable(p, c, c.linux.resources.cpu.cpus) for p, c in strangers)
         return [update for update in (*map(self._repair, live), *mended) if update]
+
+    def _told(self, container: nri.Container, info: ContainerInfo) -> str:
+        """Return the exclusive CPUs of a borrower whose record is lost, so that none is lent."""
+        if not self.pools.configured.config.borrows:
+            return ""
+        told = describe.told_exclusive(container)
+        fits = shares_match(info.shares, told) and told <= cpus_or_none(info.cpus)
+        return str(told) if fits and self.prove(container) else ""
 
     def _repair(self, container: nri.Container) -> nri.Update | None:
         if not (grant := self.containers.ledger.get(container.id)):

@@ -49,6 +49,9 @@ class Loans:
             self._stay, self.returning = set(saved.stay), dict(saved.returning)
             self.no_owners = set(saved.no_owners)
 
+    def has_lost_its_file(self) -> bool:
+        return self._saved is not None and not self._file.exists()
+
     def forget(self, container_id: str) -> None:
         self.no_owners.discard(container_id)
         self._stranded.pop(container_id, None)

@@ -3,15 +3,16 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain
 from typing import TypeVar
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.background import Workers, in_slices
 from nodeplugin.daemon.enforcement.sweep.caps import Caps
-from nodeplugin.daemon.enforcement.sweep.followers import Followers
+from nodeplugin.daemon.enforcement.sweep.followers import Followers, keep_off_new_cpus
 from nodeplugin.daemon.enforcement.sweep.meter import Meter
 from nodeplugin.daemon.enforcement.sweep.pins import Pins
 from nodeplugin.daemon.enforcement.sweep.plan import Planner
@@ -151,7 +152,7 @@ class SweptContainer:
         self._used = context.cgroups.cpu_seconds(grant.site.cgroup)
         free, capped = await self._list(leaf)
         self._has_cap = await context.caps.keep(grant, leaf, self._hold, bool(free or capped))
-        self._follow_exclusive_cpus()
+        self._follow_exclusive_cpus(chain(free, capped))
         await roster.look({*free, *capped}, self.cpus, now)
         self._followers.is_behind = False
         if context.is_borrower(grant):
@@ -216,22 +217,18 @@ class SweptContainer:
         is_large = len(self._roster.threads) > MANY_THREADS
         return await self._context.workers.run(work) if is_large else work()
 
-    def _follow_exclusive_cpus(self) -> None:
+    def _follow_exclusive_cpus(self, listed: Iterable[int]) -> None:
         """Give new exclusive CPUs to the threads that still have the mask of the start."""
         before, request = self._exclusive, self.grant.request
         self._exclusive = request.exclusive
         if request.exclusive == before:
             return
-        first_mask, is_borrower = Mask(before), self._context.is_borrower(self.grant)
-        for thread in self._roster.threads.values():
-            with contextlib.suppress(OSError):  # it has none of them yet, and gets them all
-                if is_borrower and thread.mask.isdisjoint(first_mask):
-                    threads.pin(thread.id, self._pool_mask())  # its wide mask has the new CPUs
-                elif (
-                    request.auto
-                    and thread.mask == first_mask
-                    and thread not in self._planner.pollers
-                ):
+        first_mask = Mask(before)
+        if self._context.is_borrower(self.grant):
+            keep_off_new_cpus(listed, first_mask, self.cpus().pool, self._pool_mask())
+        for thread in self._roster.threads.values() if request.auto else ():
+            if thread.mask == first_mask and thread not in self._planner.pollers:
+                with contextlib.suppress(OSError):  # it has none of them yet, and gets them all
                     threads.pin(thread.id, request.exclusive)
 
     async def change(self, first: Mapping[KnownThread, Wanted]) -> None:

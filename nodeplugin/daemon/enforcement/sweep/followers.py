@@ -5,7 +5,7 @@ moves in the same instant as its pool, also when the keeper gives the CPUs back.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nodeplugin.daemon.background import in_slices
 from nodeplugin.daemon.enforcement.sweep.roster import Roster
@@ -35,3 +35,14 @@ class Followers:
                 with contextlib.suppress(OSError):  # the daemon tries again as it gives CPUs back
                     if threads.affinity(thread.id) == thread.mask:
                         threads.pin(thread.id, thread.mask | outside)
+
+
+def keep_off_new_cpus(listed: Iterable[int], exclusive: Mask, pool: Mask, wide: Mask) -> None:
+    """Give the `wide` mask anew to the threads on the pool, as the old one has the new CPUs.
+
+    `exclusive` are the container's CPUs before its resize.
+    """
+    for thread in listed:
+        if (mask := threads.affinity(thread)) & pool and not mask & exclusive:
+            with contextlib.suppress(OSError):
+                threads.pin(thread, wide)
