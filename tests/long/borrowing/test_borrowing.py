@@ -6,7 +6,7 @@ from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
 from testbed.api import NODE_NAME
 from testbed.guest import image
-from tests import borrowers, claims, fleet, real, releases
+from tests import borrowers, claims, fleet, programs, real, releases
 from tests.machines import UNALLOCATED
 from tests.reports import findings, report
 
@@ -70,6 +70,25 @@ def test_a_claim_a_drain_and_the_fleets_commands_work_on_borrowed_pools(cluster)
             borrowers.assert_no_thread_strayed(apps)
             cluster.delete_pods("du")
     fleet.remove_resources(cluster)
+
+
+def test_testpmd_forwards_undisturbed_while_its_pool_gives_way(cluster):
+    testpmd = programs.PROGRAMS["testpmd"]._replace(script=programs.TESTPMD.format(""))
+    programs.load(cluster, testpmd)
+    with real.tidy(cluster):
+        real.start_daemon(cluster, UNALLOCATED)
+        with programs.working(cluster, testpmd, cpu="2") as app:
+            programs.wait_on(app, app.exclusive(), ["dpdk-testpmd", "dpdk-worker3"], 60)
+            before, old = programs.masks(app), app.shared()
+            assert old in before.values()
+            owner = borrowers.owners("near", [4], [app])
+            borrowers.assert_alone_from_the_start(cluster, owner, [app], RESERVED)
+            new = app.shared()
+            assert not new & old
+            assert programs.masks(app) == {t: new if m == old else m for t, m in before.items()}
+            done = testpmd.work(app)
+            wait_for(lambda: testpmd.work(app) > done, "more packets")
+            assert app.throttled() == [0, 0]
 
 
 @contextmanager
