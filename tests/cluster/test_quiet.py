@@ -42,6 +42,8 @@ def test_a_container_starts_tuned_is_pinned_by_name_and_leaves_no_trace(cluster)
         [problem] = wait_for(lambda: real.status(node)["problems"], "the other to be reported")
         assert 'no exclusive CPU is left for "pmd-1"' in problem["message"]
 
+        # A normal thread that wakes can take the CPU at once, and then has waited for no time.
+        node.run("chrt", "--all-tasks", "--batch", "--pid", "0", str(app.pid))
         node.spawn("intruder", ["taskset", "-c", str(own), "sha1sum", "/dev/zero"])
         try:
             [noise] = report(node, "top", "--noise", "--interval=0.5", *places)["noise"]
