@@ -76,7 +76,7 @@ class RunDirLock:
         source = self._settings.source
         if loaded.fault and source.policy and source.file == source.policy:
             offer = peek_offer(self._run_dir.path)
-            if loaded.layout.named_cpus or not (offer and offer.cpus):
+            if loaded.layout.has_pools or not (offer and offer.cpus):
                 return None
         return loaded.fault
 
@@ -105,7 +105,10 @@ class RunDirLock:
                     await self._mend()
 
     def _is_whole(self) -> bool:
-        return self._run_dir.is_whole() and os.access(self._socket, os.F_OK)
+        is_there = (
+            os.access(self._socket, os.F_OK) and not self._containers.loans.has_lost_its_file()
+        )
+        return is_there and self._run_dir.is_whole()
 
     async def _mend(self) -> None:
         path = self._run_dir.path

@@ -282,9 +282,9 @@ class Rig:
 
     def list_pod(self, pod, container, exclusive, budget=0):
         """Make the kubelet's pod resources API list the container with these CPUs and budget."""
-        ticket = container.mounts[0].source.rpartition("/")[2]
+        tickets = [mount.source.rpartition("/")[2] for mount in container.mounts[:1]]
         devices = [
-            {"resource_name": RESOURCE, "ids": [ticket]},
+            {"resource_name": RESOURCE, "ids": tickets},
             {"resource_name": names.BUDGET_RESOURCE, "ids": map(str, range(budget))},
         ]
         listed = {"name": container.name, "cpu_ids": exclusive, "devices": devices}
@@ -340,11 +340,11 @@ class Rig:
 
 
 @contextlib.contextmanager
-def temporary_rig():
+def temporary_rig(machine=None):
     """Yield a rig. At the end, close it and check that no daemon has logged a traceback."""
     # The rig is not in pytest's tmp_path, which can be too long for a socket.
     with tempfile.TemporaryDirectory(prefix="rig-", dir=MEMORY) as root:
-        with contextlib.closing(Rig(Path(root).resolve())) as rig:
+        with contextlib.closing(Rig(Path(root).resolve(), machine)) as rig:
             yield rig
         assert "Traceback" not in rig.log(), rig.log()
 

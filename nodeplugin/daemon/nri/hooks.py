@@ -1,5 +1,6 @@
 """The daemon's NRI hooks. The runtime waits during each, so nothing here calls another program."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import NO_CPUS, CpuSet
 from nodeplugin.daemon.enforcement.cpusets import Cpusets
 from nodeplugin.daemon.enforcement.drift import DriftRepair
+from nodeplugin.daemon.enforcement.hand_back import HandBack
 from nodeplugin.daemon.enforcement.quotas import Quotas
 from nodeplugin.daemon.enforcement.sweep.sweep import Sweep
 from nodeplugin.daemon.enforcement.tuner import Tuner
@@ -27,7 +29,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
 from nodeplugin.placement import crio
-from nodeplugin.placement.eligibility import SHARES_PER_CPU
+from nodeplugin.placement.eligibility import SHARES_PER_CPU, named_anew, shares_match
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -46,6 +48,7 @@ class Hooks:
     cpusets: Cpusets
     quotas: Quotas
     drift: DriftRepair
+    hand_back: HandBack
     tuner: Tuner
     sweep: Sweep
     shared_variables: tuple[str, ...] = names.SHARED_VARIABLES
@@ -61,6 +64,7 @@ class Hooks:
         give_back_free_memory()  # Synchronize is by far our largest message
 
     def disconnected(self, reason: str) -> None:
+        self.containers.lose_track()
         self.readiness.disconnect(reason)
 
     def answered(self, method: str, seconds: float) -> None:
@@ -77,6 +81,8 @@ class Hooks:
         # If CRI-O's own feature serves the container, it sets the variable again after us.
         stray = bool(self._crio_variable(container))
         if not (proof or urgent):
+            if whole and self.containers.loans.is_on:  # or a pool might borrow them meanwhile
+                asyncio.get_running_loop().call_soon(self._note_created, pod, container)
             return self._without_pool([], stray, None)
         placed = self.containers.ledger.get(container.id)
         if placed and cpus_or_none(cpu.cpus) == placed.cpuset:  # by the last holder of the lock
@@ -90,6 +96,11 @@ class Hooks:
         if isinstance(granted, Grant):
             return self._adjust(granted, proof, narrowed, stray)
         return self._adjust_later(granted, proof, narrowed, stray)
+
+    def _note_created(self, pod: nri.Pod, container: nri.Container) -> None:
+        info = describe.container_info(pod, container)
+        self.containers.supersede(info.request)
+        self._note_exclusive_cpus(pod, container, info)
 
     def _without_pool(
         self, narrowed: list[Grant], stray: bool, proof: Proof | None
@@ -136,6 +147,7 @@ class Hooks:
             if not containers.has_files(grant):  # CRI-O starts it all the same
                 why = error.strerror if error else "a newer container has its ticket"
                 raise OperationError(f"{grant.request.name}: cannot write its files ({why})")
+        self.hand_back.before_start(container.id)
         if grant:
             self.sweep.before_start(grant)
         containers.bind(container.id)
@@ -156,16 +168,20 @@ class Hooks:
         pod, container, requested = event.pod, event.container, event.requested.cpu
         quota = requested.quota.value or container.linux.resources.cpu.quota.value
         grant, narrowed = self.containers.ledger.get(container.id), []
-        updates = []
+        updates, shares = [], requested.shares.value or container.linux.resources.cpu.shares.value
         if grant is None:
             if cpus := requested.cpus:
                 if mended := self._undo_crio_variable(pod, container, cpus):
                     updates.append(mended)
                     cpus = mended.linux.resources.cpu.cpus
-                info = describe.container_info(pod, container)
+                info = structs.replace(describe.container_info(pod, container), shares=shares)
                 narrowed = self._note_exclusive_cpus(pod, container, info, cpus)
             grant = self._adopt_if_asked(pod, container)
-        updates += map(replies.update, narrowed)
+        elif self.containers.loans.is_on and (own := self._named_anew(grant, event, shares)):
+            narrowed = self.containers.expect_exclusive_cpus(grant, own)
+            self.confirmation.doubt([grant], own)
+            grant = self.containers.ledger.get(container.id)
+        updates += (replies.update(each) for each in narrowed if each.id != container.id)
         if grant is None:
             return updates
         # The exclusive CPUs come from our record, as CRI-O rewrites the request's cpuset.
@@ -179,12 +195,21 @@ class Hooks:
         self.quotas.note_lifted_by_runtime(grant.request, grant.site, quota)
         return [*updates, replies.update(grant, lift_quota=quota > 0, set_cpus=not cpus_are_right)]
 
+    def _named_anew(self, grant: Grant, event: nri.Event, shares: int) -> CpuSet:
+        requested = event.requested.cpu
+        if requested.quota.value < 0 and not requested.shares.value:  # it is an update of ours
+            return NO_CPUS
+        added = cpus_or_none(self._crio_variable(event.container))
+        return named_anew(cpus_or_none(requested.cpus), shares, grant.request.exclusive, added)
+
     def _keeper_may_have_set(self, grant: Grant, asked: CpuSet) -> bool:
         """Say whether a cpuset is the grant's pool with exclusive CPUs that are not the grant's.
 
         That is the keeper's answer when the kubelet names other CPUs. Under CRI-O it answers with
-        the grant's own.
+        the grant's own. With borrowed CPUs, it could also be a late update of ours.
         """
+        if self.containers.loans.is_on:
+            return False
         others = asked - grant.pool_cpus
         if self._runtime.is_crio or not (grant.pool_cpus and others and grant.pool_cpus <= asked):
             return False
@@ -194,8 +219,10 @@ class Hooks:
     def post_update_container(self, pod: nri.Pod, container: nri.Container) -> None:
         if self.containers.ledger.get(container.id):
             self.drift.check([container.id])
-        else:
-            self._adopt_if_asked(pod, container)
+            return
+        if self.containers.loans.is_on:  # we may have stood by during the update itself
+            self._note_exclusive_cpus(pod, container, describe.container_info(pod, container))
+        self._adopt_if_asked(pod, container)
 
     def stop_container(self, pod: nri.Pod, container: nri.Container) -> None:
         self.containers.stop(container.id, "it stopped")
@@ -227,21 +254,32 @@ class Hooks:
         self._forget_pods(known - {pod.uid for pod in state.pods})
 
         strangers, no_pod = [], nri.Pod()
-        for container in live:  # all exclusive CPUs are known before any pool is given out
-            if grant := containers.ledger.get(container.id):
-                adjusted = bool(describe.told_exclusive(container))
-                found = as_found(grant, describe.is_running(container), adjusted)
-                if found is not grant:
-                    containers.amend(found)
-            else:
-                strangers.append((pod := pods.get(container.pod_sandbox_id, no_pod), container))
-                self._note_exclusive_cpus(pod, container, describe.container_info(pod, container))
-        containers.withdraw_unusable_cpus()
+        with containers.listing_all():  # all exclusive CPUs are known before any pool is given out
+            for container in live:
+                if grant := containers.ledger.get(container.id):
+                    adjusted = bool(describe.told_exclusive(container))
+                    found = as_found(grant, describe.is_running(container), adjusted)
+                    if found is not grant:
+                        containers.amend(found)
+                else:
+                    strangers.append((pod := pods.get(container.pod_sandbox_id, no_pod), container))
+                    info = describe.container_info(pod, container)
+                    self._note_exclusive_cpus(pod, container, info, self._told(container, info))
         for pod, container in strangers:
             self._adopt_if_asked(pod, container)
         containers.clear_unowned_tickets()
+        if containers.loans.is_on:
+            self.hand_back.look_over({each.id for each in live if describe.is_running(each)})
         mended = (self._undo_crio_variable(p, c, c.linux.resources.cpu.cpus) for p, c in strangers)
         return [update for update in (*map(self._repair, live), *mended) if update]
+
+    def _told(self, container: nri.Container, info: ContainerInfo) -> str:
+        """Return the exclusive CPUs of a borrower whose record is lost, so that none is lent."""
+        if not self.pools.configured.config.borrows:
+            return ""
+        told = describe.told_exclusive(container)
+        fits = shares_match(info.shares, told) and told <= cpus_or_none(info.cpus)
+        return str(told) if fits and self.prove(container) else ""
 
     def _repair(self, container: nri.Container) -> nri.Update | None:
         if not (grant := self.containers.ledger.get(container.id)):

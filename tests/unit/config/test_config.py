@@ -12,7 +12,7 @@ from nodeplugin.config.documents import parse_documents
 from nodeplugin.config.settings import parse_config
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.errors import BadInputError
-from tests.machines import build_machine, cpus, write_sysfs
+from tests.machines import build_machine, cpus, write, write_sysfs
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +37,8 @@ GOOD = [
     ("sharedCpus: 2,5,9\nsplitBy: NUMA", {"numa0": "2,5", "numa1": "9"}),
     ("sharedCpus: 9\nsplitBy: socket", {"socket1": "9"}),
     ("sharedCpus: 2,5,9\nsplitBy: l3", {"l3-0": "2", "l3-4": "5", "l3-8": "9"}),
+    ("sharedCpus: ' Unallocated'", {"default": "15"}),
+    ("sharedCpus: unallocated\nsplitBy: numa\ncoresPerPool: 2", {"numa0": "6-7", "numa1": "14-15"}),
     ("pools: [{name: b, cpus: 2-3, maxContainers: 8}, {name: a, cpus: 9}]", {"b": "2-3", "a": "9"}),
 ]
 
@@ -46,6 +48,13 @@ def test_reads_what_people_type(pools, content, want):
     code, out, err = pools(content)
     assert (code, err) == (0, "")
     assert json.loads(out) == {"pools": [{"name": n, "cpus": c} for n, c in want.items()]}
+
+
+@pytest.mark.parametrize(("cores", "is_told"), [(1, False), (100, True)])
+def test_a_pool_that_can_never_have_its_cores_is_named(cli, tmp_path, sysfs, cores, is_told):
+    config = write(tmp_path / "c.yaml", f"sharedCpus: unallocated\ncoresPerPool: {cores}")
+    code, out, _ = cli("pools", "--config", config, "--sysfs", sysfs)
+    assert (code, "too few cores" in out) == (0, is_told)
 
 
 BOMB = "a: &a [1,1,1,1,1,1]\n" + "".join(
@@ -69,6 +78,10 @@ BAD = {
     "pool name": ("pools: [{name: ../a, cpus: 2}]", ['"../a"']),
     "pool without cpus": ("pools: [{name: a}]", ['"cpus" is missing']),
     "both forms": ("sharedCpus: 2\npools: [{name: a, cpus: 3}]", ["keep one form"]),
+    "cores of reserved pools": ("sharedCpus: 2\ncoresPerPool: 1", ["goes with", "unallocated"]),
+    "a misspelt word": ("sharedCpus: unalocated", ['"unalocated"', "auto, unallocated or CPUs"]),
+    "no cores": ("sharedCpus: unallocated\ncoresPerPool: 0", ["coresPerPool", '"0"']),
+    "borrowed and exclusive": ("sharedCpus: unallocated\nallowExclusivePools: true", ["reserved"]),
     "resource": ("sharedCpus: 2\nresources: [shared]", ['"shared"', "DOMAIN/NAME"]),
     "not YAML": ("sharedCpus: 2\nsplitBy: [", ["line 2"]),
     "two documents": ("sharedCpus: 2\n---\nsharedCpus: 3", ["2 YAML documents"]),
