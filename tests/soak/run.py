@@ -102,10 +102,15 @@ class _Soak:
                 names.append(fault.__name__.removeprefix("fault_").replace("_", " "))
                 # The pause lets the fault land inside a pod's start or end.
                 time.sleep(self.random.uniform(0, 0.6))
-                fault()
+                try:
+                    fault()
+                except ClusterError as error:
+                    outcome.violations.append(f"{names[-1]}: {error}")
+                    break
             outcome.faults.update(names)
             self.say(f"{outcome.faults.total():4} {', '.join(names)}")
-            self._settle_and_check()
+            if not outcome.violations:
+                self._settle_and_check()
         if outcome.violations:
             self._show_evidence()
         else:
@@ -116,6 +121,7 @@ class _Soak:
         return outcome
 
     def _show_evidence(self):
+        self.say(f"--- not ready because: {real.status(self.node).get('reason')}")
         for title, text in self.cluster.diagnostics().items():
             self.say(f"--- {title}\n{text}")
         directory = Path(tempfile.mkdtemp(prefix="nodeplugin-soak-"))
