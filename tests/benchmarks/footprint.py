@@ -38,6 +38,13 @@ def _show_threads(rig, container, threads):
     write(rig.runtime.cgroup(container) / "cpu.stat", "usage_usec 1000")
 
 
+def _start_sleepers(rig, stack):
+    """Give each container a real process for the sweep to read."""
+    for container in rig.runtime.containers.values():
+        sleeper = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        _show_threads(rig, container, sleeper.pid)
+
+
 def memory():
     """Measure resident memory with 250 mixed containers."""
     with large_rig() as rig:
@@ -109,9 +116,7 @@ def idle():
     """Measure CPU time with 250 mixed containers and nothing to do."""
     with large_rig() as rig, contextlib.ExitStack() as stack:
         _fill(rig)
-        for container in rig.runtime.containers.values():  # a real process for the sweep to read
-            sleeper = stack.enter_context(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
-            _show_threads(rig, container, sleeper.pid)
+        _start_sleepers(rig, stack)
         time.sleep(10)
         share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
         yield Figure("Idle CPU", share, "% of a CPU", at_most=0.25)
@@ -120,7 +125,7 @@ def idle():
 def idle_tuned():
     """Measure CPU time with 50 tuned containers, 500 stand-in IRQs and irqbalance."""
     wishes = {"interrupts": "avoid", "wake_latency": "0us", "governor": "performance"}
-    with large_rig() as rig:
+    with large_rig() as rig, contextlib.ExitStack() as stack:
         kernel = Kernel(rig.root / "proc", rig.sysfs, 512)
         for number in range(500):
             kernel.add_irq(number, "0-511")
@@ -128,8 +133,9 @@ def idle_tuned():
             rig.start({"sharedCpus": "2-3", "reservedCpus": "0-1"} | ALLOW_ALL, *kernel.flags)
             for cpu in range(4, 54):
                 rig.run(rig.pod(**wishes), str(cpu))
+            _start_sleepers(rig, stack)
             eventually(lambda: kernel.mask(499).read_text() == "0-3,54-511")
-            time.sleep(6)
+            time.sleep(10)
             share = cpu_percent(rig.daemon.pid, IDLE_SECONDS)
     yield Figure("Idle CPU with 50 tuned containers", share, "% of a CPU", at_most=0.3)
 
