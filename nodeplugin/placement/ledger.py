@@ -80,8 +80,8 @@ class Ledger:
 
     def _count(self, grant: Grant, sign: int) -> None:
         request = grant.request
-        _add_load(self._own_load, (grant.pool,), grant, sign)
-        self._count_by_cpus(grant, sign)
+        _add_load(self._own_load, (grant.pool,), load := Load(sign, sign * request.budget))
+        self._count_by_cpus(grant, load)
         if seat := grant.site.seat:
             self._seats.add(seat, "containers", sign)
         self._pools_by_pod.add(request.pod_uid, grant.pool, sign)
@@ -90,17 +90,22 @@ class Ledger:
         if request.wishes.exclusive_pool:
             self._holders_by_cpus.add(grant.pool_cpus, request.tenant, sign)
 
-    def _count_by_cpus(self, grant: Grant, sign: int) -> None:
-        _add_load(self._load, names := self.pools_under(grant), grant, sign)
+    def _count_by_cpus(self, grant: Grant, load: Load) -> None:
+        _add_load(self._load, names := self.pools_under(grant), load)
         if grant.leaving:
-            _add_load(self._leaving_load, self._pools_with(grant.leaving) - names, grant, sign)
+            _add_load(self._leaving_load, self._pools_with(grant.leaving) - names, load)
 
     def _follow_pools(self) -> None:
         if (pools := self._pools()) is not self._counted_for:
             self._counted_for, self._load, self._leaving_load = pools, _Tally(), _Tally()
             self._index_pools()
+            # The runtime waits meanwhile, so containers with the same CPUs are counted in one go.
+            alike: dict[Hashable, list[Grant]] = {}
             for grant in self._grants.values():
-                self._count_by_cpus(grant, +1)
+                alike.setdefault((grant.pool, grant.shared, grant.leaving), []).append(grant)
+            for grants in alike.values():
+                budget = sum(grant.request.budget for grant in grants)
+                self._count_by_cpus(grants[0], Load(len(grants), budget))
 
     def _index_pools(self) -> None:
         self._names_by_cpus = {pool.cpus: pool.name for pool in self._counted_for}
@@ -190,11 +195,11 @@ class Ledger:
         return isinstance(other, Ledger) and self._indexes() == other._indexes()
 
 
-def _add_load(tally: _Tally[str], pools: Iterable[str], grant: Grant, sign: int) -> None:
+def _add_load(tally: _Tally[str], pools: Iterable[str], load: Load) -> None:
     for pool in pools:
-        tally.add("containers", pool, sign)
-        if budget := grant.request.budget:
-            tally.add("budget", pool, sign * budget)
+        tally.add("containers", pool, load.containers)
+        if load.budget:
+            tally.add("budget", pool, load.budget)
 
 
 def _load_of(tally: _Tally[str], pool: str) -> Load:
