@@ -74,8 +74,9 @@ class Layout:
         """Return the layout with the borrowed CPUs, beside a kubelet that has `reserved` some."""
         if not self.config.borrows:
             return self
-        homes = {pool.name: pool.domain for pool in self.pools}
-        pools = _borrowing(self.config, self.machine, homes, reserved)
+        if (pools := self._sized.get(reserved)) is None:
+            homes = {pool.name: pool.domain for pool in self.pools}
+            pools = self._sized[reserved] = _borrowing(self.config, self.machine, homes, reserved)
         return replace(
             self, pools=tuple(replace(p, cpus=loans.get(p.name, NO_CPUS)) for p in pools)
         )
@@ -125,6 +126,10 @@ class Layout:
                 for _, pools in sorted(alike.items())
             ]
         return found
+
+    @cached_property
+    def _sized(self) -> dict[CpuSet, tuple[Pool, ...]]:
+        return {}
 
     @cached_property
     def _within(self) -> dict[CpuSet, frozenset[str]]:
@@ -192,11 +197,16 @@ def resolve_layout(
     return Layout(machine, config, pools, domains)
 
 
+def never_lent(config: Config, machine: Machine, reserved: CpuSet) -> CpuSet:
+    """Return the CPUs whose cores no pool may borrow. The kubelet has `reserved` some."""
+    return reserved | config.reserved_cpus | machine.isolated
+
+
 def _borrowing(
     config: Config, machine: Machine, domains: Mapping[str, CpuSet], reserved: CpuSet = NO_CPUS
 ) -> tuple[Pool, ...]:
     """Make a pool for each domain. One that is too small for its cores takes what it has."""
-    pools, barred = [], reserved | config.reserved_cpus | machine.isolated
+    pools, barred = [], never_lent(config, machine, reserved)
     lendable = [core for core in machine.cores if not core.overlaps(barred)]
     for name, cpus in domains.items():
         widths = sorted(len(core) for core in lendable if core <= cpus)

@@ -14,9 +14,15 @@ from nodeplugin.stubs import nri_pb2 as nri
 from tests.machines import UNALLOCATED, build_machine, cpus
 from tests.standins.in_process import InProcess
 from tests.standins.plugin_chain import Chain, Keeper
+from tests.standins.preludes import kernel
 from tests.standins.rig import temporary_rig
 
 MACHINE, RESERVED = build_machine(cores=4, threads=2), cpus("0")
+NEW_KERNEL = kernel("6.12")
+
+
+def start(rig, config=UNALLOCATED, *flags):
+    return rig.start(config, *flags, prelude=NEW_KERNEL)
 
 
 @contextlib.contextmanager

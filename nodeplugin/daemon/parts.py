@@ -87,7 +87,7 @@ class Parts:
         quotas = Quotas(cgroups, journal, systemd_quotas, ledger, readiness, changes)
         drift = DriftRepair(cgroups, containers, cpusets, quotas, problems, changes)
         hand_back = HandBack(
-            kubelet_dir, cgroups, containers, cpusets, readiness, problems, changes
+            kubelet_dir, cgroups, containers, pools, cpusets, readiness, problems, changes
         )
         cap_support = CapSupport(settings, cgroups, kubelet, readiness, changes)
         self._sweep = sweep = Sweep(

@@ -5,7 +5,7 @@ from typing import Literal
 
 from nodeplugin.config import Pool
 from nodeplugin.cpuset import NO_CPUS, CpuSet
-from nodeplugin.pools import Layout
+from nodeplugin.pools import Layout, never_lent
 from nodeplugin.topology import Machine
 
 Place = Literal["home", "short", "far", "reserved"]
@@ -19,7 +19,7 @@ def lend(
     A pool keeps its `current` cores unless better ones are free, as each change moves threads.
     """
     machine, wanted = layout.machine, layout.config.cores_per_pool
-    barred = reserved | unavailable | machine.isolated | layout.config.reserved_cpus
+    barred = unavailable | never_lent(layout.config, machine, reserved)
     free = _given_out_last_first(machine, machine.online - reserved - unavailable, barred)
     lent, loans = CpuSet.union(current.values()), {}
     for pool in layout.pools:

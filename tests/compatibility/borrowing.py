@@ -7,7 +7,7 @@ from nodeplugin.placement.threads.model import POOL, Given, Mask, Why
 from nodeplugin.store.run_dir import RunDir
 from nodeplugin.store.thread_records import Masks, ThreadGroup
 from tests.compatibility import scenario
-from tests.standins.preludes import kernel
+from tests.lending import start
 
 CONFIG = {"sharedCpus": "unallocated", "splitBy": "numa", "threads": "manual", "fairness": False}
 # Each thread's start, and what it was given. A stand-in's containers have no threads of their own.
@@ -16,10 +16,6 @@ THREADS = {
     12: (2.5, Given(Why.QUIET, Mask({4, 5}), Mask({5}))),
     13: (2.5, Given(Why.DESCENDANT, Mask({4}), POOL, was=Mask({4}))),
 }
-
-
-def start(rig, config=None):
-    rig.start(config, prelude=kernel("6.12"))
 
 
 def populate(rig):

@@ -231,7 +231,7 @@ def test_todays_daemon_goes_on_with_what_a_release_borrowed(folder):
         stored.restore(rig, folder)
         assert RunDir(rig.run_dir).masks.peek("borrows").by_thread() == borrowing.THREADS
         rig.configure("{}")  # only configs.json now knows what the file said
-        borrowing.start(rig)
+        lending.start(rig, None)
         want = load(folder / "reported.json")
         del want["problems"]
         assert released_part(stored.observe(rig), want) == want

@@ -26,6 +26,7 @@ from nodeplugin.daemon.state.changes import (
     Unattended,
 )
 from nodeplugin.daemon.state.containers import Containers, Phase
+from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
 from nodeplugin.daemon.state.readiness import Readiness
 from nodeplugin.errors import OperationError
@@ -43,24 +44,22 @@ class HandBack:
         kubelet_dir: Path,
         cgroups: Cgroups,
         containers: Containers,
+        pools: Pools,
         cpusets: Cpusets,
         readiness: Readiness,
         problems: Problems,
         changes: Changes,
     ) -> None:
         self._kubelet_dir, self._cgroups, self._cpusets = kubelet_dir, cgroups, cpusets
-        self._containers, self._ledger, self._loans = (
-            containers,
-            containers.ledger,
-            containers.loans,
-        )
+        self._containers, self._pools = containers, pools
+        self._ledger, self._loans = containers.ledger, containers.loans
         self._readiness, self._problems, self._changes = readiness, problems, changes
         self._behind_the_runtime: set[str] = set()  # it and systemd still believe in the old cpuset
         self._may_have_moved = False
         self._doubted: set[str] = set()  # owners to which the kubelet's last list gave no CPUs
         self._wake = changes.watch(Connected, Freed, Lent, PoolsChanged, Unattended)
         changes.follow(PoolsChanged, self._note_move)
-        changes.follow(KubeletAnswered, lambda _: self.follow_reservation())
+        changes.follow(KubeletAnswered, self._follow_reservation)
         changes.follow(RunDirRemade, self._save_again)
 
     def _note_move(self, _: PoolsChanged) -> None:
@@ -70,11 +69,11 @@ class HandBack:
         if self._loans.is_on:
             self._loans.save(self._ledger, again=True)
 
-    def follow_reservation(self) -> None:
-        loans, reserved = self._loans, self._readiness.kubelet_reserved
-        if reserved and reserved != loans.reserved:
-            loans.set_reserved(reserved)
-            if loans.is_needed():
+    def _follow_reservation(self, _: KubeletAnswered) -> None:
+        reserved = self._readiness.kubelet_reserved
+        if reserved and reserved != self._pools.reserved:
+            self._pools.reserved = reserved
+            if self._loans.is_needed():
                 self._containers.withdraw_unusable_cpus()
 
     def before_start(self, container_id: str) -> None:
@@ -107,7 +106,7 @@ class HandBack:
             if lost := (cgroups.cpuset(cgroups.leaf(grant.site.cgroup)) or NO_CPUS) - grant.cpuset:
                 wrong.append(grant)
                 loans.owe(grant.id, lost)
-                borrowers[lost - loans.reserved] = grant
+                borrowers[lost - self._pools.reserved] = grant
         self._containers.unbind_threads(wrong)
         loans.save(self._ledger)
         for owner in filter(None, map(self._containers.get, running if borrowers else ())):

@@ -57,9 +57,12 @@ def exclusive_part(applicant: Applicant, pool_cpus: CpuSet) -> CpuSet:
     """
     cpuset = cpus_or_none(applicant.info.cpus)
     guesses = (cpuset, cpuset - pool_cpus, applicant.told_exclusive)
-    return next(
-        (g for g in guesses if g <= cpuset and shares_match(applicant.info.shares, g)), cpuset
-    )
+    return next((guess for guess in guesses if may_be_own(applicant.info, guess)), cpuset)
+
+
+def may_be_own(info: ContainerInfo, cpus: CpuSet) -> bool:
+    """Say whether the container has these CPUs, and asked for just so many."""
+    return cpus <= cpus_or_none(info.cpus) and shares_match(info.shares, cpus)
 
 
 def validate(applicant: Applicant, cpus: str, config: Config) -> Candidate:

@@ -17,7 +17,7 @@ from nodeplugin.daemon.enforcement.tuner import Tuner
 from nodeplugin.daemon.granting.confirm import Confirmation
 from nodeplugin.daemon.granting.intake import Intake, as_found
 from nodeplugin.daemon.granting.locality import Locality
-from nodeplugin.daemon.granting.validate import FrontEnd, cpus_or_none, exclusive_cpus
+from nodeplugin.daemon.granting.validate import FrontEnd, cpus_or_none, exclusive_cpus, may_be_own
 from nodeplugin.daemon.nri import describe, replies
 from nodeplugin.daemon.state.changes import Changes, PodsEnded, Repaired
 from nodeplugin.daemon.state.container_info import ContainerInfo, Proof
@@ -29,7 +29,7 @@ from nodeplugin.errors import OperationError
 from nodeplugin.host.heap import give_back_free_memory
 from nodeplugin.nri.plugin import Reply
 from nodeplugin.placement import crio
-from nodeplugin.placement.eligibility import SHARES_PER_CPU, named_anew, shares_match
+from nodeplugin.placement.eligibility import SHARES_PER_CPU, named_anew
 from nodeplugin.placement.grant import Grant
 from nodeplugin.stubs import nri_pb2 as nri
 
@@ -278,8 +278,7 @@ class Hooks:
         if not self.pools.configured.config.borrows:
             return ""
         told = describe.told_exclusive(container)
-        fits = shares_match(info.shares, told) and told <= cpus_or_none(info.cpus)
-        return str(told) if fits and self.prove(container) else ""
+        return str(told) if may_be_own(info, told) and self.prove(container) else ""
 
     def _repair(self, container: nri.Container) -> nri.Update | None:
         if not (grant := self.containers.ledger.get(container.id)):

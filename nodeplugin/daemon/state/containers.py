@@ -170,7 +170,7 @@ class Containers:
         A cpuset with a reserved CPU is the kubelet's default one, even if its size fits a request.
         """
         known = [*(entry.request.exclusive for entry in self), *self._expected.values()]
-        return CpuSet.union(cpus for cpus in known if not cpus.overlaps(self.loans.reserved))
+        return CpuSet.union(cpus for cpus in known if not cpus.overlaps(self._pools.reserved))
 
     def ticket_is_taken(self, ticket: str) -> bool:
         return self._files.is_taken(ticket)

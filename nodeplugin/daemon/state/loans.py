@@ -34,10 +34,6 @@ class Loans:
         self.no_owners: set[str] = set()  # by the kubelet's word, whatever their cpusets suggest
         self._stranded: dict[str, str] = {}  # each with the pool whose last core it has lost
 
-    @property
-    def reserved(self) -> CpuSet:
-        return self._pools.reserved
-
     def load(self) -> None:
         try:
             self._saved = saved = versioned.load(self._file, Borrowed)
@@ -56,18 +52,15 @@ class Loans:
         self.no_owners.discard(container_id)
         self._stranded.pop(container_id, None)
 
-    def set_reserved(self, cpus: CpuSet) -> None:
-        self._pools.reserved = cpus
-
     def is_needed(self) -> bool:
         """Switch on if the config borrows and the node can, and say whether it is on."""
-        if not self.is_on and self.reserved and self._pools.configured.config.borrows:
+        if not self.is_on and self._pools.reserved and self._pools.configured.config.borrows:
             self.is_on = threads.kernel_keeps_pinning()
         return self.is_on
 
     def is_borrower(self, grant: Grant) -> bool:
         """Say whether the container's shared CPUs can change with no move."""
-        return self.is_on and (self._follows(grant) or not grant.shared <= self.reserved)
+        return self.is_on and (self._follows(grant) or not grant.shared <= self._pools.reserved)
 
     def is_stranded(self, grant: Grant) -> bool:
         """Say whether the container is on the reserved CPUs, with no pool to bring it home."""
@@ -81,7 +74,7 @@ class Loans:
     def places(self) -> dict[str, borrowing.Place]:
         layout = self._pools.usable
         lent = (pool for pool in layout.pools if pool.name in self._lent)
-        return {pool.name: borrowing.place(layout, pool, self.reserved) for pool in lent}
+        return {pool.name: borrowing.place(layout, pool, self._pools.reserved) for pool in lent}
 
     def keep(self) -> None:
         """Leave each pool the CPUs that it has."""
@@ -93,17 +86,17 @@ class Loans:
         The record is written before any grant's, so the keeper knows what to take back even if we
         are killed before the runtime has our answer.
         """
-        pools, layout = self._pools, self._pools.configured
-        given_out = (held | self.listed) - self.reserved
+        pools, layout, reserved = self._pools, self._pools.configured, self._pools.reserved
+        given_out = (held | self.listed) - reserved
         offline = layout.machine.present - pools.online
         self._note_who_stays(ledger)
         self._lent = (
-            borrowing.lend(layout, self.reserved, given_out | offline, self._lent)
+            borrowing.lend(layout, reserved, given_out | offline, self._lent)
             if layout.config.borrows
             else {}
         )
         pools.set_taken(given_out & layout.cpus, self._lent)
-        whole = borrowing.cores_with(layout.machine.cores, given_out) - self.reserved
+        whole = borrowing.cores_with(layout.machine.cores, given_out) - reserved
         changed = [after for each in ledger if (after := self._without(each, whole | offline))]
         for after in changed:
             if before := ledger.get(after.id):
@@ -113,9 +106,9 @@ class Loans:
 
     def _note_who_stays(self, ledger: Ledger) -> None:
         if not self._lent:
-            self._stay = {grant.id for grant in ledger if grant.shared <= self.reserved}
-        else:
-            layout = self._pools.configured.lending(self._lent, self.reserved)
+            self._stay = {grant.id for grant in ledger if grant.shared <= self._pools.reserved}
+        elif self._stay:
+            layout = self._pools.configured.lending(self._lent, self._pools.reserved)
             staying = filter(None, map(ledger.get, self._stay))
             self._stay = {grant.id for grant in staying if is_outdated(layout, grant)}
 
@@ -134,8 +127,8 @@ class Loans:
 
     @property
     def _refuge(self) -> CpuSet:
-        online = self.reserved & self._pools.online
-        return borrowing.refuge(self._pools.configured.machine, online or self.reserved)
+        machine, reserved = self._pools.configured.machine, self._pools.reserved
+        return borrowing.refuge(machine, reserved & self._pools.online or reserved)
 
     def owe(self, container_id: str, cpus: CpuSet) -> bool:
         """Note CPUs that a borrower's grant has lost, and say whether that is news."""
@@ -146,12 +139,12 @@ class Loans:
     def save(self, grants: Iterable[Grant], again: bool = False) -> None:
         """Write the record if it has changed, or remove it once nothing is borrowed."""
         owed, in_use = self.returning.values(), (grant.pool_cpus for grant in grants)
-        out = CpuSet.union([*self._lent.values(), *owed, *in_use]) - self.reserved
-        layout, record = self._pools.configured, None
+        layout, reserved, record = self._pools.configured, self._pools.reserved, None
+        out = CpuSet.union([*self._lent.values(), *owed, *in_use]) - reserved
         if layout.config.borrows or out:
-            cores = [core - self.reserved for core in layout.machine.cores if core.overlaps(out)]
+            cores = [core - reserved for core in layout.machine.cores if core.overlaps(out)]
             parts = dict(self._lent), cores, dict(self.returning), sorted(self._stay)
-            record = Borrowed(1, self.reserved, self._refuge, *parts, sorted(self.no_owners))
+            record = Borrowed(1, reserved, self._refuge, *parts, sorted(self.no_owners))
         try:
             if not record:
                 self._file.unlink(missing_ok=True)

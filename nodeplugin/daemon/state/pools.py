@@ -14,7 +14,7 @@ class Pools:
         self.configured = layout
         self.usable = layout  # without the CPUs that are offline or held, and with the borrowed
         self.online = layout.machine.online
-        self.reserved = NO_CPUS  # by the kubelet, once that is known
+        self.reserved = NO_CPUS  # by the kubelet's last word, to this daemon or an earlier one
         self._taken = NO_CPUS
         self._lent: Mapping[str, CpuSet] = {}
 

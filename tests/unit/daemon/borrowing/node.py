@@ -5,16 +5,9 @@ NUMA node 0 has cores 0 to 3.
 
 import pytest
 
-from tests.machines import UNALLOCATED, cpus
+from tests.machines import cpus
 from tests.standins.pages import scrape
 from tests.standins.plugin_chain import Chain, Keeper
-from tests.standins.preludes import kernel
-
-NEW_KERNEL = kernel("6.12")
-
-
-def start(rig, config=UNALLOCATED, *flags):
-    return rig.start(config, *flags, prelude=NEW_KERNEL)
 
 
 def pools(rig):

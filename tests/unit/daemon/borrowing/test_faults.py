@@ -10,15 +10,9 @@ import pytest
 
 from nodeplugin.stubs import nri_pb2 as nri
 from tests import lending
+from tests.lending import NEW_KERNEL, start
 from tests.standins.rig import cpuset, eventually, eventually_equal
-from tests.unit.daemon.borrowing.node import (
-    NEW_KERNEL,
-    in_kernel,
-    list_as,
-    plain,
-    pools,
-    start,
-)
+from tests.unit.daemon.borrowing.node import in_kernel, list_as, plain, pools
 
 
 @pytest.mark.parametrize("by_keeper", [False, True])

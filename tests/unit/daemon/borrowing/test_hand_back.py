@@ -7,18 +7,11 @@ import pytest
 from nodeplugin.daemon.enforcement.sweep.followers import keep_off_new_cpus
 from nodeplugin.host import threads
 from nodeplugin.stubs import nri_pb2 as nri
+from tests.lending import start
 from tests.machines import cpus
 from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import variables
-from tests.unit.daemon.borrowing.node import (
-    EITHER_ORDER,
-    add_keeper,
-    list_as,
-    plain,
-    pools,
-    resize,
-    start,
-)
+from tests.unit.daemon.borrowing.node import EITHER_ORDER, add_keeper, list_as, plain, pools, resize
 
 
 def test_an_owner_takes_the_whole_core_back_in_the_answer_to_its_creation(rig):

@@ -4,12 +4,13 @@ import pytest
 
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import ClusterError
+from tests.lending import NEW_KERNEL, start
 from tests.machines import UNALLOCATED, cpus
 from tests.standins.kernel import Kernel
 from tests.standins.preludes import kernel
 from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
-from tests.unit.daemon.borrowing.node import NEW_KERNEL, fallbacks, plain, pools, start
+from tests.unit.daemon.borrowing.node import fallbacks, plain, pools
 
 
 def test_a_pool_falls_back_says_so_and_comes_home(rig, port, command):
