@@ -133,10 +133,11 @@ async def keep_running(job: Job, report: Callable[[Exception | None], None]) -> 
         except MustStopError:
             raise
         except Exception as error:
-            if repr(error) != last and not isinstance(error, OSError | OperationError):
+            cause = first_error(error)
+            if repr(error) != last and not isinstance(cause, OSError | OperationError):
                 log.exception("a background job failed")
             last = repr(error)
-            report(first_error(error))
+            report(cause)
         finally:
             recovered.cancel()
         lasted = loop.time() - began > RECOVERED_SECONDS

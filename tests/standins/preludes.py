@@ -195,6 +195,21 @@ def wrapper(real, *arguments):
     return quick + _wrap("nodeplugin.daemon.enforcement.drift.DriftRepair._has_drifted", source)
 
 
+def failing_registration(trigger, resource):
+    """While the file `trigger` exists, the tickets' job fails after it has begun on `resource`."""
+    source = f"""
+import os
+def wrapper(real, tickets, resource):
+    registration = real(tickets, resource)
+    if {resource!r} in tickets._plugins and os.path.exists({str(trigger)!r}):
+        raise OSError(24, os.strerror(24))
+    return registration
+"""
+    quick = _set("nodeplugin.daemon.background.LAST_RETRY_SECONDS", 0.2)
+    target = "nodeplugin.daemon.frontends.device_plugin.Tickets._registration"
+    return quick + _wrap(target, source)
+
+
 def slow_planning(sign):
     """Planning takes a tenth of a second for each move, and makes the file `sign` as it begins."""
     source = f"""

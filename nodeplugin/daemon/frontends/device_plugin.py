@@ -99,8 +99,9 @@ class Tickets:
         registering: dict[str, asyncio.Task[NoReturn]] = {}
         async with asyncio.TaskGroup() as registrations:
             while True:
-                for resource in [each for each in registering if self._is_not_for_tickets(each)]:
-                    registering.pop(resource).cancel()
+                for resource in [each for each in self._plugins if self._is_not_for_tickets(each)]:
+                    if task := registering.pop(resource, None):  # an error ended the earlier ones
+                        task.cancel()
                     del self._plugins[resource]
                     readiness.forget_registration(resource)
                 # A name dropped from the config stays until a restart: running pods hold it.

@@ -9,7 +9,7 @@ from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.daemon.frontends.dra.support import against_gate
 from tests.machines import TWO_POOLS, write
-from tests.standins.preludes import QUICK_INSTALL, QUICK_RESOURCE_HANDOVER
+from tests.standins.preludes import QUICK_INSTALL, QUICK_RESOURCE_HANDOVER, failing_registration
 from tests.standins.rig import RESOURCE, cpuset, eventually_equal
 
 BY_NAME = f"--dra-resource={RESOURCE}"
@@ -111,6 +111,22 @@ def test_a_node_changes_over_by_itself_once_no_pod_holds_a_ticket(rig, node):
     rig.kubelet.remember()
     expect(node, "dra")
     eventually_equal(rig.problems, {})
+
+
+def test_a_name_that_leaves_tickets_while_their_job_fails_is_not_awaited(rig, node, tmp_path):
+    (trigger := tmp_path / "fail").touch()
+    node.api.class_status = 403
+    rig.configure(TWO_POOLS)
+    rig.runtime.listen()
+    rig.kubelet.start()
+    rig.spawn(*node.flags, prelude=QUICK["prelude"] + failing_registration(trigger, RESOURCE))
+    rig.runtime.accept()
+    node.meet()
+    eventually_equal(lambda: RESOURCE in [each["name"] for each in rig.status()["resources"]], True)
+    node.api.class_status = 200
+    expect(node, "dra")
+    trigger.unlink()
+    rig.wait_ready(tickets=False)
 
 
 def reboot_with_the_api_away(rig, node, **options):

@@ -13,6 +13,7 @@ from tests.standins import preludes
 ARGUMENTS = {
     "default_grace": [1],
     "failing_drift_check": ["trigger"],
+    "failing_registration": ["trigger", "resource"],
     "full_disk": ["trigger"],
     "in_a_fleet": [1],
     "kernel": ["6.12"],
