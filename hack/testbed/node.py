@@ -198,7 +198,7 @@ class Node(ABC):
         raise ClusterError(f"unknown service {service!r}: use kubelet or {self.runtime.name}")
 
     def _wait_for_service(self, service: str) -> None:
-        # The kubelet opens its pod resources socket last, after it has wiped the device plugins.
+        # A kubelet can listen here before it reads its saved state, and so can still exit.
         kubelet = service == "kubelet"
         socket = f"{self._kubelet_root}/pod-resources/" if kubelet else f"{self.runtime.socket}$"
 

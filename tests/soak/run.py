@@ -122,6 +122,7 @@ class _Soak:
 
     def _show_evidence(self):
         self.say(f"--- not ready because: {real.status(self.node).get('reason')}")
+        self.say(f"--- doctor\n{self.node.nodeplugin('doctor', check=False).stdout}")
         for title, text in self.cluster.diagnostics().items():
             self.say(f"--- {title}\n{text}")
         directory = Path(tempfile.mkdtemp(prefix="nodeplugin-soak-"))
