@@ -46,12 +46,13 @@ class DriftRepair:
         self._problems, self._changes = problems, changes
         self._due: set[str] = set()
         self._barred: set[str] = set()  # those that cannot reach their pool
+        self._lent: set[str] = set()  # their pools have borrowed other CPUs, which is no drift
         self._wake = asyncio.Event()
         changes.follow(Connected, lambda _: self.check(entry.id for entry in containers))
         changes.follow(Granted, self._check_if_adopted)
         changes.follow(Corrected, lambda change: self.check([change.grant.id]))
         changes.follow(Narrowed, lambda change: self.check([change.grant.id]))
-        changes.follow(Lent, lambda change: self.check([change.grant.id]))
+        changes.follow(Lent, self._follow_loan)
         changes.follow(Unattended, lambda change: self.check([change.container_id]))
 
     def check(self, container_ids: Iterable[str]) -> None:
@@ -62,12 +63,18 @@ class DriftRepair:
         if granted.adopted:
             self.check([granted.grant.id])
 
+    def _follow_loan(self, lent: Lent) -> None:
+        self._lent.add(lent.grant.id)
+        self.check([lent.grant.id])
+
     async def run(self) -> NoReturn:
         while True:
             await wait_for_event(self._wake, RETRY_SECONDS if self._due else None)
             async for container_id in in_slices(list(self._due)):
                 self._due.discard(container_id)  # one by one, so that an error loses no other
                 await self._repair(container_id)
+                if container_id not in self._due:
+                    self._lent.discard(container_id)
 
     async def watch_drift(self) -> NoReturn:
         """Look for drift with few reads, as this is most of an idle daemon's work."""
@@ -143,13 +150,14 @@ class DriftRepair:
         return faults
 
     async def _restore_cpuset(self, container_id: str) -> bool:
+        """Give the container its grant's cpuset, and say whether it had drifted from that."""
         grant = self._containers.ledger.get(container_id)
         if not (grant and grant.bound) or self._containers.is_in_move(container_id):
             return False
         if self._cpusets.cpuset_holds(grant) is not False:
             return False
         await self._cpusets.push_cpuset(grant)
-        return True
+        return container_id not in self._lent
 
     async def _give_back(self, entry: Entry) -> list[str]:
         """Give a disowned container back its own cpuset, its quota and its pod's quota."""

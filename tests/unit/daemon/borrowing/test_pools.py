@@ -27,6 +27,8 @@ def test_a_pool_falls_back_says_so_and_comes_home(rig, port, command):
     eventually_equal(lambda: cpuset(app), "1,6,14")
     rig.runtime.stop(neighbour)
     eventually_equal(lambda: (cpuset(app), rig.files(app)["shared"]), ("1,3,11", "3,11"))
+    rig.kill()
+    assert "repaired" not in rig.log()  # none of it was drift, so no Event warns of it
 
 
 def test_a_full_node_keeps_its_budgets_and_its_choice_of_pools(rig):
