@@ -1,5 +1,6 @@
 """Pools with no reservation, on a kubelet that reserves CPU 0 alone."""
 
+import json
 from contextlib import contextmanager
 
 from nodeplugin.cpuset import CpuSet
@@ -65,6 +66,7 @@ def test_a_claim_a_drain_and_the_fleets_commands_work_on_borrowed_pools(cluster)
             cluster.delete_pods("near")
             wait_for(lambda: reported() == ["6-7 home", "14-15 home"], "the report", 120)
             operator.run("uncordon", "numa0", NODE_NAME)
+            assert not [event for event in cluster.events("du") if "had been changed" in event]
             assert operator.run("rebalance")[0] == 0
             assert str(app.shared()) == "6-7"
             borrowers.assert_no_thread_strayed(apps)
@@ -147,6 +149,12 @@ def without_keeper(cluster):
 
 @contextmanager
 def new_kubelet(cluster):
+    def has_forgotten_the_owners():
+        state = json.loads(cluster.node.read("/var/lib/kubelet/cpu_manager_state"))
+        return len(CpuSet.parse(state["defaultCpuSet"]) - RESERVED) == FREE
+
+    # A new kubelet admits pods before it frees the CPUs of those deleted just before its start.
+    wait_for(has_forgotten_the_owners, "the kubelet to free the last owners' CPUs")
     cluster.node.restart("kubelet")
     yield
 
