@@ -109,8 +109,7 @@ class GuestNode(Node):
         self._power_off()
         self._power_on()
         self.run("systemctl", "is-system-running", "--wait", check=False)
-        for service in (self.runtime.name, "kubelet"):
-            self._wait_for_service(service)
+        # kubeadm's kubelet may exit once, ahead of the runtime, so only the node's status counts.
         boot_id = self.read("/proc/sys/kernel/random/boot_id").strip()
 
         def back() -> bool:
