@@ -93,7 +93,7 @@ def test_a_new_daemon_whose_config_does_not_load_stops_the_rollout(cluster):
 
 
 def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
-    done = threading.Event()
+    done, outcomes = threading.Event(), []
 
     def job(name, manifest):
         spec = {
@@ -109,13 +109,13 @@ def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
     def churn():
         """Run Jobs until the rollouts end, one at a time because the node has one exclusive CPU."""
         kinds = pod("x", container(command=REPORT)), claims.claim_pod("x", command=REPORT)
-        outcomes = []
         for number, manifest in enumerate(itertools.cycle(kinds)):
             if done.is_set():
-                return outcomes
+                return
             cluster.create(job(name := f"job-{number}", manifest))
             found = wait_for(lambda name=name: ended(name), f"{name} to end", 180)
             status, pod_name = found["status"], found["metadata"]["name"]
+            print(name, cluster.events(pod_name))
             worked = status["phase"] == "Succeeded"
             outcomes.append(cluster.logs(pod_name).split() if worked else (name, status))
             cluster.api.call(
@@ -128,11 +128,12 @@ def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
         with ThreadPoolExecutor(1) as thread:
             churning = thread.submit(churn)
             try:
-                for number in range(20):
+                for number in itertools.count(1):
                     release.roll(f"--set-string=podAnnotations.round={number}")
+                    if churning.done() or min(number, len(outcomes)) >= 20:
+                        break
             finally:
                 done.set()
-        outcomes = churning.result()
-        print(f"{len(outcomes)} pods")
-        assert len(outcomes) >= 20
+        churning.result()
+        print(f"{number} rollouts, {len(outcomes)} pods")
         assert [each for each in outcomes if each != ["0", "Cpus_allowed_list:", "0-1"]] == []
