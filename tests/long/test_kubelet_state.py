@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from testbed import ClusterError, container, pod, wait_for
+from testbed import ClusterError, container, node_config, pod, wait_for
 from tests import real
 from tests.reports import findings, report
 
@@ -41,7 +41,8 @@ def test_a_pod_keeps_its_pool_and_doctor_names_the_cause(cluster):
         wait_for(lambda: refusal in node.log("kubelet")[logged:], "the kubelet to refuse its state")
         wait_for(lambda: "kubelet" in real.problems(node), "the daemon to miss the kubelet")
         assert not real.status(node)["ready"]
-        assert "covers CPUs" in findings(report(node, "doctor"))["stale-cpu-manager-state"]
+        found = findings(report(node, "doctor", "--kubelet-config", node_config.KUBELET))
+        assert "covers CPUs" in found["stale-cpu-manager-state"]
         app.wait_cpuset(cpuset)
     finally:
         node.configure_kubelet({})

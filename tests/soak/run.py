@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nodeplugin.cpuset import CpuSet
 from nodeplugin.names import BUDGET_RESOURCE
-from testbed import ApiError, ClusterError, container, pod, wait_for
+from testbed import ApiError, ClusterError, container, node_config, pod, wait_for
 from testbed.api import pod_path
 from testbed.flavours import FLAVOURS
 from tests import claims, real
@@ -122,7 +122,8 @@ class _Soak:
 
     def _show_evidence(self):
         self.say(f"--- not ready because: {real.status(self.node).get('reason')}")
-        self.say(f"--- doctor\n{self.node.nodeplugin('doctor', check=False).stdout}")
+        told = self.node.nodeplugin("doctor", "--kubelet-config", node_config.KUBELET, check=False)
+        self.say(f"--- doctor\n{told.stdout}")
         for title, text in self.cluster.diagnostics().items():
             self.say(f"--- {title}\n{text}")
         directory = Path(tempfile.mkdtemp(prefix="nodeplugin-soak-"))
