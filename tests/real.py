@@ -12,6 +12,7 @@ from testbed.api import NODE_NAME, pod_path
 from testbed.node import LOGS
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
+CPU_MANAGER_STATE = "/var/lib/kubelet/cpu_manager_state"
 # This client runs in a bare interpreter, as the real command takes seconds under emulation.
 _CALL = """
 import _socket, sys
@@ -37,6 +38,10 @@ def status(node, run_dir="/run/nodeplugin"):
 
 def problems(node):
     return {each["kind"]: each["message"] for each in status(node)["problems"]}
+
+
+def cpu_manager_state(node):
+    return json.loads(node.read(CPU_MANAGER_STATE))
 
 
 def wait_ready(cluster):
@@ -208,8 +213,7 @@ class Running:
 
     def exclusive(self):
         """Return the container's exclusive CPUs, from the kubelet's own state file."""
-        state = json.loads(self.node.read("/var/lib/kubelet/cpu_manager_state"))
-        return CpuSet.parse(state["entries"][self.uid][self.container])
+        return CpuSet.parse(cpu_manager_state(self.node)["entries"][self.uid][self.container])
 
     def shared(self):
         return self.cpuset() - self.exclusive()

@@ -5,18 +5,18 @@ import contextlib
 import pytest
 
 from testbed import ClusterError, container, node_config, pod, wait_for
+from testbed.node import LOGS
 from tests import real
 from tests.reports import findings, report
 
-STATE = "/var/lib/kubelet/cpu_manager_state"
 # This script kills the kubelet at the first change of its state, ahead of all other work.
 TRAP = f"""
 import os, subprocess, time
 kubelet = int(subprocess.check_output(["pgrep", "-x", "kubelet"]))
 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
-before = os.stat("{STATE}").st_ino
+before = os.stat("{real.CPU_MANAGER_STATE}").st_ino
 print("set", flush=True)
-while os.stat("{STATE}").st_ino == before: time.sleep(0.0005)
+while os.stat("{real.CPU_MANAGER_STATE}").st_ino == before: time.sleep(0.0005)
 os.kill(kubelet, 9)
 print("sprung", flush=True)
 """
@@ -30,11 +30,11 @@ def test_a_pod_keeps_its_pool_and_doctor_names_the_cause(cluster):
     [app] = real.run_pods(cluster, pod("app"))
     cpuset = app.exclusive() | app.shared()
     node.spawn("trap", ["python3", "-ISc", TRAP])
-    wait_for(lambda: "set" in node.read("/var/log/testbed/trap.log"), "the trap")
+    wait_for(lambda: "set" in node.read(f"{LOGS}/trap.log"), "the trap")
     logged = len(node.log("kubelet"))
     try:
         cluster.create(pod("owner", container(mixed=False)))
-        wait_for(lambda: "sprung" in node.read("/var/log/testbed/trap.log"), "the first write")
+        wait_for(lambda: "sprung" in node.read(f"{LOGS}/trap.log"), "the first write")
         with contextlib.suppress(ClusterError):  # it may listen for a moment before it exits
             node.restart("kubelet")
         refusal = "doesn't match with CPUs in state"

@@ -6,7 +6,7 @@ from nodeplugin.cpuset import CpuSet
 from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import RESOURCE, node_config
-from tests.real import Running
+from tests.real import Running, cpu_manager_state
 
 
 def violations(cluster, pods, pools):
@@ -16,7 +16,7 @@ def violations(cluster, pods, pools):
     borrows has no CPUs there.
     """
     node = cluster.node
-    state = json.loads(node.read("/var/lib/kubelet/cpu_manager_state"))
+    state = cpu_manager_state(node)
     given_out = CpuSet.union(
         CpuSet.parse(cpus) for pod in state.get("entries", {}).values() for cpus in pod.values()
     )

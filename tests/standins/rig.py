@@ -129,14 +129,18 @@ class Rig:
         self._daemons.append(keeper)
         return keeper
 
-    def start(self, config=None, *args, tickets=True, **options):
-        """Start everything, and wait until the daemon is ready."""
+    def launch(self, config=None, *args, **options):
+        """Start everything, and wait only until the daemon has reached the runtime."""
         if config:
             self.configure(config)
         self.runtime.listen()
         self.kubelet.start()
         self.spawn(*args, **options)
         self.runtime.accept()
+
+    def start(self, config=None, *args, tickets=True, **options):
+        """Start everything, and wait until the daemon is ready."""
+        self.launch(config, *args, **options)
         self.wait_ready(tickets)
         return self
 

@@ -1,6 +1,5 @@
 """Pools with no reservation, on a kubelet that reserves CPU 0 alone."""
 
-import json
 from contextlib import contextmanager
 
 from nodeplugin.cpuset import CpuSet
@@ -150,7 +149,7 @@ def without_keeper(cluster):
 @contextmanager
 def new_kubelet(cluster):
     def has_forgotten_the_owners():
-        state = json.loads(cluster.node.read("/var/lib/kubelet/cpu_manager_state"))
+        state = real.cpu_manager_state(cluster.node)
         return len(CpuSet.parse(state["defaultCpuSet"]) - RESERVED) == FREE
 
     # A new kubelet admits pods before it frees the CPUs of those deleted just before its start.

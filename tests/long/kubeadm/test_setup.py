@@ -11,17 +11,17 @@ from testbed import container, node_config, pod, wait_for
 from testbed.guest import kubeadm
 from tests import real
 from tests.long.quiet import guest
+from tests.real import CPU_MANAGER_STATE
 from tests.reports import findings, report
 from tests.standins.preludes import daemon_program, kill_in_setup
 
-STATE = "/var/lib/kubelet/cpu_manager_state"
 SNAPSHOT = f"""
 set -- /etc /var/lib/nodeplugin-setup {node_config.RUNTIME} {kubeadm.CONFIG}
 find "$@" -printf '%p %y %m %U %l\\n' 2>/dev/null | sort
 find "$@" -type f -exec md5sum {{}} + 2>/dev/null | sort
 grep . /proc/irq/*/smp_affinity_list
 grep Cpus_allowed_list /proc/1/status /proc/self/status
-grep -o 'policyName":"[a-z]*' {STATE}
+grep -o 'policyName":"[a-z]*' {CPU_MANAGER_STATE}
 grep -c nri.sock /proc/net/unix || true
 systemctl is-active kubelet containerd nodeplugin nodeplugin-keeper || true
 """
@@ -179,7 +179,7 @@ def test_a_kubelet_starts_with_the_plan_on_top_of_generated_settings(node, name)
     def restart(config, drop_in):
         node.write(kubeadm.CONFIG, json.dumps(config))
         node.write("/root/drop-ins/a.conf", json.dumps(header | drop_in))
-        node.sh(f"systemctl stop kubelet; rm -f {STATE}; systemctl start kubelet")
+        node.sh(f"systemctl stop kubelet; rm -f {CPU_MANAGER_STATE}; systemctl start kubelet")
 
     original = node.read(kubeadm.CONFIG)
     generated = yaml.safe_load(original) | GENERATED[name]
@@ -208,5 +208,5 @@ def test_a_kubelet_starts_with_the_plan_on_top_of_generated_settings(node, name)
     finally:
         node.write(kubeadm.CONFIG, original)
         node.write(kubeadm.EXTRA_ARGS, "KUBELET_EXTRA_ARGS=\n")
-        node.sh(f"systemctl stop kubelet; rm -rf {STATE} /root/plan /root/drop-ins")
+        node.sh(f"systemctl stop kubelet; rm -rf {CPU_MANAGER_STATE} /root/plan /root/drop-ins")
         node.start("kubelet")

@@ -137,3 +137,4 @@ def test_twenty_rollouts_cost_no_pod_of_either_kind(cluster):
         churning.result()
         print(f"{number} rollouts, {len(outcomes)} pods")
         assert [each for each in outcomes if each != ["0", "Cpus_allowed_list:", "0-1"]] == []
+        assert len(outcomes) >= 20

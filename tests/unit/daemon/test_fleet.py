@@ -58,10 +58,7 @@ def turns(api):
 
 
 def test_a_daemon_waits_for_its_first_policy_without_holding_up_a_rollout(rig, api, port):
-    rig.runtime.listen()
-    rig.kubelet.start()
-    rig.spawn(*api.flags, "--policy", f"--metrics-address=127.0.0.1:{port}", prelude=PRELUDE)
-    rig.runtime.accept()
+    rig.launch(None, *api.flags, "--policy", f"--metrics-address=127.0.0.1:{port}", prelude=PRELUDE)
     expect(api, Ready="NotReady", ConfigApplied="NoPolicy")
     assert (code(port, "/standbyz"), "SharedCpuPolicy" in get(port, "/readyz")[1]) == (200, True)
     api.put("sharedcpupolicies", policy("all", {"sharedCpus": 999}))
@@ -242,10 +239,7 @@ def test_with_dra_alone_the_object_is_kept_where_the_cluster_has_it(rig, dra):
 
 
 def test_a_node_with_no_policy_has_no_pool_and_one_finding(rig, api, command):
-    rig.runtime.listen()
-    rig.kubelet.start()
-    rig.spawn(*api.flags, "--policy", prelude=PRELUDE + NO_FINDINGS)
-    rig.runtime.accept()
+    rig.launch(None, *api.flags, "--policy", prelude=PRELUDE + NO_FINDINGS)
     for cpus, cause in ((None, "no SharedCpuPolicy selects"), (999, "CPU 999")):
         if cpus:
             api.put("sharedcpupolicies", policy("all", {"sharedCpus": cpus}))
@@ -259,10 +253,7 @@ def test_a_node_with_no_policy_has_no_pool_and_one_finding(rig, api, command):
 
 @pytest.mark.parametrize("has_served", [True, False])
 def test_a_policy_that_does_not_fit_the_node_holds_up_no_upgrade(rig, api, port, has_served):
-    rig.runtime.listen()
-    rig.kubelet.start()
-    rig.spawn(*api.flags, "--policy", prelude=PRELUDE)
-    rig.runtime.accept()
+    rig.launch(None, *api.flags, "--policy", prelude=PRELUDE)
     if has_served:
         api.put("sharedcpupolicies", policy("all", TWO_POOLS))
         rig.wait_remembered("numa1")

@@ -116,11 +116,8 @@ def test_a_node_changes_over_by_itself_once_no_pod_holds_a_ticket(rig, node):
 def test_a_name_that_leaves_tickets_while_their_job_fails_is_not_awaited(rig, node, tmp_path):
     (trigger := tmp_path / "fail").touch()
     node.api.class_status = 403
-    rig.configure(TWO_POOLS)
-    rig.runtime.listen()
-    rig.kubelet.start()
-    rig.spawn(*node.flags, prelude=QUICK["prelude"] + failing_registration(trigger, RESOURCE))
-    rig.runtime.accept()
+    prelude = QUICK["prelude"] + failing_registration(trigger, RESOURCE)
+    rig.launch(TWO_POOLS, *node.flags, prelude=prelude)
     node.meet()
     eventually_equal(lambda: RESOURCE in [each["name"] for each in rig.status()["resources"]], True)
     node.api.class_status = 200

@@ -126,10 +126,7 @@ def test_a_drain_leaves_alone_another_pool_that_has_the_same_core(rig):
 def test_without_what_it_needs_the_daemon_says_why(rig, release, allocatable, reason):
     rig.configure(UNALLOCATED)
     rig.kubelet.allocatable = allocatable
-    rig.runtime.listen()
-    rig.kubelet.start()
-    rig.spawn(prelude=kernel(release))
-    rig.runtime.accept()
+    rig.launch(prelude=kernel(release))
     eventually(lambda: reason in (rig.status().get("reason") or ""))
     with pytest.raises(RefusedError, match=reason):
         rig.run(exclusive="1")
