@@ -67,7 +67,7 @@ def main():
             bounds = {"at most": figure.at_most, "at least": figure.at_least}
             notes = [f"{word} {goal:g}" for word, goal in bounds.items() if goal is not None]
             notes += [figure.detail, "" if figure.holds else "MISSED"]
-            value = f"{figure.value:.3g} {figure.unit}"
+            value = f"{figure.value:.4g} {figure.unit}"
             print(f"{figure.name:48} {value:18} {'; '.join(filter(None, notes))}", flush=True)
             missed += not figure.holds
     return 1 if missed else 0

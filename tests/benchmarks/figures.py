@@ -1,8 +1,11 @@
 """The result type, rigs and measuring helpers that the benchmarks share."""
 
 import contextlib
+import math
+import statistics
 import tempfile
 import time
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +26,17 @@ class Figure(NamedTuple):
     def holds(self):
         low = self.at_least is None or self.value >= self.at_least
         return low and (self.at_most is None or self.value <= self.at_most)
+
+
+def median_and_interval(values):
+    """Return the median, and the ends of its 95% interval by the sign test. That takes six values.
+
+    Unlike a mean's interval, it holds however the values are distributed.
+    """
+    ranked, size = sorted(values), len(values)
+    chances = accumulate(math.comb(size, below) / 2**size for below in range(size))
+    outside = max(below for below, chance in enumerate(chances) if chance <= 0.025)
+    return statistics.median(ranked), ranked[outside], ranked[-1 - outside]
 
 
 @contextlib.contextmanager

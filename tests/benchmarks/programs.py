@@ -3,13 +3,17 @@
 import statistics
 import time
 from functools import partial
+from itertools import count, islice
 
 from tests import programs as debian
 from tests import real
 from tests.benchmarks import ways
-from tests.benchmarks.figures import Figure
+from tests.benchmarks.figures import Figure, median_and_interval
 
-ROUNDS = 10
+# A program's speed differs more from start to start than over time, so each round has new pods.
+# Rounds go on until the interval is narrow, wherever it lies.
+FEWEST_ROUNDS, MOST_ROUNDS = 10, 40
+NARROW_INTERVAL = 2  # in percent, from end to end
 MEASURED_SECONDS = 3
 # The daemon needs this long to give a poller its CPU, and a JVM to compile its loop. The control
 # plane, which shares its CPU with the clients, is busy with a new pod for a while too.
@@ -32,14 +36,11 @@ while True:
 """
 
 
-def _in_turn(rounds, choices, measure):
-    """Return each choice's results, round by round. The order rotates, to cancel a drift."""
-    found = {choice: [] for choice in choices}
-    for number in range(rounds):
+def _rounds(choices, measure):
+    """Yield the result of each choice, round after round. The order rotates, to cancel a drift."""
+    for number in count():
         first = number % len(choices)
-        for choice in choices[first:] + choices[:first]:
-            found[choice].append(measure(choice))
-    return found
+        yield {choice: measure(choice) for choice in choices[first:] + choices[:first]}
 
 
 def _rate(cluster, name, mixed):
@@ -54,17 +55,30 @@ def _rate(cluster, name, mixed):
     return (after - before) / (ended - began)
 
 
+def _compare(cluster, name):
+    plain, ours, shares = 0, 0, []
+    for rates in islice(_rounds((False, True), partial(_rate, cluster, name)), MOST_ROUNDS):
+        plain, ours = plain + rates[False], ours + rates[True]
+        shares.append(100 * rates[True] / rates[False])
+        if len(shares) >= FEWEST_ROUNDS:
+            share, low, high = median_and_interval(shares)
+            if high - low <= NARROW_INTERVAL:
+                break
+    # The median would hide a loss that comes in few of the starts, so the total stands beside it.
+    detail = (
+        f"95%: {low:.1f} to {high:.1f}; total {100 * ours / plain:.1f}; "
+        f"{len(shares)} rounds of {min(shares):.0f} to {max(shares):.0f}"
+    )
+    return Figure(f"{name}: work", share, "%", detail, at_least=99)
+
+
 def programs():
     """Compare the work of seven programs in a mixed pod with that in a plain one."""
     with ways.planned_node() as cluster:
         real.start_daemon(cluster, {"sharedCpus": "0"})
         debian.load(cluster, *debian.PROGRAMS.values())
         for name in debian.PROGRAMS:
-            rates = _in_turn(ROUNDS, (False, True), partial(_rate, cluster, name))
-            pairs = zip(rates[False], rates[True], strict=True)
-            share, margin = ways.mean_and_margin([100 * ours / plain for plain, ours in pairs])
-            detail = f"95%: {margin:.1f} each way"
-            yield Figure(f"{name}: work", share, "%", detail, at_least=99)
+            yield _compare(cluster, name)
 
 
 def _saving_latency(cluster, clients, way):
@@ -88,7 +102,9 @@ def bgsave():
         real.start_daemon(cluster, {"sharedCpus": "0"})
         debian.load(cluster, VALKEY)
         for clients in SAVING_CLIENTS:
-            runs = _in_turn(SAVING_ROUNDS, SAVING_WAYS, partial(_saving_latency, cluster, clients))
+            measure = partial(_saving_latency, cluster, clients)
+            rounds = list(islice(_rounds(SAVING_WAYS, measure), SAVING_ROUNDS))
+            runs = {way: [each[way] for each in rounds] for way in SAVING_WAYS}
             medians = {w: [*map(statistics.median, zip(*runs[w], strict=True))] for w in runs}
             plain = medians[PLAIN][0]
             for way in (OURS, BY_HAND):
