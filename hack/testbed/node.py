@@ -69,10 +69,9 @@ class Node(ABC):
         self.run("sh", "-ec", script, "sh", Path(path).parent, path, stdin=text)
 
     def log(self, name: str) -> str:
-        """Return all that "daemon", "kubelet" or the runtime has printed, over all its starts."""
-        if name != "daemon":
-            self._command(name)
-        return self.run("cat", f"{LOGS}/{name}.log", check=False).stdout
+        """Return all that a service or a spawned program has printed, over all its starts."""
+        may_be_unstarted = name in ("daemon", "kubelet", self.runtime.name)
+        return self.run("cat", f"{LOGS}/{name}.log", check=not may_be_unstarted).stdout
 
     def start(self, service: str) -> None:
         """Start "kubelet" or the runtime, and wait until it answers."""

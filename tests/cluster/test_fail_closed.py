@@ -7,7 +7,6 @@ import pytest
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from testbed import container, node_config, pod, wait_for
-from testbed.node import LOGS
 from tests import real
 from tests.real import Running, run_pods
 
@@ -98,7 +97,7 @@ def test_with_a_hung_daemon_the_keeper_saves_the_restart(cluster):
         assert_waits_for_the_daemon(cluster, hang_past_the_gate(cluster), thaw)
     finally:
         cluster.node.signal_daemon(signal.SIGCONT)
-    assert "no daemon has placed it" in cluster.node.read(f"{LOGS}/keeper.log")
+    assert "no daemon has placed it" in cluster.node.log("keeper")
 
 
 def test_a_pod_that_was_admitted_with_no_blocker_goes_on_restarting(cluster):

@@ -5,7 +5,6 @@ import contextlib
 import pytest
 
 from testbed import ClusterError, container, node_config, pod, wait_for
-from testbed.node import LOGS
 from tests import real
 from tests.reports import findings, report
 
@@ -30,11 +29,11 @@ def test_a_pod_keeps_its_pool_and_doctor_names_the_cause(cluster):
     [app] = real.run_pods(cluster, pod("app"))
     cpuset = app.exclusive() | app.shared()
     node.spawn("trap", ["python3", "-ISc", TRAP])
-    wait_for(lambda: "set" in node.read(f"{LOGS}/trap.log"), "the trap")
+    wait_for(lambda: "set" in node.log("trap"), "the trap")
     logged = len(node.log("kubelet"))
     try:
         cluster.create(pod("owner", container(mixed=False)))
-        wait_for(lambda: "sprung" in node.read(f"{LOGS}/trap.log"), "the first write")
+        wait_for(lambda: "sprung" in node.log("trap"), "the first write")
         with contextlib.suppress(ClusterError):  # it may listen for a moment before it exits
             node.restart("kubelet")
         refusal = "doesn't match with CPUs in state"

@@ -124,9 +124,8 @@ def test_a_drain_leaves_alone_another_pool_that_has_the_same_core(rig):
     [("6.1.0", [1], "needs Linux 6.2"), ("6.12", [], "cpuManagerPolicy: static")],
 )
 def test_without_what_it_needs_the_daemon_says_why(rig, release, allocatable, reason):
-    rig.configure(UNALLOCATED)
     rig.kubelet.allocatable = allocatable
-    rig.launch(prelude=kernel(release))
+    rig.launch(UNALLOCATED, prelude=kernel(release))
     eventually(lambda: reason in (rig.status().get("reason") or ""))
     with pytest.raises(RefusedError, match=reason):
         rig.run(exclusive="1")
