@@ -10,7 +10,7 @@ from tests.standins.kernel import Kernel
 from tests.standins.preludes import kernel
 from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
-from tests.unit.daemon.borrowing.node import fallbacks, plain, pools
+from tests.unit.daemon.borrowing.node import fallbacks, in_kernel, plain, pools
 
 
 def test_a_pool_falls_back_says_so_and_comes_home(rig, port, command):
@@ -108,7 +108,9 @@ def test_a_container_whose_pool_is_gone_is_moved_once_it_has_lost_its_core(rig):
     assert cpuset(app) == "1,7,15"
     plain(rig, "7")
     eventually_equal(lambda: rig.files(app)["pool"], "numa0")
-    assert cpus("1,3,11") <= cpus(cpuset(app)) <= cpus("0-1,3,11")
+    # If the owner starts just as the move begins, the daemon writes the cpuset before the runtime.
+    assert cpus("1,3,11") <= cpus(in_kernel(rig, app)) <= cpus("0-1,3,11")
+    eventually_equal(lambda: cpuset(app), "1,3,11")
 
 
 def test_a_drain_leaves_alone_another_pool_that_has_the_same_core(rig):
