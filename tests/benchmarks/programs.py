@@ -95,7 +95,7 @@ def programs():
 
 def _saving_latency(cluster, clients, way):
     """Return the p99 latency in ms of a saturated valkey over a BGSAVE, and the save's seconds."""
-    # The other control tells valkey where to save, so that its child leaves as it is born.
+    # If valkey is told where to save, its child leaves as it is born.
     told = ' --bgsave-cpulist "$SHARED_CPUS"' if way == BY_HAND else ""
     valkey = VALKEY._replace(script=VALKEY.script + told)
     with debian.working(cluster, valkey, mixed=way != PLAIN) as app:

@@ -6,7 +6,6 @@ import pytest
 
 from nodeplugin.cpuset import CpuSet
 from testbed import node_config
-from testbed.node import LOGS
 from tests import claims, programs, real
 from tests.claims import claim_pod, wait_seats
 from tests.cluster.test_fail_closed import assert_waits_for_the_daemon
@@ -89,9 +88,7 @@ def test_the_keeper_holds_a_claims_pool_through_a_kubelet_restart(cluster):
     real.restart_kubelet(app)
     app.assert_untouched()
     assert (app.shared(), app.cpus_seen("chores")) == (POOL, POOL)
-    assert node.runtime.name != "containerd" or "default/du/app: kept" in node.sh(
-        f"cat {LOGS}/keeper.log"
-    )
+    assert node.runtime.name != "containerd" or "default/du/app: kept" in node.log("keeper")
 
 
 @pytest.mark.parametrize("cluster", ["1.34-1.7"], indirect=True)
