@@ -29,7 +29,8 @@ _KINDS = _HELD, _CROWDS = "held_back", "crowds_pool"
 class _Contest:
     """What is known of a pool while its containers wait, or one of them is held back."""
 
-    short_windows: int = 0
+    # For each party that is short, its windows in a row. None stands for the ordinary pods.
+    short: dict[SweptContainer | None, int] = field(default_factory=dict)
     crowders: dict[SweptContainer, int] = field(default_factory=dict)  # windows since each crowded
     neighbours: Neighbours = field(default_factory=Neighbours)
 
@@ -96,9 +97,9 @@ class Fairness:
     def _judge(
         self, contest: _Contest, judgement: Judgement, members: Sequence[SweptContainer]
     ) -> None:
-        holds, short = judgement.holds[: len(members)], judgement.short  # ordinary pods have none
-        contest.short_windows = contest.short_windows + 1 if short else 0
-        may_begin = contest.short_windows >= WINDOWS_TO_BEGIN
+        holds, parties = judgement.holds[: len(members)], [*members, None]
+        contest.short = {parties[n]: contest.short.get(parties[n], 0) + 1 for n in judgement.short}
+        may_begin = max(contest.short.values(), default=0) >= WINDOWS_TO_BEGIN
         before, contest.crowders = contest.crowders, {}
         for container, hold in zip(members, holds, strict=True):
             if hold is None or not (may_begin or container in before):
