@@ -10,6 +10,7 @@ from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, wait_for
 from testbed.api import NODE_NAME, pod_path
 from testbed.node import LOGS
+from tests.standins.preludes import daemon_program, last_sweep
 
 CONFIG = "/run/nodeplugin-test/config.yaml"
 CPU_MANAGER_STATE = "/var/lib/kubelet/cpu_manager_state"
@@ -58,12 +59,36 @@ def write_config(node, config):
     node.run("mv", f"{CONFIG}.new", CONFIG)
 
 
-def start_daemon(cluster, config=None):
+def start_daemon(cluster, config=None, prelude=None):
     """Start the daemon and wait until it is ready. With no `config`, the last config is reused."""
     if config:
         write_config(cluster.node, config)
-    cluster.node.start_daemon("--config", CONFIG)
+    if prelude:
+        cluster.node.sync_code()
+        program = [*cluster.node.python, "-c", daemon_program(prelude)]
+        cluster.node.spawn("daemon", [*program, "run", "--config", CONFIG])
+    else:
+        cluster.node.start_daemon("--config", CONFIG)
     wait_ready(cluster)
+
+
+def start_daemon_whose_sweeps_end(cluster, config):
+    """Start the daemon, and return a function that ends its sweeps once it watches for forks."""
+    node, trigger = cluster.node, f"{CONFIG}.last-sweep"
+    start_daemon(cluster, config, last_sweep(trigger))
+
+    def end_sweeps():
+        wait_fork_watches(node, 1)
+        node.write(trigger, "")
+        wait_for(lambda: node.run("test", "-e", trigger, check=False).returncode, "the last sweep")
+
+    return end_sweeps
+
+
+def wait_fork_watches(node, count):
+    """Wait until so many CPUs are watched for forks. Only the daemon has perf events here."""
+    script = "cat /proc/[0-9]*/maps 2>/dev/null | grep -c perf_event || :"
+    wait_for(lambda: int(node.sh(script)) == count, f"{count} CPUs to be watched for forks")
 
 
 def start_keeper(node):

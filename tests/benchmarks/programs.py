@@ -1,12 +1,10 @@
 """What the README's one line does for Debian's programs, against a plain Guaranteed pod."""
 
-import signal
 import statistics
 import time
 from functools import partial
 from itertools import count, islice
 
-from nodeplugin.placement.threads.pollers import FORK_START_SECONDS
 from tests import programs as debian
 from tests import real
 from tests.benchmarks import ways
@@ -21,19 +19,11 @@ MEASURED_SECONDS = 3
 # plane, which shares its CPU with the clients, is busy with a new pod for a while too.
 SETTLING_SECONDS = 6
 VALKEY = debian.PROGRAMS["valkey"]._replace(client=())
-SAVING_ROUNDS = 4
+SAVING_ROUNDS = 6
 SAVED_KEYS = 1_000_000
 SAVING_CLIENTS = (200, 16)
-SAVING_WAYS = ("a plain pod", "the one line", "moved at the earliest", "bgsave-cpulist")
-PLAIN, OURS, EARLIEST, BY_HAND = SAVING_WAYS
-# This control shows the best that the daemon could do if it learned of each child at once.
-_MOVE_CHILD = f"""
-import os, sys, time
-known = set(open(sys.argv[1]))
-while not (born := set(open(sys.argv[1])) - known): time.sleep(0.003)
-time.sleep({FORK_START_SECONDS})
-os.sched_setaffinity(int(born.pop()), [0])
-"""
+SAVING_WAYS = ("a plain pod", "the one line", "bgsave-cpulist")
+PLAIN, OURS, BY_HAND = SAVING_WAYS
 _FIRST_IN_LINE = "nice", "-n-20", "python3", "-ISc"
 # This client starts a save, and prints in ms how long each of its requests takes until the end.
 _PROBE = """
@@ -100,13 +90,10 @@ def _saving_latency(cluster, clients, way):
     valkey = VALKEY._replace(script=VALKEY.script + told)
     with debian.working(cluster, valkey, mixed=way != PLAIN) as app:
         debian.ask(app, "valkey-cli", "debug", "populate", str(SAVED_KEYS), "key", "200")
-        if way == EARLIEST:
-            app.node.spawn("mover", [*_FIRST_IN_LINE, _MOVE_CHILD, f"{app.cgroup}/cgroup.procs"])
         with debian.client(app, debian.valkey_load(clients)):
             time.sleep(SETTLING_SECONDS)
             enter = "nsenter", f"--target={app.pid}", "--net"
             printed = app.node.run(*enter, *_FIRST_IN_LINE, _PROBE).stdout
-        app.node.end("mover", signal.SIGKILL)
     latencies = list(map(float, printed.split()))
     return statistics.quantiles(latencies, n=100, method="inclusive")[98], sum(latencies) / 1000
 
@@ -122,7 +109,7 @@ def bgsave():
             runs = {way: [each[way] for each in rounds] for way in SAVING_WAYS}
             medians = {w: [*map(statistics.median, zip(*runs[w], strict=True))] for w in runs}
             plain = medians[PLAIN][0]
-            for way in (OURS, EARLIEST, BY_HAND):
+            for way in (OURS, BY_HAND):
                 latency, seconds = medians[way]
                 name = f"p99, {clients} clients, {way}"
                 detail = f"{latency:.1f} against {plain:.1f} ms, in a save of {seconds:.1f} s"

@@ -55,6 +55,14 @@ def test_a_mixed_pod_outlasts_an_upgrade_a_rollback_and_the_uninstall(cluster):
         assert app.file("shared") == "0"
 
 
+def test_it_may_watch_for_forks_and_does_so_only_while_there_is_a_poller(cluster):
+    with releases.daemonset(cluster, POOL):
+        real.run_pods(cluster, pod("du", container(command=["/bin/threads", "poller:any:spin"])))
+        real.wait_fork_watches(cluster.node, 1)
+        cluster.delete_pods("du")
+        real.wait_fork_watches(cluster.node, 0)
+
+
 def test_scenario_4_two_daemons_overlap(cluster):
     with releases.daemonset(cluster, POOL) as first:
         app, before = run_mixed_pod(cluster)

@@ -9,7 +9,7 @@ from testbed import RESOURCE, container, pod, wait_for
 from testbed.api import pod_path
 from tests import real
 from tests.real import run_pods
-from tests.standins.preludes import KILL_AFTER_A_CREATION, daemon_program
+from tests.standins.preludes import KILL_AFTER_A_CREATION
 
 RUN_DIR = "/run/nodeplugin"
 POOL = CpuSet.parse("0")
@@ -153,9 +153,7 @@ def test_a_container_with_no_exclusive_cpus_after_all_gets_its_quotas_back(clust
 def test_a_daemon_killed_as_it_answers_has_left_the_containers_files(cluster):
     node = cluster.node
     node.stop_daemon()
-    program = daemon_program(KILL_AFTER_A_CREATION)
-    node.spawn("daemon", [*node.python, "-c", program, "run", "--config", real.CONFIG])
-    real.wait_ready(cluster)
+    real.start_daemon(cluster, prelude=KILL_AFTER_A_CREATION)
     [mixed] = run_pods(cluster, pod("mixed"))
     assert node.daemon_pid() is None
     assert (mixed.shared(), mixed.file("shared"), mixed.quotas()) == (POOL, "0", [None, None])

@@ -132,6 +132,30 @@ def test_valkeys_helpers_leave_only_while_it_is_saturated_whatever_the_daemon_su
 
 
 @LATEST
+def test_saturated_valkeys_saving_child_leaves_without_waiting_for_a_sweep(cluster):
+    end_sweeps = real.start_daemon_whose_sweeps_end(cluster, CONFIG)
+    programs.load(cluster, VALKEY)
+    with programs.working(cluster, VALKEY) as app:
+        wait_on(app, OWN, ["valkey-server"])
+        end_sweeps()
+        child = start_saving(app)
+        wait_for(lambda: masks(app)[child] == POOL, "the child to leave", 10)
+        assert masks(app)[app.pid] == OWN
+
+
+@LATEST
+def test_a_program_that_a_poller_starts_counts_the_exclusive_cpus(cluster):
+    real.start_daemon(cluster, CONFIG)
+    start = "sh -c 'sleep 0.5; grep Cpus_allowed_list /proc/self/status' &"
+    app = run(
+        cluster, f"start() {{ {start} }}; trap start USR1; trap exit TERM; while :; do :; done"
+    )
+    real.wait_fork_watches(cluster.node, 1)
+    cluster.node.sh(f"kill -USR1 {app.pid}")
+    assert wait_for(lambda: cluster.logs("app").split(), "its answer")[1] == "1"
+
+
+@LATEST
 def test_the_mode_stays_with_the_container_and_names_need_no_poller(cluster):
     real.start_daemon(cluster, CONFIG | {"threads": "manual"})
     app = run(cluster, "exec threads dpdk-intr:any:idle")

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nodeplugin.cpuset import CpuSet
-from testbed import wait_for
+from testbed import container, pod, wait_for
 from testbed.shell import CHECKOUT
 from tests import real, service
 from tests.machines import TWO_POOLS
@@ -33,6 +33,13 @@ def test_it_runs_the_main_job(cluster, app):
     slice_quota = ["systemctl", "show", "--property=CPUQuotaPerSecUSec", app.cgroup.parent.name]
     wait_for(lambda: "infinity" in app.node.run(*slice_quota).stdout, "systemd to hear of it")
     assert real.status(app.node)["problems"] == []
+
+
+def test_it_may_watch_for_forks(cluster, app):
+    spinning = container(command=["/bin/threads", "poller:any:spin"])
+    real.run_pods(cluster, pod("poller", spinning))
+    real.wait_fork_watches(cluster.node, 1)
+    cluster.delete_pods("poller")
 
 
 def test_it_stays_off_the_pools_through_a_reload(cluster, app):

@@ -75,7 +75,7 @@ class ApiStore:
 
     def send_to_watchers(self, event):
         """Send an event to every watch. An event of None ends the watches."""
-        for watcher in self.watchers:
+        for watcher in list(self.watchers):  # not to one that resumes meanwhile
             watcher.put(event)
 
     def install_fleet(self):

@@ -64,6 +64,8 @@ QUICK_FLEET_REPORTS = (
     + _set("nodeplugin.daemon.fleet.shared_cpu_node.LOOK_SECONDS", 0.2)
     + _set("nodeplugin.daemon.fleet.shared_cpu_node.REREAD_SECONDS", 0.2)
 )
+# No watch is checked by a new list, which otherwise comes at each half minute of the clock.
+NO_ROUTINE_LISTS = _set("nodeplugin.daemon.fleet.api.until_tick", "lambda _: None")
 # An automatic move that has failed is tried again at once.
 QUICK_MOVE_RETRIES = _set("nodeplugin.daemon.moves.automatic.RETRY_SECONDS", 0.05)
 # The daemon soon gives up on a claim that it cannot prepare.
@@ -82,6 +84,17 @@ def refusals_expire_after(seconds):
     """A refused pod that is not tried again for this long no longer counts as waiting."""
     often = _set("nodeplugin.daemon.granting.pending.EXPIRY_LOOK_SECONDS", 0.2)
     return often + _set("nodeplugin.daemon.granting.pending.UNTRIED_SECONDS", seconds)
+
+
+def last_sweep(trigger):
+    """The first sweep to find the file `trigger` removes it, and no other sweep follows."""
+    source = f"""
+import os
+def wrapper(real, period):
+    return os.remove({str(trigger)!r}) if os.path.exists({str(trigger)!r}) else real(period)
+"""
+    sweep = "nodeplugin.daemon.enforcement.sweep"
+    return _set(f"{sweep}.forks.MOST_WAKES", 1e9) + _wrap(f"{sweep}.sweep.until_tick", source)
 
 
 def default_grace(seconds):

@@ -5,7 +5,7 @@ import pytest
 from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from testbed import container, fixtures, pod, wait_for
-from tests import real
+from tests import programs, real
 from tests.machines import TWO_POOLS, UNALLOCATED
 from tests.reports import findings, report
 
@@ -56,6 +56,16 @@ def test_a_poller_gets_its_cpu_and_after_a_forced_move_all_are_on_the_exclusive_
     real.control(cluster.node, "drain", pool="numa0", grace=0, force=True)
     assert app.shared() == NEW
     wait_for(lambda: set(app.masks().values()) == {app.exclusive()}, "the sweep")
+
+
+def test_a_pollers_child_leaves_without_waiting_for_a_sweep(cluster):
+    end_sweeps = real.start_daemon_whose_sweeps_end(cluster, TWO_POOLS)
+    script = "spin() { while :; do :; done; }; trap 'spin &' USR1; trap exit TERM; spin"
+    [app] = real.run_pods(cluster, pod("du", container(command=["sh", "-c", script])))
+    end_sweeps()
+    cluster.node.sh(f"kill -USR1 {app.pid}")
+    wanted = [app.exclusive(), app.shared()]
+    wait_for(lambda: [*programs.masks(app).values()] == wanted, "the child to leave")
 
 
 def test_the_guard_then_takes_a_poller_for_a_stray(cluster):

@@ -13,7 +13,13 @@ from tests.machines import TWO_POOLS, write
 from tests.standins.api_server import CUT, NODE, ApiServer
 from tests.standins.kubectl import run_plugin
 from tests.standins.pages import code, get, scrape
-from tests.standins.preludes import NO_FINDINGS, QUICK_FLEET_REPORTS, in_a_fleet, one_finding_each
+from tests.standins.preludes import (
+    NO_FINDINGS,
+    NO_ROUTINE_LISTS,
+    QUICK_FLEET_REPORTS,
+    in_a_fleet,
+    one_finding_each,
+)
 from tests.standins.rig import cpuset, eventually, eventually_equal
 from tests.standins.runtime import RefusedError
 
@@ -207,7 +213,7 @@ def test_an_idle_node_writes_only_its_heartbeat(rig, api):
 
 def test_a_balancer_that_cuts_idle_watches_causes_no_problem_and_no_new_list(rig, api):
     api.put("sharedcpupolicies", policy("all", TWO_POOLS))
-    start(rig, api, "--policy")
+    start(rig, api, "--policy", prelude=PRELUDE + NO_ROUTINE_LISTS)
     expect(api, ConfigApplied="Applied")
     time.sleep(2)  # a watch that is cut in its first second has not worked
     api.send_to_watchers(CUT)

@@ -20,6 +20,7 @@ ARGUMENTS = {
     "kill_after_each_tuning_step": ["marks"],
     "kill_in_a_move": ["trap"],
     "kill_in_setup": ["write_files", 1],
+    "last_sweep": ["trigger"],
     "one_finding_each": [],
     "openshift_marker": ["marker"],
     "refusals_expire_after": [1],

@@ -11,4 +11,6 @@
 
 `fairness` then compares the containers of each pool, and sets a lower cap for one that crowds it.
 On a borrowed pool, `neighbours` tells it whether ordinary pods are waiting.
+
+Between two sweeps, `forks` asks for one more look at a container whose poller has forked.
 """

@@ -36,6 +36,7 @@ from nodeplugin.placement.threads.model import (
     Wanted,
     Why,
 )
+from nodeplugin.placement.threads.pollers import FORK_START_SECONDS
 from nodeplugin.placement.threads.pool_load import WindowOnPool
 from nodeplugin.store.thread_records import Masks
 from nodeplugin.store.versioned import Folder
@@ -82,6 +83,10 @@ class SweptContainer:
         return self._meter.on_pool.load.last
 
     @property
+    def polled_cpus(self) -> Iterable[int]:
+        return (cpu for poller in self._planner.pollers for cpu in poller.mask)
+
+    @property
     def hold(self) -> float | None:
         """The CPUs of its pool that it may use for now, if it is held back."""
         return self._hold
@@ -90,6 +95,9 @@ class SweptContainer:
     def hold(self, cpus: float | None) -> None:
         self.is_resting &= cpus == self._hold
         self._hold = cpus
+
+    def has_process(self, process: int) -> bool:
+        return process in self._roster.processes
 
     def why_no_hold(self) -> str | None:
         """Say why a cap on the threads that keep to the pool would be unsafe or useless."""
@@ -237,7 +245,27 @@ class SweptContainer:
         Raises OSError, but only once it has made all the changes that it can.
         """
         changes = await self.look(await self._nested_masks())
-        changes = {thread: wanted for thread, wanted in changes.items() if thread in first}
+        await self._make({thread: wanted for thread, wanted in changes.items() if thread in first})
+
+    async def move_children(self) -> None:
+        """Look between two sweeps, and move only the processes that were forked on a poller's CPU.
+
+        They have had their time to pin themselves, so they need no second look.
+        """
+        changes, now = await self.look(await self._nested_masks()), threads.clock()
+        children = {
+            thread: wanted
+            async for thread, wanted in in_slices(changes.items())
+            if wanted.why in (Why.DESCENDANT, Why.INHERITED)
+            and self._roster.processes[thread.process].forked
+            and now - thread.started >= FORK_START_SECONDS
+        }
+        for child in children:  # this look was no random sample of when they are runnable
+            child.sampled = min(child.sampled, now - child.started)
+        if children:
+            await self._make(children)
+
+    async def _make(self, changes: Mapping[KnownThread, Wanted]) -> None:
         roster, cpus, failure = self._roster, self.cpus(), None
         before = {thread: thread.given async for thread in in_slices(changes)}
         async for thread, wanted in in_slices(changes.items()):

@@ -11,6 +11,7 @@ from nodeplugin.daemon.background import Workers, in_slices, until_tick, wait_fo
 from nodeplugin.daemon.enforcement.sweep.caps import Caps
 from nodeplugin.daemon.enforcement.sweep.container import SweepContext, SweptContainer
 from nodeplugin.daemon.enforcement.sweep.fairness import Fairness
+from nodeplugin.daemon.enforcement.sweep.forks import Forks
 from nodeplugin.daemon.state.changes import Changes, Disconnected, RunDirRemade, Started
 from nodeplugin.daemon.state.pools import Pools
 from nodeplugin.daemon.state.problems import Problems, of_container
@@ -19,6 +20,7 @@ from nodeplugin.host import threads
 from nodeplugin.host.cgroups import Cgroups
 from nodeplugin.placement.grant import Grant
 from nodeplugin.placement.ledger import Ledger
+from nodeplugin.placement.threads.pollers import FORK_START_SECONDS
 from nodeplugin.store.thread_records import Masks
 from nodeplugin.store.versioned import Folder
 
@@ -57,6 +59,7 @@ class Sweep:
             is_borrower,
         )  # fmt: skip
         self._fairness = Fairness(self._context)
+        self._forks, self._looking = Forks(), asyncio.Lock()
         self._containers: dict[str, SweptContainer] = {}
         self._sweeps = 0
 
@@ -78,11 +81,24 @@ class Sweep:
 
     async def run(self) -> NoReturn:
         try:
-            while True:
-                period = await self.sweep()
-                await wait_for_event(self._news, period and until_tick(period))
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._follow_forks())
+                while True:
+                    async with self._looking:
+                        period = await self.sweep()
+                    await wait_for_event(self._news, period and until_tick(period))
         finally:
             self._caps.end_holds()
+            self._forks.watch([])
+
+    async def _follow_forks(self) -> NoReturn:
+        while True:
+            container, forked_at = await self._forks.next()
+            await asyncio.sleep(forked_at + FORK_START_SECONDS - threads.clock())
+            async with self._looking:
+                if self._containers.get(container.grant.id) is container:
+                    with self._reporting(container):
+                        await container.move_children()
 
     async def sweep(self) -> float | None:
         """Pass over the threads once, and return the time to the next sweep, if one is needed."""
@@ -108,6 +124,7 @@ class Sweep:
             with self._reporting(container):
                 await container.change(changes)
         await self._fairness.step(awake, self._containers.values())
+        self._forks.watch(awake)
         if self._is_dozing and all(container.is_resting for container in resting):
             return turns * PERIOD_SECONDS or None
         return PERIOD_SECONDS
