@@ -148,7 +148,7 @@ for (var turn = 1; ; turn++) {
 
 
 def valkey_load(clients):
-    # Each request keeps the server busy for much longer than the client, so it never sleeps.
+    # A request takes the server much longer than the client, so with many clients it never sleeps.
     request = "eval", "for i = 1, 20000 do end", "0"
     return "valkey-benchmark", "-q", "-c", str(clients), "-n", "1000000000", *request
 

@@ -168,6 +168,7 @@ spec:
                 # To set the affinity of workloads' threads, for guard and for moves.
                 - SYS_NICE
                 # To enter the host's cgroup namespace, and a pod's network namespace for `near: nic:`.
+                # Also to hear of forks on a poller's CPU.
                 - SYS_ADMIN
                 # To open those namespaces, and the kubelet's config, under /proc/PID.
                 - SYS_PTRACE
@@ -508,6 +509,7 @@ allowedCapabilities:
   # To set the affinity of workloads' threads, for guard and for moves.
   - SYS_NICE
   # To enter the host's cgroup namespace, and a pod's network namespace for `near: nic:`.
+  # Also to hear of forks on a poller's CPU.
   - SYS_ADMIN
   # To open those namespaces, and the kubelet's config, under /proc/PID.
   - SYS_PTRACE

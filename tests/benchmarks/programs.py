@@ -21,7 +21,7 @@ SETTLING_SECONDS = 6
 VALKEY = debian.PROGRAMS["valkey"]._replace(client=())
 SAVING_ROUNDS = 6
 SAVED_KEYS = 1_000_000
-SAVING_CLIENTS = (200, 16)
+SAVING_CLIENTS = (200, 16)  # with 16, the server runs out of requests now and then
 SAVING_WAYS = ("a plain pod", "the one line", "bgsave-cpulist")
 PLAIN, OURS, BY_HAND = SAVING_WAYS
 _FIRST_IN_LINE = "nice", "-n-20", "python3", "-ISc"

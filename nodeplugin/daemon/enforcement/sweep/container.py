@@ -256,7 +256,7 @@ class SweptContainer:
         children = {
             thread: wanted
             async for thread, wanted in in_slices(changes.items())
-            if wanted.why in (Why.DESCENDANT, Why.INHERITED)
+            if wanted.why == Why.DESCENDANT
             and self._roster.processes[thread.process].forked
             and now - thread.started >= FORK_START_SECONDS
         }
