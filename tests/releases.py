@@ -122,7 +122,10 @@ class Release:
         def has_it(pod):
             return self._container in (None, *(each["name"] for each in pod["spec"]["containers"]))
 
-        newest = max(filter(has_it, self.pods()), key=lambda p: p["metadata"]["creationTimestamp"])
+        pods = [*filter(has_it, self.pods())]
+        if not pods:
+            raise ClusterError(f"release {self.name} has no pod to read a log from")
+        newest = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
         return self.cluster.logs(f"{NAMESPACE}/{newest['metadata']['name']}", self._container)
 
     def get(self, path):
@@ -159,8 +162,8 @@ def installed(cluster, name, *values, source=chart.CHART):
         yield release
     finally:
         logs = ""
-        with suppress(ClusterError):  # a pod that never started has no log
-            logs = release.newest_log() if release.pods() else ""
+        with suppress(ClusterError):  # a pod that never started, or has gone, has no log
+            logs = release.newest_log()
         print(logs)  # pytest shows this after a failure
         release.uninstall()
     assert "Traceback" not in logs
