@@ -149,7 +149,7 @@ class Cluster:
         for title, source in sources.items():
             try:
                 found[title] = source()
-            except ClusterError as error:
+            except (ClusterError, OSError) as error:
                 found[title] = f"not available: {error}"
         return found
 

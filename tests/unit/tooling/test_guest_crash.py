@@ -96,6 +96,12 @@ def test_a_command_on_a_kept_guest_that_has_crashed_is_explained(guest):
     assert ends_with_the_advice(raised.value)
 
 
+def test_a_console_that_is_gone_does_not_hide_the_failure(monkeypatch, tmp_path):
+    monkeypatch.setattr("testbed.cluster.WORK", tmp_path)
+    said = lifecycle.Cluster(MagicMock(guest=True), MagicMock(), None).diagnostics()
+    assert said["console"].startswith("not available: ")
+
+
 # These tests are for the pytest run below. The first two use up the new guests that a run may have.
 TESTS = """
 from unittest.mock import MagicMock
