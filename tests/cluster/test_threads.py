@@ -183,8 +183,26 @@ def test_pin_keeps_valkeys_saving_child_off_its_cpu(cluster):
         wait_on(app, OWN, ["valkey-server"])
         child = start_saving(app)
         wait_for(lambda: masks(app)[child] == POOL, "the child to leave", 3)
-        assert origins(cluster)["bio_aof"] == ("nodeplugin", "guard")
-        assert (masks(app)[app.pid], real.problems(cluster.node)) == (OWN, {})
+        assert (on(app, OWN), masks(app)[app.pid]) == (["valkey-server"], OWN)
+        assert real.problems(cluster.node) == {}
+
+
+@LATEST
+def test_helpers_that_valkey_starts_after_it_was_pinned_leave_its_cpu(cluster):
+    real.start_daemon(cluster, CONFIG)
+    programs.load(cluster, VALKEY)
+    # valkey reads its config before it starts any thread, so a pipe holds it back.
+    held = VALKEY._replace(script="cd /tmp; mkfifo config; exec valkey-server config")
+    [app] = real.run_pods(cluster, programs.manifest("program", held, pin="valkey-server"))
+    wait_for(lambda: app.masks() == {"valkey-server": OWN}, "the pin")
+    cluster.node.sh(f"echo >/proc/{app.pid}/root/tmp/config")
+    wait_for(lambda: "PONG" in ask(app, "valkey-cli", "ping"), "valkey to answer")
+    wait_on(app, OWN, ["valkey-server"], seconds=3)
+    seen = origins(cluster)
+    assert (seen["valkey-server"], seen["bio_aof"]) == (
+        ("nodeplugin", "pin"),
+        ("nodeplugin", "inherited"),
+    )
 
 
 @LATEST
