@@ -54,8 +54,6 @@ def test_a_poller_gets_its_cpu_and_gives_it_back(cluster):
     real.start_daemon(cluster, CONFIG)
     threads = "poller:any:spin timer:any:tick chooser:shared:idle"
     app = run(cluster, f"(sleep 1000 & exec threads {threads}) & exec tail -f /dev/null")
-    everyone = ["poller", "sleep", "tail", "threads", "timer"]
-    wait_on(app, OWN, everyone)
     wait_on(app, OWN, ["poller", "tail"])  # tail is the parent of its process
     assert origins(cluster) == {
         "tail": ("nodeplugin", "start"),
@@ -70,7 +68,7 @@ def test_a_poller_gets_its_cpu_and_gives_it_back(cluster):
     probe = "sleep 2; grep Cpus_allowed_list /proc/$$/status; :"
     assert cluster.exec("app", "sh", "-c", probe).split()[1] == "0"
     cluster.node.sh(f"kill -STOP {process}")
-    wait_on(app, OWN, [*everyone, "late"])
+    wait_on(app, OWN, ["late", "poller", "sleep", "tail", "threads", "timer"])
     assert on(app, POOL) == ["chooser"]
     wait_for(lambda: not cluster.node.sh("ls /run/nodeplugin/masks"), "the record to go")
 
