@@ -6,8 +6,9 @@ import pytest
 
 from testbed import container, pod
 from tests import programs, real
+from tests.cluster.flavours import NEWER
 
-pytestmark = pytest.mark.usefixtures("tidy")
+pytestmark = [NEWER, pytest.mark.usefixtures("tidy")]
 
 
 def advise(cluster):

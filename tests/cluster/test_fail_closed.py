@@ -8,15 +8,18 @@ from nodeplugin import names
 from nodeplugin.cpuset import CpuSet
 from testbed import container, node_config, pod, wait_for
 from tests import real
+from tests.cluster.flavours import NEWER
 from tests.real import Running, run_pods
 
 POOL = CpuSet.parse("0")
 CONFIG = {"sharedCpus": "0"}
 WORK = ["/bin/threads", "work:any:idle"]
 
+pytestmark = [NEWER, pytest.mark.usefixtures("without_cdi")]
 
-@pytest.fixture(autouse=True)
-def _without_cdi(cluster):
+
+@pytest.fixture
+def without_cdi(cluster):
     node = cluster.node
     config = node.read(node_config.RUNTIME)
     switched = (without := config.replace("enable_cdi = true", "")) != config

@@ -11,6 +11,7 @@ from testbed import ClusterError, container, node_config, pod, wait_for
 from testbed.flavours import FLAVOURS
 from testbed.namespace import KUBECONFIG
 from tests import real
+from tests.cluster.flavours import NEWER
 from tests.cluster.monitoring import promtool
 from tests.reports import findings, report
 
@@ -28,7 +29,7 @@ connection.request("GET", "/metrics")
 sys.stdout.buffer.write(connection.getresponse().read())
 """
 
-pytestmark = pytest.mark.usefixtures("tidy")
+pytestmark = [NEWER, pytest.mark.usefixtures("tidy")]
 
 
 def start_daemon(cluster, *flags):

@@ -9,10 +9,13 @@ import pytest
 from nodeplugin.cpuset import CpuSet
 from testbed import container, pod, wait_for
 from tests import real
+from tests.cluster.flavours import NEWER
 from tests.real import Running, restart_kubelet, run_pods, wait_event
 
 POOL = CpuSet.parse("0")
 PINNED = ["/bin/threads", "poller:exclusive:tick", "chores:shared:tick"]
+
+pytestmark = NEWER
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +96,6 @@ def test_a_restarting_container_waits_for_the_daemon_and_then_outlives_ten_kubel
     assert mixed.cpus_seen("chores") == POOL
 
 
-@pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
 def test_a_memory_resize_leaves_the_pool_and_no_quota(cluster, mixed):
     mixed.wait_threads("poller", "chores")
     memory = {"memory": "192Mi"}

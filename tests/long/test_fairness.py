@@ -6,7 +6,7 @@ from nodeplugin.host.cgroups import CAP_NAME
 from nodeplugin.names import BUDGET_RESOURCE
 from testbed import container, pod, wait_for
 from tests import crowding, real
-from tests.guest.test_protection import old_runc
+from tests.long.test_old_runc import old_runc
 
 CONFIG = {"sharedCpus": "2"}
 
