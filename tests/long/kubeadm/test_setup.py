@@ -210,3 +210,8 @@ def test_a_kubelet_starts_with_the_plan_on_top_of_generated_settings(node, name)
         node.write(kubeadm.EXTRA_ARGS, "KUBELET_EXTRA_ARGS=\n")
         node.sh(f"systemctl stop kubelet; rm -rf {CPU_MANAGER_STATE} /root/plan /root/drop-ins")
         node.start("kubelet")
+        # The kubelet listens before it writes the state, which the fixture reads.
+        wait_for(
+            lambda: not node.run("test", "-s", CPU_MANAGER_STATE, check=False).returncode,
+            "its state",
+        )
