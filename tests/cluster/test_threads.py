@@ -181,6 +181,7 @@ def test_pin_keeps_valkeys_saving_child_off_its_cpu(cluster):
         wait_on(app, OWN, ["valkey-server"])
         child = start_saving(app)
         wait_for(lambda: masks(app)[child] == POOL, "the child to leave", 3)
+        assert origins(cluster)["bio_aof"][0] == "nodeplugin"  # the reason depends on timing
         assert (on(app, OWN), masks(app)[app.pid]) == (["valkey-server"], OWN)
         assert real.problems(cluster.node) == {}
 
