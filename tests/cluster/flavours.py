@@ -2,5 +2,5 @@
 
 import pytest
 
-# A slow module takes this mark to keep CI short, and tests/long/older runs its tests on 1.32.
+# This leaves out 1.32. If that is only to keep CI short, tests/long/older runs the test there.
 NEWER = pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)

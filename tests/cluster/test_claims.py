@@ -8,6 +8,7 @@ from nodeplugin.cpuset import CpuSet
 from testbed import node_config
 from tests import claims, programs, real
 from tests.claims import claim_pod, wait_seats
+from tests.cluster.flavours import NEWER
 from tests.cluster.test_fail_closed import assert_waits_for_the_daemon
 from tests.real import Running, run_pods
 from tests.reports import findings, report
@@ -73,7 +74,7 @@ def test_a_hung_daemon_lets_no_claim_start_without_its_pool(cluster):
     assert Running(cluster, "du").shared() == POOL
 
 
-@pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
+@NEWER
 @pytest.mark.usefixtures("_claims")
 def test_the_keeper_holds_a_claims_pool_through_a_kubelet_restart(cluster):
     node = cluster.node

@@ -10,9 +10,10 @@ from nodeplugin.apiserver.credentials import SERVICE_ACCOUNT
 from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, ApiError, certificates, container, pod, wait_for
 from tests import claims, real, releases
+from tests.cluster.flavours import NEWER
 from tests.cluster.monitoring import alert_rules
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
+pytestmark = NEWER
 
 POOL = "config.sharedCpus=0"
 POOL_CPUS = CpuSet.parse("0")

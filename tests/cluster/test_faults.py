@@ -8,6 +8,7 @@ from nodeplugin.cpuset import CpuSet
 from testbed import RESOURCE, container, pod, wait_for
 from testbed.api import pod_path
 from tests import real
+from tests.cluster.flavours import NEWER
 from tests.real import run_pods
 from tests.standins.preludes import KILL_AFTER_A_CREATION
 
@@ -85,7 +86,7 @@ def test_a_container_whose_files_cannot_be_written_does_not_start_silently(clust
     wait_for(lambda: mixed.file("shared") == "0", "the files")
 
 
-@pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
+@NEWER
 def test_a_memory_resize_keeps_the_pool(cluster):
     """Scenario 10. Resizing in place is on by default from 1.33."""
     [mixed] = run_pods(cluster, pod("mixed"))

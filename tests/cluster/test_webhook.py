@@ -10,8 +10,9 @@ from testbed import RESOURCE, ApiError, container, fake_node, pod, wait_for
 from testbed.shell import CHECKOUT
 from tests import claims, releases
 from tests.admission_support import ADMITTED, ALLOWED, REFUSED, by_class, member, self_signed
+from tests.cluster.flavours import NEWER
 
-pytestmark = pytest.mark.parametrize("cluster", ["1.34-gates", "crio"], indirect=True)
+pytestmark = NEWER
 
 WEBHOOK_ALONE = ("daemon.enabled=false", "webhook.enabled=true", "dra.enabled=true")
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
